@@ -1,0 +1,4 @@
+//! Transcripts of the binary.
+#![allow(clippy::unwrap_used, clippy::expect_used)]
+
+mod common;

@@ -1,0 +1,105 @@
+//! Findings: what a check has to say, as a value. Each area keeps its own catalogue of codes.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// Damage, a failed condition or a refusal.
+    Error,
+    /// Intact, but something is left to settle.
+    Open,
+    /// Worth a look; it changes no verdict.
+    Warning,
+    /// Something that was not, or cannot be, checked.
+    Note,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Open => "open",
+            Self::Warning => "warning",
+            Self::Note => "note",
+        }
+    }
+}
+
+/// A kind of finding. Its name is stable and never reused.
+#[derive(Debug)]
+pub struct Code {
+    pub name: &'static str,
+    pub severity: Severity,
+    /// What it means, for the reference page.
+    pub meaning: &'static str,
+    pub hint: &'static str,
+}
+
+impl Code {
+    pub fn at(&self, path: impl Into<String>, message: impl Into<String>) -> Finding {
+        Finding { path: Some(path.into()), ..self.says(message) }
+    }
+
+    /// A finding that concerns no one file.
+    pub fn says(&self, message: impl Into<String>) -> Finding {
+        Finding {
+            code: self.name,
+            severity: self.severity,
+            path: None,
+            line: None,
+            message: message.into(),
+            hint: self.hint.to_owned(),
+        }
+    }
+}
+
+/// Declares a catalogue: a constant for each `NAME = Severity, "name", "meaning", "hint";`, and `ALL`.
+macro_rules! codes {
+    ($($constant:ident = $severity:ident, $name:literal, $meaning:literal, $hint:expr;)*) => {
+        $(pub const $constant: $crate::finding::Code = $crate::finding::Code {
+            name: $name,
+            severity: $crate::finding::Severity::$severity,
+            meaning: $meaning,
+            hint: $hint,
+        };)*
+        pub const ALL: &[$crate::finding::Code] = &[$($constant),*];
+    };
+}
+pub(crate) use codes;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Finding {
+    pub code: &'static str,
+    pub severity: Severity,
+    /// The file concerned, relative to the store.
+    pub path: Option<String>,
+    /// Counted from 1.
+    pub line: Option<u32>,
+    pub message: String,
+    /// What to do next.
+    pub hint: String,
+}
+
+impl Finding {
+    pub fn line(self, line: u32) -> Self {
+        Self { line: Some(line), ..self }
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: hint.into(), ..self }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+/// `path:line`, as editors and terminals understand it.
+pub fn place(path: &str, line: Option<u32>) -> String {
+    match line {
+        Some(line) => format!("{path}:{line}"),
+        None => path.to_owned(),
+    }
+}
