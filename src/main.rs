@@ -1,8 +1,32 @@
 //! attestor: formation evidence and recovery. `docs/architecture.md` maps the modules.
 
+mod audit;
+mod cli;
+mod codes;
+mod demo;
+mod evidence;
 mod exit;
 mod finding;
+mod format;
+mod progress;
+mod record;
+mod recover;
 mod render;
+mod report;
+mod rules;
+mod store;
+#[cfg(test)]
+mod testing;
 mod words;
 
-fn main() {}
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let exit = cli::Cli::parse().run().unwrap_or_else(|error| {
+        render::failure(&error);
+        exit::Exit::Unable
+    });
+    ExitCode::from(exit as u8)
+}

@@ -1,6 +1,10 @@
 //! Views of report values. Nothing here judges; it only shows.
 
+mod money;
 mod page;
+mod parts;
+mod slots;
+mod verification;
 
 use std::io::{self, BufWriter, Write};
 

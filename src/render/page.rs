@@ -80,6 +80,13 @@ impl Page {
         self.wrapped(Tone::Plain.style(), "", "", text);
     }
 
+    /// A numbered title between the outputs of several commands.
+    pub fn step(&mut self, number: u32, title: &str) {
+        let gap = if number == 1 { "" } else { "\n" };
+        let _ = writeln!(self.text, "{gap}{}", "=".repeat(WIDTH));
+        self.headline(Tone::Plain, &format!("{number}. {title}"));
+    }
+
     pub fn line(&mut self, text: &str) {
         self.wrapped(Style::new(), "", "", text);
     }
@@ -87,6 +94,11 @@ impl Page {
     /// An indented line, which hangs when it wraps.
     pub fn item(&mut self, text: &str) {
         self.wrapped(Style::new(), "  ", "    ", text);
+    }
+
+    /// A line that belongs to the item before it.
+    pub fn detail(&mut self, text: &str) {
+        self.wrapped(Style::new(), "    ", "      ", text);
     }
 
     pub fn blank(&mut self) {

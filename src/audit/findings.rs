@@ -1,0 +1,131 @@
+//! Gathers the passes' findings, and puts them in the order in which a reader wants them.
+
+use std::collections::BTreeSet;
+
+use super::Audit;
+use crate::codes;
+use crate::evidence::Evidence;
+use crate::finding::{Code, Finding, Severity};
+use crate::format::layout;
+use crate::words::count;
+
+/// Damage that shows in a file, or between files that are read in a safe order. All other faults
+/// may only mean that a live writer was ahead of the reader.
+const CERTAIN_WHILE_RUNNING: [&Code; 7] = [
+    &codes::FILE_CHANGED,
+    &codes::FILE_MALFORMED,
+    &codes::FILE_IRREGULAR,
+    &codes::CHAIN_BROKEN,
+    &codes::SEAL_MISMATCH,
+    &codes::LEDGER_LACKS_CALL,
+    &codes::PARENT_MISSING,
+];
+
+pub struct Findings<'e> {
+    evidence: &'e Evidence,
+    list: Vec<Finding>,
+    /// Files that have been called missing or changed. Once is enough.
+    blamed: BTreeSet<String>,
+}
+
+impl<'e> Findings<'e> {
+    pub fn new(evidence: &'e Evidence) -> Self {
+        let residue = &evidence.residue;
+        Self { evidence, list: residue.findings.clone(), blamed: residue.unusable.clone() }
+    }
+
+    pub fn add(&mut self, finding: Finding) {
+        self.list.push(finding);
+    }
+
+    /// Adds a finding unless `holds`, and returns `holds`.
+    pub fn require(&mut self, holds: bool, code: &Code, path: &str, message: &str) -> bool {
+        if !holds {
+            self.add(code.at(path, message));
+        }
+        holds
+    }
+
+    pub fn missing(&mut self, path: &str, why: impl Into<String>) {
+        self.blame(&codes::FILE_MISSING, path, why);
+    }
+
+    pub fn changed(&mut self, path: &str, why: impl Into<String>) {
+        self.blame(&codes::FILE_CHANGED, path, why);
+    }
+
+    fn blame(&mut self, code: &Code, path: &str, why: impl Into<String>) {
+        if self.blamed.insert(path.to_owned()) {
+            self.add(code.at(path, why));
+        }
+    }
+
+    pub fn finish(&mut self) -> Vec<Finding> {
+        let mut list = std::mem::take(&mut self.list);
+        if self.evidence.running {
+            let certain = |finding: &Finding| {
+                CERTAIN_WHILE_RUNNING.iter().any(|code| code.name == finding.code)
+            };
+            list.retain(|finding| finding.severity == Severity::Note || certain(finding));
+            list.push(
+                codes::STORE_RUNNING
+                    .says("a writer holds the store, so gaps between its files were not judged"),
+            );
+        }
+        let rank = |finding: &Finding| codes::ALL.iter().position(|code| code.name == finding.code);
+        list.sort_by_cached_key(|finding| {
+            (finding.severity, rank(finding), finding.path.clone(), finding.line)
+        });
+        list.dedup();
+        name_resaving(&mut list, self.evidence);
+        list
+    }
+}
+
+/// A converted file is only ever seen to mismatch. The likely cause goes first.
+fn name_resaving(list: &mut Vec<Finding>, evidence: &Evidence) {
+    let errors = list.iter().filter(|finding| finding.is_error());
+    let damaged: BTreeSet<_> = errors.filter_map(|finding| finding.path.as_deref()).collect();
+    let resaved: Vec<_> = evidence
+        .residue
+        .resaved
+        .iter()
+        .filter(|(path, _)| damaged.contains(path.as_str()))
+        .collect();
+    if let [(path, mark), others @ ..] = &resaved[..] {
+        let scope = match others.len() {
+            0 => "it has".to_owned(),
+            others => format!("it and {} have", count(others, "other damaged file")),
+        };
+        let message = format!(
+            "{scope} {}: an editor, Git or a text-mode transfer probably rewrote the bytes",
+            mark.mark()
+        );
+        list.insert(0, codes::FILE_RESAVED.at(*path, message));
+    }
+}
+
+/// What keeps an intact store open, apart from its ledgers.
+pub fn add_open_business(audit: &Audit, found: &mut Findings) {
+    for slot in &audit.unfinished {
+        let message = format!("{} is {}", audit.plan.slots[slot.slot], slot.disposition);
+        found.add(codes::SLOT_UNFINISHED.at(layout::event(slot.step.event), message));
+    }
+    for attempt in audit.attempts.all() {
+        if let Some(end) = attempt.end.filter(|end| end.action.is_done() && !attempt.is_reported())
+        {
+            let message = format!("the row of {} is in no report", audit.plan.slots[attempt.slot]);
+            found.add(codes::ROW_UNREPORTED.at(layout::event(end.event), message));
+        }
+    }
+    let evidence = audit.evidence;
+    for record in &evidence.unsealed {
+        let ours = record.record == audit.plan.sha256;
+        found.require(ours, &codes::RECORD_MISMATCH, record.path(), "it names another plan");
+        found.add(codes::SEGMENT_TROUBLE.at(record.path(), "a segment could not seal its ledger"));
+    }
+    for record in &evidence.cleanup_failures {
+        let message = format!("cleaning up after {} failed", record.ledger_file);
+        found.add(codes::SEGMENT_TROUBLE.at(record.path(), message));
+    }
+}

@@ -1,0 +1,161 @@
+//! Which originals a manifest binds, and that they are still there, unchanged.
+//!
+//! A reference manifest lists every file. A general one lists only what nothing else binds: its
+//! history's digest covers the events, those cover the rows that they name, and an earlier general
+//! manifest, itself listed, covers what it lists.
+
+use super::Recovery;
+use crate::audit::findings::Findings;
+use crate::audit::{Audit, Cut};
+use crate::codes;
+use crate::evidence::File;
+use crate::format::layout::{self, RecoveryId};
+use crate::format::manifest::{Artifacts, Irregularity, Manifest};
+
+/// Whether a recovery of this kind inventories the folder that `path` is in.
+pub fn inventories(id: RecoveryId, path: &str) -> bool {
+    use layout::*;
+    let Some((folder, _)) = path.split_once('/') else {
+        return [PLAN, PARENT_IMPORT, DEADLINE].contains(&path);
+    };
+    match folder {
+        EVENTS | RESULTS | BANKS | FAILURES | REPORTS | BUDGET | OPERATORS => true,
+        TERMINALS | UNSEALED | CLEANUP_FAILURES => id >= RecoveryId::Collector,
+        RAISES | RECOVERIES => id > RecoveryId::Collector,
+        _ => {
+            RecoveryId::REFERENCE.iter().any(|earlier| *earlier < id && earlier.folder() == folder)
+        }
+    }
+}
+
+/// Whether a general recovery before `id` lists the file.
+pub fn listed_earlier(audit: &Audit, id: RecoveryId, path: &str) -> bool {
+    audit.recoveries.iter().any(|earlier| match &earlier.manifest.record {
+        Manifest::General(manifest) => earlier.id < id && manifest.artifacts.contains_key(path),
+        _ => false,
+    })
+}
+
+/// The rows that no event had named at the cut.
+fn retained_rows<'e>(audit: &Audit<'e>, cut: Cut) -> impl Iterator<Item = &'e File> {
+    let open = audit.attempts.all().iter().filter(move |attempt| {
+        attempt.started <= cut.events && attempt.end.is_none_or(|end| end.event > cut.events)
+    });
+    open.filter_map(|attempt| Some(&audit.row_of(attempt)?.file))
+}
+
+/// What a new recovery must list.
+pub fn artifacts_now(audit: &Audit, id: RecoveryId) -> Artifacts {
+    let general = id.is_general();
+    let chained =
+        |path: &str| matches!(path.split_once('/'), Some((layout::EVENTS | layout::RESULTS, _)));
+    let files = audit.files.iter().copied().filter(|file| {
+        inventories(id, &file.path)
+            && !(general && (chained(&file.path) || listed_earlier(audit, id, &file.path)))
+    });
+    files
+        .chain(retained_rows(audit, audit.now()))
+        .map(|file| (file.path.to_string(), file.sha256))
+        .collect()
+}
+
+pub fn check(audit: &Audit, recovery: &Recovery, found: &mut Findings) {
+    let (source, binding) = (recovery.manifest.path(), recovery.manifest.binding());
+    let mut require =
+        |holds, message: &str| found.require(holds, &codes::RECOVERY_INVALID, source, message);
+    require(binding.plan == audit.plan.sha256, "it names another plan");
+    if !recovery.id.is_general() {
+        let events = binding.artifacts.keys().filter(|path| path.starts_with("events/")).count();
+        require(
+            events == binding.history_events as usize,
+            "it does not list exactly the events of its history",
+        );
+    }
+    let head = layout::event(binding.history_events);
+    match audit.evidence.history_head(binding.history_events) {
+        None => found.missing(&head, format!("{source} binds the history up to it")),
+        Some(digest) if digest != binding.history => {
+            found.changed(&head, format!("{source} binds another history"))
+        }
+        Some(_) => (),
+    }
+    for (path, digest) in binding.artifacts {
+        match audit.file(path) {
+            None => found.missing(path, format!("{source} lists it")),
+            Some(file) if file.sha256 != *digest => {
+                found.changed(path, format!("{source} lists it with another digest"))
+            }
+            Some(_) => (),
+        }
+    }
+    for file in originals(audit, recovery).filter(|file| inventories(recovery.id, &file.path)) {
+        if !binding.artifacts.contains_key(&*file.path)
+            && !listed_earlier(audit, recovery.id, &file.path)
+        {
+            let message = format!("it belongs to the time before {source}, which does not list it");
+            found.add(codes::RECOVERY_INVALID.at(&*file.path, message));
+        }
+    }
+}
+
+/// The files that provably existed before the recovery, and that it therefore had to list.
+fn originals<'a, 'e>(
+    audit: &'a Audit<'e>,
+    recovery: &'a Recovery,
+) -> impl Iterator<Item = &'e File> + 'a {
+    let (evidence, cut, manifest) = (audit.evidence, recovery.cut, recovery.manifest);
+    let roots = [layout::PLAN, layout::PARENT_IMPORT, layout::DEADLINE, layout::ANCHOR];
+    let segments = audit.segments.iter().take(cut.ledgers as usize).flat_map(move |segment| {
+        let number = segment.number;
+        let added = manifest
+            .acknowledged()
+            .iter()
+            .any(|it| it.kind == Irregularity::NoLedger && it.path == segment.path());
+        // A reference report on an empty ledger may really be about a later one.
+        let report = segment
+            .report
+            .filter(|_| audit.is_native() || segment.account().is_some_and(|it| it.lines > 0));
+        let sealed_before =
+            !manifest.derives_seal(number) || report.is_some() || number < cut.ledgers;
+        let paths = [
+            Some(layout::admission(number)),
+            Some(layout::operator(number)),
+            (!added).then(|| segment.path()),
+            sealed_before.then(|| layout::seal(number)),
+        ];
+        paths
+            .into_iter()
+            .flatten()
+            .filter_map(|path| audit.file(&path))
+            .chain(report.map(|report| &report.file))
+    });
+    let attempts = audit.attempts.all().iter().filter(move |attempt| attempt.started <= cut.events);
+    let banks = attempts
+        .filter_map(|attempt| audit.own_bank(attempt))
+        .flat_map(|files| files.iter().map(|bank| &bank.file));
+    let itemised = !recovery.id.is_general();
+    let events =
+        evidence.events.iter().take_while(move |event| itemised && event.index <= cut.events);
+    let rows = events.clone().filter(|event| event.change.action.is_done());
+    (roots.into_iter().filter_map(|path| audit.file(path)))
+        .chain(segments)
+        .chain(banks)
+        .chain(events.map(|event| &event.file))
+        .chain(rows.filter_map(|event| Some(&audit.rows[audit.plan.id(event.change.key)?]?.file)))
+        .chain(retained_rows(audit, cut))
+        .chain(
+            evidence
+                .terminals
+                .iter()
+                .take_while(move |it| it.segment <= cut.ledgers)
+                .map(|it| &it.file),
+        )
+        .chain(
+            evidence
+                .raises
+                .iter()
+                .filter(move |it| it.first_segment <= cut.ledgers)
+                .map(|it| &it.file),
+        )
+        .chain(evidence.recoveries.range(..recovery.id).flat_map(|(_, files)| files.files()))
+}

@@ -1,0 +1,207 @@
+//! The reference collector's third kind of recovery, for one shape of incident: a segment that
+//! stopped with a failed preparation and a reader that had sent nothing.
+
+use super::earlier::listed_rows;
+use super::{Addition, Content, Derived, Expected, Recovery};
+use crate::audit::claims::Shown;
+use crate::audit::{Attempt, Audit, Cut};
+use crate::format::decision::{Disposition, Owner};
+use crate::format::digest::Digest;
+use crate::format::event::{Action, Change};
+use crate::format::json;
+use crate::format::layout::{self, Generation, RecoveryId};
+use crate::format::ledger::Outcome;
+use crate::format::manifest::{Artifacts, CollectorManifest, CollectorVersion, Manifest};
+use crate::format::money::Money;
+use crate::words::count;
+
+const ID: RecoveryId = RecoveryId::Collector;
+/// The options that this format needs, as a reader is shown them.
+pub const INPUTS: &str = "--owner owner.json --assessment assessment.json --successor SHA256";
+const SCENARIOS: usize = 400;
+const PARENTS: usize = 8;
+const CAP: Money = Money::new(300, 0);
+
+/// Why the store's present incident cannot be recovered in this format, if it cannot.
+pub fn misfit(audit: &Audit) -> Option<String> {
+    let fits = || {
+        require(!audit.is_native(), "this store was made by `collect`")?;
+        require(
+            audit.recoveries.iter().all(|it| it.id < ID),
+            "that format can be used only once, and before any other",
+        )?;
+        let parents = audit.evidence.anchor.as_ref().map_or(0, |anchor| anchor.parents.len());
+        let capped = &audit.plan.prior_exposure + &audit.plan.allowance <= CAP;
+        let standard = (audit.plan.scenarios.len(), parents, capped) == (SCENARIOS, PARENTS, true);
+        require(
+            standard,
+            "that format needs 400 scenarios, eight parent ledgers and at most $300 in all",
+        )?;
+        manifest(audit, audit.now(), Artifacts::new(), Default::default())
+    };
+    fits().err()
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(otherwise.to_owned()) }
+}
+
+fn attempts_in<'a>(audit: &'a Audit, cut: Cut) -> impl Iterator<Item = &'a Attempt<'a>> {
+    let all = audit.attempts.all().iter();
+    all.filter(move |attempt| attempt.segment == Some(cut.ledgers) && attempt.started <= cut.events)
+}
+
+/// The manifest that the evidence at the cut gives, or how the incident differs from the shape.
+pub fn manifest(
+    audit: &Audit,
+    cut: Cut,
+    artifacts: Artifacts,
+    [owner, assessment]: [Digest; 2],
+) -> Result<CollectorManifest, String> {
+    let repair = audit.recoveries.iter().find_map(|recovery| match &recovery.manifest.record {
+        Manifest::Repair(manifest) => Some((manifest, recovery.successor()?)),
+        _ => None,
+    });
+    let (repair, predecessor) =
+        repair.ok_or("the store has had no formation repair, which that format must follow")?;
+    let segment = audit.segment(cut.ledgers).filter(|segment| segment.report.is_none());
+    let (segment, ledger) = segment
+        .and_then(|it| Some((it, it.ledger()?)))
+        .ok_or("the last segment did not stop without a report")?;
+    require(ledger.torn_bytes.is_none(), "the last ledger ends in a torn line")?;
+    let settled = ledger.account.calls.iter().all(|call| call.outcome == Outcome::Completed);
+    require(settled, "the last ledger has a call that is unresolved or overrun")?;
+
+    let first = attempts_in(audit, cut).map(|attempt| attempt.started).min().unwrap_or(cut.events);
+    let events = (first..=cut.events)
+        .map(|index| audit.evidence.event(index).map(|event| event.change.action));
+    require(
+        { events }.all(|action| matches!(action, Some(Action::Started | Action::Completed))),
+        "the last segment has other events than starts and completions",
+    )?;
+    let unfinished = audit.unfinished_at(cut);
+    let having = |disposition| {
+        unfinished.iter().find(|slot| slot.disposition == disposition && slot.step.event >= first)
+    };
+    let (Some(formation), Some(reader), 2) =
+        (having(Disposition::PreparationFailed), having(Disposition::Unsent), unfinished.len())
+    else {
+        let mut kinds: Vec<_> =
+            unfinished.iter().map(|slot| slot.disposition.to_string()).collect();
+        kinds.sort();
+        kinds.dedup();
+        let (slots, kinds) = (count(unfinished.len(), "unfinished slot"), kinds.join(", "));
+        return Err(format!(
+            "it needs one preparation-failed and one unsent slot, and there are {slots} ({kinds})"
+        ));
+    };
+    let (formation_key, reader_key) =
+        (audit.plan.slots[formation.slot], audit.plan.slots[reader.slot]);
+    let attempt = audit.attempts.at(formation.slot, cut.events);
+    let torn = attempt.and_then(|attempt| audit.own_bank(attempt)).is_some_and(|files| files.torn);
+    require(!torn, "the failed preparation left a torn bank")?;
+    let bank = attempt.map(|attempt| attempt.bank(audit.plan));
+    let bank = bank.filter(|bank| {
+        formation_key == repair.key && bank.generation == Generation::DeadlineRepair
+    });
+    let bank =
+        bank.ok_or("the failed preparation is not the one that the formation repair permitted")?;
+    require(
+        formation_key.scenario() != reader_key.scenario(),
+        "both unfinished slots are in one scenario",
+    )?;
+    require(
+        ledger.account.calls.iter().all(|call| call.slot != Some(reader_key)),
+        "the unsent slot has calls in the ledger",
+    )?;
+    let has_row =
+        |slot| audit.history.step_at(slot, cut.events).is_some_and(|step| step.action.is_done());
+    require(
+        !audit.plan.family(formation.slot).any(has_row),
+        "the failed preparation's scenario has a row",
+    )?;
+    Ok(CollectorManifest {
+        version: CollectorVersion::V1,
+        plan_sha256: audit.plan.sha256,
+        history_events: cut.events,
+        history_sha256: audit.evidence.history_head(cut.events).unwrap_or_default(),
+        assessment_sha256: assessment,
+        completed_rows: listed_rows(&artifacts),
+        artifacts,
+        predecessor_protocol_sha256: predecessor,
+        owner_sha256: owner,
+        segment_first_event: first,
+        formation_key,
+        formation_started: formation.step.event,
+        reader_key,
+        reader_started: reader.step.event,
+        ledger_file: segment.path(),
+        bank_file: bank.pending_path(),
+    })
+}
+
+/// What the recovery with this manifest adds, in write order.
+pub fn additions(audit: &Audit, manifest: &Manifest, sha256: Digest) -> Vec<Addition> {
+    planned(audit, manifest, sha256).additions
+}
+
+fn planned(audit: &Audit, manifest: &Manifest, sha256: Digest) -> Expected {
+    let cut = Cut::of(manifest);
+    let (Manifest::Collector(own), Some(segment)) = (manifest, audit.segment(cut.ledgers)) else {
+        return Expected::default();
+    };
+    let derived = Derived::of(audit, ID, cut, segment, attempts_in(audit, cut).collect());
+    let mut additions = audit.reference_preamble(ID, manifest, sha256);
+    additions
+        .push(Addition::new(ID.derived_report(cut.ledgers), Content::Bytes(derived.bytes.clone())));
+    let permit = |key| Change::new(key, Action::CollectorRepair).source(sha256);
+    additions.extend(Addition::events(cut, [own.formation_key, own.reader_key].map(permit)));
+    if manifest.derives_seal(cut.ledgers) {
+        additions
+            .push(Addition::new(layout::seal(cut.ledgers), Content::Bytes(segment.seal_bytes())));
+    }
+    Expected { additions, derived: vec![derived] }
+}
+
+/// What the owner's file must say for this format, beyond being an owner's file.
+pub fn check_owner(owner: &Owner) -> Result<(), String> {
+    require(
+        owner.new_allocation_usd.to_string() == "0",
+        "the reference format needs new_allocation_usd to be \"0\"",
+    )?;
+    require(
+        owner.resend.is_empty() && owner.resend_all.is_empty(),
+        "the reference format cannot record a resend",
+    )
+}
+
+pub(super) fn expected(
+    audit: &Audit,
+    recovery: &Recovery,
+    stored: &CollectorManifest,
+    faults: &mut Vec<String>,
+) -> Expected {
+    match manifest(audit, recovery.cut, stored.artifacts.clone(), recovery.manifest.supplied()) {
+        Ok(derived) if json::canonical(&derived) == json::canonical(stored) => (),
+        Ok(_) => {
+            faults.push("its account of the incident is not the one that the evidence gives".into())
+        }
+        Err(reason) => faults.push(format!("the incident did not fit its format: {reason}")),
+    }
+    if let Some(file) = &recovery.files.owner {
+        let owner = json::decode_saved::<Owner>(file).map_err(|reason| reason.to_string());
+        faults.extend(
+            owner
+                .and_then(|owner| check_owner(&owner))
+                .err()
+                .map(|reason| format!("owner.json: {reason}")),
+        );
+    }
+    if let Some(file) = &recovery.files.assessment {
+        let shown = Shown::at(audit, recovery.cut, &audit.unfinished_at(recovery.cut));
+        let reasons = json::decode_saved(file)
+            .map_or_else(|it| vec![it.to_string()], |it| shown.unmet_reference_claims(&it));
+        faults.extend(reasons.iter().map(|reason| format!("assessment.json: {reason}")));
+    }
+    planned(audit, recovery.manifest, recovery.manifest.sha256())
+}

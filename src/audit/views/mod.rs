@@ -1,0 +1,92 @@
+//! Turns an audit into report values.
+
+mod money;
+mod provenance;
+mod review;
+mod slots;
+mod story;
+
+pub use self::money::reconcile_bare;
+use super::Audit;
+use crate::evidence::File;
+use crate::report::{
+    CallView, EventView, Examined, Explanation, NextStep, Reconciliation, RowView, SlotView,
+    SlotsReport, Verification,
+};
+
+pub struct StoreViews<'a> {
+    pub audit: &'a Audit<'a>,
+    /// The store and its `--parents` as the user gave them, for the commands that are suggested.
+    pub arguments: String,
+}
+
+impl StoreViews<'_> {
+    fn command(&self, name: &str, rest: &str) -> String {
+        format!("attestor {name} {} {rest}", self.arguments).trim_end().to_owned()
+    }
+
+    pub fn next_steps(&self) -> Vec<NextStep> {
+        slots::next_steps(self)
+    }
+}
+
+impl Examined for StoreViews<'_> {
+    fn reconciliation(&self) -> Reconciliation {
+        money::reconcile(self.audit)
+    }
+
+    fn slots(&self) -> SlotsReport {
+        slots::report(self)
+    }
+
+    fn matrix(&self) -> Vec<SlotView> {
+        slots::matrix(self.audit)
+    }
+
+    fn explanation(&self, slot: &str) -> anyhow::Result<Explanation> {
+        story::explain(self.audit, slot)
+    }
+
+    fn verification(&self) -> Verification {
+        let (audit, evidence) = (self.audit, self.audit.evidence);
+        Verification {
+            verdict: audit.verdict(),
+            files: audit.files.len(),
+            events: evidence.events.len(),
+            history_sha256: evidence.history_head(evidence.history_events()),
+            slots: audit.plan.slots.len(),
+            rows_complete: audit.history.done(),
+            ledgers: money::ledgers(audit).count(),
+            recoveries: audit.recoveries.len(),
+            gates: Vec::new(),
+            review: review::list(audit),
+            next: self.next_steps(),
+            findings: audit.findings.clone(),
+        }
+    }
+
+    fn calls(&self) -> Vec<CallView> {
+        money::calls(self.audit, |_, _| true)
+    }
+
+    fn events(&self) -> Vec<EventView> {
+        let events = self.audit.evidence.events.iter().map(|event| EventView {
+            index: event.index,
+            sha256: Some(event.sha256()),
+            recorded_at: Some(event.recorded_at),
+            key: event.change.key,
+            action: event.change.action,
+            error_class: event.change.failure.map(|failure| failure.class.to_string()),
+            source_sha256: event.change.source.as_deref().copied(),
+        });
+        events.collect()
+    }
+
+    fn rows(&self) -> Vec<RowView> {
+        provenance::rows(self.audit)
+    }
+
+    fn files(&self) -> Vec<&File> {
+        self.audit.files.clone()
+    }
+}

@@ -1,0 +1,123 @@
+//! The commands that only describe: they exit 1 on damage, and 0 otherwise.
+
+use anyhow::Result;
+use camino::Utf8PathBuf;
+use clap::Args;
+
+use super::Output;
+use super::target::{StoreArgs, Target, Witnesses};
+use crate::audit::views;
+use crate::evidence::Residue;
+use crate::exit::{Exit, unable};
+use crate::format::digest::Digests;
+use crate::report::{self, Basis, Examined, describing_exit};
+use crate::store;
+
+/// Add up what was spent, what is held, and what is left
+///
+/// Lists every ledger, matches each charge to a row or an interrupted attempt, and gives what is
+/// needed to look up each call of unknown outcome on an invoice.
+#[derive(Args)]
+pub struct Reconcile {
+    /// A store, bare ledger files, or the .eval logs of one Inspect AI task
+    #[arg(value_name = "STORE", required = true)]
+    paths: Vec<Utf8PathBuf>,
+    #[command(flatten)]
+    witnesses: Witnesses,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Reconcile {
+    pub fn run(self) -> Result<Exit> {
+        let bare = |path: &Utf8PathBuf| path.exists() && !path.is_dir();
+        let report = if self.paths.iter().any(bare) {
+            if !self.witnesses.parents.folders.is_empty() {
+                return Err(unable(
+                    "--parents is for a store",
+                    "name the parent ledgers as further files",
+                ));
+            }
+            let mut residue = Residue::default();
+            let ledgers = self.paths.iter().map(|path| store::read_bare_ledger(path, &mut residue));
+            views::reconcile_bare(&ledgers.collect::<Result<Vec<_>>>()?, residue.findings)
+        } else {
+            self.witnesses
+                .examine(&self.paths, Digests::Sha256, |examined| Ok(examined.reconciliation()))?
+        };
+        self.output.print(&report)?;
+        Ok(describing_exit(&report.findings))
+    }
+}
+
+/// List the unfinished slots, with the proof of what happened to each
+#[derive(Args)]
+pub struct Slots {
+    #[command(flatten)]
+    target: Target,
+    /// Also list every planned slot
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Slots {
+    pub fn run(self) -> Result<Exit> {
+        let report = self.target.examine(Digests::Sha256, |examined| {
+            Ok(report::SlotsReport {
+                all: if self.all { examined.matrix() } else { Vec::new() },
+                ..examined.slots()
+            })
+        })?;
+        self.output.print(&report)?;
+        Ok(describing_exit(&report.findings))
+    }
+}
+
+/// Tell one slot's whole story: events, calls, bank and terminal facts
+#[derive(Args)]
+pub struct Explain {
+    #[command(flatten)]
+    target: Target,
+    /// The slot's key, with its parts joined by `/`, or as a JSON list
+    slot: String,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Explain {
+    pub fn run(self) -> Result<Exit> {
+        let report =
+            self.target.examine(Digests::Sha256, |examined| examined.explanation(&self.slot))?;
+        self.output.print(&report)?;
+        Ok(describing_exit(&report.findings))
+    }
+}
+
+/// Show where each row came from: its events, bytes, bank, calls and protocol
+#[derive(Args)]
+pub struct Provenance {
+    #[command(flatten)]
+    store: StoreArgs,
+    /// Show only the rows with this basis
+    #[arg(long, value_parser = super::named(&[Basis::Import, Basis::Report, Basis::Derived]))]
+    basis: Option<Basis>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Provenance {
+    pub fn run(self) -> Result<Exit> {
+        let mut report = self.store.examine(Digests::Sha256, |views| {
+            Ok(report::Provenance {
+                verdict: views.audit.verdict(),
+                rows: views.rows(),
+                findings: views.audit.findings.clone(),
+            })
+        })?;
+        report.rows.retain(|row| self.basis.is_none_or(|basis| row.basis == basis));
+        self.output.print(&report)?;
+        Ok(describing_exit(&report.findings))
+    }
+}

@@ -1,0 +1,85 @@
+//! The command line. Each command's file takes its arguments, makes one call, and prints.
+
+mod assess;
+mod demo;
+mod describe;
+mod recover;
+mod target;
+mod verify;
+
+use std::fmt::Display;
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+
+use crate::exit::Exit;
+use crate::render::{self, View};
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  done
+  1  the evidence is damaged, a gate failed, or the request was refused
+  2  bad usage, or the job could not be done
+  3  intact, but not settled
+  4  a writer holds the store";
+
+/// Evidence and recovery for long, paid LLM evaluations
+///
+/// Says what a stopped run spent, what finished, and which slots are safe to run again, and records
+/// the recovery without changing one original byte. To see it work: attestor demo
+#[derive(Parser)]
+#[command(name = "attestor", version, after_help = EXIT_CODES, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Reconcile(describe::Reconcile),
+    Slots(describe::Slots),
+    Explain(describe::Explain),
+    Provenance(describe::Provenance),
+    Assess(assess::Assess),
+    Recover(recover::Recover),
+    Verify(verify::Verify),
+    Demo(demo::Demo),
+}
+
+impl Cli {
+    pub fn run(self) -> Result<Exit> {
+        match self.command {
+            Command::Reconcile(command) => command.run(),
+            Command::Slots(command) => command.run(),
+            Command::Explain(command) => command.run(),
+            Command::Provenance(command) => command.run(),
+            Command::Assess(command) => command.run(),
+            Command::Recover(command) => command.run(),
+            Command::Verify(command) => command.run(),
+            Command::Demo(command) => command.run(),
+        }
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+struct Output {
+    /// Print one JSON document instead of text
+    #[arg(long)]
+    json: bool,
+}
+
+impl Output {
+    fn print(self, view: &impl View) -> Result<()> {
+        render::print(view, self.json)
+    }
+}
+
+/// Parses one of these values by its name, and lists the names in the help.
+fn named<T: Copy + Display + Send + Sync + 'static>(
+    values: &'static [T],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(values.iter().map(T::to_string)).try_map(|name| {
+        values.iter().copied().find(|value| value.to_string() == name).ok_or("no such value")
+    })
+}

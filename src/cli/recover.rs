@@ -1,0 +1,97 @@
+use anyhow::Result;
+use camino::Utf8PathBuf;
+use clap::Args;
+
+use super::Output;
+use super::target::{self, StoreArgs};
+use crate::exit::Exit;
+use crate::format::decision::Disposition;
+use crate::format::digest::Digest;
+use crate::format::slot::SlotKey;
+use crate::recover::{self, Request, Supplied};
+use crate::render::{Page, View};
+use crate::report::RecoveryOutcome;
+use crate::store;
+
+/// Record a recovery, without changing one original byte
+///
+/// Adds a manifest, one event for each proved slot, derived reports and a derived seal. It can be
+/// run again at any time: a repeat adds nothing, and an interrupted recovery is finished.
+///
+/// A store made by `collect` needs only --instruction. A reference collector's store needs --owner,
+/// --assessment and --successor, or else --general.
+#[derive(Args)]
+pub struct Recover {
+    #[command(flatten)]
+    store: StoreArgs,
+    /// The owner's decision: {"exact_owner_instruction": TEXT, "new_allocation_usd": "0"}
+    #[arg(long, value_name = "FILE")]
+    owner: Option<Utf8PathBuf>,
+    /// The owner's words, in place of --owner (general format only)
+    #[arg(long, value_name = "TEXT", conflicts_with = "owner")]
+    instruction: Option<String>,
+    /// Run this unproved slot again, on the owner's decision; it may be paid for twice (repeatable)
+    #[arg(long, value_name = "SLOT", requires = "instruction", conflicts_with = "owner")]
+    resend: Vec<String>,
+    /// The same for every slot with this disposition (repeatable)
+    #[arg(long, value_name = "DISPOSITION", requires = "instruction", conflicts_with = "owner")]
+    #[arg(value_parser = super::named(&[Disposition::Failed, Disposition::SentUnknown, Disposition::AnswerLost]))]
+    resend_all: Vec<Disposition>,
+    /// Your claims about the stopped process; `attestor assess` drafts the file
+    #[arg(long, value_name = "FILE")]
+    assessment: Option<Utf8PathBuf>,
+    /// The SHA-256 of the protocol file that the next segment will run under
+    ///
+    /// Write the successor's protocol file first, and take its digest with `sha256sum`. The
+    /// reference collector will open the store under that file only, so it must differ from the
+    /// one that stopped. The general format records it if it is given.
+    #[arg(long, value_name = "SHA256")]
+    successor: Option<Digest>,
+    /// Use the general format on a reference collector's store, which that collector then cannot reopen
+    #[arg(long)]
+    general: bool,
+    /// Check everything and list what would be added, but write nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Recover {
+    pub fn run(self) -> Result<Exit> {
+        let source = self.store.source();
+        let owner = match &self.instruction {
+            Some(text) => {
+                Some(Supplied::instruction(text, self.named_slots()?, self.resend_all.clone()))
+            }
+            None => self.owner.as_deref().map(Supplied::owner).transpose()?,
+        };
+        let request = Request {
+            arguments: target::arguments(&source),
+            owner,
+            spoken: self.instruction.is_some(),
+            assessment: self.assessment.as_deref().map(Supplied::assessment).transpose()?,
+            successor: self.successor,
+            general: self.general,
+        };
+        let (report, exit) = recover::recover(&source, &request, self.dry_run)?;
+        let refused = report.outcome == RecoveryOutcome::Refused;
+        if refused {
+            let mut page = Page::default();
+            report.text(&mut page);
+            page.eprint();
+        }
+        if !refused || (self.output.json && exit != Exit::Unable) {
+            self.output.print(&report)?;
+        }
+        Ok(exit)
+    }
+
+    fn named_slots(&self) -> Result<Vec<SlotKey>> {
+        if self.resend.is_empty() {
+            return Ok(Vec::new());
+        }
+        let plan = store::load_plan(&self.store.store)?;
+        self.resend.iter().map(|typed| SlotKey::find(typed, &plan.slots)).collect()
+    }
+}

@@ -1,0 +1,71 @@
+//! The documents around the ledgers: the anchor, admissions, seals and raises of the allowance.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::digest::Digest;
+use super::json::{self, Malformed, require};
+use super::money::Money;
+use super::named;
+use super::plan::NOT_CANONICAL;
+use super::time::Time;
+
+/// Decodes a document that has exactly one valid encoding.
+pub fn decode<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
+    let document = json::decode(bytes)?;
+    require(json::canonical(&document) == bytes, NOT_CANONICAL)?;
+    Ok(document)
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Anchor {
+    pub plan_sha256: Digest,
+    pub allocation_usd: Money,
+    pub parents: Vec<ParentLedger>,
+    pub prior_exposure_usd: Money,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ParentLedger {
+    pub name: String,
+    pub sha256: Digest,
+    pub maximum: Money,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Admission {
+    pub anchor_sha256: Digest,
+    pub maximum_usd: Money,
+    /// Every earlier ledger, by file name.
+    pub previous: BTreeMap<String, Digest>,
+    /// The latest raise of the allowance, in a native store that has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub raise_sha256: Option<Digest>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Seal {
+    pub journal_sha256: Digest,
+    pub reported_usd: Money,
+    pub held_usd: Money,
+}
+
+named! {
+    RaiseVersion {
+        V1 = "attestor-allowance-raise@1",
+    }
+}
+
+/// The owner's decision to allow more money.
+#[derive(Serialize, Deserialize)]
+pub struct Raise {
+    pub version: RaiseVersion,
+    /// The raise before this one, or else the plan.
+    pub previous_sha256: Digest,
+    pub allowance_usd: Money,
+    pub exact_owner_instruction: String,
+    pub first_segment: u32,
+    pub recorded_at: Time,
+}

@@ -1,0 +1,128 @@
+//! One line of a ledger: a reservation, or what became of one.
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use super::digest::Digest;
+use super::event::Stage;
+use super::json::{self, Malformed, require};
+use super::money::Money;
+use super::slot::SlotKey;
+use super::time::Time;
+use super::{Label, named};
+
+pub const LINE_BYTES_MAX: usize = 1 << 20;
+pub const TEXT_CHARS_MAX: usize = 256;
+
+named! {
+    Outcome {
+        /// Written before the send. With nothing after it, the call may or may not have been billed.
+        Reserved = "reserved",
+        Completed = "completed",
+        /// It cost more than its reservation.
+        Overrun = "overrun",
+        /// It failed in a way that may have been billed, so its reservation stays held.
+        Uncertain = "uncertain",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Line {
+    pub index: u32,
+    pub provider: Label,
+    pub model: Label,
+    pub request_sha256: Digest,
+    #[serde(deserialize_with = "text_or_number")]
+    pub reservation_usd: Money,
+    pub outcome: Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<SlotKey>,
+    #[serde(default, deserialize_with = "optional", skip_serializing_if = "Option::is_none")]
+    pub actual_cost_usd: Option<Money>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_class: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure_kind: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider_code: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider_parameter: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http_status: Option<u16>,
+
+    // Only native ledgers have the rest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Stage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recorded_at: Option<Time>,
+    /// The provider's own id for the request, to look it up by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
+    /// Settled at zero because it never connected, or was turned away with a status that is free.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unbilled: bool,
+}
+
+/// Older writers left JSON numbers. Their digits are read as written, never through a float.
+fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Money, D::Error> {
+    optional(deserializer)?.ok_or_else(|| D::Error::custom("an amount is null"))
+}
+
+fn optional<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Money>, D::Error> {
+    let raw = Option::<&RawValue>::deserialize(deserializer)?;
+    raw.map(|raw| raw.get().trim_matches('"').parse().map_err(D::Error::custom)).transpose()
+}
+
+impl Line {
+    pub fn reservation(
+        index: u32,
+        provider: Label,
+        model: Label,
+        request: Digest,
+        amount: Money,
+    ) -> Self {
+        Self {
+            index,
+            provider,
+            model,
+            request_sha256: request,
+            reservation_usd: amount,
+            outcome: Outcome::Reserved,
+            slot: None,
+            actual_cost_usd: None,
+            error_class: None,
+            failure_kind: None,
+            provider_code: None,
+            provider_parameter: None,
+            http_status: None,
+            stage: None,
+            recorded_at: None,
+            request_id: None,
+            unbilled: false,
+        }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        let line: Self = json::decode(bytes)?;
+        let fits = |text: &Label| text.chars().count() <= TEXT_CHARS_MAX;
+        let named = [line.provider, line.model].iter().all(|name| !name.is_empty() && fits(name));
+        require(named, "provider and model have 1 to 256 characters")?;
+        let details = [line.failure_kind, line.provider_code, line.provider_parameter];
+        require(details.iter().flatten().all(fits), "a failure detail has at most 256 characters")?;
+        let status = line.http_status;
+        require(status.is_none_or(|status| (100..600).contains(&status)), "no such HTTP status")?;
+        let detailed =
+            details.iter().any(Option::is_some) || line.error_class.is_some() || status.is_some();
+        require(
+            !detailed || line.outcome == Outcome::Uncertain || line.unbilled,
+            "only a call that failed has failure details",
+        )?;
+        Ok(line)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        json::journal(self)
+    }
+}

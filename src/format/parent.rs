@@ -1,0 +1,61 @@
+//! What a reference store says about the run that it continues.
+
+use serde::{Deserialize, Serialize};
+
+use super::digest::Digest;
+use super::event::ErrorClass;
+use super::named;
+use super::slot::SlotKey;
+use super::time::Time;
+
+named! {
+    ImportVersion {
+        V1 = "recall-parent-import@1",
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ParentImport {
+    pub version: ImportVersion,
+    pub plan_sha256: Digest,
+    pub parent_archive_sha256: Digest,
+    pub measurement_identity_sha256: Digest,
+    pub parent_files: usize,
+    pub original_rows: usize,
+    pub selected_rows: usize,
+    pub rows: Vec<ImportedRow>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ImportedRow {
+    pub slot: SlotKey,
+    pub raw_sha256: Digest,
+    pub parent_file: String,
+    pub parent_file_sha256: Digest,
+    pub line_index: usize,
+}
+
+named! {
+    ApprovalVersion {
+        V1 = "recall-parent-preparation-approval@1",
+    }
+}
+
+/// The owner's approval to treat the parent's last preparation as cancelled.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Approval {
+    pub version: ApprovalVersion,
+    pub scenario_id: String,
+    pub parent_archive_sha256: Digest,
+    pub pending_bank_sha256: Digest,
+    pub ledger_file: String,
+    pub ledger_sha256: Digest,
+    pub call_index: u32,
+    pub error_class: ErrorClass,
+    pub finished_at: Time,
+    pub diagnostic_sha256: Digest,
+    pub owner_authorization_sha256: Digest,
+    pub assessment: String,
+    pub linkage: String,
+}

@@ -1,0 +1,157 @@
+//! What a segment says about itself when it ends, and what a recovery says in its place.
+
+use serde::{Deserialize, Serialize};
+
+use super::digest::Digest;
+use super::event::{ErrorClass, Stage};
+use super::named;
+use super::slot::SlotKey;
+use super::time::Time;
+
+named! {
+    ReportVersion {
+        Reference = "recall-continuation-segment@1",
+        Native = "attestor-segment-report@1",
+    }
+}
+
+named! {
+    ReportState {
+        Collected = "collected",
+        Incomplete = "incomplete",
+    }
+}
+
+// The fields of this record and the next are in alphabetical order, so that a report on many
+// slots is written with sorted keys without first being copied.
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub attempts: Vec<AttemptRecord>,
+    pub completed_slots: usize,
+    #[serde(serialize_with = "Time::with_numeric_offset")]
+    pub finished_at: Time,
+    pub interrupted: bool,
+    /// Native reports name their ledger outright, since all empty ledgers share a digest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ledger_file: Option<String>,
+    pub ledger_sha256: Digest,
+    pub measurement_identity_sha256: Digest,
+    pub plan_sha256: Digest,
+    pub required_slots: usize,
+    #[serde(serialize_with = "Time::with_numeric_offset")]
+    pub started_at: Time,
+    pub state: ReportState,
+    pub version: ReportVersion,
+    pub wall_seconds: f64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AttemptRecord {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_class: Option<ErrorClass>,
+    #[serde(serialize_with = "Time::with_numeric_offset")]
+    pub finished_at: Time,
+    pub key: SlotKey,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result_sha256: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Stage>,
+    #[serde(serialize_with = "Time::with_numeric_offset")]
+    pub started_at: Time,
+    pub state: AttemptState,
+    pub wall_seconds: f64,
+    pub worker: u32,
+}
+
+named! {
+    AttemptState {
+        Completed = "completed",
+        /// Never started: there is no event.
+        Refused = "refused",
+        Failed = "failed",
+        RetainedUnvalidated = "retained_unvalidated",
+        UnknownResult = "unknown_result",
+        Released = "released",
+    }
+}
+
+named! {
+    UnsealedVersion {
+        V1 = "recall-continuation-unsealed@1",
+    }
+}
+
+/// Takes the report's place when sealing fails. It claims no seal and grants no retry.
+#[derive(Serialize, Deserialize)]
+pub struct Unsealed {
+    pub version: UnsealedVersion,
+    pub plan_sha256: Digest,
+    pub state: String,
+    pub seal_error_class: String,
+    pub interrupted: bool,
+    #[serde(serialize_with = "Time::with_numeric_offset")]
+    pub started_at: Time,
+    #[serde(serialize_with = "Time::with_numeric_offset")]
+    pub finished_at: Time,
+    pub wall_seconds: f64,
+    pub attempts: Vec<AttemptRecord>,
+}
+
+named! {
+    CleanupVersion {
+        V1 = "recall-checkpoint-cleanup-failure@1",
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CleanupFailure {
+    pub version: CleanupVersion,
+    pub ledger_file: String,
+    pub primary_error_class: Option<String>,
+    pub cleanup_error_classes: Vec<String>,
+}
+
+named! {
+    DerivedVersion {
+        Reference = "recall-continuation-reconciled@1",
+        General = "attestor-derived-report@1",
+    }
+}
+
+/// A recovery's report on a segment that left none. It is only ever written: the audit derives it
+/// afresh and compares digests.
+#[derive(Serialize)]
+pub struct DerivedReport {
+    pub version: DerivedVersion,
+    pub derived_from_durable_events: bool,
+    pub plan_sha256: Digest,
+    pub measurement_identity_sha256: Digest,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ledger_file: Option<String>,
+    pub ledger_sha256: Digest,
+    pub attempts: Vec<DerivedAttempt>,
+}
+
+#[derive(Serialize)]
+pub struct DerivedAttempt {
+    pub key: SlotKey,
+    pub state: DerivedState,
+    pub started_event: u32,
+    /// Always null: a difference of timestamps is not a measured time.
+    pub wall_seconds: (),
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completed_event: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result_sha256: Option<Digest>,
+}
+
+named! {
+    DerivedState {
+        Completed = "completed",
+        /// The row was on disk, and the recovery adds its event.
+        Retained = "retained",
+        Failed = "failed",
+        Released = "released",
+        Unresolved = "unresolved",
+    }
+}

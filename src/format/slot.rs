@@ -1,0 +1,77 @@
+//! A slot's name.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use internment::Intern;
+use serde::{Deserialize, Serialize};
+
+use super::digest::Digest;
+use super::json;
+use crate::exit::unable;
+use crate::words::quoted;
+
+/// A list of strings. Each distinct key is held in memory once, however many records name it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct SlotKey(Intern<Vec<String>>);
+
+impl SlotKey {
+    pub fn new<S: Into<String>>(parts: impl IntoIterator<Item = S>) -> Self {
+        Self(Intern::new(parts.into_iter().map(Into::into).collect()))
+    }
+
+    pub fn parts(self) -> &'static [String] {
+        Intern::as_ref(self.0).as_slice()
+    }
+
+    /// The first part. Slots that share it are siblings.
+    pub fn scenario(self) -> &'static str {
+        self.parts().first().map_or("", String::as_str)
+    }
+
+    /// What the name of the slot's row starts with.
+    pub fn digest(self) -> Digest {
+        Digest::of(json::canonical(&self))
+    }
+
+    pub fn json(self) -> String {
+        serde_json::Value::from(self.parts()).to_string()
+    }
+
+    /// Finds the key that a person typed: its parts joined with `/`, or its JSON. A part may
+    /// contain `/`, so the text is matched whole, and may fit two keys.
+    pub fn find(typed: &str, keys: &[Self]) -> anyhow::Result<Self> {
+        let parts = serde_json::from_str::<Self>(typed).ok();
+        let fits = |key: &&Self| {
+            Some(**key) == parts || (typed.starts_with(key.scenario()) && key.to_string() == typed)
+        };
+        match keys.iter().filter(fits).collect::<Vec<_>>()[..] {
+            [key] => Ok(*key),
+            [] => Err(unable(
+                format!("no slot is named {typed}"),
+                "join the key's parts with `/`; `attestor slots --all` lists every slot",
+            )),
+            [key, ..] => Err(unable(
+                format!("{typed} fits more than one slot"),
+                format!("give the key as JSON, such as {}", quoted(&key.json())),
+            )),
+        }
+    }
+}
+
+impl fmt::Display for SlotKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.parts().join("/"))
+    }
+}
+
+impl schemars::JsonSchema for SlotKey {
+    fn schema_name() -> Cow<'static, str> {
+        "SlotKey".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        Vec::<String>::json_schema(generator)
+    }
+}

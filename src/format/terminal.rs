@@ -1,0 +1,110 @@
+//! Terminal facts: how a call ended, without a word of what was said.
+
+use serde::{Deserialize, Serialize};
+
+use super::digest::Digest;
+use super::json::{self, Malformed, require};
+use super::money::Money;
+use super::slot::SlotKey;
+use super::usage::Usage;
+use super::{Label, layout, named};
+
+named! {
+    TerminalVersion {
+        V1 = "recall-provider-terminal@1",
+    }
+}
+
+named! {
+    TerminalEvent {
+        Completed = "completed",
+        Failed = "failed",
+    }
+}
+
+/// What the provider's last event said.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Facts {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_reason: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn_stop_reason: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub internal_retry_count: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_calls: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub assistant_parts: Option<Vec<Label>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_class: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure_kind: Option<Label>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TerminalFile {
+    pub version: TerminalVersion,
+    pub ledger_file: String,
+    pub index: u32,
+    pub request_sha256: Digest,
+    pub slot: SlotKey,
+    pub event: TerminalEvent,
+    #[serde(flatten)]
+    pub facts: Facts,
+}
+
+/// What the audit keeps of a terminal record.
+pub struct Terminal {
+    pub segment: u32,
+    pub index: u32,
+    pub request: Digest,
+    pub slot: SlotKey,
+    pub event: TerminalEvent,
+    pub cost: Option<Money>,
+    /// The rest, as one phrase. Few calls end in a way of their own, so it is held once.
+    pub ending: Label,
+    pub tokens: Option<[u64; 2]>,
+}
+
+impl Terminal {
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        let TerminalFile { ledger_file, index, request_sha256, slot, event, facts, .. } =
+            json::decode(bytes)?;
+        let segment = layout::segment_of(&ledger_file);
+        require(segment.is_some(), "ledger_file is not the path of a ledger")?;
+        let word = |text: Option<Label>| text.map_or("unknown", |text| text.as_ref().as_str());
+        let ending = match event {
+            TerminalEvent::Failed => {
+                format!("failed with {} ({})", word(facts.error_class), word(facts.failure_kind))
+            }
+            TerminalEvent::Completed => {
+                let parts: Vec<_> =
+                    facts.assistant_parts.iter().flatten().map(|part| part.as_str()).collect();
+                let number =
+                    |count: Option<u32>| count.map_or("unknown".into(), |count| count.to_string());
+                format!(
+                    "stop reason {}, parts [{}], tool calls {}, retries {}",
+                    word(facts.stop_reason),
+                    parts.join(", "),
+                    number(facts.tool_calls),
+                    number(facts.internal_retry_count),
+                )
+            }
+        };
+        Ok(Self {
+            segment: segment.unwrap_or_default(),
+            index,
+            request: request_sha256,
+            slot,
+            event,
+            tokens: facts
+                .usage
+                .as_ref()
+                .map(|usage| [usage.tokens.input_tokens, usage.tokens.output_tokens]),
+            cost: facts.usage.map(|usage| usage.cost),
+            ending: Label::new(ending),
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! What one call used and cost.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+
+use super::Label;
+use super::money::Money;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Tokens {
+    /// All input, the cached and the cache-written part included.
+    pub input_tokens: u64,
+    pub cached_input_tokens: u64,
+    pub cache_write_input_tokens: u64,
+    /// Written to a cache for an hour; not part of `cache_write_input_tokens`.
+    pub cache_write_1h_input_tokens: u64,
+    /// All output, reasoning included.
+    pub output_tokens: u64,
+    pub reasoning_tokens: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "UsageFile")]
+pub struct Usage {
+    #[serde(flatten)]
+    pub tokens: Tokens,
+    pub cost: Money,
+    pub cost_source: Option<Label>,
+    /// Terminal records leave out these two.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Label>,
+}
+
+/// Decoding through `flatten` would buffer every field, and rows hold many usages.
+#[derive(Deserialize)]
+struct UsageFile {
+    input_tokens: u64,
+    cached_input_tokens: u64,
+    cache_write_input_tokens: u64,
+    cache_write_1h_input_tokens: u64,
+    output_tokens: u64,
+    reasoning_tokens: Option<u64>,
+    cost: Money,
+    cost_source: Option<Label>,
+    provider: Option<Label>,
+    model: Option<Label>,
+}
+
+impl From<UsageFile> for Usage {
+    fn from(file: UsageFile) -> Self {
+        let tokens = Tokens {
+            input_tokens: file.input_tokens,
+            cached_input_tokens: file.cached_input_tokens,
+            cache_write_input_tokens: file.cache_write_input_tokens,
+            cache_write_1h_input_tokens: file.cache_write_1h_input_tokens,
+            output_tokens: file.output_tokens,
+            reasoning_tokens: file.reasoning_tokens,
+        };
+        let UsageFile { cost, cost_source, provider, model, .. } = file;
+        Self { tokens, cost, cost_source, provider, model }
+    }
+}
+
+/// Lets a row's replayed usages be compared with its bank's without keeping either in memory.
+pub fn fingerprint<'a>(usages: impl IntoIterator<Item = &'a Usage>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for usage in usages {
+        (usage.tokens, usage.cost.to_string(), usage.provider, usage.model).hash(&mut hasher);
+    }
+    hasher.finish()
+}

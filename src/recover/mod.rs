@@ -1,0 +1,103 @@
+//! Recovery: take the locks, audit, plan what to add, and only then add it.
+
+mod plan;
+mod request;
+
+use anyhow::{Result, bail};
+pub use request::{Request, Supplied};
+
+use self::plan::{Plan, Refusal};
+use crate::audit::Audit;
+use crate::audit::recoveries::{Addition, Content};
+use crate::exit::Exit;
+use crate::format::digest::Digests;
+use crate::format::time::Time;
+use crate::record::Journal;
+use crate::report::{RecoveryOutcome, RecoveryReport};
+use crate::store::{self, Durability, Locks, Source, Writer};
+use crate::{codes, progress};
+
+pub fn recover(
+    source: &Source,
+    request: &Request,
+    dry_run: bool,
+) -> Result<(RecoveryReport, Exit)> {
+    let mut locks = Locks::existing(&source.store)?;
+    loop {
+        let Some(held) = locks else {
+            let busy =
+                codes::STORE_BUSY.says("a writer holds the store, so its process has not stopped");
+            return Ok((Refusal::from(busy).report(dry_run), Exit::Busy));
+        };
+        let evidence = store::load_locked(source, Digests::Sha256)?;
+        let audit = Audit::of(&evidence);
+        let plan = match plan::plan(&audit, request, Time::now()) {
+            Ok(plan) => plan,
+            Err(refusal) => {
+                let exit = refusal.exit();
+                return Ok((refusal.report(dry_run), exit));
+            }
+        };
+        if !plan.additions.is_empty() && !dry_run && !held.are_all_held() {
+            // A copy had lost its lock files. Only now is it right to create them, and then
+            // someone else may have written since the audit.
+            locks = held.all()?;
+            continue;
+        }
+        if !dry_run {
+            apply(&audit, Writer::new(held, Durability::Synced), &plan)?;
+        }
+        return Ok((plan.report(dry_run), Exit::Done));
+    }
+}
+
+fn apply(audit: &Audit, writer: Writer, plan: &Plan) -> Result<()> {
+    if plan.outcome == RecoveryOutcome::NothingToDo {
+        return Ok(());
+    }
+    // What a killed process wrote may not have reached the disk. It must, before it is bound.
+    let mut unsynced: Vec<_> =
+        audit.files.iter().filter_map(|file| Some(file.path.rsplit_once('/')?.0)).collect();
+    unsynced.dedup();
+    unsynced.push("");
+    let stopped = audit
+        .segments
+        .iter()
+        .filter(|segment| !segment.seal_holds)
+        .filter_map(|segment| segment.ledger());
+    unsynced.extend(stopped.map(|ledger| ledger.path()));
+    let open = audit.attempts.all().iter().filter(|attempt| attempt.end.is_none());
+    let banks: Vec<_> = open
+        .map(|attempt| attempt.bank(audit.plan))
+        .flat_map(|it| [it.path(), it.pending_path()])
+        .collect();
+    unsynced.extend(banks.iter().map(String::as_str).filter(|path| audit.file(path).is_some()));
+    writer.sync_existing(unsynced)?;
+    write(&mut Journal::resume(audit, writer), &plan.additions)
+}
+
+/// Adds files in order. Whatever was supplied must have been filled in.
+pub fn write(journal: &mut Journal, additions: &[Addition]) -> Result<()> {
+    let bar = progress::bar("recovering", additions.len());
+    for Addition { path, content } in additions {
+        match content {
+            Content::Bytes(bytes) => journal.writer.publish(path, bytes)?,
+            Content::Event(_, change) => _ = journal.append(change.clone(), Time::now())?,
+            Content::Supplied(_) | Content::Transition(_) => bail!("{path} was not supplied"),
+        }
+        bar.inc(1);
+    }
+    Ok(())
+}
+
+/// Plans and applies a recovery through a writer that the simulation can make fail.
+#[cfg(test)]
+pub fn recover_with(
+    audit: &Audit,
+    writer: Writer,
+    request: &Request,
+) -> Result<Option<RecoveryOutcome>> {
+    let Ok(plan) = plan::plan(audit, request, Time::now()) else { return Ok(None) };
+    apply(audit, writer, &plan)?;
+    Ok(Some(plan.outcome))
+}

@@ -1,0 +1,261 @@
+//! The accounting of one ledger: which lines may follow which, and what they add up to.
+
+use crate::format::Label;
+use crate::format::budget::Seal;
+use crate::format::digest::Digest;
+use crate::format::event::Stage;
+use crate::format::ledger::{Line, Outcome};
+use crate::format::money::Money;
+use crate::format::row::Charge;
+use crate::format::slot::SlotKey;
+use crate::format::time::Time;
+
+/// A reservation and what became of it.
+#[derive(Clone)]
+pub struct Call {
+    pub index: u32,
+    pub provider: Label,
+    pub model: Label,
+    pub request: Digest,
+    pub reservation: Money,
+    pub slot: Option<SlotKey>,
+    pub stage: Option<Stage>,
+    pub reserved_at: Option<Time>,
+    pub outcome: Outcome,
+    pub cost: Option<Money>,
+    pub unbilled: bool,
+    pub reserved_line: u32,
+    /// The reservation's line, until there is a settlement.
+    pub last_line: u32,
+    /// The settlement of a call that failed, for its details.
+    pub failure: Option<Box<Line>>,
+}
+
+impl Call {
+    /// Its reservation is still held, because nobody knows what it cost.
+    pub fn is_unresolved(&self) -> bool {
+        matches!(self.outcome, Outcome::Reserved | Outcome::Uncertain)
+    }
+
+    pub fn charge(&self) -> Option<Charge> {
+        let cost = self.cost.clone().filter(|_| !self.unbilled)?;
+        Some(Charge { request: self.request, provider: self.provider, model: self.model, cost })
+    }
+
+    /// A line that repeats the reservation, as every settlement must.
+    pub fn line(&self, outcome: Outcome) -> Line {
+        let amount = self.reservation.clone();
+        let line = Line::reservation(self.index, self.provider, self.model, self.request, amount);
+        Line { outcome, slot: self.slot, stage: self.stage, ..line }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Account {
+    /// A bare ledger's is not known.
+    pub maximum: Option<Money>,
+    pub calls: Vec<Call>,
+    pub reported: Money,
+    pub held: Money,
+    /// The line of the first overrun.
+    pub overrun: Option<u32>,
+    pub lines: u32,
+}
+
+impl Account {
+    pub fn under(maximum: Option<Money>) -> Self {
+        Self { maximum, ..Self::default() }
+    }
+
+    pub fn exposure(&self) -> Money {
+        &self.reported + &self.held
+    }
+
+    pub fn next_index(&self) -> u32 {
+        self.calls.last().map_or(1, |call| call.index.saturating_add(1))
+    }
+
+    pub fn has_room_for(&self, amount: &Money) -> bool {
+        self.maximum.as_ref().is_none_or(|maximum| &self.exposure() + amount <= *maximum)
+    }
+
+    pub fn position(&self, index: u32) -> Option<usize> {
+        self.calls.binary_search_by_key(&index, |call| call.index).ok()
+    }
+
+    pub fn call(&self, index: u32) -> Option<&Call> {
+        self.calls.get(self.position(index)?)
+    }
+
+    pub fn seal(&self, ledger: Digest) -> Seal {
+        Seal {
+            journal_sha256: ledger,
+            reported_usd: self.reported.clone(),
+            held_usd: self.held.clone(),
+        }
+    }
+
+    /// Counts a line that could not be read, so that later ones keep their numbers.
+    pub fn skip_line(&mut self) {
+        self.lines += 1;
+    }
+
+    /// Accounts the next line. A reservation that breaks a rule is still held, if it can be told
+    /// from the others: its call may have been sent all the same.
+    pub fn apply(&mut self, line: Line) -> Result<(), &'static str> {
+        self.lines += 1;
+        if line.outcome == Outcome::Reserved { self.reserve(line) } else { self.settle(line) }
+    }
+
+    fn reserve(&mut self, line: Line) -> Result<(), &'static str> {
+        if line.index < self.next_index() {
+            return Err("a reservation repeats an index");
+        }
+        if !line.reservation_usd.is_positive() {
+            return Err("a reservation must be above zero");
+        }
+        let verdict = if line.index > self.next_index() {
+            Err("a reservation skips an index, so lines are missing before it")
+        } else if line.actual_cost_usd.is_some() || line.unbilled {
+            Err("a reservation cannot have a cost")
+        } else if self.overrun.is_some() {
+            Err("a reservation follows an overrun")
+        } else if !self.has_room_for(&line.reservation_usd) {
+            Err("a reservation passes the ledger's maximum")
+        } else {
+            Ok(())
+        };
+        self.held = &self.held + &line.reservation_usd;
+        self.calls.push(Call {
+            index: line.index,
+            provider: line.provider,
+            model: line.model,
+            request: line.request_sha256,
+            reservation: line.reservation_usd,
+            slot: line.slot,
+            stage: line.stage,
+            reserved_at: line.recorded_at,
+            outcome: Outcome::Reserved,
+            cost: None,
+            unbilled: false,
+            reserved_line: self.lines,
+            last_line: self.lines,
+            failure: None,
+        });
+        verdict
+    }
+
+    fn settle(&mut self, line: Line) -> Result<(), &'static str> {
+        let position = self.position(line.index).ok_or("a settlement has no reservation")?;
+        let call = &mut self.calls[position];
+        if call.outcome != Outcome::Reserved {
+            return Err("a call is settled twice");
+        }
+        let reserved =
+            (call.provider, call.model, call.request, call.slot, call.stage, &call.reservation);
+        if reserved
+            != (
+                line.provider,
+                line.model,
+                line.request_sha256,
+                line.slot,
+                line.stage,
+                &line.reservation_usd,
+            )
+        {
+            return Err("a settlement does not repeat its reservation");
+        }
+        let fits = match (line.outcome, &line.actual_cost_usd) {
+            (Outcome::Completed, Some(cost)) if line.unbilled => *cost == Money::ZERO,
+            (Outcome::Completed, Some(cost)) => !cost.is_negative() && *cost <= call.reservation,
+            (Outcome::Overrun, Some(cost)) => *cost > call.reservation && !line.unbilled,
+            (Outcome::Uncertain, None) => !line.unbilled,
+            _ => false,
+        };
+        if !fits {
+            return Err("a settlement's cost does not fit its outcome and its reservation");
+        }
+        if let Some(cost) = &line.actual_cost_usd {
+            self.held = &self.held - &line.reservation_usd;
+            self.reported = &self.reported + cost;
+        }
+        if line.outcome == Outcome::Overrun {
+            self.overrun.get_or_insert(self.lines);
+        }
+        call.outcome = line.outcome;
+        call.cost = line.actual_cost_usd.clone();
+        call.unbilled = line.unbilled;
+        call.last_line = self.lines;
+        call.failure =
+            (line.outcome == Outcome::Uncertain || line.unbilled).then(|| Box::new(line));
+        Ok(())
+    }
+}
+
+/// What is left of an allowance after these segments, and so the next one's maximum.
+pub fn remaining<'a>(allowance: &Money, segments: impl IntoIterator<Item = &'a Account>) -> Money {
+    segments.into_iter().fold(allowance.clone(), |left, account| &left - &account.exposure())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::format::label;
+
+    fn reservation(index: u32, cents: i64) -> Line {
+        Line::reservation(index, label("p"), label("m"), Digest::of("same"), Money::new(cents, 2))
+    }
+
+    fn settlement(index: u32, cents: i64, outcome: Outcome, cost: Option<i64>) -> Line {
+        Line {
+            outcome,
+            actual_cost_usd: cost.map(|cost| Money::new(cost, 2)),
+            ..reservation(index, cents)
+        }
+    }
+
+    #[test]
+    fn each_rule_refuses_its_line() {
+        for (line, reason) in [
+            (reservation(1, 10), "repeats an index"),
+            (reservation(3, 10), "skips an index"),
+            (reservation(2, 0), "above zero"),
+            (reservation(2, 91), "passes the ledger's maximum"),
+            (settlement(2, 10, Outcome::Completed, Some(1)), "has no reservation"),
+            (settlement(1, 11, Outcome::Completed, Some(1)), "does not repeat"),
+            (settlement(1, 10, Outcome::Completed, Some(11)), "does not fit"),
+            (settlement(1, 10, Outcome::Completed, Some(-1)), "does not fit"),
+            (settlement(1, 10, Outcome::Overrun, Some(10)), "does not fit"),
+            (settlement(1, 10, Outcome::Uncertain, Some(0)), "does not fit"),
+        ] {
+            let mut account = Account::under(Some(Money::new(1, 0)));
+            account.apply(reservation(1, 10)).unwrap();
+            assert!(account.apply(line).unwrap_err().contains(reason), "{reason}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn totals_match_a_count_in_cents(calls in prop::collection::vec((1..500_i64, 0..=100_i64, 0..3_u8), 0..30)) {
+            let mut account = Account::default();
+            for (index, (cents, ..)) in (1..).zip(&calls) {
+                account.apply(reservation(index, *cents)).unwrap();
+            }
+            let (mut reported, mut held) = (0, 0);
+            for (position, &(cents, percent, fate)) in calls.iter().enumerate().rev() {
+                let (index, cost) = (position as u32 + 1, cents * percent / 100);
+                match fate {
+                    0 => account.apply(settlement(index, cents, Outcome::Completed, Some(cost))).unwrap(),
+                    1 => account.apply(settlement(index, cents, Outcome::Uncertain, None)).unwrap(),
+                    _ => (),
+                }
+                if fate == 0 { reported += cost } else { held += cents }
+            }
+            prop_assert_eq!((account.reported, account.held), (Money::new(reported, 2), Money::new(held, 2)));
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The two rule books that writers and the audit share. Whatever attestor writes has passed
+//! through the same code that later judges it.
+
+pub mod account;
+pub mod history;

@@ -1,0 +1,88 @@
+//! Reads a ledger in blocks, so that its size does not matter: hash, decode on all cores, account.
+
+use std::io::{BufRead, BufReader, Read};
+
+use anyhow::{Context, Result};
+use camino::Utf8Path;
+use rayon::prelude::*;
+
+use super::folder;
+use super::loader::too_deep;
+use crate::codes;
+use crate::evidence::{Ledger, Resaved, Residue, Stored};
+use crate::format::digest::{Digests, Hasher};
+use crate::format::json::Malformed;
+use crate::format::ledger::{LINE_BYTES_MAX, Line};
+use crate::format::money::Money;
+use crate::rules::account::Account;
+
+const BLOCK_BYTES: u64 = 1 << 20;
+/// A file that is no ledger at all would otherwise give a finding for every line.
+const FAULTS_MAX: u32 = 100;
+
+pub fn read(
+    path: String,
+    source: impl Read,
+    maximum: Option<Money>,
+    digests: Digests,
+    residue: &mut Residue,
+) -> Result<Stored<Ledger>> {
+    let mut ledger = Ledger { account: Account::under(maximum), lawful: true, torn_bytes: None };
+    let (mut source, mut hasher) = (BufReader::new(source), Hasher::new(digests));
+    let (mut block, mut faults) = (Vec::new(), 0);
+    // After a torn line, anything more is a live writer's, and belongs to a later picture.
+    while ledger.torn_bytes.is_none() {
+        block.clear();
+        (source.by_ref().take(BLOCK_BYTES).read_to_end(&mut block))
+            .and_then(|_| {
+                source.by_ref().take(LINE_BYTES_MAX as u64 + 1).read_until(b'\n', &mut block)
+            })
+            .with_context(|| format!("cannot read {path}"))?;
+        if block.is_empty() {
+            break;
+        }
+        hasher.update(&block);
+        if let Some(mark) = Resaved::of(&block) {
+            residue.resaved.insert(path.clone(), mark);
+        }
+        let lines: Vec<_> = block.split_inclusive(|byte| *byte == b'\n').collect();
+        let decoded: Vec<_> =
+            lines.par_iter().with_min_len(64).map(|line| Line::decode(line)).collect();
+        for (bytes, line) in lines.iter().zip(decoded) {
+            let account = &mut ledger.account;
+            let place = || format!("{path}:{}", account.lines + 1);
+            let fault = match line {
+                _ if bytes.len() > LINE_BYTES_MAX => {
+                    return Err(folder::too_large(&place(), LINE_BYTES_MAX as u64));
+                }
+                Ok(line) => account.apply(line).err().map(str::to_owned),
+                Err(Malformed::TooDeep) => return Err(too_deep(&place())),
+                Err(Malformed::Syntax(_)) if !bytes.ends_with(b"\n") => {
+                    ledger.torn_bytes = Some(bytes.len());
+                    None
+                }
+                Err(reason) => {
+                    account.skip_line();
+                    Some(format!("the line cannot be read: {reason}"))
+                }
+            };
+            if let Some(fault) = fault {
+                ledger.lawful = false;
+                faults += 1;
+                if faults <= FAULTS_MAX {
+                    residue
+                        .findings
+                        .push(codes::LEDGER_INVALID.at(&path, fault).line(account.lines));
+                }
+            }
+        }
+    }
+    ledger.account.calls.shrink_to_fit();
+    Ok(Stored { file: folder::finished(path, hasher), record: ledger })
+}
+
+/// Reads a ledger that lies in no store.
+pub fn read_bare(path: &Utf8Path, residue: &mut Residue) -> Result<Stored<Ledger>> {
+    let file = std::fs::File::open(path).with_context(|| format!("cannot read {path}"))?;
+    read(path.to_string(), file, None, Digests::Sha256, residue)
+}

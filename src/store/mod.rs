@@ -1,0 +1,16 @@
+//! The only code that touches a store: a loader that reads each file once, locks, and a writer
+//! that can only add.
+
+mod folder;
+mod ledger;
+mod load;
+mod loader;
+mod lock;
+mod parents;
+mod write;
+
+pub use folder::{hash_file, read_supplied};
+pub use ledger::read_bare as read_bare_ledger;
+pub use load::{Source, load, load_locked, load_plan, read_again};
+pub use lock::Locks;
+pub use write::{Durability, Log, Writer};
