@@ -65,6 +65,15 @@ crate::finding::codes! {
     STRAY_BLOCKS = Error, "stray-blocks", "A stray file would stop the reference collector", "move the file out of the store, then run this again";
     RECOVERY_UNFINISHED = Error, "recovery-unfinished", "Another recovery must be finished first", "finish it, then make the new decision";
 
+    // Attestations
+    ATTESTED_CHANGED = Error, "attested-changed", "A file does not have its attested digests", RESTORE;
+    ATTESTED_MISSING = Error, "attested-missing", "An attested file is gone", "restore it; a file from outside the store can be named with --include";
+    FILE_UNEXPLAINED = Error, "file-unexplained", "A file was added since the attestation, by no valid recovery or segment", "find out who wrote it";
+    HISTORY_ROLLED_BACK = Error, "history-rolled-back", "The history is shorter than the attested one", "events were removed, or this is an older copy of the store";
+    CLAIM_FALSE = Error, "claim-false", "The attested files do not give what the attestation claims", "the statement was edited, or is about other evidence; do not rely on it";
+    SIGNATURE_MISSING = Error, "signature-missing", "An attestation has no signature beside it", "ask for the .sig file, or for an attestation made with --key";
+    SIGNATURE_INVALID = Error, "signature-invalid", "A signature does not fit the attestation's bytes, or is by no allowed signer", "get the statement and its signature again, as binary files, and check the signers' file";
+
     // Limits of the check
     STORE_RUNNING = Note, "store-running", "A writer holds the store, so this is a moving picture", "act on nothing here until the writer has ended";
     OUTSIDE_STORE = Note, "outside-store", "The store holds only digests or names of some evidence", "`attest --include` can bind such files";

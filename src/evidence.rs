@@ -29,6 +29,7 @@ pub struct File {
 }
 
 /// A record and the file that it came from.
+#[derive(Clone)]
 pub struct Stored<T> {
     pub file: File,
     pub record: T,
@@ -52,6 +53,7 @@ impl<T> Deref for Stored<T> {
     }
 }
 
+#[derive(Clone)]
 pub struct Ledger {
     pub account: Account,
     /// Every whole line could be read, and kept the rules.
@@ -60,7 +62,7 @@ pub struct Ledger {
     pub torn_bytes: Option<usize>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SegmentFiles {
     pub admission: Option<Stored<Admission>>,
     pub ledger: Option<Stored<Ledger>>,
@@ -69,7 +71,7 @@ pub struct SegmentFiles {
 }
 
 /// The files at one bank path.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct BankFiles {
     pub finished: Option<Box<Stored<Bank>>>,
     pub pending: Option<Box<Stored<Bank>>>,
@@ -91,7 +93,7 @@ impl BankFiles {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RecoveryFiles {
     pub manifest: Option<Stored<Manifest>>,
     pub transition: Option<Stored<Transition>>,
@@ -109,7 +111,7 @@ impl RecoveryFiles {
 }
 
 /// What was found under `--parents`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Parents {
     /// In the anchor's order, and under its names.
     pub ledgers: Vec<Option<Stored<Ledger>>>,
@@ -150,7 +152,7 @@ impl Resaved {
 }
 
 /// What the loader could not take as a record.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Residue {
     pub findings: Vec<Finding>,
     /// Files that were hashed but not decoded.
@@ -162,6 +164,7 @@ pub struct Residue {
     pub strays: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct Evidence {
     pub plan: Plan,
     /// By index. The index in the file equals the number in its name.
@@ -243,6 +246,33 @@ impl Evidence {
             .chain(files(&self.raises))
             .chain(segments)
             .chain(self.recoveries.values().flat_map(RecoveryFiles::files))
+    }
+
+    /// The store as it was when it had only the files that `existed`.
+    pub fn restricted(&self, existed: &dyn Fn(&str) -> bool) -> Self {
+        let mut then = self.clone();
+        macro_rules! keep {
+            (each: $($list:expr),*) => { $($list.retain(|it| existed(it.path()));)* };
+            ($($option:expr),*) => {{ $($option.take_if(|it| !existed(it.path()));)* }};
+        }
+        keep!(each: then.events, then.rows, then.terminals, then.reports, then.unsealed);
+        keep!(each: then.cleanup_failures, then.failures, then.raises);
+        keep!(then.parent_import, then.deadline, then.anchor);
+        then.residue.files.retain(|file| existed(&file.path));
+        then.banks.retain(|_, files| {
+            keep!(files.finished, files.pending);
+            files.state() != BankState::Absent
+        });
+        then.segments.retain_mut(|files| {
+            keep!(files.admission, files.ledger, files.seal, files.operator);
+            files.admission.is_some()
+        });
+        then.recoveries.retain(|_, files| {
+            keep!(files.manifest, files.transition, files.owner, files.assessment);
+            files.rest.retain(|file| existed(&file.path));
+            files.manifest.is_some()
+        });
+        then
     }
 
     pub fn event(&self, index: u32) -> Option<&Stored<Event>> {

@@ -1,5 +1,6 @@
 //! attestor: formation evidence and recovery. `docs/architecture.md` maps the modules.
 
+mod attest;
 mod audit;
 mod cli;
 mod codes;
@@ -8,6 +9,8 @@ mod evidence;
 mod exit;
 mod finding;
 mod format;
+mod gates;
+mod outfile;
 mod progress;
 mod record;
 mod recover;

@@ -156,6 +156,9 @@ fn assign_reports<'e>(
             report.path(),
             "it is not a report on this plan",
         );
+        if let Some(events) = report.history_events {
+            found.bound_history(events, report.history_sha256.unwrap_or_default(), report.path());
+        }
         // A seal remembers the digest of a ledger that has since been changed or lost.
         let names = |files: &SegmentFiles| {
             files.ledger.as_ref().is_some_and(|ledger| ledger.sha256() == report.ledger_sha256)

@@ -6,6 +6,7 @@ use super::Audit;
 use crate::codes;
 use crate::evidence::Evidence;
 use crate::finding::{Code, Finding, Severity};
+use crate::format::digest::Digest;
 use crate::format::layout;
 use crate::words::count;
 
@@ -52,6 +53,19 @@ impl<'e> Findings<'e> {
 
     pub fn changed(&mut self, path: &str, why: impl Into<String>) {
         self.blame(&codes::FILE_CHANGED, path, why);
+    }
+
+    /// Checks the last event of a history that `source` binds.
+    pub fn bound_history(&mut self, events: u32, head: Digest, source: &str) {
+        match self.evidence.history_head(events) {
+            None => {
+                self.missing(&layout::event(events), format!("{source} binds the history up to it"))
+            }
+            Some(digest) if digest != head && events > 0 => {
+                self.changed(&layout::event(events), format!("{source} binds another history"))
+            }
+            Some(_) => (),
+        }
     }
 
     fn blame(&mut self, code: &Code, path: &str, why: impl Into<String>) {

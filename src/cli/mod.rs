@@ -1,8 +1,11 @@
 //! The command line. Each command's file takes its arguments, makes one call, and prints.
 
 mod assess;
+mod attest;
 mod demo;
 mod describe;
+mod export;
+mod generate;
 mod recover;
 mod target;
 mod verify;
@@ -44,7 +47,13 @@ enum Command {
     Assess(assess::Assess),
     Recover(recover::Recover),
     Verify(verify::Verify),
+    Attest(attest::Attest),
+    Export(export::Export),
+    Report(export::Report),
     Demo(demo::Demo),
+    Schema(generate::Schema),
+    Completions(generate::Completions),
+    Man(generate::Man),
 }
 
 impl Cli {
@@ -57,7 +66,13 @@ impl Cli {
             Command::Assess(command) => command.run(),
             Command::Recover(command) => command.run(),
             Command::Verify(command) => command.run(),
+            Command::Attest(command) => command.run(),
+            Command::Export(command) => command.run(),
+            Command::Report(command) => command.run(),
             Command::Demo(command) => command.run(),
+            Command::Schema(command) => command.run(),
+            Command::Completions(command) => command.run(),
+            Command::Man(command) => command.run(),
         }
     }
 }

@@ -146,7 +146,7 @@ pub struct Reserved {
 }
 
 /// What a finished or a pending bank shows.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Bank {
     /// A pending bank has none.
     pub version: Option<u8>,

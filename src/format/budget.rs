@@ -19,7 +19,7 @@ pub fn decode<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T, Malfor
     Ok(document)
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Anchor {
     pub plan_sha256: Digest,
     pub allocation_usd: Money,
@@ -27,14 +27,14 @@ pub struct Anchor {
     pub prior_exposure_usd: Money,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ParentLedger {
     pub name: String,
     pub sha256: Digest,
     pub maximum: Money,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Admission {
     pub anchor_sha256: Digest,
     pub maximum_usd: Money,
@@ -45,7 +45,7 @@ pub struct Admission {
     pub raise_sha256: Option<Digest>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Seal {
     pub journal_sha256: Digest,
     pub reported_usd: Money,
@@ -59,7 +59,7 @@ named! {
 }
 
 /// The owner's decision to allow more money.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Raise {
     pub version: RaiseVersion,
     /// The raise before this one, or else the plan.

@@ -132,6 +132,7 @@ impl Change {
     }
 }
 
+#[derive(Clone)]
 pub struct Event {
     pub index: u32,
     pub previous: Digest,

@@ -35,6 +35,7 @@ pub const OWNER: &str = "owner.json";
 pub const ASSESSMENT: &str = "assessment.json";
 pub const TRANSITION: &str = "transition.json";
 pub const RECONCILED: &str = "reconciled-segment.json";
+pub const RECEIPT: &str = "receipt.json";
 pub const SOURCES: [&str; 2] = ["original-source.py", "repaired-source.py"];
 
 pub fn event(index: u32) -> String {

@@ -27,6 +27,13 @@ named! {
     }
 }
 
+impl Outcome {
+    /// The reservation is still held, because nobody knows what the call cost.
+    pub fn is_unresolved(self) -> bool {
+        matches!(self, Self::Reserved | Self::Uncertain)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Line {

@@ -29,7 +29,7 @@ macro_rules! manifest {
     ($name:ident, $version:ident = $text:literal, { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
         named! { $version { V1 = $text, } }
 
-        #[derive(Serialize, Deserialize)]
+        #[derive(Clone, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub struct $name {
             pub version: $version,
@@ -61,7 +61,7 @@ manifest!(BoundedManifest, BoundedVersion = "recall-bounded-recovery@1", {
     claims: [Claim; 2],
 });
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Claim {
     pub key: SlotKey,
@@ -183,6 +183,7 @@ named! {
     }
 }
 
+#[derive(Clone)]
 pub enum Manifest {
     Bounded(BoundedManifest),
     Repair(RepairManifest),
@@ -276,5 +277,22 @@ impl Transition {
     /// The bytes of this transition, to the given successor.
     pub fn to(&self, successor: Digest) -> Vec<u8> {
         json::canonical(&Self { successor_protocol_sha256: successor, ..self.clone() })
+    }
+}
+
+/// The last file of a general recovery. Without it nothing would bind the newest manifest and
+/// event, and a removed seal would pass for an interruption.
+#[derive(Clone, Serialize)]
+pub struct Receipt {
+    pub manifest_sha256: Digest,
+    /// With the recovery's own events.
+    pub history_events: u32,
+    pub history_sha256: Digest,
+}
+
+impl Receipt {
+    /// The bytes of this receipt, for a history that ends in `head`.
+    pub fn at(&self, head: Digest) -> Vec<u8> {
+        json::canonical(&Self { history_sha256: head, ..self.clone() })
     }
 }

@@ -17,7 +17,7 @@ named! {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ReferenceOperator {
     pub version: ReferenceOperatorVersion,
@@ -36,7 +36,7 @@ named! {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NativeOperator {
     pub version: NativeOperatorVersion,
@@ -77,6 +77,7 @@ pub struct WorkerIdentity {
     pub files: BTreeMap<String, Digest>,
 }
 
+#[derive(Clone)]
 pub enum Operator {
     Reference(ReferenceOperator),
     Native(NativeOperator),
@@ -118,7 +119,7 @@ named! {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Deadline {
     pub version: DeadlineVersion,

@@ -14,7 +14,7 @@ named! {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ParentImport {
     pub version: ImportVersion,
     pub plan_sha256: Digest,
@@ -26,7 +26,7 @@ pub struct ParentImport {
     pub rows: Vec<ImportedRow>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ImportedRow {
     pub slot: SlotKey,
     pub raw_sha256: Digest,
@@ -42,7 +42,7 @@ named! {
 }
 
 /// The owner's approval to treat the parent's last preparation as cancelled.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Approval {
     pub version: ApprovalVersion,

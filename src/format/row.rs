@@ -106,6 +106,7 @@ pub struct Charge {
 }
 
 /// What the audit keeps of a row.
+#[derive(Clone)]
 pub struct Row {
     pub identity: Digest,
     pub slot: SlotKey,

@@ -24,12 +24,17 @@ named! {
 
 // The fields of this record and the next are in alphabetical order, so that a report on many
 // slots is written with sorted keys without first being copied.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Report {
     pub attempts: Vec<AttemptRecord>,
     pub completed_slots: usize,
     #[serde(serialize_with = "Time::with_numeric_offset")]
     pub finished_at: Time,
+    /// A native report also binds the history as the segment left it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history_events: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history_sha256: Option<Digest>,
     pub interrupted: bool,
     /// Native reports name their ledger outright, since all empty ledgers share a digest.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,7 +108,7 @@ named! {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct CleanupFailure {
     pub version: CleanupVersion,
     pub ledger_file: String,

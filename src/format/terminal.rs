@@ -56,6 +56,7 @@ pub struct TerminalFile {
 }
 
 /// What the audit keeps of a terminal record.
+#[derive(Clone)]
 pub struct Terminal {
     pub segment: u32,
     pub index: u32,

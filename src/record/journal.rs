@@ -17,7 +17,7 @@ pub struct Journal {
     pub plan: Plan,
     pub history: History,
     pub(super) events: u32,
-    pub(super) head: Digest,
+    pub head: Digest,
     /// With the digest of each finished bank.
     pub(super) banks: HashMap<BankName, (BankState, Option<Digest>)>,
 }

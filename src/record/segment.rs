@@ -203,6 +203,8 @@ impl Segment {
             attempts: std::mem::take(&mut self.records),
             completed_slots: done,
             finished_at: Time::now(),
+            history_events: native.then_some(self.journal.events),
+            history_sha256: native.then_some(self.journal.head),
             interrupted,
             ledger_file: native.then(|| layout::ledger(self.number)),
             ledger_sha256: ledger,

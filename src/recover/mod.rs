@@ -83,6 +83,7 @@ pub fn write(journal: &mut Journal, additions: &[Addition]) -> Result<()> {
         match content {
             Content::Bytes(bytes) => journal.writer.publish(path, bytes)?,
             Content::Event(_, change) => _ = journal.append(change.clone(), Time::now())?,
+            Content::Receipt(receipt) => journal.writer.publish(path, &receipt.at(journal.head))?,
             Content::Supplied(_) | Content::Transition(_) => bail!("{path} was not supplied"),
         }
         bar.inc(1);

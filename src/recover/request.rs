@@ -123,7 +123,9 @@ impl Request {
     ) -> Result<Vec<Addition>, String> {
         let fill = |Addition { path, content }| {
             let bytes = match &content {
-                Content::Bytes(_) | Content::Event(..) => return Ok(Addition { path, content }),
+                Content::Bytes(_) | Content::Event(..) | Content::Receipt(_) => {
+                    return Ok(Addition { path, content });
+                }
                 Content::Supplied(digest) => {
                     let mut files =
                         self.files().into_iter().flatten().chain(others.iter().copied());

@@ -1,9 +1,14 @@
 //! Views of report values. Nothing here judges; it only shows.
 
+pub mod html;
+pub mod junit;
+mod matrix;
 mod money;
 mod page;
 mod parts;
+pub mod schema;
 mod slots;
+pub mod sqlite;
 mod verification;
 
 use std::io::{self, BufWriter, Write};

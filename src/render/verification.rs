@@ -51,6 +51,18 @@ impl View for Verification {
             count(self.ledgers, "ledger"),
             count(self.recoveries, "recovery"),
         ));
+        if let Some(attestation) = &self.attestation {
+            let signed = attestation
+                .signer
+                .as_ref()
+                .map_or(String::new(), |signer| format!(", signed by {signer},"));
+            let outcome = if attestation.holds {
+                "holds: no attested byte has changed"
+            } else {
+                "does not hold"
+            };
+            page.line(&format!("The attestation{signed} {outcome}."));
+        }
         if !self.gates.is_empty() {
             page.heading("Gates");
         }

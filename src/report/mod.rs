@@ -3,10 +3,12 @@
 //!
 //! The doc comments become the descriptions in the JSON Schemas.
 
+mod claims;
 mod money;
 mod slots;
 mod verification;
 
+pub use claims::*;
 pub use money::*;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -34,6 +36,11 @@ pub trait Examined {
     fn rows(&self) -> Vec<RowView>;
     /// Every file that was read, sorted by name.
     fn files(&self) -> Vec<&File>;
+    /// Looks back to when there were only the files that `existed`. `None` for evidence that
+    /// never grows.
+    fn since(&self, _existed: &dyn Fn(&str) -> bool) -> Option<Since> {
+        None
+    }
 }
 
 named! {

@@ -21,6 +21,9 @@ pub struct Verification {
     pub rows_complete: usize,
     pub ledgers: usize,
     pub recoveries: usize,
+    /// With `--attestation`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attestation: Option<AttestationCheck>,
     /// The conditions that were asked for.
     pub gates: Vec<Gate>,
     /// What passes, but needs a person's eye.
@@ -29,7 +32,26 @@ pub struct Verification {
     pub findings: Vec<Finding>,
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct AttestationCheck {
+    /// No attested file changed or vanished, each new one is explained, and its claims are true.
+    pub holds: bool,
+    /// The principals of the allowed signer. Null if the signature failed or was not checked.
+    pub signer: Option<String>,
+}
+
 impl Verification {
+    /// Adds the findings of a further check, which may change the verdict.
+    pub fn add_findings(&mut self, mut findings: Vec<Finding>) {
+        findings.sort_by_key(|finding| finding.code);
+        self.findings.splice(..0, findings);
+        self.findings.sort_by_key(|finding| finding.severity);
+        if self.findings.iter().any(Finding::is_error) {
+            self.verdict = Verdict::Damaged;
+            self.next.clear();
+        }
+    }
+
     pub fn exit(&self) -> Exit {
         match self.verdict {
             Verdict::Running => Exit::Busy,

@@ -32,9 +32,8 @@ pub struct Call {
 }
 
 impl Call {
-    /// Its reservation is still held, because nobody knows what it cost.
     pub fn is_unresolved(&self) -> bool {
-        matches!(self.outcome, Outcome::Reserved | Outcome::Uncertain)
+        self.outcome.is_unresolved()
     }
 
     pub fn charge(&self) -> Option<Charge> {

@@ -71,14 +71,7 @@ pub fn check(audit: &Audit, recovery: &Recovery, found: &mut Findings) {
             "it does not list exactly the events of its history",
         );
     }
-    let head = layout::event(binding.history_events);
-    match audit.evidence.history_head(binding.history_events) {
-        None => found.missing(&head, format!("{source} binds the history up to it")),
-        Some(digest) if digest != binding.history => {
-            found.changed(&head, format!("{source} binds another history"))
-        }
-        Some(_) => (),
-    }
+    found.bound_history(binding.history_events, binding.history, source);
     for (path, digest) in binding.artifacts {
         match audit.file(path) {
             None => found.missing(path, format!("{source} lists it")),

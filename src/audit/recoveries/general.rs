@@ -13,7 +13,8 @@ use crate::format::event::{Action, Change};
 use crate::format::json;
 use crate::format::layout::{self, RecoveryId};
 use crate::format::manifest::{
-    Acknowledgement, Artifacts, GeneralManifest, Irregularity, SegmentEntry, SlotEntry, Treatment,
+    Acknowledgement, Artifacts, GeneralManifest, Irregularity, Receipt, SegmentEntry, SlotEntry,
+    Treatment,
 };
 use crate::format::money::Money;
 
@@ -117,8 +118,8 @@ impl Settlement {
         }
     }
 
-    /// What the recovery adds after its manifest, in write order. The seals come last, so that no
-    /// ledger looks closed until everything else is on record.
+    /// What the recovery adds after its manifest, in write order. The seals come after the events,
+    /// so that no ledger looks closed until its slots are on record.
     pub fn additions(
         &self,
         audit: &Audit,
@@ -162,6 +163,10 @@ impl Settlement {
         additions.extend(
             segments.map(|segment| file(layout::seal(segment.number), &segment.seal_bytes())),
         );
+        let history_events = cut.events.saturating_add(super::event_count(&additions));
+        let receipt =
+            Receipt { manifest_sha256: sha256, history_events, history_sha256: Digest::default() };
+        additions.push(Addition::new(id.path(layout::RECEIPT), Content::Receipt(receipt)));
         additions
     }
 }

@@ -17,7 +17,7 @@ use crate::format::digest::Digest;
 use crate::format::event::{Action, Change};
 use crate::format::json;
 use crate::format::layout::{self, RecoveryId};
-use crate::format::manifest::{Manifest, Transition, TransitionVersion};
+use crate::format::manifest::{Manifest, Receipt, Transition, TransitionVersion};
 use crate::format::segment::{DerivedAttempt, DerivedReport, DerivedState, DerivedVersion};
 
 pub struct Recovery<'e> {
@@ -27,6 +27,8 @@ pub struct Recovery<'e> {
     pub files: &'e RecoveryFiles,
     /// What an interrupted recovery has still to write, in order.
     pub unwritten: Vec<Addition>,
+    /// The paths of all that it adds.
+    pub adds: Vec<String>,
 }
 
 impl Recovery<'_> {
@@ -58,6 +60,8 @@ pub enum Content {
     Transition(Transition),
     /// All but the time and the link is known.
     Event(u32, Change),
+    /// All but the digest of the last event is known.
+    Receipt(Receipt),
 }
 
 impl Addition {
@@ -204,8 +208,14 @@ pub fn check<'e>(audit: &mut Audit<'e>, found: &mut Findings) {
                 .missing(&id.path(layout::MANIFEST), "it is the first file that a recovery writes");
             continue;
         };
-        let mut recovery =
-            Recovery { id, cut: Cut::of(manifest), manifest, files, unwritten: Vec::new() };
+        let mut recovery = Recovery {
+            id,
+            cut: Cut::of(manifest),
+            manifest,
+            files,
+            unwritten: Vec::new(),
+            adds: Vec::new(),
+        };
         check_order(audit, &recovery, found);
         binding::check(audit, &recovery, found);
         let mut faults = Vec::new();
@@ -224,6 +234,7 @@ pub fn check<'e>(audit: &mut Audit<'e>, found: &mut Findings) {
             Content::Event(index, _) => Some(index),
             _ => None,
         }));
+        recovery.adds = expected.additions.iter().map(|addition| addition.path.clone()).collect();
         recovery.unwritten = check_written(audit, &recovery, expected.additions, found);
         for derived in expected.derived {
             if audit.file(&id.derived_report(derived.segment)).is_some() {
@@ -332,6 +343,15 @@ fn check_written(
         let as_expected = match content {
             Content::Bytes(bytes) => Digest::of(bytes) == file.sha256,
             Content::Supplied(digest) => *digest == file.sha256,
+            Content::Receipt(receipt) => {
+                let head = audit.evidence.history_head(receipt.history_events);
+                let holds = head.is_some_and(|head| Digest::of(receipt.at(head)) == file.sha256);
+                if !holds {
+                    let message = format!("either it, its last event or {path} was changed");
+                    found.add(codes::RECOVERY_INVALID.at(source, message));
+                }
+                holds
+            }
             Content::Event(index, change) => {
                 audit.evidence.event(*index).is_some_and(|event| event.change == *change)
             }
@@ -353,7 +373,7 @@ fn check_written(
     unwritten
 }
 
-fn event_count(additions: &[Addition]) -> u32 {
+pub(super) fn event_count(additions: &[Addition]) -> u32 {
     additions.iter().filter(|addition| matches!(addition.content, Content::Event(..))).count()
         as u32
 }

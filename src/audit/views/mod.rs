@@ -1,5 +1,6 @@
 //! Turns an audit into report values.
 
+mod later;
 mod money;
 mod provenance;
 mod review;
@@ -10,8 +11,8 @@ pub use self::money::reconcile_bare;
 use super::Audit;
 use crate::evidence::File;
 use crate::report::{
-    CallView, EventView, Examined, Explanation, NextStep, Reconciliation, RowView, SlotView,
-    SlotsReport, Verification,
+    CallView, Claims, EventView, Examined, Explanation, NextStep, Reconciliation, RowView, Since,
+    SlotView, SlotsReport, Verification,
 };
 
 pub struct StoreViews<'a> {
@@ -58,6 +59,7 @@ impl Examined for StoreViews<'_> {
             rows_complete: audit.history.done(),
             ledgers: money::ledgers(audit).count(),
             recoveries: audit.recoveries.len(),
+            attestation: None,
             gates: Vec::new(),
             review: review::list(audit),
             next: self.next_steps(),
@@ -88,5 +90,12 @@ impl Examined for StoreViews<'_> {
 
     fn files(&self) -> Vec<&File> {
         self.audit.files.clone()
+    }
+
+    fn since(&self, existed: &dyn Fn(&str) -> bool) -> Option<Since> {
+        let evidence = self.audit.evidence.restricted(existed);
+        let then = Audit::of(&evidence);
+        let claims = Claims::of(&StoreViews { audit: &then, arguments: String::new() });
+        Some(Since { claims, explained: later::files(self.audit, then.now()) })
     }
 }

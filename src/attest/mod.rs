@@ -1,0 +1,126 @@
+//! Attestations: a signed inventory of the evidence, with what it showed at that time.
+
+mod check;
+mod included;
+pub mod signature;
+mod signers;
+
+use anyhow::Result;
+use camino::{Utf8Path, Utf8PathBuf};
+pub use check::check;
+pub use included::Outside;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::evidence::File;
+use crate::exit::unable;
+use crate::format::digest::Digest;
+use crate::format::time::Time;
+use crate::format::{json, named};
+use crate::report::{Claims, Examined};
+use crate::store;
+
+const BYTES_MAX: u64 = 2 << 30;
+
+named! {
+    StatementType {
+        V1 = "https://in-toto.io/Statement/v1",
+    }
+}
+
+named! {
+    PredicateType {
+        V1 = "urn:attestor:evidence:v1",
+    }
+}
+
+/// An in-toto Statement.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Statement {
+    #[serde(rename = "_type")]
+    kind: StatementType,
+    /// Names are relative to the store.
+    subject: Vec<Subject>,
+    #[serde(rename = "predicateType")]
+    predicate_type: PredicateType,
+    predicate: Predicate,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Subject {
+    name: Box<str>,
+    digest: DigestSet,
+}
+
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+struct DigestSet {
+    sha256: Digest,
+    blake3: Digest,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Predicate {
+    attestor_version: String,
+    attested_at: Time,
+    #[serde(flatten)]
+    claims: Claims,
+    /// The subjects that lie outside the evidence, and were bound with `--include`.
+    included: Vec<String>,
+}
+
+impl DigestSet {
+    fn of(file: &File) -> Self {
+        Self { sha256: file.sha256, blake3: file.blake3.as_deref().copied().unwrap_or_default() }
+    }
+}
+
+impl Statement {
+    /// The evidence must have been read with both digests.
+    pub fn of(examined: &dyn Examined, included: &[File]) -> Self {
+        let mut files = examined.files();
+        let own = files.len();
+        let outside: Vec<_> = included
+            .iter()
+            .filter(|file| files.binary_search_by(|it| it.path.cmp(&file.path)).is_err())
+            .collect();
+        files.extend(outside);
+        Self {
+            kind: StatementType::V1,
+            subject: files
+                .iter()
+                .map(|file| Subject { name: file.path.clone(), digest: DigestSet::of(file) })
+                .collect(),
+            predicate_type: PredicateType::V1,
+            predicate: Predicate {
+                attestor_version: env!("CARGO_PKG_VERSION").into(),
+                attested_at: Time::now(),
+                claims: Claims::of(examined),
+                included: files[own..].iter().map(|file| file.path.to_string()).collect(),
+            },
+        }
+    }
+}
+
+/// A statement as it was supplied.
+pub struct Attestation {
+    path: Utf8PathBuf,
+    bytes: Vec<u8>,
+    statement: Statement,
+}
+
+impl Attestation {
+    pub fn read(path: &Utf8Path) -> Result<Self> {
+        let bytes = store::read_supplied(path, BYTES_MAX)?;
+        let statement = json::decode_saved(&bytes).map_err(|reason| {
+            unable(
+                format!("{path} is not an attestation: {reason}"),
+                "name the file that `attestor attest --out` wrote",
+            )
+        })?;
+        Ok(Self { path: path.to_owned(), bytes, statement })
+    }
+
+    pub fn included(&self) -> &[String] {
+        &self.statement.predicate.included
+    }
+}

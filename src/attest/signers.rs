@@ -1,0 +1,108 @@
+//! OpenSSH's `allowed_signers` file.
+
+use anyhow::Result;
+use camino::Utf8Path;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use ssh_key::authorized_keys::Entry;
+use ssh_key::public::KeyData;
+use wildmatch::WildMatch;
+
+use super::signature::{NAMESPACE, read_text};
+use crate::exit::unable;
+
+pub struct Allowed {
+    pub principals: String,
+    pub key: KeyData,
+}
+
+/// The signers who may sign an attestation now.
+pub fn read(path: &Utf8Path) -> Result<Vec<Allowed>> {
+    let text = read_text(path)?;
+    let lines = (1..)
+        .zip(text.lines().map(str::trim))
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    let signers = lines.map(|(number, line)| {
+        parse(line, Timestamp::now()).ok_or_else(|| {
+            let hint = "each line is a name, then the contents of that person's .pub file: NAME ssh-ed25519 AAAA...";
+            unable(format!("{path}:{number} is not an allowed signer"), hint)
+        })
+    });
+    signers.filter_map(Result::transpose).collect()
+}
+
+/// `None` for a line that cannot be read, and `Some(None)` for one that does not apply.
+fn parse(line: &str, now: Timestamp) -> Option<Option<Allowed>> {
+    let (principals, rest) = match line.strip_prefix('"') {
+        Some(quoted) => quoted.split_once('"')?,
+        None => line.split_once(char::is_whitespace)?,
+    };
+    // A comment would be taken for a field where there are no options.
+    let words: Vec<_> = rest.split_whitespace().collect();
+    let end = words.iter().position(|word| word.starts_with("AAAA"))?;
+    let key =
+        ssh_key::PublicKey::from_openssh(&words.get(end.checked_sub(1)?..=end)?.join(" ")).ok()?;
+    let mut applies = true;
+    if end > 1 {
+        let entry: Entry = words[..=end].join(" ").parse().ok()?;
+        for option in entry.config_opts().iter() {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            let value = value.trim_matches('"');
+            applies &= match name.to_ascii_lowercase().as_str() {
+                "namespaces" => allows_namespace(value),
+                "valid-after" => instant(value)? <= now,
+                "valid-before" => now <= instant(value)?,
+                // It vouches for certificates, and does not sign by itself.
+                "cert-authority" => false,
+                _ => return None,
+            };
+        }
+    }
+    Some(
+        applies.then(|| Allowed { principals: principals.to_owned(), key: key.key_data().clone() }),
+    )
+}
+
+fn allows_namespace(patterns: &str) -> bool {
+    let fits = |pattern: &str| WildMatch::new(pattern).matches(NAMESPACE);
+    patterns.split(',').any(fits)
+        && !patterns.split(',').filter_map(|it| it.strip_prefix('!')).any(fits)
+}
+
+/// `YYYYMMDD[HHMM[SS]]`, local unless it ends in `Z`.
+fn instant(text: &str) -> Option<Timestamp> {
+    let (digits, zone) = text
+        .strip_suffix(['Z', 'z'])
+        .map_or_else(|| (text, TimeZone::system()), |utc| (utc, TimeZone::UTC));
+    let time = DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}")).ok()?;
+    zone.to_timestamp(time).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_decide_whether_a_line_applies() {
+        let key = format!("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI{} a comment", "A".repeat(43));
+        let now = "2026-06-01T00:00:00Z".parse().unwrap();
+        for (options, expected) in [
+            ("", Some(true)),
+            (r#"namespaces="git,att*""#, Some(true)),
+            (r#"namespaces="git""#, Some(false)),
+            (r#"namespaces="*,!attestor""#, Some(false)),
+            (r#"valid-after="20260101Z",valid-before="202607011200Z""#, Some(true)),
+            (r#"valid-before="20260101Z""#, Some(false)),
+            ("cert-authority", Some(false)),
+            ("no-such-option", None),
+        ] {
+            assert_eq!(
+                parse(&format!("operator {options} {key}"), now).map(|it| it.is_some()),
+                expected,
+                "{options}"
+            );
+        }
+        assert!(parse(&key, now).is_none(), "a bare public key names nobody");
+    }
+}

@@ -1,0 +1,80 @@
+//! Which files the recoveries and segments after a cut account for.
+
+use foldhash::HashSet;
+
+use crate::audit::{Audit, Cut};
+use crate::evidence::Stored;
+use crate::format::event::Action;
+use crate::format::layout;
+
+fn paths<'a, T: 'a>(
+    records: impl IntoIterator<Item = &'a Stored<T>>,
+) -> impl Iterator<Item = String> {
+    records.into_iter().map(|stored| stored.path().to_owned())
+}
+
+pub fn files(audit: &Audit, cut: Cut) -> HashSet<String> {
+    let evidence = audit.evidence;
+    let mut files: HashSet<_> =
+        audit.recoveries.iter().flat_map(|recovery| recovery.adds.clone()).collect();
+    for segment in audit.segments.iter().skip(cut.ledgers as usize) {
+        files.extend(
+            [layout::admission, layout::ledger, layout::seal, layout::operator]
+                .map(|path| path(segment.number)),
+        );
+        files.extend(paths(segment.report));
+    }
+    files
+        .extend(paths(evidence.terminals.iter().filter(|terminal| terminal.segment > cut.ledgers)));
+    files.extend(paths(evidence.raises.iter().filter(|raise| raise.first_segment > cut.ledgers)));
+    for attempt in audit.attempts.all().iter().filter(|attempt| attempt.segment > Some(cut.ledgers))
+    {
+        files.extend(
+            [attempt.started]
+                .into_iter()
+                .chain(attempt.end.map(|end| end.event))
+                .map(layout::event),
+        );
+        files.extend(paths(audit.row_of(attempt)));
+        if audit.own_bank(attempt).is_some() {
+            files
+                .extend([attempt.bank(audit.plan).path(), attempt.bank(audit.plan).pending_path()]);
+        }
+    }
+    let continued = audit.now().ledgers > cut.ledgers;
+    if continued {
+        files.extend(paths(&evidence.unsealed).chain(paths(&evidence.cleanup_failures)));
+    }
+    if cut.ledgers == 0 {
+        files.extend([layout::ANCHOR, layout::DEADLINE, layout::PARENT_IMPORT].map(String::from));
+    }
+    if !audit.is_native() {
+        files.extend(reference_preparations(audit, cut));
+        // The reference collector seals an unsealed predecessor when it opens a segment.
+        files.extend(continued.then(|| layout::seal(cut.ledgers)));
+    }
+    files
+}
+
+/// What the reference collector adds before a segment: imports, approvals and replacements.
+fn reference_preparations(audit: &Audit, cut: Cut) -> Vec<String> {
+    let (evidence, mut files) = (audit.evidence, Vec::new());
+    for event in &evidence.events {
+        match event.change.action {
+            Action::Importing | Action::Imported if cut.ledgers == 0 => {
+                files.extend(event.change.result.map(|row| layout::row(event.change.key, row)));
+            }
+            Action::ParentFailed => files.extend(
+                event.change.source.as_deref().map(|it| layout::addressed(layout::FAILURES, *it)),
+            ),
+            Action::Replacement => (),
+            _ => continue,
+        }
+        files.push(event.path().to_owned());
+    }
+    let approvals = evidence.failures.iter().filter_map(|file| file.record.as_ref());
+    files.extend(
+        approvals.map(|approval| layout::addressed(layout::FAILURES, approval.diagnostic_sha256)),
+    );
+    files
+}

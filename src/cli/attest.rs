@@ -1,0 +1,77 @@
+use anyhow::Result;
+use camino::Utf8PathBuf;
+use clap::Args;
+
+use super::Output;
+use super::target::Target;
+use crate::attest::signature::{self, Signer};
+use crate::attest::{Outside, Statement};
+use crate::exit::Exit;
+use crate::format::digest::Digests;
+use crate::format::json;
+use crate::outfile::OutFile;
+use crate::report::{NextStep, Verdict, Written};
+
+/// Write a signed inventory of the evidence, for an auditor to check later
+///
+/// The file is an in-toto Statement with the SHA-256 and BLAKE3 of every evidence file, the totals,
+/// the head of the history and each disposition. Damaged or running evidence is refused.
+#[derive(Args)]
+pub struct Attest {
+    #[command(flatten)]
+    target: Target,
+    /// The new file
+    #[arg(long, value_name = "FILE")]
+    out: Utf8PathBuf,
+    /// Sign with this OpenSSH private key, into FILE.sig
+    ///
+    /// A passphrase is taken from ATTESTOR_KEY_PASSPHRASE, or else from the terminal or standard input.
+    #[arg(long, value_name = "SSH_KEY")]
+    key: Option<Utf8PathBuf>,
+    /// Also bind this file or folder, such as a database dump of any size (repeatable)
+    #[arg(long, value_name = "PATH")]
+    include: Vec<Utf8PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Attest {
+    pub fn run(self) -> Result<Exit> {
+        let out = OutFile::new(&self.out, &self.target.paths)?;
+        // Also without a key: an old signature beside a new statement would look like a forgery.
+        let signature_out = OutFile::new(&signature::path_for(&self.out), &self.target.paths)?;
+        let signer = self.key.as_deref().map(Signer::read).transpose()?;
+        let (verification, statement) = self.target.examine(Digests::Both, |examined| {
+            let verification = examined.verification();
+            let statement = (verification.verdict <= Verdict::Open).then(|| {
+                let included = Outside::of(&self.target.paths[0])?.hash(&self.include, &[])?;
+                anyhow::Ok(json::ordered(&Statement::of(examined, &included)))
+            });
+            Ok((verification, statement.transpose()?))
+        })?;
+        let exit = if statement.is_some() { Exit::Done } else { verification.exit() };
+        let mut report = Written {
+            written: Vec::new(),
+            verdict: Some(verification.verdict),
+            next: Vec::new(),
+            findings: verification.findings,
+        };
+        if let Some(statement) = statement {
+            let signature = signer.map(|signer| signer.sign(&statement)).transpose()?;
+            out.write(&statement)?;
+            report.written.push(out.path().to_string());
+            if let Some(signature) = signature {
+                // A statement without its signature would be taken for a stripped one.
+                signature_out
+                    .write(signature.as_bytes())
+                    .inspect_err(|_| drop(std::fs::remove_file(out.path())))?;
+                report.written.push(signature_out.path().to_string());
+            }
+            report.next.push(NextStep::note(
+                "Keep a copy apart from the evidence. `attestor verify --attestation` checks it.",
+            ));
+        }
+        self.output.print(&report)?;
+        Ok(exit)
+    }
+}

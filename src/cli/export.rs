@@ -1,0 +1,78 @@
+//! The two commands that write everything into one file.
+
+use anyhow::Result;
+use camino::Utf8PathBuf;
+use clap::Args;
+
+use super::Output;
+use super::target::Target;
+use crate::exit::Exit;
+use crate::format::digest::Digests;
+use crate::outfile::OutFile;
+use crate::render::{html, sqlite};
+use crate::report::{Examined, Verification, Written, describing_exit};
+
+#[derive(Args)]
+struct Options {
+    #[command(flatten)]
+    target: Target,
+    /// The new file
+    #[arg(long, value_name = "FILE")]
+    out: Utf8PathBuf,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Options {
+    /// Damaged evidence is written out too, since that is when someone most needs to look at it.
+    fn write(
+        &self,
+        write: impl FnOnce(&OutFile, &dyn Examined, &Verification) -> Result<()>,
+    ) -> Result<Exit> {
+        let out = OutFile::new(&self.out, &self.target.paths)?;
+        let Verification { verdict, findings, .. } =
+            self.target.examine(Digests::Sha256, |examined| {
+                let verification = examined.verification();
+                write(&out, examined, &verification).map(|()| verification)
+            })?;
+        let exit = describing_exit(&findings);
+        self.output.print(&Written {
+            written: vec![self.out.to_string()],
+            verdict: Some(verdict),
+            next: Vec::new(),
+            findings,
+        })?;
+        Ok(exit)
+    }
+}
+
+/// Write ledgers, calls, events, slots, rows and findings into one SQLite file
+#[derive(Args)]
+pub struct Export {
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Export {
+    pub fn run(self) -> Result<Exit> {
+        self.options.write(|out, examined, verification| {
+            out.fill(|path, _| sqlite::write(path, examined, verification))
+        })
+    }
+}
+
+/// Write one self-contained HTML page: verdict, slot matrix, spend and review list
+#[derive(Args)]
+pub struct Report {
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Report {
+    pub fn run(self) -> Result<Exit> {
+        let subject = self.options.target.paths[0].file_name().unwrap_or("store");
+        self.options.write(|out, examined, verification| {
+            out.write(html::page(subject, examined, verification)?.as_bytes())
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! Commands that describe attestor itself, all generated from its own definitions.
+
+use anyhow::{Context, Result};
+use camino::Utf8PathBuf;
+use clap::builder::PossibleValuesParser;
+use clap::{Args, CommandFactory};
+
+use super::Cli;
+use crate::exit::Exit;
+use crate::format::json;
+use crate::render::{self, schema};
+use crate::{attest, report};
+
+type Generator = fn() -> schemars::Schema;
+
+const SCHEMAS: &[(&str, Generator)] = &[
+    ("reconcile", schema::of::<report::Reconciliation>),
+    ("slots", schema::of::<report::SlotsReport>),
+    ("explain", schema::of::<report::Explanation>),
+    ("provenance", schema::of::<report::Provenance>),
+    ("recover", schema::of::<report::RecoveryReport>),
+    ("verify", schema::of::<report::Verification>),
+    ("written", schema::of::<report::Written>),
+    ("assessment", schema::of_file::<crate::format::decision::Assessment>),
+    ("attestation", schema::of_file::<attest::Statement>),
+];
+
+/// Print the JSON Schema of a report
+#[derive(Args)]
+pub struct Schema {
+    /// The middle of the report's `schema` key; without it, the names are listed
+    #[arg(value_parser = PossibleValuesParser::new(SCHEMAS.iter().map(|(name, _)| name)))]
+    name: Option<String>,
+}
+
+impl Schema {
+    pub fn run(self) -> Result<Exit> {
+        render::stdout(|out| {
+            match SCHEMAS.iter().find(|(name, _)| Some(*name) == self.name.as_deref()) {
+                Some((_, schema)) => out.write_all(&json::pretty(&schema())),
+                None => SCHEMAS.iter().try_for_each(|(name, _)| writeln!(out, "{name}")),
+            }
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+/// Print a shell's completion script
+#[derive(Args)]
+pub struct Completions {
+    /// The shell to complete for
+    shell: clap_complete::Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<Exit> {
+        // The generator panics if a write fails, so it writes to memory.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "attestor", &mut script);
+        render::stdout(|out| out.write_all(&script))?;
+        Ok(Exit::Done)
+    }
+}
+
+/// Print the man page
+#[derive(Args)]
+pub struct Man {
+    /// Write it, and one page for each command, into this folder instead
+    #[arg(long, value_name = "DIR")]
+    dir: Option<Utf8PathBuf>,
+}
+
+impl Man {
+    pub fn run(self) -> Result<Exit> {
+        match self.dir {
+            Some(dir) => std::fs::create_dir_all(&dir)
+                .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+                .with_context(|| format!("cannot write the man pages into {dir}"))?,
+            None => render::stdout(|out| clap_mangen::Man::new(Cli::command()).render(out))?,
+        }
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,105 @@
+-- Money is exact decimal text, in US dollars. NULL always means "not known" or "does not apply".
+-- `slot` is a key's parts joined with "/", and `key` is the same as a JSON list.
+
+CREATE TABLE summary ( -- one row
+    verdict        TEXT NOT NULL, -- sound, open, damaged or running
+    reported_usd   TEXT,
+    held_usd       TEXT,
+    exposure_usd   TEXT,
+    allowance_usd  TEXT,
+    remaining_usd  TEXT,
+    history_sha256 TEXT
+);
+
+CREATE TABLE ledgers (
+    position     INTEGER PRIMARY KEY, -- parents first
+    name         TEXT NOT NULL,
+    sha256       TEXT NOT NULL,
+    calls        INTEGER NOT NULL,
+    reported_usd TEXT,
+    held_usd     TEXT,
+    seal         TEXT NOT NULL -- parent, original, derived, unconfirmed or unsealed
+);
+
+CREATE TABLE calls (
+    ledger          TEXT NOT NULL, -- ledgers.name
+    number          INTEGER NOT NULL, -- the call's index in that ledger
+    line            INTEGER, -- of its last record
+    slot            TEXT,
+    stage           TEXT, -- formation or answer
+    provider        TEXT,
+    model           TEXT,
+    request_sha256  TEXT,
+    request_id      TEXT, -- the provider's, for a call that failed
+    not_before      TEXT,
+    outcome         TEXT NOT NULL, -- completed, overrun; or, still held: reserved, uncertain
+    reservation_usd TEXT,
+    cost_usd        TEXT,
+    unbilled        INTEGER NOT NULL,
+    error_class     TEXT,
+    http_status     INTEGER,
+    input_tokens    INTEGER,
+    output_tokens   INTEGER,
+    attribution     TEXT NOT NULL -- row, interrupted, retry, outside or unmatched
+);
+
+CREATE TABLE events (
+    number        INTEGER NOT NULL,
+    slot          TEXT NOT NULL,
+    action        TEXT NOT NULL,
+    recorded_at   TEXT,
+    error_class   TEXT,
+    sha256        TEXT,
+    source_sha256 TEXT -- the manifest or approval behind it
+);
+
+CREATE TABLE slots ( -- every planned one
+    position     INTEGER PRIMARY KEY,
+    slot         TEXT NOT NULL,
+    key          TEXT NOT NULL,
+    scenario     TEXT NOT NULL,
+    state        TEXT, -- its last event
+    attempts     INTEGER NOT NULL,
+    disposition  TEXT, -- if it is unfinished
+    reported_usd TEXT, -- over all its attempts, in the calls that name it
+    held_usd     TEXT
+);
+
+CREATE TABLE proofs ( -- of the unfinished slots' dispositions
+    slot TEXT NOT NULL,
+    path TEXT NOT NULL,
+    line INTEGER,
+    fact TEXT NOT NULL
+);
+
+CREATE TABLE rows (
+    slot             TEXT NOT NULL,
+    result_sha256    TEXT NOT NULL,
+    path             TEXT NOT NULL,
+    basis            TEXT NOT NULL, -- import, report or derived
+    report           TEXT,
+    wall_seconds     REAL,
+    bank_sha256      TEXT,
+    fallback         INTEGER,
+    ledger           TEXT,
+    cost_usd         TEXT, -- of its own calls, without replayed ones
+    protocol_sha256  TEXT,
+    earlier_attempts INTEGER NOT NULL
+);
+
+CREATE TABLE findings (
+    code     TEXT NOT NULL,
+    severity TEXT NOT NULL,
+    path     TEXT,
+    line     INTEGER,
+    message  TEXT NOT NULL,
+    hint     TEXT NOT NULL
+);
+
+CREATE TABLE review (
+    kind   TEXT NOT NULL,
+    slot   TEXT,
+    path   TEXT,
+    line   INTEGER,
+    detail TEXT NOT NULL
+);

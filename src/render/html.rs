@@ -1,0 +1,91 @@
+//! The reports as one HTML page. `report.html` lays it out, and escapes all that it is given.
+
+use anyhow::Result;
+use askama::Template;
+
+use super::matrix::Matrix;
+use super::{money, plain, slots, verification};
+use crate::finding::place;
+use crate::format::money::Money;
+use crate::report::{Examined, LedgerView, Reconciliation, SealState, SlotsReport, Verification};
+
+/// The entries of one list that a page shows. `export` has them all.
+const LISTED_MAX: usize = 500;
+
+struct Bar<'a> {
+    ledger: &'a LedgerView,
+    /// In percent of the longest bar.
+    reported: f64,
+    held: f64,
+}
+
+/// The segments' money, in percent of the allowance.
+struct Allowance<'a> {
+    total: &'a Money,
+    left: &'a Money,
+    reported: Money,
+    held: Money,
+    shares: [f64; 2],
+}
+
+struct ReviewGroup {
+    title: &'static str,
+    total: usize,
+    lines: Vec<String>,
+}
+
+#[derive(Template)]
+#[template(path = "report.html", config = "src/render/askama.toml")]
+struct Html<'a> {
+    subject: &'a str,
+    verification: &'a Verification,
+    money: &'a Reconciliation,
+    slots: &'a SlotsReport,
+    matrix: Matrix,
+    bars: Vec<Bar<'a>>,
+    allowance: Option<Allowance<'a>>,
+    review: Vec<ReviewGroup>,
+}
+
+fn share(part: Option<&Money>, whole: f64) -> f64 {
+    let percent = part.map_or(0.0, Money::approximate) / whole * 100.0;
+    if percent.is_finite() { percent.clamp(0.0, 100.0) } else { 0.0 }
+}
+
+pub fn page(subject: &str, examined: &dyn Examined, verification: &Verification) -> Result<String> {
+    let money = &examined.reconciliation();
+    let exposure = |it: &LedgerView| {
+        [&it.reported_usd, &it.held_usd].into_iter().flatten().map(Money::approximate).sum()
+    };
+    let longest = money.ledgers.iter().map(exposure).fold(0.0, f64::max);
+    let bars = money.ledgers.iter().map(|ledger| Bar {
+        ledger,
+        reported: share(ledger.reported_usd.as_ref(), longest),
+        held: share(ledger.held_usd.as_ref(), longest),
+    });
+    let allowance =
+        money.allowance_usd.as_ref().zip(money.remaining_usd.as_ref()).map(|(total, left)| {
+            let segments =
+                || money.ledgers.iter().filter(|ledger| ledger.seal != SealState::Parent);
+            let reported: Money = segments().filter_map(|it| it.reported_usd.as_ref()).sum();
+            let held: Money = segments().filter_map(|it| it.held_usd.as_ref()).sum();
+            let shares = [&reported, &held].map(|part| share(Some(part), total.approximate()));
+            Allowance { total, left, reported, held, shares }
+        });
+    let review = verification.review.chunk_by(|a, b| a.kind == b.kind).map(|group| ReviewGroup {
+        title: group[0].kind.title(),
+        total: group.len(),
+        lines: group.iter().take(LISTED_MAX).map(verification::review_line).collect(),
+    });
+    let html = Html {
+        subject,
+        verification,
+        money,
+        slots: &examined.slots(),
+        matrix: Matrix::of(&examined.matrix()),
+        bars: bars.collect(),
+        allowance,
+        review: review.collect(),
+    };
+    Ok(html.render()?)
+}

@@ -1,0 +1,50 @@
+//! A verification as JUnit XML: one test case for the verdict, and one for each gate.
+
+use anyhow::Result;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+use super::{plain, verification};
+use crate::finding::{Severity, place};
+use crate::report::{Verdict, Verification};
+
+fn case(name: &str, trouble: Option<NonSuccessKind>, message: &str, details: &str) -> TestCase {
+    let mut status = trouble.map_or_else(TestCaseStatus::success, TestCaseStatus::non_success);
+    status.set_message(message).set_description(details);
+    let mut case = TestCase::new(name, status);
+    case.set_classname("attestor");
+    case
+}
+
+pub fn document(report: &Verification) -> Result<String> {
+    // An error is JUnit's word for a check that reached no conclusion.
+    let trouble = match report.verdict {
+        Verdict::Sound => None,
+        Verdict::Damaged => Some(NonSuccessKind::Failure),
+        Verdict::Open | Verdict::Running => Some(NonSuccessKind::Error),
+    };
+    let findings = report.findings.iter().filter(|finding| finding.severity <= Severity::Open).map(
+        |finding| {
+            let place = place(finding.path.as_deref().unwrap_or_default(), finding.line);
+            plain(&format!("[{}] {place}: {}", finding.code, finding.message)) + "\n"
+        },
+    );
+    let mut suite = TestSuite::new("verify");
+    suite.add_test_case(case(
+        "verdict",
+        trouble,
+        &verification::verdict(report),
+        &findings.collect::<String>(),
+    ));
+    for gate in &report.gates {
+        let trouble = (!gate.passed).then_some(NonSuccessKind::Failure);
+        suite.add_test_case(case(
+            gate.name.trim_start_matches('-'),
+            trouble,
+            &gate.detail,
+            &gate.detail,
+        ));
+    }
+    let mut document = Report::new("attestor");
+    document.add_test_suite(suite);
+    Ok(document.to_string()?)
+}

@@ -1,0 +1,79 @@
+//! What an attestation says about its evidence. It is stored, so it is only ever added to.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Examined, SealState, Verdict};
+use crate::format::decision::Disposition;
+use crate::format::digest::Digest;
+use crate::format::money::Money;
+use crate::format::slot::SlotKey;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Claims {
+    pub verdict: Verdict,
+    pub events: usize,
+    pub history_sha256: Option<Digest>,
+    pub slots: usize,
+    pub rows_complete: usize,
+    /// Parents first, if they were read.
+    pub ledgers: Vec<LedgerClaim>,
+    pub reported_usd: Option<Money>,
+    pub held_usd: Option<Money>,
+    pub exposure_usd: Option<Money>,
+    pub unfinished: Vec<SlotClaim>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct LedgerClaim {
+    pub name: String,
+    pub sha256: Digest,
+    pub calls: usize,
+    pub reported_usd: Option<Money>,
+    pub held_usd: Option<Money>,
+    pub seal: SealState,
+}
+
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SlotClaim {
+    pub key: SlotKey,
+    pub disposition: Disposition,
+}
+
+/// A look back at an earlier state of the evidence.
+pub struct Since {
+    /// What the earlier files give by themselves.
+    pub claims: Claims,
+    /// The files of the valid recoveries and segments that came after.
+    pub explained: foldhash::HashSet<String>,
+}
+
+impl Claims {
+    pub fn of(examined: &dyn Examined) -> Self {
+        let (money, slots) = (examined.reconciliation(), examined.slots());
+        let ledgers = money.ledgers.into_iter().map(|it| LedgerClaim {
+            name: it.name,
+            sha256: it.sha256,
+            calls: it.calls,
+            reported_usd: it.reported_usd,
+            held_usd: it.held_usd,
+            seal: it.seal,
+        });
+        Self {
+            verdict: slots.verdict,
+            events: slots.events,
+            history_sha256: examined.verification().history_sha256,
+            slots: slots.slots,
+            rows_complete: slots.rows_complete,
+            ledgers: ledgers.collect(),
+            reported_usd: money.reported_usd,
+            held_usd: money.held_usd,
+            exposure_usd: money.exposure_usd,
+            unfinished: slots
+                .unfinished
+                .iter()
+                .map(|it| SlotClaim { key: it.key, disposition: it.disposition })
+                .collect(),
+        }
+    }
+}
