@@ -11,6 +11,7 @@ mod finding;
 mod format;
 mod gates;
 mod outfile;
+mod profile;
 mod progress;
 mod record;
 mod recover;

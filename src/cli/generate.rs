@@ -9,7 +9,7 @@ use super::Cli;
 use crate::exit::Exit;
 use crate::format::json;
 use crate::render::{self, schema};
-use crate::{attest, report};
+use crate::{attest, profile, report};
 
 type Generator = fn() -> schemars::Schema;
 
@@ -21,6 +21,12 @@ const SCHEMAS: &[(&str, Generator)] = &[
     ("recover", schema::of::<report::RecoveryReport>),
     ("verify", schema::of::<report::Verification>),
     ("written", schema::of::<report::Written>),
+    ("profile-facts", schema::of::<profile::facts::FactsReport>),
+    ("profile-gate", schema::of::<profile::gate::GateReport>),
+    ("profile-decision", schema::of::<profile::decide::DecisionReport>),
+    ("profile-context", schema::of::<profile::context::ContextReport>),
+    ("profile-audit", schema::of::<profile::audit::AuditReport>),
+    ("profile-refusal", schema::of::<profile::refusal::Refusal>),
     ("assessment", schema::of_file::<crate::format::decision::Assessment>),
     ("attestation", schema::of_file::<attest::Statement>),
 ];

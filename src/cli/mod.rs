@@ -6,6 +6,7 @@ mod demo;
 mod describe;
 mod export;
 mod generate;
+mod profile;
 mod recover;
 mod target;
 mod verify;
@@ -50,6 +51,8 @@ enum Command {
     Attest(attest::Attest),
     Export(export::Export),
     Report(export::Report),
+    /// Form profile facts from an event log, and guard paid profiling rounds
+    Profile(profile::ProfileArgs),
     Demo(demo::Demo),
     Schema(generate::Schema),
     Completions(generate::Completions),
@@ -69,6 +72,7 @@ impl Cli {
             Command::Attest(command) => command.run(),
             Command::Export(command) => command.run(),
             Command::Report(command) => command.run(),
+            Command::Profile(arguments) => profile::run(arguments),
             Command::Demo(command) => command.run(),
             Command::Schema(command) => command.run(),
             Command::Completions(command) => command.run(),

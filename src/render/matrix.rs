@@ -24,10 +24,10 @@ enum Shade {
 /// Each shade's CSS class and its name in the legend, in the order of [`Shade`].
 const SHADES: [(&str, &str); 5] = [
     ("imported", "imported"),
-    ("done", "done"),
+    ("done", "completed"),
     ("waiting", "yet to run"),
-    ("safe", "unfinished, needs no owner's decision"),
-    ("unproved", "unfinished, not proved safe"),
+    ("safe", "unfinished, proved"),
+    ("unproved", "unfinished, unproved"),
 ];
 
 fn shade(slot: &SlotView) -> Shade {

@@ -1,0 +1,235 @@
+//! `attestor profile`: arguments in, a report and an exit code out.
+
+use anyhow::Result;
+use camino::Utf8PathBuf;
+use clap::{Args, Subcommand};
+use serde::Serialize;
+
+use crate::exit::Exit;
+use crate::profile::decide::{Action, Request};
+use crate::profile::facts::FactsReport;
+use crate::profile::gate::{Origin, Outcome, Question, Settings};
+use crate::profile::jobs;
+use crate::profile::members::Membership;
+use crate::profile::refusal::Refusal;
+use crate::profile::values::{Id, Instant};
+use crate::render::{self, Page, Tone};
+
+#[derive(Args)]
+pub struct ProfileArgs {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Store an export and derive its facts
+    ///
+    /// Events and usage are added to those stored; the other tables are replaced. Local decisions
+    /// are kept. A bad line exits 1 and leaves the database as it was.
+    Import {
+        /// The folder with a JSON Lines file for each table
+        export_dir: Utf8PathBuf,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Derive the facts again from the stored events alone
+    Rebuild(Common),
+    /// Exit 0 if a paid round should run, and 3 if not
+    ///
+    /// A round needs a subject: a member who has not opted out and has an interaction of their own.
+    /// Setting ANAMNESE_ENABLED to anything but "true" turns all rounds off; START_ANAMNESE does
+    /// the same for rounds without --manual.
+    Gate(GateArgs),
+    /// Accept a hypothesis; it becomes a fact if it is about the user who accepts it
+    Accept(DecisionArgs),
+    /// Record that a hypothesis was turned down
+    Dismiss(DecisionArgs),
+    /// Show the text that carries an author's five newest facts into a turn
+    ///
+    /// If the database cannot be read, this warns, prints no facts and still exits 0.
+    Context(ContextArgs),
+    /// Show which past rounds ran without a subject, and what they cost
+    Audit(AuditArgs),
+    /// Print the events appended by accept, dismiss and gate --manual, as JSON Lines
+    Events(Common),
+}
+
+#[derive(Args)]
+struct Common {
+    /// The profile database, which only import creates
+    #[arg(long, value_name = "FILE")]
+    db: Utf8PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+struct SettingsArgs {
+    /// Events and decisions that a round needs when nothing is queued
+    #[arg(long, value_name = "N", env = "ANAMNESE_MIN_EVENTS", default_value_t = 10)]
+    min_events: u32,
+    /// Places for events in a round's prompt, of which 5 are reserved
+    #[arg(long, value_name = "N", env = "ANAMNESE_MAX_PROMPT_EVENTS", default_value_t = 500)]
+    max_prompt_events: u32,
+    /// How far back a project's first round looks
+    #[arg(long, value_name = "N", env = "ANAMNESE_INITIAL_WINDOW_DAYS", default_value_t = 30)]
+    initial_window_days: u32,
+}
+
+impl From<SettingsArgs> for Settings {
+    fn from(args: SettingsArgs) -> Self {
+        let SettingsArgs { min_events, max_prompt_events, initial_window_days } = args;
+        Self { min_events, max_prompt_events, initial_window_days }
+    }
+}
+
+#[derive(Args)]
+struct GateArgs {
+    /// The project that the round is for
+    #[arg(long, value_name = "ID")]
+    project: Id,
+    /// Judge at this RFC 3339 time instead of now
+    #[arg(long, value_name = "TIME")]
+    at: Option<Instant>,
+    /// Who counts as a member
+    #[arg(long, value_name = "RULE", default_value = "effective")]
+    membership: Membership,
+    /// A person asked for the round: record a skip event if it has no subject
+    #[arg(long)]
+    manual: bool,
+    #[command(flatten)]
+    settings: SettingsArgs,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+struct DecisionArgs {
+    /// The project that the hypothesis belongs to
+    #[arg(long, value_name = "ID")]
+    project: Id,
+    /// The hypothesis to decide
+    #[arg(long, value_name = "ID")]
+    hypothesis: Id,
+    /// Who decides: a developer of the project, or above
+    #[arg(long, value_name = "ID")]
+    user: Id,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+struct ContextArgs {
+    /// The project of the conversation
+    #[arg(long, value_name = "ID")]
+    project: Id,
+    /// The author of the message
+    #[arg(long, value_name = "ID")]
+    user: Id,
+    /// The agent that takes the turn; context-manager gets no text
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// Print only {"role": "system", "content": TEXT} on one line, or nothing if there is no text
+    #[arg(long, conflicts_with = "json")]
+    system_message: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+struct AuditArgs {
+    /// When effective membership replaced the legacy rule
+    #[arg(long, value_name = "TIME", default_value = "2026-10-01T00:00:00Z")]
+    cutover: Instant,
+    #[command(flatten)]
+    settings: SettingsArgs,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub fn run(args: ProfileArgs) -> Result<Exit> {
+    match args.command {
+        Command::Import { export_dir, common } => match jobs::import(&common.db, &export_dir)? {
+            Ok(report) => facts(&report, common.json),
+            Err(refusal) => refused(&refusal, common.json),
+        },
+        Command::Rebuild(common) => facts(&jobs::rebuild(&common.db)?, common.json),
+        Command::Gate(args) => gate(args),
+        Command::Accept(args) => decide(Action::Accept, args),
+        Command::Dismiss(args) => decide(Action::Dismiss, args),
+        Command::Context(args) => context(&args),
+        Command::Audit(AuditArgs { cutover, settings, common }) => {
+            render::print(&jobs::audit(&common.db, cutover, settings.into())?, common.json)?;
+            Ok(Exit::Done)
+        }
+        Command::Events(common) => {
+            json_lines(jobs::local_events(&common.db)?)?;
+            Ok(Exit::Done)
+        }
+    }
+}
+
+fn facts(report: &FactsReport, json: bool) -> Result<Exit> {
+    render::print(report, json)?;
+    Ok(if report.failures == 0 { Exit::Done } else { Exit::Failed })
+}
+
+fn refused(refusal: &Refusal, json: bool) -> Result<Exit> {
+    render::print(refusal, json)?;
+    Ok(Exit::Failed)
+}
+
+fn gate(args: GateArgs) -> Result<Exit> {
+    let question = Question {
+        project_id: args.project,
+        at: args.at.unwrap_or_else(Instant::now),
+        membership: args.membership,
+        origin: if args.manual { Origin::Manual } else { Origin::Tick },
+        settings: args.settings.into(),
+    };
+    let report = jobs::gate(&args.common.db, question)?;
+    render::print(&report, args.common.json)?;
+    Ok(if report.outcome == Outcome::Run { Exit::Done } else { Exit::Unsettled })
+}
+
+fn decide(action: Action, args: DecisionArgs) -> Result<Exit> {
+    let request = Request {
+        action,
+        project_id: args.project,
+        hypothesis_id: args.hypothesis,
+        user_id: args.user,
+        at: Instant::now(),
+    };
+    match jobs::decide(&args.common.db, &request)? {
+        Ok(report) => render::print(&report, args.common.json).map(|()| Exit::Done),
+        Err(refusal) => refused(&refusal, args.common.json),
+    }
+}
+
+fn context(args: &ContextArgs) -> Result<Exit> {
+    let report = jobs::context(&args.common.db, &args.project, &args.user, args.agent.as_deref());
+    // Standard output may be on its way into a prompt, where nobody would see a warning.
+    let mut warnings = Page::default();
+    for finding in &report.findings {
+        warnings.labelled(Tone::Caution, finding.severity.name(), &finding.message);
+        warnings.labelled(Tone::Plain, "hint", &finding.hint);
+    }
+    warnings.eprint();
+    if args.system_message {
+        json_lines(report.system_message())?;
+    } else {
+        render::print(&report, args.common.json)?;
+    }
+    Ok(Exit::Done)
+}
+
+fn json_lines(records: impl IntoIterator<Item: Serialize>) -> Result<()> {
+    render::stdout(|out| {
+        records.into_iter().try_for_each(|record| {
+            serde_json::to_writer(&mut *out, &record)?;
+            writeln!(out)
+        })
+    })
+}

@@ -1,0 +1,230 @@
+//! Storing an export. Events and usage are added to; the other tables are replaced.
+
+use anyhow::Result;
+use foldhash::HashSet;
+use rusqlite::types::ValueRef;
+use rusqlite::{OptionalExtension, Statement, ToSql};
+
+use super::Editor;
+use crate::finding::{Code, Finding};
+use crate::profile::codes;
+use crate::profile::export::{Export, file_name};
+use crate::profile::facts::EventCounts;
+use crate::profile::rows::{self, Event, Row};
+use crate::profile::values::{EventId, HypothesisStatus, Id};
+use crate::words::count;
+
+/// Reading a file stops at this many bad lines: by then the cause is a common one.
+const FAULTS_PER_FILE_MAX: usize = 10;
+
+pub struct Ingested {
+    pub counts: EventCounts,
+    /// If any is an error, the transaction must not be committed.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Default)]
+struct Loaded {
+    lines: u32,
+    added: u32,
+    /// Rows from earlier imports that this export repeats.
+    repeated: HashSet<i64>,
+}
+
+impl Editor {
+    pub fn ingest(&self, export: &Export) -> Result<Ingested> {
+        let mut found = Vec::new();
+        self.replace::<rows::Project>(export, &mut found)?;
+        self.replace::<rows::WorkspaceMember>(export, &mut found)?;
+        self.replace::<rows::ProjectMember>(export, &mut found)?;
+        self.replace::<rows::OptOut>(export, &mut found)?;
+        self.replace::<rows::Session>(export, &mut found)?;
+        self.replace::<rows::ProposedAction>(export, &mut found)?;
+        self.replace::<rows::Hypothesis>(export, &mut found)?;
+        self.replace::<rows::QueueEntry>(export, &mut found)?;
+        self.replace::<rows::Run>(export, &mut found)?;
+        self.add::<rows::Usage>(export, &mut found, |_| ())?;
+
+        let mut newest = None;
+        let events = self.add(export, &mut found, |event: Event| {
+            newest = newest.take().max(Some(event.id));
+        })?;
+        let distinct_events = events.added + u32::try_from(events.repeated.len())?;
+        let counts = EventCounts {
+            event_lines: events.lines,
+            distinct_events,
+            duplicate_lines: events.lines - distinct_events,
+            events_added: events.added,
+        };
+        if !found.iter().any(Finding::is_error) {
+            self.index_events()?;
+            found.extend(self.older_export(newest)?);
+            found.extend(self.decision_conflicts()?);
+            found.extend(self.unknown_sessions()?);
+            self.apply_decisions()?;
+        }
+        Ok(Ingested { counts, findings: found })
+    }
+
+    /// The index holds all that the gate reads, so it never visits rows scattered through the log.
+    /// Sorting loaded events once, in small runs, is faster than keeping them sorted.
+    pub(super) fn index_events(&self) -> Result<()> {
+        Ok(self.connection.execute_batch(
+            "PRAGMA cache_size = -4096;
+            PRAGMA threads = 2;
+            CREATE INDEX IF NOT EXISTS events_by_session
+                ON session_events (session_id, created_at, id, actor_kind, actor_id)",
+        )?)
+    }
+
+    fn replace<R: Row>(&self, export: &Export, found: &mut Vec<Finding>) -> Result<()> {
+        let had = self.connection.execute(&format!("DELETE FROM {}", R::TABLE), ())?;
+        let loaded = self.add::<R>(export, found, |_| ())?;
+        if had > 0 && loaded.lines == 0 {
+            let message = format!("is empty, where the database had {}", count(had, "row"));
+            found.push(codes::TABLE_EMPTIED.at(file_name(R::TABLE), message));
+        }
+        Ok(())
+    }
+
+    fn add<R: Row>(
+        &self,
+        export: &Export,
+        found: &mut Vec<Finding>,
+        mut visit: impl FnMut(R),
+    ) -> Result<Loaded> {
+        let mut table = Table::of::<R>(self)?;
+        let mut lines = export.lines::<R>()?;
+        let mut loaded = Loaded::default();
+        let found_before = found.len();
+        while let Some((number, row)) = lines.next_row::<R>()? {
+            let finding = |code: Code, message| code.at(file_name(R::TABLE), message).line(number);
+            if found.len() - found_before == FAULTS_PER_FILE_MAX {
+                found.push(finding(codes::CHECK_STOPPED, "not checked from here on".to_owned()));
+                break;
+            }
+            loaded.lines += 1;
+            let row = match row {
+                Ok(row) => row,
+                Err(message) => {
+                    found.push(finding(codes::BAD_LINE, message));
+                    continue;
+                }
+            };
+            match table.store(&row.values())? {
+                Stored::Added => loaded.added += 1,
+                Stored::Same { from_earlier_import } => loaded.repeated.extend(from_earlier_import),
+                Stored::Differs(message) => found.push(finding(codes::CONFLICTING_ROW, message)),
+            }
+            visit(row);
+        }
+        Ok(loaded)
+    }
+
+    fn older_export(&self, newest: Option<EventId>) -> Result<Option<Finding>> {
+        let sql = "SELECT id FROM session_events WHERE NOT local ORDER BY id DESC LIMIT 1";
+        let stored: Option<EventId> = self.one(sql, ()).optional()?;
+        let behind = newest.zip(stored).filter(|(newest, stored)| newest < stored);
+        Ok(behind.map(|(newest, stored)| {
+            let message = format!("its last event is {newest}, but the database has {stored}");
+            codes::OLDER_EXPORT.at(file_name(Event::TABLE), message)
+        }))
+    }
+
+    fn decision_conflicts(&self) -> Result<Vec<Finding>> {
+        let sql = "SELECT id, d.status, h.status
+            FROM local_decisions d JOIN psychologist_hypotheses h ON h.id = d.hypothesis_id
+            WHERE h.status NOT IN (?1, d.status) ORDER BY id";
+        Ok(self.all(sql, [HypothesisStatus::Proposed], |row| {
+            let (id, here, there): (Id, String, String) = row.try_into()?;
+            let message = format!("hypothesis {id} was {here} here, but {there} in the export");
+            Ok(codes::DECISION_CONFLICT.at(file_name(rows::Hypothesis::TABLE), message))
+        })?)
+    }
+
+    fn unknown_sessions(&self) -> Result<Option<Finding>> {
+        let sql = "SELECT count(*), min(session_id)
+            FROM (SELECT DISTINCT session_id FROM session_events)
+            WHERE session_id NOT IN (SELECT id FROM sessions)";
+        let (sessions, first): (u32, Option<Id>) =
+            self.connection.query_row(sql, (), |row| row.try_into())?;
+        Ok(first.map(|first| {
+            let sessions = count(sessions as usize, "session");
+            let message = format!("lacks {sessions} that events belong to, starting with {first}");
+            codes::UNKNOWN_SESSION.at(file_name(rows::Session::TABLE), message)
+        }))
+    }
+}
+
+enum Stored {
+    Added,
+    /// With the row's rowid, unless this import added it.
+    Same {
+        from_earlier_import: Option<i64>,
+    },
+    Differs(String),
+}
+
+/// A table being loaded, in which a repeated row counts once and a changed one is a fault.
+struct Table<'db> {
+    columns: Vec<&'static str>,
+    key_first: &'static str,
+    insert: Statement<'db>,
+    /// Gives each stored column beside the new row's value for it.
+    compare: Statement<'db>,
+    /// Rows are never deleted from a table being loaded, so later rowids are this import's.
+    rowid_before: i64,
+}
+
+impl<'db> Table<'db> {
+    fn of<R: Row>(db: &'db Editor) -> Result<Self> {
+        let table = R::TABLE;
+        let columns: Vec<_> = R::COLUMNS.iter().map(|name| name.trim_start_matches("r#")).collect();
+        let (names, marks) = (columns.join(", "), vec!["?"; columns.len()].join(", "));
+        let insert =
+            format!("INSERT INTO {table} ({names}) VALUES ({marks}) ON CONFLICT DO NOTHING");
+        let (mut pairs, mut key) = (Vec::new(), Vec::new());
+        for (column, number) in columns.iter().zip(1..) {
+            pairs.push(format!("{column}, ?{number}"));
+            key.extend(R::KEY.contains(column).then(|| format!("{column} = ?{number}")));
+        }
+        let (pairs, key) = (pairs.join(", "), key.join(" AND "));
+        let compare = format!("SELECT {pairs}, rowid FROM {table} WHERE {key}");
+        Ok(Self {
+            columns,
+            key_first: R::KEY[0],
+            insert: db.connection.prepare(&insert)?,
+            compare: db.connection.prepare(&compare)?,
+            rowid_before: db.one(&format!("SELECT coalesce(max(rowid), 0) FROM {table}"), ())?,
+        })
+    }
+
+    fn store(&mut self, values: &[&dyn ToSql]) -> rusqlite::Result<Stored> {
+        if self.insert.execute(values)? == 1 {
+            return Ok(Stored::Added);
+        }
+        self.compare.query_row(values, |pairs| {
+            let rowid: i64 = pairs.get(2 * values.len())?;
+            let from_earlier_import = (rowid <= self.rowid_before).then_some(rowid);
+            let mut differing = Vec::new();
+            for (at, &column) in self.columns.iter().enumerate() {
+                if !same(column, pairs.get_ref(2 * at)?, pairs.get_ref(2 * at + 1)?) {
+                    differing.push(column);
+                }
+            }
+            if differing.is_empty() {
+                return Ok(Stored::Same { from_earlier_import });
+            }
+            let other = from_earlier_import.map_or("an earlier line", |_| "the database");
+            let (name, id) = (self.key_first, pairs.get::<_, String>(self.key_first)?);
+            let differing = differing.join(", ");
+            Ok(Stored::Differs(format!("{other} has {name} {id} with a different {differing}")))
+        })
+    }
+}
+
+/// Payloads are compared as JSON, since exports may order their keys and space them differently.
+fn same(column: &str, stored: ValueRef, new: ValueRef) -> bool {
+    let json = |text: ValueRef| serde_json::from_str::<serde_json::Value>(text.as_str().ok()?).ok();
+    stored == new || (column == "payload" && json(stored).is_some_and(|it| Some(it) == json(new)))
+}

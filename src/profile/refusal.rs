@@ -1,0 +1,23 @@
+//! A request that was turned down. Nothing was written.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::values::words;
+use crate::finding::Finding;
+
+words! {
+    Ground {
+        /// `import`: a line is damaged, or contradicts another.
+        BadExport = "bad_export",
+        Forbidden = "forbidden",
+        NotFound = "not_found",
+        AlreadyDecided = "already_decided",
+    }
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Refusal {
+    pub error: Ground,
+    pub findings: Vec<Finding>,
+}

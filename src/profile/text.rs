@@ -1,0 +1,316 @@
+//! The reports as people read them.
+
+use std::collections::BTreeMap;
+
+use super::audit::{AuditReport, Round, Spend, Verdict};
+use super::context::{ContextReport, FIELD_UNITS_MAX, TEXT_UNITS_MAX};
+use super::decide::DecisionReport;
+use super::events::{EventType, LocalEvent, NoFact};
+use super::facts::FactsReport;
+use super::gate::{GateReport, Grounds, Outcome, Reason};
+use super::members::Membership;
+use super::refusal::{Ground, Refusal};
+use crate::render::{Page, Tone, View};
+use crate::words::count;
+
+/// Rows of a table that are shown before the rest are counted.
+const ROWS_MAX: usize = 40;
+
+fn counted(number: u32, noun: &str) -> String {
+    count(number as usize, noun)
+}
+
+fn dollars(spend: Spend) -> String {
+    let sign = if spend.cost_micros < 0 { "-" } else { "" };
+    let micros = spend.cost_micros.unsigned_abs();
+    format!("{sign}${}.{:06}", micros / 1_000_000, micros % 1_000_000)
+}
+
+fn rest(page: &mut Page, rows: usize) {
+    if rows > ROWS_MAX {
+        page.item(&format!("and {} more; --json lists them all", rows - ROWS_MAX));
+    }
+}
+
+fn appended(page: &mut Page, events: &[LocalEvent]) {
+    let Some(first) = events.first() else { return };
+    page.heading(&format!("Appended to session {}", first.session_id));
+    let row = |event: &LocalEvent| {
+        let seq = event.seq.map_or("-".to_owned(), |seq| seq.to_string());
+        vec![seq, event.r#type.clone(), event.id.to_string()]
+    };
+    page.table(&[">seq", "type", "event"], events.iter().map(row));
+}
+
+impl View for Refusal {
+    const SCHEMA: &'static str = "attestor-profile-refusal@1";
+
+    fn text(&self, page: &mut Page) {
+        let headline = match self.error {
+            Ground::BadExport => "Nothing was imported: the export has bad lines".to_owned(),
+            ground => format!("Refused ({}): nothing was written", ground.word()),
+        };
+        page.headline(Tone::Bad, &headline);
+        page.findings(&self.findings);
+    }
+}
+
+impl View for FactsReport {
+    const SCHEMA: &'static str = "attestor-profile-facts@1";
+
+    fn text(&self, page: &mut Page) {
+        let facts = count(self.fact_count, "fact");
+        match self.failures {
+            0 => page.headline(Tone::Good, &format!("The database holds {facts}")),
+            failures => {
+                let malformed = count(failures, "malformed acceptance");
+                page.headline(Tone::Bad, &format!("The database holds {facts} and {malformed}"));
+            }
+        }
+        page.line(&format!(
+            "Read {}: {} new, {} already stored; {} ignored.",
+            counted(self.counts.distinct_events, "event"),
+            self.counts.events_added,
+            self.counts.distinct_events - self.counts.events_added,
+            counted(self.counts.duplicate_lines, "repeated line"),
+        ));
+        let authors = tally(self.facts.iter().map(|fact| (&fact.project_id, &fact.user_id)));
+        if !authors.is_empty() {
+            page.blank();
+            let rows = authors.iter().take(ROWS_MAX).map(|((project, user), facts)| {
+                vec![project.to_string(), user.to_string(), facts.to_string()]
+            });
+            page.table(&["project", "user", ">facts"], rows);
+            rest(page, authors.len());
+        }
+        let reasons = tally(self.not_facts.iter().map(|not| &not.reason));
+        if !reasons.is_empty() {
+            page.heading("Acceptances that made no fact");
+            let rows = reasons.iter().take(ROWS_MAX);
+            let rows = rows.map(|(reason, events)| vec![(*reason).clone(), events.to_string()]);
+            page.table(&["reason", ">events"], rows);
+            rest(page, reasons.len());
+        }
+        page.findings(&self.findings);
+    }
+}
+
+fn tally<K: Ord>(keys: impl Iterator<Item = K>) -> BTreeMap<K, usize> {
+    let mut tally = BTreeMap::new();
+    keys.for_each(|key| *tally.entry(key).or_default() += 1);
+    tally
+}
+
+impl View for GateReport {
+    const SCHEMA: &'static str = "attestor-profile-gate@1";
+
+    fn text(&self, page: &mut Page) {
+        let subjects = count(self.subjects.len(), "subject");
+        let why = match (self.outcome, self.reason) {
+            (Outcome::Run, _) => format!("the round has {subjects}"),
+            (Outcome::BelowThreshold, _) => format!("{subjects}, but too little material"),
+            (Outcome::NoSubject, Some(Reason::NoOwnInteraction)) => {
+                "no member has a decision or a shown event of their own".to_owned()
+            }
+            (Outcome::NoSubject, _) => "the project has no member to profile".to_owned(),
+            (Outcome::NoSession, _) => {
+                format!("the project has no session at {}", self.question.at)
+            }
+            (Outcome::Disabled, _) => {
+                format!("{} is set, and not to \"true\"", self.disabled_by.unwrap_or_default())
+            }
+        };
+        if self.outcome == Outcome::Run {
+            page.headline(Tone::Good, &format!("Run: {why}"));
+        } else {
+            let name = self.outcome.word();
+            page.headline(Tone::Caution, &format!("Do not run ({name}): {why}"));
+        }
+        if let Some(grounds) = &self.grounds {
+            self.numbers(page, grounds);
+        }
+        appended(page, &self.events);
+        page.findings(&self.findings);
+    }
+}
+
+impl GateReport {
+    fn numbers(&self, page: &mut Page, grounds: &Grounds) {
+        let question = &self.question;
+        page.blank();
+        if let Some((cause, reason)) = self.cause.zip(self.reason) {
+            page.item(&format!("Reason    {cause}: {}", reason.word()));
+        }
+        page.item(&format!("Window    {} to {}", grounds.window_from, question.at));
+        page.item(&format!(
+            "Members   {} under the {} rule, after {}",
+            grounds.members.len(),
+            question.membership.word(),
+            count(grounds.opted_out.len(), "opt-out"),
+        ));
+        page.item(&format!(
+            "Material  {} ({} shown) and {}; {} queued",
+            counted(grounds.window_events, "event"),
+            grounds.shown_events,
+            counted(grounds.decisions, "decision"),
+            grounds.queued,
+        ));
+        if self.outcome == Outcome::BelowThreshold {
+            let needed = question.settings.min_events;
+            page.item(&format!("Needed    {needed} events and decisions, or a queued hypothesis"));
+        }
+        if !self.subjects.is_empty() {
+            page.blank();
+            let subjects = grounds
+                .members
+                .iter()
+                .filter(|it| self.subjects.binary_search(&it.user_id).is_ok());
+            let rows = subjects.map(|it| {
+                vec![it.user_id.to_string(), it.role.word().into(), it.source.word().into()]
+            });
+            page.table(&["subject", "role", "through"], rows);
+        }
+    }
+}
+
+impl View for DecisionReport {
+    const SCHEMA: &'static str = "attestor-profile-decision@1";
+
+    fn text(&self, page: &mut Page) {
+        let (tone, headline) = match self.reason {
+            None if self.makes_fact => (Tone::Good, "Accepted and queued: it is now a fact".into()),
+            None => (Tone::Good, "Dismissed: it is recorded, and makes no fact".into()),
+            Some(reason) => {
+                let why = match reason {
+                    NoFact::NoAuthor => "its session has no known author",
+                    NoFact::ThirdParty => "it is about someone else",
+                };
+                let name = reason.word();
+                (Tone::Caution, format!("Accepted and queued, but no fact ({name}): {why}"))
+            }
+        };
+        page.headline(tone, &headline);
+        appended(page, &self.events);
+        page.findings(&self.findings);
+    }
+}
+
+/// Findings are left to the caller, who puts them on standard error in every form of output.
+impl View for ContextReport {
+    const SCHEMA: &'static str = "attestor-profile-context@1";
+
+    fn text(&self, page: &mut Page) {
+        let total = counted(self.total, "fact");
+        let Some(text) = &self.text else {
+            match (self.available, self.total) {
+                (false, _) => {}
+                (true, 0) => page.headline(Tone::Plain, "No facts for this user in this project"),
+                (true, _) => {
+                    page.headline(Tone::Plain, &format!("This agent gets none of {total}"))
+                }
+            }
+            return;
+        };
+        let (kept, length) = (self.hypothesis_ids.len(), self.utf16_length);
+        page.headline(
+            Tone::Good,
+            &format!("{kept} of {total}, newest first, in {length} characters"),
+        );
+        if self.fields_cut > 0 {
+            let fields = count(self.fields_cut, "field");
+            page.line(&format!("Cut: {fields} at {FIELD_UNITS_MAX} characters."));
+        }
+        if self.text_cut {
+            page.line(&format!("Cut: the whole text at {TEXT_UNITS_MAX} characters."));
+        }
+        page.blank();
+        text.split('\n').for_each(|line| page.item(line));
+    }
+}
+
+impl View for AuditReport {
+    const SCHEMA: &'static str = "attestor-profile-audit@1";
+
+    fn text(&self, page: &mut Page) {
+        let totals = &self.totals;
+        let (wasted, paid) = (&totals.without_subject, count(totals.paid.rounds, "paid round"));
+        let mut headline = format!("{} of {paid} ran without a subject", wasted.rounds);
+        if wasted.rounds > 0 {
+            let (cost, micros) = (dollars(wasted.spend), wasted.spend.cost_micros);
+            headline += &format!(", costing {cost} ({micros} micros)");
+        }
+        if totals.unjudged.rounds > 0 {
+            headline += &format!("; {} could not be judged", totals.unjudged.rounds);
+        }
+        let clean = wasted.rounds + totals.unjudged.rounds == 0;
+        page.headline(if clean { Tone::Good } else { Tone::Caution }, &headline);
+        page.line(&format!(
+            "All paid rounds: {} in {}. Stopped by the guard at no cost: {}.",
+            dollars(totals.paid.spend),
+            count(totals.paid.spend.calls, "call"),
+            count(totals.unpaid_rounds, "round"),
+        ));
+        if totals.unattributed.calls > 0 {
+            let calls = count(totals.unattributed.calls, "call");
+            page.line(&format!("In no round: {} in {calls}.", dollars(totals.unattributed)));
+        }
+        if !self.rounds.is_empty() {
+            self.table(page);
+        }
+        page.findings(&self.findings);
+    }
+}
+
+impl AuditReport {
+    fn table(&self, page: &mut Page) {
+        let mut rounds: Vec<_> = self.rounds.iter().collect();
+        if rounds.len() > ROWS_MAX {
+            // A table that must leave rounds out keeps those that the audit is for.
+            rounds.sort_by_key(|round| !round.ran_without_subject);
+        }
+        page.blank();
+        page.table(
+            &["started", "project", "ending", ">cost", "legacy", "effective", "verdict"],
+            rounds.iter().take(ROWS_MAX).map(|round| round_row(round)),
+        );
+        rest(page, rounds.len());
+        page.blank();
+        page.line(&format!("* The rule in force: legacy before {}, then effective.", self.cutover));
+    }
+}
+
+fn round_row(round: &Round) -> Vec<String> {
+    let found = |verdict: &Option<Verdict>, rule| {
+        let found = match verdict {
+            None => "unknown".to_owned(),
+            Some(Verdict { reason: Some(Reason::NoMember), .. }) => "no member".to_owned(),
+            Some(Verdict { reason: Some(Reason::NoOwnInteraction), .. }) => {
+                "none active".to_owned()
+            }
+            Some(Verdict { subjects, .. }) if subjects.is_empty() => "no session".to_owned(),
+            Some(Verdict { subjects, .. }) => count(subjects.len(), "subject"),
+        };
+        if round.rule_in_force == rule { found + "*" } else { found }
+    };
+    let ending = match round.r#type {
+        EventType::RunCompleted => "completed",
+        EventType::RunFailed => "failed",
+        _ => "skipped",
+    };
+    let verdict = match round {
+        Round { paid: false, .. } => "unpaid",
+        Round { ran_without_subject: true, .. } => "no subject",
+        Round { project_id: None, .. } => "unknown",
+        _ => "ok",
+    };
+    let project = round.project_id.as_ref().map_or("unknown".to_owned(), ToString::to_string);
+    vec![
+        round.at.with_digits(0),
+        project.chars().take(8).collect(),
+        ending.to_owned(),
+        dollars(round.spend),
+        found(&round.legacy, Membership::Legacy),
+        found(&round.effective, Membership::Effective),
+        verdict.to_owned(),
+    ]
+}
