@@ -14,6 +14,8 @@ pub enum Exit {
     Unsettled = 3,
     /// A writer holds the store.
     Busy = 4,
+    /// `collect` was stopped by Ctrl-C or SIGTERM.
+    Interrupted = 130,
 }
 
 /// A reason why the job could not be done. The hint is printed apart from the message.

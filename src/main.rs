@@ -1,9 +1,14 @@
 //! attestor: formation evidence and recovery. `docs/architecture.md` maps the modules.
 
+// Without `collect`, parts of the writer and of the formats have no caller.
+#![cfg_attr(not(feature = "collect"), allow(dead_code))]
+
 mod attest;
 mod audit;
 mod cli;
 mod codes;
+#[cfg(feature = "collect")]
+mod collect;
 mod demo;
 mod evidence;
 mod exit;

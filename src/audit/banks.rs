@@ -38,6 +38,15 @@ impl<'e> Audit<'e> {
             .or_else(|| self.evidence.parents.as_ref()?.banks.get(&named))
     }
 
+    /// Whether the slot's row was formed after a token-limit refusal. `None` if its bank was not read.
+    pub fn is_fallback(&self, slot: SlotId) -> Option<bool> {
+        if self.rows[slot]?.bank.is_none() {
+            Some(false)
+        } else {
+            Some(self.bank_of(slot)?.refusals > 0)
+        }
+    }
+
     pub fn finished_bank(&self, name: BankName) -> Option<&'e Stored<Bank>> {
         self.evidence.banks.get(&name)?.finished.as_deref()
     }

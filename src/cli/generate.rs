@@ -20,6 +20,8 @@ const SCHEMAS: &[(&str, Generator)] = &[
     ("provenance", schema::of::<report::Provenance>),
     ("recover", schema::of::<report::RecoveryReport>),
     ("verify", schema::of::<report::Verification>),
+    ("collect", schema::of::<report::CollectReport>),
+    ("banks", schema::of::<report::BanksReport>),
     ("written", schema::of::<report::Written>),
     ("profile-facts", schema::of::<profile::facts::FactsReport>),
     ("profile-gate", schema::of::<profile::gate::GateReport>),

@@ -2,6 +2,9 @@
 
 mod assess;
 mod attest;
+#[cfg(feature = "collect")]
+mod collect;
+mod contents;
 mod demo;
 mod describe;
 mod export;
@@ -26,7 +29,8 @@ Exit codes:
   1  the evidence is damaged, a gate failed, or the request was refused
   2  bad usage, or the job could not be done
   3  intact, but not settled
-  4  a writer holds the store";
+  4  a writer holds the store
+130  `collect` was interrupted";
 
 /// Evidence and recovery for long, paid LLM evaluations
 ///
@@ -51,6 +55,10 @@ enum Command {
     Attest(attest::Attest),
     Export(export::Export),
     Report(export::Report),
+    #[cfg(feature = "collect")]
+    Collect(collect::Collect),
+    Outputs(contents::Outputs),
+    Banks(contents::Banks),
     /// Form profile facts from an event log, and guard paid profiling rounds
     Profile(profile::ProfileArgs),
     Demo(demo::Demo),
@@ -72,6 +80,10 @@ impl Cli {
             Command::Attest(command) => command.run(),
             Command::Export(command) => command.run(),
             Command::Report(command) => command.run(),
+            #[cfg(feature = "collect")]
+            Command::Collect(command) => command.run(),
+            Command::Outputs(command) => command.run(),
+            Command::Banks(command) => command.run(),
             Command::Profile(arguments) => profile::run(arguments),
             Command::Demo(command) => command.run(),
             Command::Schema(command) => command.run(),
@@ -91,6 +103,14 @@ struct Output {
 impl Output {
     fn print(self, view: &impl View) -> Result<()> {
         render::print(view, self.json)
+    }
+
+    /// A refusal is an error, so its text goes to standard error. A script still gets its document.
+    fn refuse(self, view: &impl View) -> Result<()> {
+        let mut page = render::Page::default();
+        view.text(&mut page);
+        page.eprint();
+        if self.json { self.print(view) } else { Ok(()) }
     }
 }
 

@@ -188,6 +188,15 @@ impl Formatter for Style {
         out.write_all(if self.spaced { b": " } else { b":" })
     }
 
+    /// In JSON that is passed through, a line break can only be spacing.
+    fn write_raw_fragment<W: io::Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        json: &str,
+    ) -> io::Result<()> {
+        self.write_string_fragment(out, &json.replace(['\n', '\r'], " "))
+    }
+
     fn write_string_fragment<W: io::Write + ?Sized>(
         &mut self,
         out: &mut W,

@@ -74,6 +74,7 @@ pub struct Reservation {
     pub amount: Money,
 }
 
+#[derive(Clone)]
 pub enum Settlement {
     /// `Facts::usage` is filled in from the usage.
     Answered(Usage, Facts),
@@ -333,10 +334,13 @@ impl Segment {
         Ok(())
     }
 
+    pub fn has_sent_an_answer(&self, slot: SlotId) -> bool {
+        self.billable_calls(slot).any(|call| call.stage == Some(Stage::Answer))
+    }
+
     /// No answer was sent, and every call's outcome is known.
     pub fn may_release(&self, slot: SlotId) -> bool {
-        self.billable_calls(slot)
-            .all(|call| call.stage == Some(Stage::Formation) && !call.is_unresolved())
+        !self.has_sent_an_answer(slot) && !self.billable_calls(slot).any(Call::is_unresolved)
     }
 
     pub fn end(&mut self, slot: SlotId, ending: Ending) -> Result<()> {

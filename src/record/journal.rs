@@ -5,7 +5,7 @@ use foldhash::HashMap;
 
 use crate::audit::Audit;
 use crate::format::digest::Digest;
-use crate::format::event::{Action, Change, Event};
+use crate::format::event::{Change, Event};
 use crate::format::layout::{self, BankName};
 use crate::format::plan::{Plan, SlotId};
 use crate::format::time::Time;
@@ -46,8 +46,7 @@ impl Journal {
     }
 
     pub fn may_start(&self, slot: SlotId) -> bool {
-        let start = Change::new(self.plan.slots[slot], Action::Started);
-        self.history.check(&self.plan, slot, self.events + 1, &start, self.bank_state(slot)).is_ok()
+        self.history.may_start(&self.plan, slot, self.bank_state(slot))
     }
 
     /// Returns the new event's index.

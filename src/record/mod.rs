@@ -11,7 +11,7 @@ mod simulation;
 use anyhow::Result;
 pub use attempt::{Ending, Formed, Reservation, Settlement, Trouble};
 pub use journal::Journal;
-pub use segment::{Opening, Segment};
+pub use segment::Segment;
 
 use crate::format::layout;
 use crate::store::Writer;

@@ -1,5 +1,6 @@
 //! Views of report values. Nothing here judges; it only shows.
 
+mod collection;
 pub mod html;
 pub mod junit;
 mod matrix;

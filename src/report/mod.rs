@@ -4,11 +4,13 @@
 //! The doc comments become the descriptions in the JSON Schemas.
 
 mod claims;
+mod collection;
 mod money;
 mod slots;
 mod verification;
 
 pub use claims::*;
+pub use collection::*;
 pub use money::*;
 use schemars::JsonSchema;
 use serde::Serialize;

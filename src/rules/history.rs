@@ -71,6 +71,13 @@ impl History {
         BankName { scenario: plan.scenarios[scenario], generation: self.generations[scenario] }
     }
 
+    /// Whether the slot may start next. A pending bank that names no attempt is in the way too.
+    pub fn may_start(&self, plan: &Plan, slot: SlotId, bank: BankState) -> bool {
+        let start = Change::new(plan.slots[slot], Action::Started);
+        !matches!(bank, BankState::Pending { .. })
+            && self.check(plan, slot, u32::MAX, &start, bank).is_ok()
+    }
+
     /// Whether `change` may be event number `index`. `bank` is the state of [`Self::bank`].
     pub fn check(
         &self,

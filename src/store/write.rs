@@ -81,6 +81,10 @@ impl Writer {
         Ok(locks.map(|locks| Self::new(locks, durability)))
     }
 
+    pub fn into_locks(self) -> Locks {
+        self.locks
+    }
+
     pub fn store(&self) -> &Utf8Path {
         &self.locks.store
     }

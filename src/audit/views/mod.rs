@@ -1,5 +1,6 @@
 //! Turns an audit into report values.
 
+mod banks;
 mod later;
 mod money;
 mod provenance;
@@ -11,8 +12,8 @@ pub use self::money::reconcile_bare;
 use super::Audit;
 use crate::evidence::File;
 use crate::report::{
-    CallView, Claims, EventView, Examined, Explanation, NextStep, Reconciliation, RowView, Since,
-    SlotView, SlotsReport, Verification,
+    BanksReport, CallView, Claims, EventView, Examined, Explanation, NextStep, Reconciliation,
+    RowView, Since, SlotView, SlotsReport, Verification,
 };
 
 pub struct StoreViews<'a> {
@@ -24,6 +25,10 @@ pub struct StoreViews<'a> {
 impl StoreViews<'_> {
     fn command(&self, name: &str, rest: &str) -> String {
         format!("attestor {name} {} {rest}", self.arguments).trim_end().to_owned()
+    }
+
+    pub fn banks(&self) -> BanksReport {
+        banks::report(self.audit)
     }
 
     pub fn next_steps(&self) -> Vec<NextStep> {

@@ -58,9 +58,7 @@ fn row(audit: &Audit, slot: SlotId) -> Option<RowView> {
         bank_sha256: row.and_then(|row| row.bank),
         bank: bank.map(|bank| bank.path().to_owned()),
         replayed_calls: row.map_or(0, |row| row.replayed_calls),
-        fallback: bank
-            .map(|bank| bank.refusals > 0)
-            .or(row.filter(|row| row.bank.is_none()).map(|_| false)),
+        fallback: audit.is_fallback(slot),
         ledger,
         calls,
         cost_usd: row.map(|row| row.cost()),

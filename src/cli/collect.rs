@@ -1,0 +1,63 @@
+use anyhow::Result;
+use camino::Utf8PathBuf;
+use clap::Args;
+
+use super::Output;
+use crate::collect::{self, Request};
+use crate::exit::Exit;
+use crate::report::CollectOutcome;
+
+/// Run a worker once for each slot, behind a capped, crash-safe gateway
+///
+/// Creates the store or continues it. The worker finds its slot in ATTESTOR_SLOT, its scenario's
+/// line in the file ATTESTOR_INPUT, and the gateway in OPENAI_BASE_URL and ANTHROPIC_BASE_URL.
+/// What it prints becomes the slot's output.
+#[derive(Args)]
+pub struct Collect {
+    /// A new folder, or a store that `collect` made
+    store: Utf8PathBuf,
+    /// The run's TOML file: scenarios, arms, allowance, upstream and prices
+    #[arg(long, value_name = "FILE")]
+    config: Utf8PathBuf,
+    /// Start at most this many slots
+    #[arg(long, value_name = "N")]
+    limit: Option<std::num::NonZeroUsize>,
+    /// Go on although the worker's command or files have changed, and record why
+    #[arg(long, value_name = "REASON", value_parser = words)]
+    changed: Option<String>,
+    /// Accept the config's higher allowance_usd, and record the owner's words
+    #[arg(long, value_name = "INSTRUCTION", value_parser = words)]
+    raise_allowance: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    /// The worker's command
+    #[arg(last = true, required = true)]
+    worker: Vec<String>,
+}
+
+fn words(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() {
+        Err("it goes on record, so it cannot be blank")
+    } else {
+        Ok(text.to_owned())
+    }
+}
+
+impl Collect {
+    pub fn run(self) -> Result<Exit> {
+        let Self { store, config, limit, changed, raise_allowance: raise, output, worker } = self;
+        let report = collect::collect(&Request {
+            store,
+            config,
+            worker,
+            limit: limit.map(usize::from),
+            changed,
+            raise,
+        })?;
+        match report.outcome {
+            CollectOutcome::Refused | CollectOutcome::Busy => output.refuse(&report)?,
+            _ => output.print(&report)?,
+        }
+        Ok(report.exit())
+    }
+}

@@ -1,0 +1,14 @@
+//! The findings of `collect`.
+
+crate::finding::codes! {
+    NOT_NATIVE = Error, "not-native", "The store is the reference collector's", "continue it with that collector, or collect into a new store";
+    RECOVERY_NEEDED = Error, "recovery-needed", "The last run stopped without closing its books", "no successor may run until `attestor recover` has put that on record";
+    PLAN_CHANGED = Error, "plan-changed", "The config's matrix, inputs or limits are not the store's", "put the config back as it was, or collect into a new store";
+    WORKER_CHANGED = Error, "worker-changed", "The worker's command or files are not those of the last segment", "if that is intended, say why with --changed REASON; finished rows and banks stay as they are";
+    ALLOWANCE_CHANGED = Error, "allowance-changed", "The config's allowance is not the store's", "a higher one needs the owner's words, as --raise-allowance INSTRUCTION; it is never lowered";
+    DEADLINE_OVER = Error, "deadline-over", "The run's deadline has passed", "no successor extends it; collect the remaining slots into a new store";
+    CALL_REFUSED = Warning, "call-refused", "The gateway refused a worker's request", "nothing was sent for it; docs/collecting.md lists the gateway's refusals";
+    SLOT_FAILED = Warning, "slot-failed", "A slot failed", "`attestor explain` tells its story";
+    ROW_WITHOUT_ANSWER = Warning, "row-without-answer", "A worker made a row without an answer call", "if it called a provider, it bypassed the gateway, and that spend is in no ledger";
+    CACHE_UNPRICED = Warning, "cache-unpriced", "Tokens were written to a cache, and the model has no price for that", "they were priced as input; providers charge more, so set cache_write_per_mtok";
+}

@@ -1,0 +1,215 @@
+//! The run's TOML file, and the scenarios that it names.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use camino::{Utf8Path, Utf8PathBuf};
+use reqwest::Url;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::price::{Amount, Price};
+use crate::exit::unable;
+use crate::format::digest::{Digest, Digests, Hasher};
+use crate::format::json;
+use crate::format::layout::FILE_BYTES_MAX;
+use crate::format::money::Money;
+use crate::format::plan::{Dialect, Limits, NativePlan, Plan};
+use crate::format::time::Time;
+use crate::store;
+
+const SCENARIOS_BYTES_MAX: u64 = 1 << 30;
+const WORKERS_MAX: usize = 256;
+const KEYS: &str = "docs/collecting.md lists the config's keys";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ConfigFile {
+    scenarios: Option<Vec<String>>,
+    scenarios_file: Option<Utf8PathBuf>,
+    arms: Option<Vec<String>>,
+    allowance_usd: Amount,
+    workers: Option<NonZeroUsize>,
+    max_failures: Option<NonZeroUsize>,
+    deadline_seconds: Option<NonZeroU32>,
+    slot_seconds: Option<NonZeroU32>,
+    slot_cost_usd: Option<Amount>,
+    #[serde(default)]
+    pin: Vec<Utf8PathBuf>,
+    upstream: UpstreamFile,
+    #[serde(default)]
+    prices: BTreeMap<String, Price>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct UpstreamFile {
+    openai: Option<String>,
+    anthropic: Option<String>,
+    idle_seconds: Option<NonZeroU32>,
+    drain_seconds: Option<u32>,
+}
+
+#[derive(Clone)]
+pub struct Upstream {
+    /// Both end in the API's version, as in `.../v1`.
+    pub openai: Option<Url>,
+    pub anthropic: Option<Url>,
+    /// How long a provider may be silent.
+    pub idle: Duration,
+    /// How long a call is still waited for once its worker has gone.
+    pub drain: Duration,
+}
+
+pub struct Config {
+    /// The plan that a new store would get.
+    pub plan_bytes: Vec<u8>,
+    pub plan: Plan,
+    /// Each scenario's line.
+    pub inputs: Vec<String>,
+    pub workers: usize,
+    pub max_failures: usize,
+    /// As written in the config, and where each is from here.
+    pub pinned: Vec<(String, Utf8PathBuf)>,
+    pub upstream: Upstream,
+    pub prices: BTreeMap<String, Price>,
+}
+
+impl Config {
+    pub fn read(path: &Utf8Path) -> Result<Self> {
+        let bytes = store::read_supplied(path, FILE_BYTES_MAX)?;
+        let text = json::saved_text(&bytes).with_context(|| format!("cannot read {path}"))?;
+        let file: ConfigFile = toml::from_str(&text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            unable(
+                format!("{path}:{}: {}", before.matches('\n').count() + 1, error.message()),
+                KEYS,
+            )
+        })?;
+        let invalid = |reason: &dyn std::fmt::Display| unable(format!("{path}: {reason}"), KEYS);
+        let beside = |file: &Utf8Path| path.parent().unwrap_or(path).join(file);
+        let scenarios = match (&file.scenarios, &file.scenarios_file) {
+            (Some(names), None) => names
+                .iter()
+                .map(|id| {
+                    Scenario::new(id.clone(), json!({ "id": id }).to_string(), &json!({ "id": id }))
+                })
+                .collect(),
+            (None, Some(name)) => read_scenarios(&beside(name))?,
+            _ => return Err(invalid(&"give either scenarios or scenarios_file")),
+        };
+        let mut inputs = Hasher::new(Digests::Sha256);
+        scenarios.iter().for_each(|scenario| inputs.update(scenario.sha256.to_string().as_bytes()));
+        let (names, lines) =
+            scenarios.into_iter().map(|scenario| (scenario.id, scenario.line)).unzip();
+        let plan_bytes = json::canonical(&NativePlan {
+            version: Dialect::Native,
+            created_at: Time::now(),
+            scenarios: names,
+            arms: file.arms.unwrap_or_else(|| vec!["default".into()]),
+            inputs_sha256: inputs.finish().0,
+            allowance_usd: file.allowance_usd.0,
+            limits: Limits {
+                deadline_seconds: file.deadline_seconds.map(u32::from),
+                slot_seconds: file.slot_seconds.map(u32::from),
+                slot_cost_usd: file.slot_cost_usd.map(|amount| amount.0),
+            },
+        });
+        let workers = file.workers.map_or(1, usize::from);
+        if workers > WORKERS_MAX {
+            return Err(invalid(&format!("workers is at most {WORKERS_MAX}")));
+        }
+        if file.prices.is_empty() {
+            return Err(invalid(
+                &"no model has a price, so every call would be refused; add [prices.MODEL]",
+            ));
+        }
+        Ok(Self {
+            plan: Plan::decode(&plan_bytes).map_err(|reason| invalid(&reason))?,
+            plan_bytes,
+            inputs: lines,
+            workers,
+            max_failures: file.max_failures.map_or(3, usize::from),
+            pinned: file.pin.iter().map(|name| (name.to_string(), beside(name))).collect(),
+            upstream: Upstream::of(&file.upstream).map_err(|reason| invalid(&reason))?,
+            prices: file.prices,
+        })
+    }
+
+    pub fn allowance(&self) -> &Money {
+        &self.plan.allowance
+    }
+}
+
+impl Upstream {
+    fn of(file: &UpstreamFile) -> Result<Self, String> {
+        let url = |name: &str, text: &Option<String>| {
+            let parsed = text.as_deref().map(|text| {
+                Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+            });
+            parsed
+                .map(|url| url.ok_or(format!("upstream.{name} is not an http:// or https:// URL")))
+                .transpose()
+        };
+        let (openai, mut anthropic) =
+            (url("openai", &file.openai)?, url("anthropic", &file.anthropic)?);
+        if openai.is_none() && anthropic.is_none() {
+            return Err("[upstream] needs openai or anthropic; there is no default".into());
+        }
+        // Anthropic's base URL is given without the version, though people often add it.
+        if let Some(url) = &mut anthropic {
+            url.set_path(&format!(
+                "{}/v1",
+                url.path().trim_end_matches('/').trim_end_matches("/v1")
+            ));
+        }
+        let seconds = |seconds: u32| Duration::from_secs(seconds.into());
+        Ok(Self {
+            openai,
+            anthropic,
+            idle: seconds(file.idle_seconds.map_or(600, u32::from)),
+            drain: seconds(file.drain_seconds.unwrap_or(30)),
+        })
+    }
+}
+
+struct Scenario {
+    id: String,
+    line: String,
+    /// Of its meaning rather than its bytes, so that saving the file another way changes nothing.
+    sha256: Digest,
+}
+
+impl Scenario {
+    fn new(id: String, line: String, value: &Value) -> Self {
+        Self { id, line, sha256: Digest::of(json::presorted(value)) }
+    }
+}
+
+fn read_scenarios(path: &Utf8Path) -> Result<Vec<Scenario>> {
+    let bytes = store::read_supplied(path, SCENARIOS_BYTES_MAX)?;
+    let text = json::saved_text(&bytes).with_context(|| format!("cannot read {path}"))?;
+    let mut first_lines = foldhash::HashMap::default();
+    let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty());
+    let scenarios = lines.map(|(number, line): (usize, _)| {
+        let invalid = |reason: &dyn std::fmt::Display| {
+            unable(
+                format!("{path}:{number}: {reason}"),
+                r#"each line is one JSON object with its own "id""#,
+            )
+        };
+        let value: Value = json::decode(line.as_bytes()).map_err(|reason| invalid(&reason))?;
+        let id = match &value["id"] {
+            Value::String(id) => id.clone(),
+            Value::Number(id) if !id.is_f64() => id.to_string(),
+            _ => return Err(invalid(&r#"it has no "id" that is text or a whole number"#)),
+        };
+        match first_lines.insert(id.clone(), number) {
+            Some(first) => Err(invalid(&format!("id {id} is already on line {first}"))),
+            None => Ok(Scenario::new(id, line.to_owned(), &value)),
+        }
+    });
+    scenarios.collect()
+}

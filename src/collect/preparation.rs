@@ -1,0 +1,148 @@
+//! One attempt's preparation: it records the scenario's bank, or replays it, or has none.
+//! Every `Err` here is the reason why the slot has failed.
+
+use serde_json::Value;
+
+use super::protocol::Usability;
+use crate::format::bank::{self, BankCall, RequestKey};
+use crate::format::digest::Digest;
+use crate::format::json;
+use crate::format::usage::Usage;
+use crate::record::Formed;
+
+/// Room in a bank for all but its calls.
+const FRAME_BYTES: u64 = 1024;
+
+pub enum Preparation {
+    /// With the scenario's finished bank, if it has one.
+    Untouched(Option<Formed>),
+    Recording(Recording),
+    Replaying(Formed, usize),
+    /// With the bank that was replayed.
+    Over(Option<Formed>),
+}
+
+#[derive(Default)]
+pub struct Recording {
+    calls: usize,
+    bytes: u64,
+    /// Requests that have had no reply yet. The bank skips a try that was turned away, so unless
+    /// it is made again, a replay would meet a request that the bank lacks.
+    owed: Vec<Digest>,
+}
+
+impl Preparation {
+    pub fn is_under_way(&self) -> bool {
+        matches!(self, Self::Recording(_) | Self::Replaying(..))
+    }
+
+    fn begin(&mut self) -> Result<(), String> {
+        match self {
+            Self::Untouched(formed) => {
+                *self = formed.take().map_or_else(
+                    || Self::Recording(Recording::default()),
+                    |it| Self::Replaying(it, 0),
+                )
+            }
+            Self::Over(_) => {
+                return Err("a preparation came after /finish, or after an answer".into());
+            }
+            _ => (),
+        }
+        Ok(())
+    }
+
+    /// The banked reply to a preparation's request, or `None` if it is to be sent and recorded.
+    pub fn request(&mut self, key: Digest) -> Result<Option<BankCall<Value>>, String> {
+        self.begin()?;
+        if let Self::Recording(recording) = self {
+            recording.owed.push(key);
+        }
+        let Self::Replaying(formed, position) = self else { return Ok(None) };
+        *position += 1;
+        match formed.bank.calls.get(*position - 1) {
+            Some(call) if call.request_blake3 == Some(key) => Ok(Some(call.clone())),
+            Some(_) => Err(format!(
+                "request {position} of the preparation is not the one in the scenario's bank"
+            )),
+            None => Err(format!(
+                "the preparation makes a request {position}, and the scenario's bank has none"
+            )),
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        matches!(self, Self::Recording(recording) if recording.calls < bank::CALLS_MAX)
+    }
+
+    /// What the bank keeps of a call that was answered.
+    pub fn answered(
+        &mut self,
+        key: Digest,
+        usage: Usage,
+        usability: Usability,
+    ) -> Result<BankCall<Value>, String> {
+        let Self::Recording(recording) = self else {
+            return Err("a reply came after the preparation had ended".into());
+        };
+        let reply = match usability {
+            Usability::Reply(reply) => {
+                Some(serde_json::to_value(reply).map_err(|error| error.to_string())?)
+            }
+            Usability::TokenLimit => None,
+            Usability::Unusable(reason) => return Err(reason),
+        };
+        let call = BankCall::new(RequestKey::Blake3(key), usage, reply);
+        recording.owed.retain(|owed| *owed != key);
+        recording.calls += 1;
+        recording.bytes += json::ordered(&call).len() as u64;
+        if recording.bytes + FRAME_BYTES > bank::BYTES_MAX {
+            Err("the preparation's replies pass a bank's 8 MiB".into())
+        } else {
+            Ok(call)
+        }
+    }
+
+    /// Says whether there is a recording to be written as the finished bank.
+    pub fn finish(&mut self, state: Digest) -> Result<bool, String> {
+        self.begin()?;
+        match self {
+            Self::Recording(recording) if !recording.owed.is_empty() => {
+                return Err(
+                    "the preparation went on without the reply to one of its requests".into()
+                );
+            }
+            Self::Replaying(formed, position) if *position < formed.bank.calls.len() => {
+                return Err(format!(
+                    "the preparation ended after {position} of the bank's {} requests",
+                    formed.bank.calls.len()
+                ));
+            }
+            Self::Replaying(formed, _) if formed.bank.state_sha256 != state => {
+                return Err(
+                    "the state that was formed is not the one in the scenario's bank".into()
+                );
+            }
+            _ => (),
+        }
+        let Self::Replaying(formed, _) = std::mem::replace(self, Self::Over(None)) else {
+            return Ok(true);
+        };
+        *self = Self::Over(Some(formed));
+        Ok(false)
+    }
+
+    /// An answer is about to be sent.
+    pub fn answer(&mut self) -> Result<(), String> {
+        match self {
+            Self::Untouched(_) => *self = Self::Over(None),
+            Self::Over(_) => (),
+            _ => return Err("an answer was asked for before the preparation's /finish".into()),
+        }
+        Ok(())
+    }
+
+    pub fn replayed(&self) -> Option<&Formed> {
+        if let Self::Over(formed) = self { formed.as_ref() } else { None }
+    }
+}

@@ -1,0 +1,160 @@
+//! What has been learned of a reply so far, in the same terms for every protocol.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::format::terminal::Facts;
+use crate::format::usage::Tokens;
+use crate::format::{Label, label};
+
+pub const TEXT: &str = "text";
+pub const REASONING: &str = "reasoning";
+pub const END_TURN: &str = "end_turn";
+pub const MAX_TOKENS: &str = "max_tokens";
+pub const TOOL_USE: &str = "tool_use";
+const PARTS_MAX: usize = 64;
+
+/// What to do with a streamed event.
+#[derive(Debug, PartialEq)]
+pub enum Flow {
+    Pass,
+    /// It shows that the reply is over, so it waits until the settlement is on disk.
+    Hold,
+    /// Chat's usage chunk, which a worker gets only if it asked for it.
+    Usage,
+}
+
+/// All that a bank keeps of a reply: no reasoning, and no continuation state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub id: String,
+    pub model: String,
+    pub created: u64,
+    pub texts: Vec<String>,
+}
+
+/// What a bank can make of a reply.
+#[derive(Debug, PartialEq)]
+pub enum Usability {
+    Reply(Reply),
+    TokenLimit,
+    Unusable(String),
+}
+
+#[derive(Default)]
+pub struct Reading {
+    /// Only a preparation's text is kept.
+    keeps_text: bool,
+    reply: Reply,
+    /// The first stop reason and the last. They differ if the provider contradicts itself.
+    stop_reasons: Option<[Label; 2]>,
+    parts: Vec<Label>,
+    pub(super) tool_calls: u32,
+    /// Anthropic's running usage, whose later figures overwrite earlier ones.
+    pub(super) usage_so_far: serde_json::Map<String, Value>,
+    /// The final usage.
+    pub tokens: Option<Tokens>,
+    pub terminated: bool,
+    failure: Option<&'static str>,
+    pub provider_code: Option<Label>,
+}
+
+/// A provider's word for something. Anything longer or freer could be content, and is not kept.
+fn word(text: &str) -> Label {
+    let plain = (1..=48).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_lowercase() || b"_.0123456789".contains(&byte));
+    label(if plain { text } else { "other" })
+}
+
+impl Reading {
+    pub fn new(keeps_text: bool) -> Self {
+        Self { keeps_text, ..Self::default() }
+    }
+
+    pub(super) fn identify(&mut self, reply: &Value, created: &str) {
+        if self.keeps_text && self.reply.id.is_empty() {
+            let text = |key: &str| reply[key].as_str().unwrap_or_default().to_owned();
+            (self.reply.id, self.reply.model) = (text("id"), text("model"));
+            self.reply.created = reply[created].as_f64().unwrap_or(0.0) as u64;
+        }
+    }
+
+    pub(super) fn stop(&mut self, reason: &str) {
+        self.stop_reasons =
+            Some([self.stop_reasons.map_or(word(reason), |[first, _]| first), word(reason)]);
+    }
+
+    /// Notes a kind of part. A run of one kind counts once.
+    pub(super) fn part(&mut self, kind: &str) {
+        let known = if self.parts.len() < PARTS_MAX {
+            self.parts.last().into_iter().any(|last| **last == kind)
+        } else {
+            self.parts.contains(&word(kind))
+        };
+        if !known {
+            self.parts.push(word(kind));
+        }
+    }
+
+    pub(super) fn text(&mut self, text: &str, starts_part: bool) {
+        self.part(TEXT);
+        match self.reply.texts.last_mut() {
+            _ if !self.keeps_text => (),
+            Some(last) if !starts_part => last.push_str(text),
+            _ => self.reply.texts.push(text.to_owned()),
+        }
+    }
+
+    /// `error` is the provider's error object, of which only the code is kept.
+    pub fn fail(&mut self, how: &'static str, error: &Value) {
+        self.failure.get_or_insert(how);
+        self.provider_code =
+            self.provider_code.or(error["code"].as_str().or(error["type"].as_str()).map(word));
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.terminated || self.stop_reasons.is_some() || self.has_failed()
+    }
+
+    /// Why the reply, read to its end, did not end properly.
+    pub fn trouble(&self) -> Option<&'static str> {
+        self.failure.or((!self.terminated).then_some("the reply ended without its terminal event"))
+    }
+
+    pub fn facts(&self, retries: u32) -> Facts {
+        Facts {
+            stop_reason: self.stop_reasons.map(|[_, last]| last),
+            turn_stop_reason: self.stop_reasons.map(|[first, _]| first),
+            internal_retry_count: Some(retries),
+            tool_calls: Some(self.tool_calls),
+            assistant_parts: Some(self.parts.clone()),
+            ..Facts::default()
+        }
+    }
+
+    pub fn usability(&self, retries: u32) -> Usability {
+        let only = |kinds: &[&str]| self.parts.iter().all(|part| kinds.contains(&part.as_str()));
+        let reason = self
+            .stop_reasons
+            .filter(|[first, last]| first == last)
+            .map(|[reason, _]| reason.as_ref().as_str());
+        let flaw = match reason {
+            _ if self.trouble().is_some() => "did not end properly",
+            _ if self.tokens.is_none() => "has no usage",
+            _ if self.tool_calls > 0 => "calls a tool",
+            Some(END_TURN | "stop_sequence") if only(&[TEXT, REASONING]) => {
+                return Usability::Reply(self.reply.clone());
+            }
+            Some(MAX_TOKENS) if retries > 0 => "was cut at its token limit on a retry",
+            Some(MAX_TOKENS) if only(&[TEXT]) => return Usability::TokenLimit,
+            Some(END_TURN | "stop_sequence" | MAX_TOKENS) => "has parts other than text",
+            Some(other) => &format!("stopped with {other}"),
+            None => "has no one stop reason",
+        };
+        Usability::Unusable(format!("a reply in the preparation {flaw}, so it cannot be banked"))
+    }
+}

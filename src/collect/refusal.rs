@@ -1,0 +1,71 @@
+//! The gateway's own answers to a worker. None holds anything from a prompt or a reply.
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
+        Self { status, code, message: message.into() }
+    }
+
+    pub fn bad_request(code: &'static str, message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, code, message)
+    }
+
+    /// The slot has failed.
+    pub fn conflict(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::CONFLICT, "preparation_conflict", message)
+    }
+
+    pub fn no_money(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::PAYMENT_REQUIRED, "allowance_exhausted", message)
+    }
+
+    pub fn stopping() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "run_stopping", "the run is stopping")
+    }
+
+    pub fn no_attempt() -> Self {
+        Self::new(
+            StatusCode::NOT_FOUND,
+            "no_such_attempt",
+            "this URL belongs to no running attempt",
+        )
+    }
+
+    /// The same bytes whether it is recorded or replayed.
+    pub fn token_limit() -> Self {
+        Self::new(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "token_limit_refusal",
+            "the preparation was cut at its token limit",
+        )
+    }
+
+    pub fn upstream(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_GATEWAY, "upstream_failure", message)
+    }
+
+    /// In a shape that both official SDKs raise on.
+    pub fn body(&self) -> String {
+        let error = json!({ "type": self.code, "code": self.code, "message": format!("attestor: {}", self.message) });
+        json!({ "type": "error", "error": error }).to_string()
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        // A provider's failure is not the gateway's refusal: whether to retry it is the worker's choice.
+        let settled =
+            (self.status != StatusCode::BAD_GATEWAY).then_some([("x-should-retry", "false")]);
+        (self.status, [("content-type", "application/json")], settled, self.body()).into_response()
+    }
+}
