@@ -15,6 +15,7 @@ mod exit;
 mod finding;
 mod format;
 mod gates;
+mod inspect;
 mod outfile;
 mod profile;
 mod progress;

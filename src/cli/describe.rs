@@ -11,7 +11,7 @@ use crate::evidence::Residue;
 use crate::exit::{Exit, unable};
 use crate::format::digest::Digests;
 use crate::report::{self, Basis, Examined, describing_exit};
-use crate::store;
+use crate::{inspect, store};
 
 /// Add up what was spent, what is held, and what is left
 ///
@@ -31,7 +31,9 @@ pub struct Reconcile {
 impl Reconcile {
     pub fn run(self) -> Result<Exit> {
         let bare = |path: &Utf8PathBuf| path.exists() && !path.is_dir();
-        let report = if self.paths.iter().any(bare) {
+        let logs = self.paths.iter().any(|path| inspect::is_log(path));
+        let report = if !logs && self.paths.iter().any(bare) {
+            self.witnesses.refuse_inspect_options()?;
             if !self.witnesses.parents.folders.is_empty() {
                 return Err(unable(
                     "--parents is for a store",

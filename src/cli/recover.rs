@@ -9,8 +9,7 @@ use crate::format::decision::Disposition;
 use crate::format::digest::Digest;
 use crate::format::slot::SlotKey;
 use crate::recover::{self, Request, Supplied};
-use crate::render::{Page, View};
-use crate::report::RecoveryOutcome;
+use crate::report::{RecoveryOutcome, RecoveryReport};
 use crate::store;
 
 /// Record a recovery, without changing one original byte
@@ -59,6 +58,29 @@ pub struct Recover {
 
 impl Recover {
     pub fn run(self) -> Result<Exit> {
+        let (report, exit) = self.recover()?;
+        match report.outcome {
+            RecoveryOutcome::Refused => {
+                Output { json: self.output.json && exit != Exit::Unable }.refuse(&report)?
+            }
+            _ => self.output.print(&report)?,
+        }
+        Ok(exit)
+    }
+
+    fn recover(&self) -> Result<(RecoveryReport, Exit)> {
+        if let Some((refusal, next)) = self.store.inspect_refusal() {
+            let report = RecoveryReport {
+                outcome: RecoveryOutcome::Refused,
+                dry_run: self.dry_run,
+                recovery: None,
+                added: Vec::new(),
+                slots: Vec::new(),
+                next: vec![next],
+                findings: vec![refusal],
+            };
+            return Ok((report, Exit::Failed));
+        }
         let source = self.store.source();
         let owner = match &self.instruction {
             Some(text) => {
@@ -74,17 +96,7 @@ impl Recover {
             successor: self.successor,
             general: self.general,
         };
-        let (report, exit) = recover::recover(&source, &request, self.dry_run)?;
-        let refused = report.outcome == RecoveryOutcome::Refused;
-        if refused {
-            let mut page = Page::default();
-            report.text(&mut page);
-            page.eprint();
-        }
-        if !refused || (self.output.json && exit != Exit::Unable) {
-            self.output.print(&report)?;
-        }
-        Ok(exit)
+        recover::recover(&source, &request, self.dry_run)
     }
 
     fn named_slots(&self) -> Result<Vec<SlotKey>> {

@@ -8,8 +8,12 @@ use clap::Args;
 
 use crate::audit::Audit;
 use crate::audit::views::StoreViews;
+use crate::exit::unable;
+use crate::finding::Finding;
 use crate::format::digest::Digests;
-use crate::report::Examined;
+use crate::format::money::Money;
+use crate::inspect;
+use crate::report::{Examined, NextStep};
 use crate::store::{self, Source};
 use crate::words::quoted;
 
@@ -33,11 +37,30 @@ impl StoreArgs {
         Source { store: self.store.clone(), parents: self.parents.folders.clone() }
     }
 
+    /// Why a command for stores alone does not take an Inspect AI log, and what to do instead.
+    pub fn inspect_refusal(&self) -> Option<(Finding, NextStep)> {
+        inspect::is_log(&self.store).then(|| {
+            let message = format!(
+                "{} is an Inspect AI log, and this command is for a store: attestor reads \
+                 Inspect's files, and does not write or recover them",
+                self.store
+            );
+            let next = NextStep::run(
+                "Do this before `inspect log recover`, which deletes the buffer:",
+                format!("attestor slots {}", quoted(self.store.as_str())),
+            );
+            (inspect::codes::LOG_NOT_RECOVERABLE.says(message), next)
+        })
+    }
+
     pub fn examine<T>(
         &self,
         digests: Digests,
         read: impl FnOnce(&StoreViews) -> Result<T>,
     ) -> Result<T> {
+        if let Some((refusal, _)) = self.inspect_refusal() {
+            return Err(unable(refusal.message, refusal.hint));
+        }
         examine_store(&self.source(), digests, read)
     }
 }
@@ -65,17 +88,69 @@ fn examine_store<T>(
 pub struct Witnesses {
     #[command(flatten)]
     pub parents: Parents,
+    /// Inspect AI: read this sample buffer, with its -wal, and search for no other (repeatable)
+    #[arg(long = "buffer", value_name = "DB")]
+    buffers: Vec<Utf8PathBuf>,
+    /// Inspect AI: read this trace log, and search for no other (repeatable)
+    #[arg(long = "trace", value_name = "FILE")]
+    traces: Vec<Utf8PathBuf>,
+    /// Inspect AI: the most that one call can cost, to hold for each call of unknown outcome
+    #[arg(long, value_name = "USD", value_parser = call_bound)]
+    max_call_usd: Option<Money>,
+}
+
+fn call_bound(text: &str) -> Result<Money, &'static str> {
+    let bound: Money = text.parse()?;
+    if bound.is_negative() { Err("a call cannot cost less than nothing") } else { Ok(bound) }
 }
 
 impl Witnesses {
+    /// For evidence that is not Inspect AI's.
+    pub fn refuse_inspect_options(&self) -> Result<()> {
+        let given = [
+            ("--buffer", !self.buffers.is_empty()),
+            ("--trace", !self.traces.is_empty()),
+            ("--max-call-usd", self.max_call_usd.is_some()),
+        ];
+        match given.into_iter().find(|(_, given)| *given) {
+            Some((option, _)) => Err(unable(
+                format!("{option} is only for Inspect AI logs"),
+                "leave it out, or name the .eval files themselves",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn inspect_request<'a>(&'a self, logs: &'a [Utf8PathBuf]) -> Result<inspect::Request<'a>> {
+        if let Some(other) = logs.iter().find(|path| !inspect::is_log(path)) {
+            return Err(unable(
+                format!("{other} is not an .eval log, and cannot be read together with one"),
+                "name a buffer with --buffer, and each trace with a --trace of its own",
+            ));
+        }
+        if !self.parents.folders.is_empty() {
+            return Err(unable("--parents is for a store", "name earlier logs as further files"));
+        }
+        Ok(inspect::Request {
+            logs,
+            buffers: &self.buffers,
+            traces: &self.traces,
+            call_usd_max: self.max_call_usd.as_ref(),
+        })
+    }
+
     pub fn examine<T>(
         &self,
         paths: &[Utf8PathBuf],
         digests: Digests,
         read: impl FnOnce(&dyn Examined) -> Result<T>,
     ) -> Result<T> {
+        if paths.iter().any(|path| inspect::is_log(path)) {
+            return inspect::examine(&self.inspect_request(paths)?, digests, read);
+        }
+        self.refuse_inspect_options()?;
         let [store] = paths else {
-            return Err(crate::exit::unable(
+            return Err(unable(
                 "only one store can be read at a time",
                 "name one store, or Inspect AI logs of one task",
             ));

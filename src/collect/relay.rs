@@ -55,7 +55,10 @@ pub struct Route {
 impl Route {
     pub fn to(base: Url, idle: Duration) -> Result<Self> {
         // An error only means that it has been installed for the other route.
-        #[expect(deprecated, reason = "its successor takes minutes to compile, and the two meet the same providers")]
+        #[expect(
+            deprecated,
+            reason = "its successor takes minutes to compile, and the two meet the same providers"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut client = Client::builder()
             .retry(reqwest::retry::never())

@@ -3,6 +3,7 @@
 use super::{Page, Tone, View};
 use crate::finding::place;
 use crate::format::money::Money;
+use crate::inspect::codes::TOTAL_INCOMPLETE;
 use crate::report::{Attribution, CallView, Reconciliation, Verdict};
 use crate::words::count;
 
@@ -11,6 +12,11 @@ const CALLS_MAX: usize = 50;
 
 pub fn amount(money: &Option<Money>) -> String {
     money.as_ref().map_or("unknown".into(), Money::to_string)
+}
+
+/// The totals are only a lower bound.
+fn partial(report: &Reconciliation) -> bool {
+    report.findings.iter().any(|finding| finding.code == TOTAL_INCOMPLETE.name)
 }
 
 /// The answer to "what was spent?", in one sentence.
@@ -25,6 +31,7 @@ pub fn spend(report: &Reconciliation) -> String {
             count(report.calls_answered, "answered call")
         ),
     };
+    let spent = if partial(report) { format!("Calls may be missing. {spent}") } else { spent };
     match &report.held_usd {
         _ if report.calls_unknown == 0 => format!("{spent}; nothing is held."),
         Some(held) => format!("{spent}; ${held} is held for {unknown} of unknown outcome."),
@@ -37,7 +44,7 @@ impl View for Reconciliation {
 
     fn text(&self, page: &mut Page) {
         page.caveat(self.verdict, "these figures may be wrong");
-        let settled = self.calls_unknown == 0 && self.verdict <= Verdict::Open;
+        let settled = self.calls_unknown == 0 && self.verdict <= Verdict::Open && !partial(self);
         page.headline(if settled { Tone::Good } else { Tone::Caution }, &spend(self));
         if let Some(unread) = &self.unread_parents_usd {
             page.line(&format!("Parent ledgers that were not read add ${unread}, spent or held."));

@@ -1,0 +1,119 @@
+"""`attestor reconcile` against `inspect log recover`, on one real crash of Inspect AI."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from decimal import Decimal
+from pathlib import Path
+
+from measure import Cost, Figure, once, side_by_side
+
+SAMPLES = 60
+RUNS = 5
+RATIO_MIN = 30
+CALL_USD = Decimal("0.5")
+
+# Each sample asks twice. The provider kills the process while it holds the hundredth request, and
+# keeps its own bill: `>` for a request and `<` for an answer.
+TASK = """
+import itertools
+import os
+import signal
+
+import anyio
+from inspect_ai import Task, task
+from inspect_ai.dataset import Sample
+from inspect_ai.model import ModelCost, ModelInfo, ModelOutput, ModelUsage, get_model, set_model_info
+from inspect_ai.scorer import match
+from inspect_ai.solver import solver
+
+PRICES = ModelCost(input=250, output=250, input_cache_read=0, input_cache_write=0)
+set_model_info("mockllm/model", ModelInfo(cost=PRICES))
+BILL = os.open("bill", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+REQUESTS = itertools.count(1)
+
+
+async def reply(*_):
+    os.write(BILL, b">")
+    if next(REQUESTS) == 100:
+        os.kill(os.getpid(), signal.SIGKILL)
+    await anyio.sleep(0.1)
+    os.write(BILL, b"<")
+    output = ModelOutput.from_content("mockllm", "even")
+    output.usage = ModelUsage(input_tokens=1000, output_tokens=1000, total_tokens=2000)
+    return output
+
+
+@solver
+def ask_twice():
+    async def solve(state, _):
+        model = get_model("mockllm/model", custom_outputs=reply)
+        draft = await model.generate(state.messages)
+        state.output = await model.generate(f"Check this: {draft.completion}")
+        return state
+
+    return solve
+
+
+@task
+def parity(samples):
+    dataset = [Sample(input=f"Is {2 * n} odd or even?", target="even") for n in range(samples)]
+    return Task(dataset=dataset, solver=ask_twice(), scorer=match())
+"""
+
+
+def crash(run: Path, env: dict[str, str]) -> Path:
+    run.mkdir(parents=True)
+    (run / "parity.py").write_text(TASK)
+    command = ["inspect", "eval", "parity.py", "-T", f"samples={SAMPLES}", "--model", "mockllm/model"]
+    command += ["--log-dir", str(run / "logs"), "--max-samples", "8"]
+    command += ["--display", "none", "--ctl-server", "false"]
+    done = subprocess.run(command, cwd=run, env=env, capture_output=True, timeout=600, check=False)
+    if done.returncode != -signal.SIGKILL:
+        raise RuntimeError(f"Inspect exited {done.returncode}: {done.stderr.decode()[-500:]}")
+    return next(run.glob("logs/*.eval"))
+
+
+def check_bill(binary: Path, log: Path, bill: str, env: dict[str, str]) -> None:
+    """A fast answer counts only if it is the right one."""
+    done = subprocess.run([binary, "reconcile", log, "--json"], env=env, capture_output=True, check=True)
+    report = json.loads(done.stdout)
+    answered, unknown = report["calls_answered"], report["calls_unknown"]
+    sent, replies = bill.count(">"), bill.count("<")
+    bounded = 0 < answered <= replies and sent <= answered + unknown <= sent + 8
+    if not bounded or Decimal(report["reported_usd"]) != answered * CALL_USD:
+        raise RuntimeError(f"{answered} answered and {unknown} unknown, against {replies} of {sent}")
+
+
+def figures(binary: Path, scratch: Path) -> list[Figure]:
+    work = f"`reconcile` on a killed Inspect AI run of {SAMPLES} samples"
+    target = f"{RATIO_MIN}x `inspect log recover`"
+    if not shutil.which("inspect"):
+        return [Figure(work, "not measured: `inspect` is not on PATH", target, met=False)]
+    run, saved = scratch.resolve() / "inspect-run", scratch.resolve() / "inspect-saved"
+    env = {**os.environ, "XDG_DATA_HOME": str(run / "data")}
+    log = crash(run, env)
+    shutil.copytree(run, saved)
+    check_bill(binary, log, (run / "bill").read_text(), env)
+
+    def on_fresh_crash(*command: str | Path) -> Cost:
+        # Inspect's recovery consumes the buffer, and finds it only at the log's first path.
+        shutil.rmtree(run)
+        shutil.copytree(saved, run)
+        return once(command, env=env)
+
+    ours, theirs = side_by_side(
+        RUNS,
+        lambda: on_fresh_crash(binary, "reconcile", log),
+        lambda: on_fresh_crash("inspect", "log", "recover", log),
+    )
+    if not any(run.glob("logs/*-recovered.eval")):
+        raise RuntimeError("`inspect log recover` recovered nothing")
+    ratio = theirs.seconds / ours.seconds
+    measured = (
+        f"{ratio:.0f}x: {ours.seconds * 1000:.0f} ms and {ours.peak_mib:.0f} MiB, "
+        f"against {theirs.seconds:.2f} s and {theirs.peak_mib:.0f} MiB"
+    )
+    return [Figure(work, measured, target, met=ratio >= RATIO_MIN)]

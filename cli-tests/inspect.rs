@@ -1,0 +1,319 @@
+//! Inspect AI runs, from files in the shapes that Inspect leaves.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Read;
+use std::path::PathBuf;
+
+use insta::assert_snapshot;
+use rusqlite::config::DbConfig;
+use serde_json::{Value, json};
+
+use crate::common::{Sandbox, Transcript};
+
+const LOG: &str = "2026-03-01T10-00-00-00-00_quiz_T4sk.eval";
+const RETRY: &str = "2026-03-01T10-00-30-00-00_quiz_T4sk.eval";
+/// No process can have this id.
+const BUFFER: &str = "2026-03-01T10-00-00-00-00_quiz_T4sk.eval.9999999.db";
+const TRACE: &str = "trace-9999999.log";
+/// Stands for every prompt, answer and error message.
+const CONTENT: &str = "confidential";
+
+fn time(second: u32) -> String {
+    format!("2026-03-01T10:00:{second:02}+00:00")
+}
+
+fn start(second: u32) -> Value {
+    let ids = ["done", "broke", "buffered", "hung", "idle", "paid", "requeued", "not yet"];
+    json!({"eval": {"task": "quiz", "task_id": "T4sk", "task_file": "quiz.py",
+        "model": "acme/small", "created": time(second), "dataset": {"sample_ids": ids},
+        "config": {}}})
+}
+
+fn pending(second: u32) -> Value {
+    json!({"event": "model", "uuid": format!("call{second}"), "timestamp": time(second),
+        "model": "acme/small", "input": CONTENT, "pending": true, "output": {}})
+}
+
+fn answered(second: u32) -> Value {
+    let usage = json!({"input_tokens": 90, "output_tokens": 10, "total_cost": 0.1});
+    with(pending(second), json!({"pending": null, "output": {"text": CONTENT, "usage": usage}}))
+}
+
+fn with(mut record: Value, more: Value) -> Value {
+    record.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    record
+}
+
+fn running(id: &str, second: u32) -> Value {
+    json!({"id": id, "epoch": 1, "input": CONTENT, "started_at": time(second)})
+}
+
+fn ended(id: &str, second: u32, events: &[Value]) -> Value {
+    with(running(id, second), json!({"completed_at": time(second + 2), "events": events}))
+}
+
+fn member(sample: Value) -> (String, Value) {
+    (format!("samples/{}_epoch_1.json", sample["id"].as_str().unwrap()), sample)
+}
+
+fn zip(members: &[(String, Value)]) -> Vec<u8> {
+    let (mut file, mut directory) = (Vec::new(), Vec::new());
+    let long = |number: usize| (number as u32).to_le_bytes();
+    for (name, record) in members {
+        let text = record.to_string().into_bytes();
+        let packed = zstd::encode_all(&text[..], 3).unwrap();
+        let fields = [
+            &[63, 0, 0, 0, 93, 0, 0, 0, 33, 0][..],
+            &crc32fast::hash(&text).to_le_bytes(),
+            &long(packed.len()),
+            &long(text.len()),
+            &long(name.len()),
+        ]
+        .concat();
+        let (name, offset) = (name.as_bytes(), long(file.len()));
+        directory.extend([&b"PK\x01\x02\x3f\0"[..], &fields, &[0; 10], &offset, name].concat());
+        file.extend([&b"PK\x03\x04"[..], &fields, name, &packed].concat());
+    }
+    let (entries, size, offset) = (members.len() as u8, long(directory.len()), long(file.len()));
+    let end = [&b"PK\x05\x06\0\0\0\0"[..], &[entries, 0, entries, 0], &size, &offset, &[0, 0]];
+    [file, directory, end.concat()].concat()
+}
+
+fn crashed_members() -> Vec<(String, Value)> {
+    let broke = with(ended("broke", 2, &[answered(3)]), json!({"error": {"message": CONTENT}}));
+    let done = ended("done", 1, &[answered(2)]);
+    vec![("_journal/start.json".into(), start(0)), member(done), member(broke)]
+}
+
+/// Leaves every row in the write-ahead log, as a kill does.
+fn write_buffer(path: PathBuf) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let db = rusqlite::Connection::open(path).unwrap();
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
+    db.execute_batch(
+        "PRAGMA journal_mode = WAL;
+         CREATE TABLE samples (id TEXT, epoch, data);
+         CREATE TABLE events (id INTEGER PRIMARY KEY, event_id, sample_id, sample_epoch, data);",
+    )
+    .unwrap();
+    for (sample, events) in [
+        (ended("buffered", 3, &[]), vec![pending(4), answered(4)]),
+        (running("hung", 4), vec![pending(5)]),
+        (running("idle", 5), vec![json!({"event": "info", "uuid": "note", "data": CONTENT})]),
+        (running("paid", 5), vec![pending(6), answered(6)]),
+    ] {
+        let id = sample["id"].as_str();
+        db.execute("INSERT INTO samples VALUES (?, 1, ?)", (id, sample.to_string())).unwrap();
+        for event in events {
+            let row = (event["uuid"].as_str(), id, event.to_string());
+            db.execute("INSERT INTO events VALUES (NULL, ?, ?, 1, ?)", row).unwrap();
+        }
+    }
+}
+
+/// Every call returns, except that of `hung`.
+fn trace(log: &str, second: u32, calls: &[(&str, u32)]) -> String {
+    let line = |action: &str, detail: &str, second| {
+        json!({"timestamp": time(second), "action": action, "event": "enter", "detail": detail,
+            "trace_id": format!("{action}{second}")})
+    };
+    let mut lines = vec![
+        line("Run Task", "task: quiz (acme/small)", second),
+        line("Log Write", &format!("/logs/{log}"), second),
+    ];
+    for &(id, second) in calls {
+        let slot = json!({"task": "quiz", "sample_id": id, "epoch": 1});
+        let enter = with(line("Model", "generate (acme/small)", second), slot);
+        lines.push(enter.clone());
+        lines.extend((id != "hung").then(|| with(enter, json!({"event": "exit"}))));
+    }
+    lines.iter().map(|line| format!("{line}\n")).collect()
+}
+
+fn crashed() -> Sandbox {
+    let sandbox = Sandbox::empty();
+    sandbox.write(LOG, zip(&crashed_members()));
+    write_buffer(sandbox.path(&buffer_path()));
+    let calls =
+        [("done", 2), ("broke", 3), ("buffered", 4), ("hung", 5), ("paid", 6), ("requeued", 7)];
+    sandbox.write(&trace_path(), trace(LOG, 0, &calls));
+    sandbox.write("data/inspect_ai/traces/trace-1.log", trace("other.eval", 0, &[("idle", 6)]));
+    sandbox
+}
+
+fn buffer_path() -> String {
+    format!("data/inspect_ai/samplebuffer/5e/{BUFFER}")
+}
+
+fn trace_path() -> String {
+    format!("data/inspect_ai/traces/{TRACE}")
+}
+
+/// Runs where Inspect's data folder can be found.
+fn run(sandbox: &Sandbox, line: &str) -> Transcript {
+    let output = sandbox.command(line).env("XDG_DATA_HOME", "data").output().unwrap();
+    let transcript = Transcript::of(line, output);
+    assert!(!transcript.to_string().contains(CONTENT), "{transcript}");
+    transcript
+}
+
+/// The money, the dispositions and the warnings, in brief.
+fn summary(sandbox: &Sandbox, arguments: &str) -> String {
+    let [money, slots] = ["reconcile", "slots"].map(|command| {
+        let output = run(sandbox, &format!("{command} {arguments} --json")).stdout;
+        serde_json::from_str::<Value>(&output).unwrap()
+    });
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let unfinished = slots["unfinished"].as_array().unwrap().iter();
+    let unfinished = unfinished.map(|it| text(&it["key"][0]) + "=" + &text(&it["disposition"]));
+    let codes = money["findings"].as_array().unwrap().iter().map(|finding| text(&finding["code"]));
+    format!(
+        "{}: ${} for {} calls, {} unknown; safe: {}\n{}\n{}",
+        text(&money["verdict"]),
+        text(&money["reported_usd"]),
+        money["calls_answered"],
+        money["calls_unknown"],
+        slots["safe_sample_ids"],
+        unfinished.collect::<Vec<_>>().join(", "),
+        codes.filter(|code| code != "slot-unfinished").collect::<Vec<_>>().join(", "),
+    )
+}
+
+fn contents(sandbox: &Sandbox) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+    let entries = walkdir::WalkDir::new(sandbox.path("")).into_iter().map(Result::unwrap);
+    entries.map(|entry| (entry.path().to_owned(), fs::read(entry.path()).ok())).collect()
+}
+
+#[test]
+fn a_crash_is_reported_and_nothing_changes() {
+    let sandbox = crashed();
+    let before = contents(&sandbox);
+    for (name, line) in [
+        ("reconcile", format!("reconcile {LOG} --max-call-usd 0.25")),
+        ("slots", format!("slots {LOG} --all")),
+        ("explain", format!("explain {LOG} paid/1")),
+        ("verify", format!("verify {LOG}")),
+    ] {
+        assert_snapshot!(name, run(&sandbox, &line));
+    }
+    assert!(before == contents(&sandbox), "reading changed or created a file");
+    let money = sandbox.json(&format!("reconcile {LOG}"), 0);
+    assert_eq!((&money["held_usd"], &money["exposure_usd"]), (&Value::Null, &Value::Null));
+}
+
+#[test]
+fn the_printed_copy_gives_the_same_reports() {
+    let sandbox = crashed();
+    let report = |line: &str| serde_json::from_str::<Value>(&run(&sandbox, line).stdout).unwrap();
+    let before = report(&format!("reconcile {LOG} --json"));
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", before["next"][0]["command"].as_str().unwrap()]);
+    assert!(shell.current_dir(sandbox.path("")).status().unwrap().success());
+    fs::remove_dir_all(sandbox.path("data")).unwrap();
+    let copies = format!("--buffer evidence-T4sk/{BUFFER} --trace evidence-T4sk/{TRACE}");
+    let after = report(&format!("reconcile {LOG} {copies} --json"));
+    assert_eq!((&after["ledgers"], &after["findings"]), (&before["ledgers"], &before["findings"]));
+}
+
+#[test]
+fn each_missing_or_damaged_witness_is_named() {
+    fn cut(sandbox: &Sandbox, path: &str, bytes: usize) {
+        let file = fs::read(sandbox.path(path)).unwrap();
+        sandbox.write(path, &file[..file.len() - bytes]);
+    }
+    type Harm = fn(&Sandbox);
+    let harms: [(&str, Harm); 8] = [
+        ("no trace", |it| fs::remove_file(it.path(&trace_path())).unwrap()),
+        ("torn trace", |it| cut(it, &trace_path(), 9)),
+        ("no buffer", |it| fs::remove_file(it.path(&buffer_path())).unwrap()),
+        ("no WAL", |it| fs::remove_file(it.path(&(buffer_path() + "-wal"))).unwrap()),
+        ("only the log", |it| fs::remove_dir_all(it.path("data")).unwrap()),
+        ("log cut in its directory", |it| cut(it, LOG, 30)),
+        ("log cut in a sample", |it| cut(it, LOG, 300)),
+        ("malformed sample", |it| {
+            let mut members = crashed_members();
+            members[1].1["epoch"] = CONTENT.into();
+            it.write(LOG, zip(&members));
+        }),
+    ];
+    let summaries = harms.map(|(name, harm)| {
+        let sandbox = crashed();
+        harm(&sandbox);
+        format!("# {name}\n{}\n", summary(&sandbox, LOG))
+    });
+    assert_snapshot!(summaries.join("\n"));
+}
+
+#[test]
+fn a_lower_bound_is_not_passed_off_as_the_bill() {
+    let line = format!("reconcile {LOG} --max-call-usd 1");
+    let transcript = crashed().run(&line).exits(0).says("Calls may be missing. Spent $0.2");
+    assert!(!transcript.stdout.contains("Exposure"), "{transcript}");
+}
+
+#[test]
+fn a_retry_is_totalled_with_the_run_before_it() {
+    let sandbox = crashed();
+    let again = ended("broke", 31, &[answered(32)]);
+    let again = with(again, json!({"error_retries": [{"events": [answered(3)]}]}));
+    let mut members = crashed_members();
+    members.push(("header.json".into(), with(start(0), json!({"status": "error"}))));
+    members.extend([("_journal/start.json".into(), start(30)), member(again)]);
+    sandbox.write(RETRY, zip(&members));
+    let (text, mut packed) = (trace(RETRY, 30, &[("broke", 32)]), Vec::new());
+    let mut gzip = flate2::read::GzEncoder::new(text.as_bytes(), flate2::Compression::fast());
+    gzip.read_to_end(&mut packed).unwrap();
+    sandbox.write("data/inspect_ai/traces/trace-2.log.gz", packed);
+    sandbox.write(&format!("copy/{LOG}"), fs::read(sandbox.path(LOG)).unwrap());
+    let both = summary(&sandbox, &format!("{LOG} {RETRY}"));
+    assert_eq!(summary(&sandbox, &format!("{RETRY} copy/{LOG} {LOG} ./{LOG}")), both);
+    let [first, retry] = [LOG, RETRY].map(|log| summary(&sandbox, log));
+    assert_snapshot!(format!("# both\n{both}\n\n# the first\n{first}\n\n# the retry\n{retry}"));
+}
+
+#[test]
+fn a_live_run_has_no_verdict_and_no_safe_sample() {
+    let sandbox = crashed();
+    let name = format!("trace-{}.log", std::process::id());
+    fs::rename(sandbox.path(&trace_path()), sandbox.path(&name)).unwrap();
+    let arguments = format!("{LOG} --trace {name}");
+    if cfg!(target_os = "linux") {
+        run(&sandbox, &format!("verify {arguments}")).exits(3).says("[pid-reused]");
+    }
+    let _held = fs::File::open(sandbox.path(&name)).unwrap();
+    run(&sandbox, &format!("verify {arguments}")).exits(4).says("[run-alive]");
+    assert!(summary(&sandbox, &arguments).contains("safe: []"));
+}
+
+#[test]
+fn what_cannot_be_done_is_explained() {
+    let sandbox = crashed();
+    let started = |eval: Value| {
+        zip(&[("_journal/start.json".into(), json!({"eval": with(start(0)["eval"].take(), eval)}))])
+    };
+    sandbox.write("other.eval", started(json!({"task_id": "0ther"})));
+    sandbox.write("vast.eval", started(json!({"config": {"epochs": 4_000_000_000_u32}})));
+    sandbox.write("text.eval", CONTENT);
+    sandbox.write("headless.eval", zip(&crashed_members()[1..]));
+    write_buffer(sandbox.path("other.eval.9999999.db"));
+    let lines = [
+        format!("recover {LOG}"),
+        format!("assess {LOG}"),
+        format!("provenance {LOG}"),
+        format!("slots {LOG} other.eval"),
+        format!("slots {LOG} --buffer other.eval.9999999.db"),
+        format!("slots {LOG} --trace data"),
+        format!("slots {LOG} --parents data"),
+        format!("reconcile {LOG} {}", trace_path()),
+        format!("reconcile {LOG} --max-call-usd=-1"),
+        "slots vast.eval".into(),
+        "slots text.eval".into(),
+        "slots headless.eval".into(),
+        "slots data --buffer a.db".into(),
+        format!("reconcile {} --max-call-usd 1", trace_path()),
+    ];
+    assert_snapshot!(lines.map(|line| run(&sandbox, &line).to_string()).join("\n\n"));
+    let refusal = sandbox.json(&format!("recover {LOG}"), 1);
+    assert_eq!((&refusal["outcome"], &refusal["added"]), (&json!("refused"), &json!([])));
+}

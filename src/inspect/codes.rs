@@ -1,0 +1,36 @@
+//! The findings about Inspect AI runs.
+
+crate::finding::codes! {
+    // Logs
+    LOG_DAMAGED = Error, "log-damaged", "A member of an Inspect log cannot be read", "its calls are missing from the totals unless the trace shows them; compare the log with a copy that you trust";
+    LOG_CUT = Open, "log-cut", "The end of an Inspect log is missing", "keep the file as it is; if it is a copy, copy it again";
+    LOG_UNENDED = Open, "log-unended", "The newest Inspect log has no final status", "`attestor slots` shows what is safe to run again";
+    LOG_NOT_GIVEN = Warning, "log-not-given", "The task has another run, whose log was not named", "name every log of the task in one command";
+    LOG_WITHOUT_SAMPLES = Warning, "log-without-samples", "Inspect was told to log no samples", "a slot that is listed as unfinished may have finished; `inspect view` shows the run's own totals";
+    LOG_RECOVERED = Note, "log-recovered", "Inspect's own recovery wrote this log", "the crashed log with its buffer tells the running samples apart";
+
+    // Buffers
+    BUFFER_DAMAGED = Error, "buffer-damaged", "A sample buffer cannot be read in full", "copy the database and its -wal file again, together, and do not open them with SQLite";
+    BUFFER_MISSING = Warning, "buffer-missing", "A run that did not end has no sample buffer", "name a copy with --buffer; Inspect deletes the buffer when it recovers the log, or after three days";
+    BUFFER_WAL_MISSING = Warning, "buffer-wal-missing", "A sample buffer has no write-ahead log, so it may be stale", "put the -wal file beside it; if SQLite or Inspect has opened the buffer since, the file was merged into it and nothing is lost";
+    BUFFER_UNLINKED = Warning, "buffer-unlinked", "A sample buffer was renamed, so nothing ties it to a log", "keep Inspect's name for it: LOG.eval.PID.db";
+    BUFFER_ONLY_COPY = Warning, "buffer-only-copy", "Finished samples are in the sample buffer and in no log", "copy the buffer before you run Inspect again";
+
+    // Traces
+    TRACE_MISSING = Warning, "trace-missing", "No trace log covers a run", "name a copy with --trace; Inspect keeps only its ten newest traces";
+    TRACE_FOREIGN = Warning, "trace-foreign", "A trace log does not show this task being run, and was not used", "the right trace is trace-PID.log, with the PID that is in the buffer's name";
+    TRACE_INCOMPLETE = Warning, "trace-incomplete", "A trace log is cut, or lacks calls that other evidence shows", "it proves no sample unsent; if it is a copy, copy it again";
+    TRACE_SHARED = Warning, "trace-shared", "A trace log holds several evals, or calls that name no sample", "it proves no sample unsent; check the provider's invoice before you run one again";
+    TRACE_OUTSIDE = Warning, "trace-outside", "The process made calls before or after the eval", "they are in no total; check the provider's invoice";
+
+    // Money
+    TOTAL_INCOMPLETE = Open, "total-incomplete", "Calls may have been made that no witness shows", "the totals are a lower bound; check the provider's invoice";
+    PRICE_MISSING = Warning, "price-missing", "Inspect recorded no cost for a model", "work the cost out from the tokens; `inspect eval --model-cost-config` records it in later runs";
+    CALL_BOUND_LOW = Warning, "call-bound-low", "An answered call cost more than `--max-call-usd`", "raise --max-call-usd, or the amount held is too low";
+
+    // Processes and next steps
+    RUN_ALIVE = Warning, "run-alive", "Inspect is still running the task, so this is a moving picture", "act on nothing here until it has ended";
+    PID_REUSED = Note, "pid-reused", "A process has the run's id, but none of its files open", "it is taken for another program; make sure that the run has stopped";
+    ID_UNSELECTABLE = Note, "id-unselectable", "A sample is safe to run again, but `--sample-id` cannot name it alone", "filter the dataset in the task instead";
+    LOG_NOT_RECOVERABLE = Error, "log-not-recoverable", "`recover` was given an Inspect log", "`attestor slots` prints the commands that copy the buffer and run the safe samples again";
+}

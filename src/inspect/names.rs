@@ -1,0 +1,55 @@
+//! Inspect's file names, which are all that links a log to its buffer and its trace.
+
+use super::evidence::{Log, Spec};
+
+pub const RECOVERED: &str = "-recovered.eval";
+
+/// How the name of a log that was created at this time starts.
+pub fn stamp(created: &str) -> String {
+    created.replace([':', '+'], "-") + "_"
+}
+
+impl Spec {
+    /// Whether some run of this task wrote a log of this name.
+    pub fn task_wrote(&self, name: &str) -> bool {
+        name.ends_with(".eval") && name.contains(&self.task_id)
+    }
+}
+
+impl Log {
+    /// Whether this log's run wrote a log of this name. The log may have been renamed since.
+    pub fn run_wrote(&self, name: &str) -> bool {
+        name.starts_with(&self.spec.stamp) && (name == self.name || self.spec.task_wrote(name))
+    }
+}
+
+/// The log and the process in `<log>.<pid>.db`.
+pub fn of_buffer(name: &str) -> Option<(&str, i32)> {
+    let (log, pid) = name.strip_suffix(".db")?.rsplit_once('.')?;
+    Some((log, pid.parse().ok()?)).filter(|_| log.ends_with(".eval"))
+}
+
+/// The process in `trace-<pid>.log`. A trace that is compressed has no process any more.
+pub fn of_trace(name: &str) -> Option<i32> {
+    name.strip_prefix("trace-")?.strip_suffix(".log")?.parse().ok()
+}
+
+/// The log's name in the detail of a traced write: a path or URL, and perhaps a remark.
+pub fn of_write(detail: &str) -> Option<&str> {
+    let location = &detail[..detail.rfind(".eval")? + ".eval".len()];
+    location.rsplit(['/', '\\']).next()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_give_the_log_and_the_process() {
+        assert_eq!(stamp("2026-03-01T10:00:00+00:00"), "2026-03-01T10-00-00-00-00_");
+        assert_eq!(of_buffer("a.b.eval.41.db"), Some(("a.b.eval", 41)));
+        assert_eq!(of_buffer("copy.41.db"), None);
+        assert_eq!((of_trace("trace-41.log"), of_trace("trace-41.log.gz")), (Some(41), None));
+        assert_eq!(of_write("s3://logs/a.eval (compose: copy 9 bytes)"), Some("a.eval"));
+    }
+}

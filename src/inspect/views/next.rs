@@ -1,0 +1,72 @@
+//! What to do about a stopped task, as commands to paste.
+
+use crate::inspect::evidence::Spec;
+use crate::inspect::judge::{Ruling, Task};
+use crate::report::{NextStep, Verdict};
+use crate::words::{count, quoted};
+
+/// A quoted path that no program takes for an option.
+fn path_argument(path: &str) -> String {
+    quoted(&if path.starts_with('-') { format!("./{path}") } else { path.to_owned() })
+}
+
+fn is_settled(task: &Task) -> bool {
+    task.slots.iter().all(|slot| task.ruling(slot) == Ruling::Finished)
+}
+
+/// Saves the witnesses that Inspect will delete.
+pub fn keep(task: &Task) -> Option<NextStep> {
+    let evidence = task.evidence;
+    let needed = !evidence.buffers.is_empty()
+        || !is_settled(task)
+        || task.calls.iter().any(|call| !call.is_answered());
+    if evidence.perishable.is_empty() || evidence.running || !needed {
+        return None;
+    }
+    let folder = format!("evidence-{}", evidence.logs.last()?.spec.task_id.replace('/', "-"));
+    let files: Vec<_> = evidence.perishable.iter().map(|it| path_argument(it.as_str())).collect();
+    let why = match evidence.buffers.is_empty() {
+        true => "Inspect keeps only its ten newest traces. Make a copy, to name with --trace:",
+        false => {
+            "Inspect deletes the buffer when it recovers the log, and sweeps it away after three \
+             days; it keeps only ten traces. Before you run Inspect again, copy them, and from \
+             then on name the copies with --buffer and --trace:"
+        }
+    };
+    let folder = quoted(&folder);
+    Some(NextStep::run(why, format!("mkdir {folder} && cp -p {} {folder}", files.join(" "))))
+}
+
+pub fn slots(task: &Task) -> Option<NextStep> {
+    let command = format!("attestor slots {}", task.evidence.arguments);
+    (!is_settled(task) && !task.evidence.running)
+        .then(|| NextStep::run("See which samples are safe to run again:", command))
+}
+
+pub fn rerun(task: &Task) -> Option<NextStep> {
+    if is_settled(task) || task.verdict() > Verdict::Open {
+        return None;
+    }
+    const RETRY: &str = "`inspect eval-retry` runs every unfinished sample, whatever it has sent.";
+    if task.safe_sample_ids.is_empty() {
+        return Some(NextStep::note(format!(
+            "No sample is proved safe in all its epochs. {RETRY}"
+        )));
+    }
+    let Spec { task: name, task_file, model, epochs, .. } = &task.evidence.logs.last()?.spec;
+    let target = task_file.as_ref().map_or(name.clone(), |file| format!("{file}@{name}"));
+    let epochs = if *epochs == 1 { String::new() } else { format!(" --epochs {epochs}") };
+    Some(NextStep::run(
+        format!(
+            "{RETRY} For just the {} that sent nothing in any epoch, run this once, with the \
+             first run's other options:",
+            count(task.safe_sample_ids.len(), "sample")
+        ),
+        format!(
+            "inspect eval {} --model {}{epochs} --sample-id {}",
+            path_argument(&target),
+            quoted(model),
+            quoted(&task.safe_sample_ids.join(","))
+        ),
+    ))
+}
