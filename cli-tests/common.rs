@@ -1,5 +1,6 @@
 //! Running the binary in a private folder, with nothing from the environment.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,21 @@ pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// The values of one key in a list of objects, as text.
+pub fn column(list: &Value, key: &str) -> Vec<String> {
+    let text =
+        |item: &Value| item[key].as_str().map_or_else(|| item[key].to_string(), String::from);
+    list.as_array().unwrap().iter().map(text).collect()
+}
+
+#[track_caller]
+pub fn assert_finding(report: &Value, code: &str) {
+    assert!(
+        column(&report["findings"], "code").iter().any(|found| found == code),
+        "no {code} in {report:#}"
+    );
+}
+
 fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
@@ -45,6 +61,60 @@ impl Sandbox {
         let sandbox = Self::empty();
         copy(&project("testdata").join(fixture), sandbox.folder.path());
         sandbox
+    }
+
+    /// Adds the files of `testdata/added/<overlay>`.
+    pub fn and(self, overlay: &str) -> Self {
+        copy(&project("testdata/added").join(overlay), self.folder.path());
+        self
+    }
+
+    /// The first file whose path fits a pattern with `*`.
+    #[track_caller]
+    pub fn find(&self, pattern: &str) -> String {
+        let fits = wildmatch::WildMatch::new(pattern);
+        self.files().into_keys().find(|path| fits.matches(path)).expect(pattern)
+    }
+
+    /// Every regular file and its bytes, apart from lock files.
+    pub fn files(&self) -> BTreeMap<String, Vec<u8>> {
+        let entries = walkdir::WalkDir::new(self.folder.path()).into_iter().filter_map(Result::ok);
+        let files = entries.filter(|it| {
+            it.file_type().is_file() && !it.path().to_string_lossy().ends_with("lock")
+        });
+        let name = |path: &Path| {
+            path.strip_prefix(self.folder.path()).unwrap().to_string_lossy().into_owned()
+        };
+        files.filter_map(|entry| Some((name(entry.path()), fs::read(entry.path()).ok()?))).collect()
+    }
+
+    /// Replaces the first `from` in the file that fits the pattern, and returns its path.
+    #[track_caller]
+    pub fn edit(&self, pattern: &str, from: &str, to: &str) -> String {
+        let path = self.find(pattern);
+        let text = self.read(&path);
+        assert!(text.contains(from), "{from} is not in {path}");
+        self.write(&path, text.replacen(from, to, 1));
+        path
+    }
+
+    #[track_caller]
+    pub fn remove(&self, pattern: &str) -> String {
+        let path = self.find(pattern);
+        fs::remove_file(self.path(&path)).unwrap();
+        path
+    }
+
+    pub fn append(&self, path: &str, text: &str) {
+        self.write(path, self.read(path) + text);
+    }
+
+    /// Runs a command that must leave every file as it is.
+    #[track_caller]
+    pub fn run_harmless(&self, line: &str) -> Transcript {
+        let (before, transcript) = (self.files(), self.run(line));
+        assert!(before == self.files(), "files changed:\n{transcript}");
+        transcript
     }
 
     pub fn path(&self, path: &str) -> PathBuf {

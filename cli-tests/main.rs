@@ -1,6 +1,19 @@
-//! Transcripts of the binary.
+//! The binary, as its users meet it. `testdata/README.md` describes the fixtures.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod auditing;
+#[cfg(feature = "collect")]
+mod collecting;
 mod common;
+mod damage;
+#[cfg(feature = "collect")]
+mod docs;
+#[cfg(feature = "collect")]
+mod gateway;
+mod incident;
 mod inspect;
 mod profile;
+#[cfg(feature = "collect")]
+mod puppets;
+mod reading;
+mod recovering;

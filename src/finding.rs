@@ -28,11 +28,11 @@ impl Severity {
 }
 
 /// A kind of finding. Its name is stable and never reused.
-#[derive(Debug)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Code {
+    #[serde(rename = "code")]
     pub name: &'static str,
     pub severity: Severity,
-    /// What it means, for the reference page.
     pub meaning: &'static str,
     pub hint: &'static str,
 }

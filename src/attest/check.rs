@@ -13,10 +13,10 @@ use crate::report::{Claims, Examined, LedgerClaim, SealState, Verdict};
 pub fn check(attestation: &Attestation, examined: &dyn Examined, outside: &[File]) -> Vec<Finding> {
     let Attestation { path, statement, .. } = attestation;
     let (files, attested) = (examined.files(), &statement.predicate.claims);
-    let mut findings = subjects(statement, &files, outside);
+    let named: HashSet<&str> = statement.subject.iter().map(|subject| &*subject.name).collect();
+    let mut findings = subjects(statement, &files, outside, &named);
     let intact = findings.is_empty();
 
-    let named: HashSet<&str> = statement.subject.iter().map(|subject| &*subject.name).collect();
     let added: Vec<_> = files.iter().filter(|file| !named.contains(&*file.path)).collect();
     let since = if added.is_empty() { None } else { examined.since(&|name| named.contains(name)) };
     for file in added
@@ -47,16 +47,28 @@ pub fn check(attestation: &Attestation, examined: &dyn Examined, outside: &[File
     findings
 }
 
-fn subjects(statement: &Statement, files: &[&File], outside: &[File]) -> Vec<Finding> {
+fn subjects(
+    statement: &Statement,
+    files: &[&File],
+    outside: &[File],
+    named: &HashSet<&str>,
+) -> Vec<Finding> {
     let present: HashMap<&str, &File> =
         files.iter().copied().chain(outside).map(|file| (&*file.path, file)).collect();
     let included: HashSet<&str> = statement.predicate.included.iter().map(String::as_str).collect();
-    let supplied: HashMap<_, _> = outside.iter().map(|file| (file.sha256, file)).collect();
+    // A file from outside that has moved is known by its digest, and stands in for one subject.
+    let mut moved = HashMap::<_, Vec<&File>>::default();
+    for file in outside.iter().filter(|file| !named.contains(&*file.path)) {
+        moved.entry(file.sha256).or_default().push(file);
+    }
     let judged = statement.subject.iter().filter_map(|subject| {
-        // A file from outside may have been moved, and is then known by its digest.
-        let moved =
-            supplied.get(&subject.digest.sha256).filter(|_| included.contains(&*subject.name));
-        match moved.or(present.get(&*subject.name)) {
+        let stand_in = || {
+            moved
+                .get_mut(&subject.digest.sha256)
+                .filter(|_| included.contains(&*subject.name))?
+                .pop()
+        };
+        match present.get(&*subject.name).copied().or_else(stand_in) {
             None => {
                 Some(codes::ATTESTED_MISSING.at(&*subject.name, "it was attested, and is gone"))
             }
@@ -71,30 +83,43 @@ fn subjects(statement: &Statement, files: &[&File], outside: &[File]) -> Vec<Fin
 
 /// The keys of the claims that do not hold. One side may have read the parents and the other not.
 fn false_claims(attested: &Claims, found: &Claims) -> Vec<&'static str> {
-    let is_parent = |ledger: &&LedgerClaim| ledger.seal == SealState::Parent;
-    let [had_parents, has_parents] =
-        [attested, found].map(|claims| claims.ledgers.iter().any(|it| is_parent(&it)));
-    let comparable = |claims: &'_ Claims| {
-        claims.ledgers.iter().filter(|it| !is_parent(it) || (had_parents && has_parents)).count()
+    let [claimed_parents, read_parents] = [attested, found]
+        .map(|it| it.ledgers.iter().take_while(|it| it.seal == SealState::Parent).count());
+    let ((parents, ledgers), (found_parents, found_ledgers)) =
+        (attested.ledgers.split_at(claimed_parents), found.ledgers.split_at(read_parents));
+    // What is held for an Inspect AI run is known only to whoever gives --max-call-usd.
+    let optional = found.history_sha256.is_none();
+    let same_held =
+        |a: &Option<Money>, b: &Option<Money>| a == b || (optional && (a.is_none() || b.is_none()));
+    let same_ledgers = |a: &[LedgerClaim], b: &[LedgerClaim]| {
+        a.len() == b.len()
+            && a.iter().zip(b).all(|(a, b)| {
+                (&a.name, a.sha256, a.calls, a.seal, &a.reported_usd)
+                    == (&b.name, b.sha256, b.calls, b.seal, &b.reported_usd)
+                    && same_held(&a.held_usd, &b.held_usd)
+            })
     };
-    // An amount that either side cannot give claims nothing.
-    let same = |a: &Option<Money>, b: &Option<Money>| a.is_none() || b.is_none() || a == b;
-    let ledgers = attested.ledgers.iter().rev().zip(found.ledgers.iter().rev()).all(|(a, b)| {
-        (&a.name, a.sha256, a.calls, a.seal) == (&b.name, b.sha256, b.calls, b.seal)
-            && same(&a.reported_usd, &b.reported_usd)
-            && same(&a.held_usd, &b.held_usd)
-    });
-    let sum = |amount: fn(&LedgerClaim) -> &Option<Money>| {
-        attested.ledgers.iter().map(|it| amount(it).as_ref()).sum()
+    let sum = |ledgers: &[LedgerClaim], amount: fn(&LedgerClaim) -> &Option<Money>| {
+        ledgers.iter().map(|it| amount(it).as_ref()).sum::<Option<Money>>()
     };
-    let (reported, held) = match had_parents == has_parents {
+    let sums = |ledgers| (sum(ledgers, |it| &it.reported_usd), sum(ledgers, |it| &it.held_usd));
+    let exposure =
+        |ledgers| Some(sums(ledgers)).and_then(|(reported, held)| Some(&reported? + &held?));
+    // Unread parents are still held to the anchor: its names, its digests and its sum.
+    let parents_hold = match (claimed_parents, read_parents) {
+        (0, _) => true,
+        (_, 0) => {
+            let anchored = parents
+                .iter()
+                .map(|it| (&it.name, it.sha256))
+                .eq(found.parents.iter().map(|it| (&it.name, it.sha256)));
+            anchored && nearly_equal(&exposure(&attested.ledgers), &found.exposure_usd)
+        }
+        _ => same_ledgers(parents, found_parents),
+    };
+    let (reported, held) = match claimed_parents == read_parents {
         true => (found.reported_usd.clone(), found.held_usd.clone()),
-        false => (sum(|it| &it.reported_usd), sum(|it| &it.held_usd)),
-    };
-    // Past 28 digits the order of a sum shows, so exposure is held against the totals beside it.
-    let exposure = match had_parents {
-        true => reported.as_ref().zip(held.as_ref()).map(|(reported, held)| reported + held),
-        false => found.exposure_usd.clone(),
+        false => sums(&attested.ledgers),
     };
     let claims = [
         ("verdict", attested.verdict == found.verdict),
@@ -102,11 +127,21 @@ fn false_claims(attested: &Claims, found: &Claims) -> Vec<&'static str> {
         ("history_sha256", attested.history_sha256 == found.history_sha256),
         ("slots", attested.slots == found.slots),
         ("rows_complete", attested.rows_complete == found.rows_complete),
-        ("ledgers", ledgers && comparable(attested) == comparable(found)),
-        ("reported_usd", same(&attested.reported_usd, &reported)),
-        ("held_usd", same(&attested.held_usd, &held)),
-        ("exposure_usd", same(&attested.exposure_usd, &exposure)),
+        ("parents", attested.parents == found.parents),
+        ("ledgers", parents_hold && same_ledgers(ledgers, found_ledgers)),
+        ("reported_usd", attested.reported_usd == reported),
+        ("held_usd", same_held(&attested.held_usd, &held)),
+        (
+            "exposure_usd",
+            same_held(&attested.exposure_usd, &found.exposure_usd)
+                || nearly_equal(&attested.exposure_usd, &found.exposure_usd),
+        ),
         ("unfinished", attested.unfinished == found.unfinished),
     ];
     claims.into_iter().filter(|(_, holds)| !holds).map(|(key, _)| key).collect()
+}
+
+/// With and without the parents, exposure is summed in another order, which shows in a 28th digit.
+fn nearly_equal(a: &Option<Money>, b: &Option<Money>) -> bool {
+    a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| (a - b).max(b - a) < Money::new(1, 18))
 }

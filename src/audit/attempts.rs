@@ -133,7 +133,7 @@ impl<'e> Attempts<'e> {
 fn records<'e>(history: &History, segments: &[Segment<'e>], found: &mut Findings) -> Records<'e> {
     let (mut records, done) = (Records::default(), history.done());
     for (segment, report) in
-        segments.iter().filter_map(|segment| Some((segment.number, segment.report?)))
+        segments.iter().filter_map(|segment| Some((segment.number, segment.binding_report()?)))
     {
         let counted = report.completed_slots <= done;
         found.require(
@@ -238,8 +238,10 @@ impl<'e> Placer<'_, 'e, '_> {
         let fitting = || open().filter(|it| named.is_none_or(|digest| it.sha256() == *digest));
         (fitting().find(|it| self.records.contains_key(&(it.number, key))))
             .or_else(|| fitting().find(|it| calls.iter().any(|call| call.segment == it.number)))
-            .or_else(|| fitting().find(|it| named.is_some() && it.report.is_none()))
-            .or_else(|| fitting().rfind(|it| it.report.is_none() && it.files.operator.is_some()))
+            .or_else(|| fitting().find(|it| named.is_some() && it.binding_report().is_none()))
+            .or_else(|| {
+                fitting().rfind(|it| it.binding_report().is_none() && it.files.operator.is_some())
+            })
             .or_else(|| fitting().next_back())
             .map(|segment| segment.number)
     }
@@ -262,7 +264,7 @@ impl<'e> Placer<'_, 'e, '_> {
         if segment.files.operator.is_none() {
             self.found.missing(&layout::operator(segment.number), why());
         }
-        if let Some(report) = segment.report {
+        if let Some(report) = segment.binding_report() {
             if attempt.record.is_none() {
                 attempt.segment = None;
             }

@@ -32,6 +32,9 @@ pub struct Segment<'e> {
     pub slotless: Option<u32>,
     /// The segment's own.
     pub report: Option<&'e Stored<Report>>,
+    /// Its ledger is empty, and so is that of a segment with no report. The reference format does
+    /// not say which of them a report is on, so neither is held to one.
+    pub report_in_doubt: bool,
     /// The recovery that reported in its place.
     pub derived_by: Option<RecoveryId>,
 }
@@ -56,6 +59,11 @@ impl<'e> Segment<'e> {
 
     pub fn seal_bytes(&self) -> Vec<u8> {
         json::canonical(&self.account().unwrap_or(&Account::default()).seal(self.sha256()))
+    }
+
+    /// The report that says which attempts it ran.
+    pub fn binding_report(&self) -> Option<&'e Stored<Report>> {
+        self.report.filter(|_| !self.report_in_doubt)
     }
 
     /// It ended without a report, and no recovery has given it one.
@@ -84,6 +92,15 @@ pub fn is_acknowledged(evidence: &Evidence, kind: Irregularity, path: &str) -> b
 
 pub fn open<'e>(evidence: &'e Evidence, found: &mut Findings) -> Vec<Segment<'e>> {
     let reports = assign_reports(evidence, found);
+    let is_empty = |files: &SegmentFiles| {
+        files.seal.as_ref().is_some_and(|seal| seal.journal_sha256 == Digest::of(""))
+    };
+    let doubt = evidence.plan.dialect == Dialect::Reference
+        && evidence
+            .segments
+            .iter()
+            .zip(&reports)
+            .any(|(files, report)| is_empty(files) && report.is_none());
     let mut segments = Vec::new();
     for ((number, files), report) in (1..).zip(&evidence.segments).zip(reports) {
         let derived = evidence.manifests().any(|(_, manifest)| manifest.derives_seal(number));
@@ -107,6 +124,7 @@ pub fn open<'e>(evidence: &'e Evidence, found: &mut Findings) -> Vec<Segment<'e>
                 || is_acknowledged(evidence, Irregularity::NoLedger, &path),
             slotless: { calls }.find(|call| call.slot.is_none()).map(|call| call.reserved_line),
             report,
+            report_in_doubt: doubt && is_empty(files),
             derived_by: None,
         };
         check_seal(evidence, &mut segment, found);

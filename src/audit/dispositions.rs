@@ -47,10 +47,7 @@ impl Audit<'_> {
                     format!("`{}` with {} at stage {}", step.action, failure.class, failure.stage);
                 (
                     fact,
-                    (
-                        Disposition::Failed,
-                        attempt.map_or(Vec::new(), |it| self.paid_before_failing(it)),
-                    ),
+                    (Disposition::Failed, attempt.map_or(Vec::new(), |it| self.circumstances(it))),
                 )
             }
             (None, Some(attempt)) if step.action == Action::Started => {
@@ -79,8 +76,11 @@ impl Audit<'_> {
             .collect()
     }
 
-    fn paid_before_failing(&self, attempt: &Attempt) -> Vec<Proof> {
-        self.billable_calls(attempt, u32::MAX).iter().map(cite).collect()
+    fn circumstances(&self, attempt: &Attempt) -> Vec<Proof> {
+        let report = attempt.segment.and_then(|number| self.segment(number)?.report);
+        let reason = report.zip(attempt.record.and_then(|record| record.reason));
+        let reason = reason.map(|(report, reason)| proof(report.path(), 1, reason.as_str()));
+        self.billable_calls(attempt, u32::MAX).iter().map(cite).chain(reason).collect()
     }
 
     /// Judges an attempt that no event of its own has ended, on the first `ledgers` ledgers.

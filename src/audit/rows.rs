@@ -8,6 +8,7 @@ use crate::format::event::Action;
 use crate::format::layout;
 use crate::format::manifest::Manifest;
 use crate::format::row::{ExecutionRepair, Row};
+use crate::format::segment::AttemptState;
 use crate::rules::history::History;
 
 const REFERENCE_CALLS: std::ops::RangeInclusive<usize> = 1..=130;
@@ -76,6 +77,17 @@ pub fn check(audit: &Audit, found: &mut Findings) {
     }
     let repair = audit.execution_repair();
     for attempt in audit.attempts.all() {
+        let retained =
+            attempt.record.filter(|record| record.state == AttemptState::RetainedUnvalidated);
+        if let Some(kept) = retained
+            .and_then(|record| record.result_sha256)
+            .filter(|kept| audit.row_of(attempt).map(Stored::sha256) != Some(*kept))
+        {
+            found.missing(
+                &layout::row(audit.plan.slots[attempt.slot], kept),
+                "its segment's report says that it was kept",
+            );
+        }
         let started_at = evidence.event(attempt.started).map(|event| event.recorded_at);
         let Some(row) = audit.row_of(attempt) else { continue };
         let mut require =

@@ -5,7 +5,7 @@ use camino::Utf8PathBuf;
 use clap::builder::PossibleValuesParser;
 use clap::{Args, CommandFactory};
 
-use super::Cli;
+use super::{Cli, Output};
 use crate::exit::Exit;
 use crate::format::json;
 use crate::render::{self, schema};
@@ -22,6 +22,7 @@ const SCHEMAS: &[(&str, Generator)] = &[
     ("verify", schema::of::<report::Verification>),
     ("collect", schema::of::<report::CollectReport>),
     ("banks", schema::of::<report::BanksReport>),
+    ("codes", schema::of::<report::CodeList>),
     ("written", schema::of::<report::Written>),
     ("profile-facts", schema::of::<profile::facts::FactsReport>),
     ("profile-gate", schema::of::<profile::gate::GateReport>),
@@ -32,6 +33,30 @@ const SCHEMAS: &[(&str, Generator)] = &[
     ("assessment", schema::of_file::<crate::format::decision::Assessment>),
     ("attestation", schema::of_file::<attest::Statement>),
 ];
+
+/// List every finding code, with its severity and meaning
+#[derive(Args)]
+pub struct Codes {
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Codes {
+    pub fn run(self) -> Result<Exit> {
+        let areas = [
+            ("store", crate::codes::ALL),
+            #[cfg(feature = "collect")]
+            ("collect", crate::collect::codes::ALL),
+            ("inspect", crate::inspect::codes::ALL),
+            ("profile", profile::codes::ALL),
+        ];
+        let codes = areas.into_iter().flat_map(|(area, codes)| {
+            codes.iter().map(move |code| report::CodeView { area, code })
+        });
+        self.output.print(&report::CodeList { codes: codes.collect(), findings: Vec::new() })?;
+        Ok(Exit::Done)
+    }
+}
 
 /// Print the JSON Schema of a report
 #[derive(Args)]

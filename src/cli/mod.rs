@@ -62,6 +62,7 @@ enum Command {
     /// Form profile facts from an event log, and guard paid profiling rounds
     Profile(profile::ProfileArgs),
     Demo(demo::Demo),
+    Codes(generate::Codes),
     Schema(generate::Schema),
     Completions(generate::Completions),
     Man(generate::Man),
@@ -86,6 +87,7 @@ impl Cli {
             Command::Banks(command) => command.run(),
             Command::Profile(arguments) => profile::run(arguments),
             Command::Demo(command) => command.run(),
+            Command::Codes(command) => command.run(),
             Command::Schema(command) => command.run(),
             Command::Completions(command) => command.run(),
             Command::Man(command) => command.run(),

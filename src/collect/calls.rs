@@ -11,6 +11,7 @@ use crate::format::digest::Digest;
 use crate::format::event::ErrorClass;
 use crate::format::money::Money;
 use crate::format::plan::SlotId;
+use crate::format::time::Time;
 use crate::record::{Settlement, Trouble};
 use crate::report::Stop;
 
@@ -98,7 +99,12 @@ impl Keeper<'_> {
                     continue;
                 }
                 Turn::Now => self.reserve(waiting.slot, waiting.call),
-                Turn::Never(refusal) => Err(refusal),
+                Turn::Never(refusal) => {
+                    self.attempts
+                        .entry(waiting.slot)
+                        .and_modify(|attempt| attempt.refused_calls += 1);
+                    Err(refusal)
+                }
             };
             // If the worker has just left, the ticket is dropped unsent, and settles at zero.
             drop(waiting.answer.send(admission));
@@ -118,6 +124,10 @@ impl Keeper<'_> {
             self.stop == Some(Stop::Interrupted) && !self.segment.has_sent_an_answer(slot);
         if interrupted || self.storage_failure.is_some() {
             return self.cut_short(slot, ErrorClass::Cancelled, Refusal::stopping());
+        }
+        if self.is_past_deadline(Time::now()) {
+            self.stop_starting(Stop::Deadline);
+            return self.cut_short(slot, ErrorClass::Timeout, Refusal::stopping());
         }
         if account.overrun.is_some() {
             return self.cut_short(
@@ -199,7 +209,12 @@ impl Keeper<'_> {
     ) {
         let Admitted { slot, index, bank_key } = call;
         if let Settlement::Unbilled(trouble) | Settlement::Uncertain(trouble) = &settlement {
-            self.set_back(slot, ErrorClass::Connection, describe(trouble));
+            let class = if trouble.http_status.is_some() {
+                ErrorClass::Other
+            } else {
+                ErrorClass::Connection
+            };
+            self.set_back(slot, class, describe(trouble));
         }
         let settled = self.guarded(|keeper| keeper.segment.settle(slot, index, settlement.clone()));
         if let Some(attempt) = self.attempts.get_mut(&slot) {
@@ -230,7 +245,10 @@ impl Keeper<'_> {
             (Settlement::Answered(usage, _), Some(usability)) => {
                 preparation.answered(key, usage, usability)
             }
-            (Settlement::Unbilled(_), _) => return Ok(()),
+            (Settlement::Unbilled(_), _) => {
+                preparation.turned_away(key);
+                return Ok(());
+            }
             (_, Some(Usability::Unusable(reason))) => Err(reason),
             // The worker gets the provider's error, but a recording with a gap is never finished.
             _ => {
@@ -243,7 +261,8 @@ impl Keeper<'_> {
             }
         };
         let call = banked.map_err(|reason| self.doom(slot, ErrorClass::ModelProtocol, reason))?;
-        self.guarded(|keeper| keeper.segment.record(slot, call)).ok_or_else(Refusal::stopping)
+        call.map_or(Some(()), |call| self.guarded(|keeper| keeper.segment.record(slot, call)))
+            .ok_or_else(Refusal::stopping)
     }
 
     pub fn finish_preparation(

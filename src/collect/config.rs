@@ -90,7 +90,7 @@ impl Config {
         })?;
         let invalid = |reason: &dyn std::fmt::Display| unable(format!("{path}: {reason}"), KEYS);
         let beside = |file: &Utf8Path| path.parent().unwrap_or(path).join(file);
-        let scenarios = match (&file.scenarios, &file.scenarios_file) {
+        let scenarios: Vec<_> = match (&file.scenarios, &file.scenarios_file) {
             (Some(names), None) => names
                 .iter()
                 .map(|id| {
@@ -100,6 +100,13 @@ impl Config {
             (None, Some(name)) => read_scenarios(&beside(name))?,
             _ => return Err(invalid(&"give either scenarios or scenarios_file")),
         };
+        if scenarios.is_empty() {
+            return Err(invalid(
+                &file
+                    .scenarios_file
+                    .map_or("scenarios is empty".into(), |name| format!("{name} has no scenario")),
+            ));
+        }
         let mut inputs = Hasher::new(Digests::Sha256);
         scenarios.iter().for_each(|scenario| inputs.update(scenario.sha256.to_string().as_bytes()));
         let (names, lines) =

@@ -2,6 +2,7 @@
 //! hands it to the relay. tokio runs here and in the relay, and nowhere else.
 
 use std::collections::BTreeMap;
+use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
@@ -74,6 +75,15 @@ impl Gateway {
                 (signal(kind).context("cannot catch Ctrl-C")?, keeper.clone());
             runtime.spawn(async move {
                 while signals.recv().await.is_some() && keeper.send(Message::Interrupt).is_ok() {}
+            });
+        }
+        // A closed terminal stops the run in order too. Under `nohup` there is no terminal, and the
+        // signal must stay ignored.
+        if std::io::stderr().is_terminal() {
+            let (mut hangups, keeper) =
+                (signal(SignalKind::hangup()).context("cannot catch a hangup")?, keeper.clone());
+            runtime.spawn(async move {
+                hangups.recv().await.map(|()| keeper.send(Message::Interrupt).is_ok())
             });
         }
         Ok(Self { address, runtime: Some(runtime) })

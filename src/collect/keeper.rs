@@ -16,11 +16,13 @@ use tokio::sync::watch;
 use super::calls::Waiting;
 use super::codes;
 use super::config::Config;
+use super::identity::Watched;
 use super::message::Message;
 use super::preparation::Preparation;
 use super::worker::{Launcher, Process};
 use crate::finding::Finding;
 use crate::format::event::{ErrorClass, Failure, Stage};
+use crate::format::label;
 use crate::format::layout::FILE_BYTES_MAX;
 use crate::format::money::Money;
 use crate::format::plan::SlotId;
@@ -49,6 +51,8 @@ pub struct Attempt {
     pub doomed: Option<(ErrorClass, String)>,
     /// An orderly stop has refused it a call, or killed its worker.
     pub cut_short: bool,
+    /// The calls that money or a stop has refused it.
+    pub refused_calls: u32,
     /// The last thing that went wrong with a call, which may be why its worker fails.
     pub setback: Option<(ErrorClass, String)>,
 }
@@ -143,6 +147,10 @@ impl<'a> Keeper<'a> {
         step(self).map_err(|error| _ = self.storage_failure.get_or_insert(error)).ok()
     }
 
+    pub fn is_past_deadline(&self, now: Time) -> bool {
+        self.segment.journal.plan.expires_at.is_some_and(|expires_at| now > expires_at)
+    }
+
     pub fn stop_starting(&mut self, reason: Stop) {
         self.stop = self.stop.max(Some(reason));
     }
@@ -179,7 +187,7 @@ impl<'a> Keeper<'a> {
         self.say("stopping", "answers in flight are kept; press Ctrl-C again to stop at once, which needs a recovery");
     }
 
-    /// Siblings run side by side only once their bank is finished, since one of them must record it.
+    /// A slot waits while a sibling may be recording the bank that it would replay.
     fn next_slot(&mut self) -> Option<SlotId> {
         let mut position = 0;
         while self.stop.is_none()
@@ -188,8 +196,11 @@ impl<'a> Keeper<'a> {
         {
             let (journal, slot) = (&self.segment.journal, *self.queue.get(position)?);
             let family = journal.plan.family(slot);
+            let may_record = |(live, attempt): (&SlotId, &Attempt)| {
+                family.contains(live) && !attempt.preparation.is_over()
+            };
             if journal.bank_state(slot) != BankState::Finished
-                && self.attempts.keys().any(|live| family.contains(live))
+                && self.attempts.iter().any(may_record)
             {
                 position += 1;
             } else if !journal.may_start(slot) {
@@ -206,8 +217,9 @@ impl<'a> Keeper<'a> {
 
     fn start(&mut self, slot: SlotId) -> Result<()> {
         let (plan, now) = (&self.segment.journal.plan, Time::now());
-        if plan.expires_at.is_some_and(|expires_at| now > expires_at) {
-            self.stop_starting(Stop::Deadline);
+        let edited = self.launcher.watched.iter_mut().any(Watched::has_changed);
+        if edited || self.is_past_deadline(now) {
+            self.stop_starting(if edited { Stop::WorkerChanged } else { Stop::Deadline });
             return Ok(());
         }
         let (key, line) = (plan.slots[slot], &self.config.inputs[plan.scenario_of(slot)]);
@@ -238,6 +250,7 @@ impl<'a> Keeper<'a> {
             abandon: watch::Sender::new(false),
             doomed: None,
             cut_short: false,
+            refused_calls: 0,
             setback: None,
         };
         self.attempts.insert(slot, attempt);
@@ -308,10 +321,19 @@ impl<'a> Keeper<'a> {
         };
         match row {
             Ok(row) => {
-                if !self.segment.has_sent_an_answer(slot) {
+                if !self
+                    .segment
+                    .billable_calls(slot)
+                    .any(|call| call.stage == Some(Stage::Answer) && call.cost.is_some())
+                {
+                    self.warn(codes::ROW_WITHOUT_ANSWER.says(format!(
+                        "{key} made its row without an answer call that was settled"
+                    )));
+                }
+                if attempt.refused_calls > 0 {
                     self.warn(
-                        codes::ROW_WITHOUT_ANSWER
-                            .says(format!("{key} made its row without an answer call")),
+                        codes::ROW_AFTER_REFUSAL
+                            .says(format!("{key} made its row although a call of its was refused")),
                     );
                 }
                 self.tally.completed += 1;
@@ -329,7 +351,8 @@ impl<'a> Keeper<'a> {
                 } else {
                     Stage::Answer
                 };
-                self.segment.end(slot, Ending::Failed(Failure { stage, class }))
+                self.segment
+                    .end(slot, Ending::Failed(Failure { stage, class }, Some(label(&reason))))
             }
         }
     }
@@ -342,6 +365,7 @@ impl<'a> Keeper<'a> {
     ) -> Result<Result<Vec<u8>, (ErrorClass, String)>> {
         #[derive(Serialize)]
         struct Measurement<T> {
+            refused_calls: u32,
             output: T,
         }
         let stdout = attempt
@@ -352,9 +376,12 @@ impl<'a> Keeper<'a> {
             .context("cannot read the worker's output")?
             .unwrap_or_default();
         let (text, replayed) = (String::from_utf8_lossy(&stdout), attempt.preparation.replayed());
+        let refused_calls = attempt.refused_calls;
         let output = serde_json::from_str::<&RawValue>(&text).ok();
         let as_json = output
-            .map(|output| self.segment.row(slot, replayed, None, &Measurement { output }))
+            .map(|output| {
+                self.segment.row(slot, replayed, None, &Measurement { refused_calls, output })
+            })
             .transpose()?;
         let row = match as_json.filter(|row| Row::decode(row).is_ok()) {
             Some(row) => row,
@@ -362,7 +389,7 @@ impl<'a> Keeper<'a> {
                 slot,
                 replayed,
                 None,
-                &Measurement { output: text.trim_end_matches(['\n', '\r']) },
+                &Measurement { refused_calls, output: text.trim_end_matches(['\n', '\r']) },
             )?,
         };
         let too_large = stdout.len().max(row.len()) as u64 > FILE_BYTES_MAX;

@@ -8,6 +8,7 @@ mod calls;
 pub mod codes;
 mod config;
 mod gateway;
+mod identity;
 mod keeper;
 mod message;
 mod preparation;
@@ -71,7 +72,7 @@ impl Request {
 
 pub fn collect(request: &Request) -> Result<CollectReport> {
     let config = Config::read(&request.config)?;
-    let protocol = worker::protocol(&config, &request.worker)?;
+    let (protocol, watched) = identity::pin(&config, &request.worker)?;
     let mut locks = create_if_new(request, &config)?;
     loop {
         let Some(held) = locks else { return Ok(summary::busy()) };
@@ -102,6 +103,7 @@ pub fn collect(request: &Request) -> Result<CollectReport> {
                     Segment::open(&audit, writer, |opening| opening.native(protocol, changed))?;
                 let launcher = Launcher {
                     command: &request.worker,
+                    watched,
                     gateway: gateway.address,
                     keeper: messages,
                 };

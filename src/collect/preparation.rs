@@ -13,6 +13,8 @@ use crate::record::Formed;
 /// Room in a bank for all but its calls.
 const FRAME_BYTES: u64 = 1024;
 
+const FOR_GOOD: &str = "; a finished bank is never replaced, so restore the preparation that recorded it, or use a new store";
+
 pub enum Preparation {
     /// With the scenario's finished bank, if it has one.
     Untouched(Option<Formed>),
@@ -29,11 +31,17 @@ pub struct Recording {
     /// Requests that have had no reply yet. The bank skips a try that was turned away, so unless
     /// it is made again, a replay would meet a request that the bank lacks.
     owed: Vec<Digest>,
+    /// Tries that the provider turned away for free. They do not count as retries.
+    turned_away: Vec<Digest>,
 }
 
 impl Preparation {
     pub fn is_under_way(&self) -> bool {
         matches!(self, Self::Recording(_) | Self::Replaying(..))
+    }
+
+    pub fn is_over(&self) -> bool {
+        matches!(self, Self::Over(_))
     }
 
     fn begin(&mut self) -> Result<(), String> {
@@ -63,10 +71,10 @@ impl Preparation {
         match formed.bank.calls.get(*position - 1) {
             Some(call) if call.request_blake3 == Some(key) => Ok(Some(call.clone())),
             Some(_) => Err(format!(
-                "request {position} of the preparation is not the one in the scenario's bank"
+                "request {position} of the preparation is not the one in the scenario's bank{FOR_GOOD}"
             )),
             None => Err(format!(
-                "the preparation makes a request {position}, and the scenario's bank has none"
+                "the preparation makes a request {position}, and the scenario's bank has none{FOR_GOOD}"
             )),
         }
     }
@@ -75,13 +83,19 @@ impl Preparation {
         matches!(self, Self::Recording(recording) if recording.calls < bank::CALLS_MAX)
     }
 
-    /// What the bank keeps of a call that was answered.
+    pub fn turned_away(&mut self, key: Digest) {
+        if let Self::Recording(recording) = self {
+            recording.turned_away.push(key);
+        }
+    }
+
+    /// What the bank keeps of a call that was answered, if anything.
     pub fn answered(
         &mut self,
         key: Digest,
         usage: Usage,
         usability: Usability,
-    ) -> Result<BankCall<Value>, String> {
+    ) -> Result<Option<BankCall<Value>>, String> {
         let Self::Recording(recording) = self else {
             return Err("a reply came after the preparation had ended".into());
         };
@@ -89,17 +103,29 @@ impl Preparation {
             Usability::Reply(reply) => {
                 Some(serde_json::to_value(reply).map_err(|error| error.to_string())?)
             }
-            Usability::TokenLimit => None,
+            Usability::TokenLimit { retries }
+                if retries as usize
+                    <= recording.turned_away.iter().filter(|it| **it == key).count() =>
+            {
+                None
+            }
+            Usability::TokenLimit { .. } => {
+                return Err(
+                    "a reply in the preparation was cut at its token limit on a retry".into()
+                );
+            }
+            Usability::Undelivered => return Ok(None),
             Usability::Unusable(reason) => return Err(reason),
         };
         let call = BankCall::new(RequestKey::Blake3(key), usage, reply);
         recording.owed.retain(|owed| *owed != key);
+        recording.turned_away.retain(|tried| *tried != key);
         recording.calls += 1;
         recording.bytes += json::ordered(&call).len() as u64;
         if recording.bytes + FRAME_BYTES > bank::BYTES_MAX {
             Err("the preparation's replies pass a bank's 8 MiB".into())
         } else {
-            Ok(call)
+            Ok(Some(call))
         }
     }
 
@@ -114,14 +140,14 @@ impl Preparation {
             }
             Self::Replaying(formed, position) if *position < formed.bank.calls.len() => {
                 return Err(format!(
-                    "the preparation ended after {position} of the bank's {} requests",
+                    "the preparation ended after {position} of the bank's {} requests{FOR_GOOD}",
                     formed.bank.calls.len()
                 ));
             }
             Self::Replaying(formed, _) if formed.bank.state_sha256 != state => {
-                return Err(
-                    "the state that was formed is not the one in the scenario's bank".into()
-                );
+                return Err(format!(
+                    "the state that was formed is not the one in the scenario's bank{FOR_GOOD}"
+                ));
             }
             _ => (),
         }

@@ -17,6 +17,7 @@ use super::message::{Message, Ticket, trouble};
 use super::price::Price;
 use super::protocol::{Flow, Protocol, Reading, Reply, Request, Usability, sse};
 use super::refusal::Refusal;
+use crate::finding::Finding;
 use crate::format::bank::BankCall;
 use crate::format::event::Stage;
 use crate::format::label;
@@ -190,7 +191,8 @@ pub async fn run(call: Call, mut ticket: Ticket, respond: oneshot::Sender<Respon
         None => Vec::new(),
     };
     // The worker may have left; the settlement is on disk all the same.
-    let _ = respond.send(exchange.deliver(stage, body).await.into_response());
+    let left = respond.is_closed();
+    let _ = respond.send(exchange.deliver(stage, body, left).await.into_response());
 }
 
 /// A bank's call as the worker gets it, whether it was just recorded or is replayed.
@@ -208,6 +210,10 @@ fn rendered(request: &Request, reply: &Reply, usage: &Usage) -> Response {
 }
 
 impl Exchange {
+    fn warn(&self, finding: Finding) {
+        let _ = self.keeper.send(Message::Warn(finding));
+    }
+
     fn is_success(&self) -> bool {
         self.status.is_some_and(|status| status.is_success())
     }
@@ -290,7 +296,7 @@ impl Exchange {
         let _ = respond.send((self.headers.clone(), Body::from_stream(body)).into_response());
         let held = self.drain_stream(reply, |event| drop(events.send(event))).await;
         let (protocol, failure) = (self.request.protocol, self.failure());
-        let settled = self.settle(Stage::Answer).await;
+        let settled = self.settle(None).await;
         // The SDKs take a stream that merely ends for a whole one, but raise on an error event.
         let last = match settled.err().or(failure) {
             Some(refusal) => {
@@ -318,10 +324,19 @@ impl Exchange {
         }
     }
 
-    async fn deliver(self, stage: Stage, body: Vec<u8>) -> Result<Response, Refusal> {
+    async fn deliver(self, stage: Stage, body: Vec<u8>, left: bool) -> Result<Response, Refusal> {
         let (failure, status, headers) =
             (self.failure(), self.status.unwrap_or_default(), self.headers.clone());
-        let prepared = self.settle(stage).await?;
+        let banked = stage == Stage::Formation && self.is_success() && failure.is_none();
+        if banked && self.reading.may_be_cut(self.request.output_limits().find_map(Value::as_u64)) {
+            self.warn(codes::REPLY_MAY_BE_CUT.says(
+                "a reply in a preparation used its whole output limit, yet is reported as complete",
+            ));
+        }
+        let usability = banked.then(|| {
+            if left { Usability::Undelivered } else { self.reading.usability(self.retries) }
+        });
+        let prepared = self.settle(usability).await?;
         match (failure, prepared) {
             (Some(refusal), _) => Err(refusal),
             (None, Some(prepared)) => prepared,
@@ -330,16 +345,17 @@ impl Exchange {
     }
 
     /// Settles the call. For a preparation that was answered, returns what the bank has of it.
-    async fn settle(self, stage: Stage) -> Result<Option<Result<Response, Refusal>>, Refusal> {
+    async fn settle(
+        self,
+        usability: Option<Usability>,
+    ) -> Result<Option<Result<Response, Refusal>>, Refusal> {
         let settlement = self.settlement();
-        let whole = self.is_success() && self.failure().is_none();
-        let usability =
-            (stage == Stage::Formation && whole).then(|| self.reading.usability(self.retries));
+
         let prepared = match (&usability, &settlement) {
             (Some(Usability::Reply(reply)), Settlement::Answered(usage, _)) => {
                 Some(Ok(rendered(&self.request, reply, usage)))
             }
-            (Some(Usability::TokenLimit), _) => Some(Err(Refusal::token_limit())),
+            (Some(Usability::TokenLimit { .. }), _) => Some(Err(Refusal::token_limit())),
             _ => None,
         };
         self.ticket.settle(settlement, usability).await.map(|()| prepared)
@@ -386,7 +402,7 @@ impl Exchange {
         if self.price.lacks_a_rate_for(&tokens) {
             let warning = codes::CACHE_UNPRICED
                 .says(format!("model {model} wrote to a cache, and has no price for that"));
-            let _ = self.keeper.send(Message::Warn(warning));
+            self.warn(warning);
         }
         let (provider, cost) =
             (Some(label(self.request.protocol.provider())), self.price.cost(&tokens));

@@ -95,7 +95,9 @@ pub fn of(
     } else if stopped_by != Some(Stop::Deadline) {
         let why =
             if next.is_empty() && !general::is_due(audit) { "Continue:" } else { "Then continue:" };
-        next.push(NextStep::run(why, request.command("")));
+        let options =
+            if stopped_by == Some(Stop::WorkerChanged) { " --changed REASON" } else { "" };
+        next.push(NextStep::run(why, request.command(options)));
     }
     let outcome = if complete { CollectOutcome::Complete } else { CollectOutcome::Incomplete };
     CollectReport { stopped_by, segment, store: Some(store), next, ..report(outcome, findings) }

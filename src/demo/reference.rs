@@ -46,7 +46,7 @@ pub fn run_until_it_dies(demo: &mut Demo) -> Result<()> {
     demo.invented.call(&mut segment, INHERITED[1], Stage::Answer, false)?;
     segment.end(
         INHERITED[1],
-        Ending::Failed(Failure { stage: Stage::Answer, class: ErrorClass::Value }),
+        Ending::Failed(Failure { stage: Stage::Answer, class: ErrorClass::Value }, None),
     )?;
     segment.close(false)?;
     demo.with_store(|_, audit, writer| bounded_recovery(audit, writer))?;
@@ -116,7 +116,7 @@ fn cancel_preparation(demo: &mut Demo, segment: &mut Segment) -> Result<()> {
     )?;
     segment.end(
         TROUBLED,
-        Ending::Failed(Failure { stage: Stage::Formation, class: ErrorClass::Cancelled }),
+        Ending::Failed(Failure { stage: Stage::Formation, class: ErrorClass::Cancelled }, None),
     )
 }
 

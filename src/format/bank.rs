@@ -184,7 +184,7 @@ impl Bank {
             };
             match decoded {
                 Ok(()) => lines += 1,
-                Err(Malformed::Syntax(_)) if !line.ends_with(b"\n") => break,
+                Err(Malformed::Syntax(_)) if json::is_torn(line) => break,
                 Err(Malformed::TooDeep) => return Err(Malformed::TooDeep),
                 Err(reason) => {
                     return Err(Malformed::Content(format!("line {}: {reason}", lines + 1)));

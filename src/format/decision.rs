@@ -62,6 +62,7 @@ pub struct Assessment {
     pub all_new_calls_have_completed_cost_records: Option<bool>,
     pub original_terminal_response_retained: Option<bool>,
     pub new_allocation_usd: Option<Money>,
+    #[serde(default, deserialize_with = "super::json::object_only")]
     pub other_incomplete_reader: Option<ReaderClaims>,
 }
 

@@ -2,8 +2,8 @@
 
 use std::{fmt, io};
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::ser::Formatter;
 
 pub use super::scan::DEPTH_MAX;
@@ -54,6 +54,24 @@ pub fn decode_members<T: DeserializeOwned>(bytes: &[u8], wanted: &[&str]) -> Res
     typed(str::from_utf8(&kept).unwrap_or_default())
 }
 
+/// Whether a line that is not JSON can be a write that was cut short. A whole record with more
+/// after it cannot, unless that is the zeros which a power loss leaves.
+pub fn is_torn(line: &[u8]) -> bool {
+    let mut records = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>();
+    let whole = matches!(records.next(), Some(Ok(_)));
+    !line.ends_with(b"\n")
+        && (!whole || line[records.byte_offset()..].iter().all(|byte| *byte == 0))
+}
+
+/// For `deserialize_with`: serde would also take a list of a record's values for the record.
+pub fn object_only<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    let members = Option::<serde_json::Map<String, serde_json::Value>>::deserialize(deserializer)?;
+    let record = members.map(|members| serde_json::from_value(members.into()));
+    record.transpose().map_err(|error| D::Error::custom(content_free(&error)))
+}
+
 /// The text of a file that a person saved. A byte-order mark picks UTF-8 or UTF-16.
 pub fn saved_text(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>, Malformed> {
     match encoding_rs::UTF_8.decode(bytes) {
@@ -80,7 +98,9 @@ fn checked<'a>(bytes: &'a [u8], member: impl FnMut(&[u8], &'a [u8])) -> Result<&
     let syntax = |reason: &str| Malformed::Syntax(reason.to_owned());
     let text = str::from_utf8(bytes).map_err(|_| syntax("it is not UTF-8 text"))?;
     match scan(bytes, member) {
-        Ok(()) => Ok(text),
+        Ok(()) => {
+            require(text.trim_start().starts_with('{'), "it is not a JSON object").map(|()| text)
+        }
         Err((Flaw::TooDeep, _)) => Err(Malformed::TooDeep),
         Err((Flaw::DuplicateKey, at)) => {
             Err(Malformed::Content(format!("the object at {} repeats a key", position(at))))
@@ -236,8 +256,11 @@ mod tests {
 
     #[test]
     fn errors_never_quote_a_value() {
-        for text in [r#"["a secret, expected or not"]"#, r#""a secret""#, r#"[1, "a secret"#] {
-            let error = decode::<Vec<u32>>(text.as_bytes()).unwrap_err().to_string();
+        for text in [r#"{"a": "a secret, expected or not"}"#, r#""a secret""#, r#"{"a": "a secret"#]
+        {
+            let error = decode::<std::collections::BTreeMap<String, u32>>(text.as_bytes())
+                .unwrap_err()
+                .to_string();
             assert!(!error.contains("secret"), "{error}");
         }
     }

@@ -100,8 +100,7 @@ pub fn file_name(path: &str) -> &str {
 
 /// What file managers leave in folders that they have shown.
 pub fn is_litter(name: &str) -> bool {
-    let known =
-        [".DS_Store", "Thumbs.db", "desktop.ini", ".directory", ".localized", "Icon\r", "__MACOSX"];
+    let known = [".DS_Store", "Thumbs.db", "desktop.ini", ".directory", ".localized", "Icon\r"];
     name.starts_with("._")
         || name.ends_with(":Zone.Identifier")
         || known.iter().any(|litter| name.eq_ignore_ascii_case(litter))

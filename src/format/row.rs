@@ -36,9 +36,13 @@ pub struct RowFile {
     pub execution_repair: Option<ExecutionRepair>,
     #[serde(serialize_with = "Time::with_numeric_offset")]
     pub observed_at: Time,
+    /// The calls that money or a stop refused a native worker. `collect` writes it beside the output.
+    #[serde(default, skip_serializing)]
+    pub refused_calls: u32,
 }
 
-const MEMBERS: [&str; 14] = [
+const MEMBERS: [&str; 15] = [
+    "refused_calls",
     "identity_sha256",
     "slot",
     "scenario_id",
@@ -117,6 +121,7 @@ pub struct Row {
     pub attributed_cost: Money,
     pub execution_repair: Option<Box<ExecutionRepair>>,
     pub observed_at: Time,
+    pub refused_calls: u32,
     /// How the row contradicts itself, if it does.
     pub inconsistency: Option<&'static str>,
 }
@@ -154,6 +159,7 @@ impl Row {
             attributed_cost: file.cost_usd,
             execution_repair: file.execution_repair.map(Box::new),
             observed_at: file.observed_at,
+            refused_calls: file.refused_calls,
             inconsistency,
         })
     }
@@ -186,6 +192,7 @@ impl RowFile {
             provider_attempts,
             attributed_usage,
             execution_repair: None,
+            refused_calls: 0,
             observed_at,
         }
     }

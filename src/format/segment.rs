@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
 use super::event::{ErrorClass, Stage};
-use super::named;
 use super::slot::SlotKey;
 use super::time::Time;
+use super::{Label, named};
 
 named! {
     ReportVersion {
@@ -57,6 +57,9 @@ pub struct AttemptRecord {
     #[serde(serialize_with = "Time::with_numeric_offset")]
     pub finished_at: Time,
     pub key: SlotKey,
+    /// Why it failed, in a native report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Label>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result_sha256: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]

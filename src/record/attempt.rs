@@ -46,6 +46,7 @@ impl Live {
             error_class: None,
             finished_at: Time::now(),
             key: self.key,
+            reason: None,
             result_sha256: None,
             stage: None,
             started_at: self.began.0,
@@ -102,7 +103,8 @@ pub struct Formed {
 /// How an attempt ends without a row.
 #[derive(Clone, Copy)]
 pub enum Ending {
-    Failed(Failure),
+    /// With a reason that holds no content, which a native report keeps.
+    Failed(Failure, Option<Label>),
     /// An orderly stop came before any answer was sent.
     Released,
 }
@@ -345,7 +347,7 @@ impl Segment {
 
     pub fn end(&mut self, slot: SlotId, ending: Ending) -> Result<()> {
         ensure!(
-            matches!(ending, Ending::Failed(_)) || self.may_release(slot),
+            matches!(ending, Ending::Failed(..)) || self.may_release(slot),
             "the attempt cannot be released"
         );
         let live = self.live.remove(&slot).context("the slot has no live attempt")?;
@@ -353,10 +355,11 @@ impl Segment {
             Ending::Released => {
                 (Change::new(live.key, Action::Released), live.record(AttemptState::Released))
             }
-            Ending::Failed(failure) => (
+            Ending::Failed(failure, reason) => (
                 Change::new(live.key, Action::Failed).failure(failure),
                 AttemptRecord {
                     stage: Some(failure.stage),
+                    reason,
                     error_class: Some(failure.class),
                     ..live.record(AttemptState::Failed)
                 },

@@ -166,8 +166,10 @@ impl World {
                     }
                 }
                 Some(_) => (),
-                None if failed => segment
-                    .end(slot, Ending::Failed(Failure { stage, class: ErrorClass::Connection }))?,
+                None if failed => segment.end(
+                    slot,
+                    Ending::Failed(Failure { stage, class: ErrorClass::Connection }, None),
+                )?,
                 None => worker.script.push(stage),
             }
             return Ok(!failed);

@@ -149,6 +149,16 @@ fn finish(audit: &Audit, request: &Request, recovery: &Recovery) -> Result<Plan,
     let refuse = |code: &Code, message: String| {
         Refusal::from(code.at(recovery.manifest.path(), message)).then(usual_steps(audit, request))
     };
+    if recovery.id < RecoveryId::Collector {
+        let finding = codes::RECOVERY_UNFINISHED.at(
+            recovery.manifest.path(),
+            "this recovery was interrupted, and is not of a kind that attestor makes",
+        );
+        return Err(finding.hint("finish it with the reference collector, which began it").into());
+    }
+    if recovery.id == RecoveryId::Collector {
+        refuse_strays(audit, request)?;
+    }
     let same_successor =
         request.successor.zip(recovery.successor()).is_none_or(|(given, bound)| given == bound);
     if !request.agrees_with(recovery.manifest) || !same_successor {
@@ -274,6 +284,28 @@ fn plan_reference(audit: &Audit, request: &Request) -> Result<Plan, Refusal> {
     )?;
 
     let id = RecoveryId::Collector;
+    refuse_strays(audit, request)?;
+    let supplied = [&owner.bytes, &assessment.bytes].map(Digest::of);
+    let manifest =
+        collector::manifest(audit, audit.now(), recoveries::artifacts_now(audit, id), supplied)
+            .map_err(|it| needs_general(&it))?;
+    let bytes = json::canonical(&manifest);
+    let manifest = Manifest::Collector(manifest);
+    let additions = request
+        .fill(collector::additions(audit, &manifest, Digest::of(&bytes)), &[&bytes])
+        .map_err(|_| {
+            codes::DECISION_INVALID
+                .says(format!("--successor is {successor}, the protocol that has just stopped"))
+                .hint(SUCCESSOR)
+        })?;
+    Ok(Plan {
+        slots: treated(&manifest),
+        ..Plan::new(RecoveryOutcome::Recorded, Some(id), additions)
+    })
+}
+
+fn refuse_strays(audit: &Audit, request: &Request) -> Result<(), Refusal> {
+    let id = RecoveryId::Collector;
     let strays = audit
         .evidence
         .residue
@@ -292,23 +324,7 @@ fn plan_reference(audit: &Audit, request: &Request) -> Result<Plan, Refusal> {
             next: vec![NextStep::run("Once it is moved:", request.command())],
         });
     }
-    let supplied = [&owner.bytes, &assessment.bytes].map(Digest::of);
-    let manifest =
-        collector::manifest(audit, audit.now(), recoveries::artifacts_now(audit, id), supplied)
-            .map_err(|it| needs_general(&it))?;
-    let bytes = json::canonical(&manifest);
-    let manifest = Manifest::Collector(manifest);
-    let additions = request
-        .fill(collector::additions(audit, &manifest, Digest::of(&bytes)), &[&bytes])
-        .map_err(|_| {
-            codes::DECISION_INVALID
-                .says(format!("--successor is {successor}, the protocol that has just stopped"))
-                .hint(SUCCESSOR)
-        })?;
-    Ok(Plan {
-        slots: treated(&manifest),
-        ..Plan::new(RecoveryOutcome::Recorded, Some(id), additions)
-    })
+    Ok(())
 }
 
 const SUCCESSOR: &str = "--successor is the SHA-256 of the new protocol file that the next segment will run under: `sha256sum FILE`";

@@ -19,6 +19,9 @@ impl View for CollectReport {
             (_, Some(Stop::Allowance)) => {
                 (Tone::Caution, "Stopped, because the allowance cannot cover another call")
             }
+            (_, Some(Stop::WorkerChanged)) => {
+                (Tone::Caution, "Stopped, because the worker was edited")
+            }
             (_, Some(Stop::Deadline)) => (Tone::Caution, "Stopped at the run's deadline"),
             (_, Some(Stop::Overrun)) => {
                 (Tone::Bad, "Stopped, because a call cost more than its reservation")

@@ -5,6 +5,7 @@ pub mod html;
 pub mod junit;
 mod matrix;
 mod money;
+mod notices;
 mod page;
 mod parts;
 pub mod schema;

@@ -3,7 +3,7 @@
 use super::{Page, Tone, View};
 use crate::finding::{Severity, place};
 use crate::format::manifest::Treatment;
-use crate::report::{RecoveryOutcome, RecoveryReport, ReviewItem, Verdict, Verification, Written};
+use crate::report::{RecoveryOutcome, RecoveryReport, ReviewItem, Verdict, Verification};
 use crate::words::count;
 
 const REVIEW_ITEMS_MAX: usize = 6;
@@ -140,22 +140,6 @@ impl View for RecoveryReport {
         self.added.iter().take(ADDED_MAX).for_each(|path| page.item(path));
         page.more(self.added.len(), ADDED_MAX);
         page.findings(&self.findings);
-        page.next(&self.next);
-    }
-}
-
-impl View for Written {
-    const SCHEMA: &'static str = "attestor-written@1";
-
-    fn text(&self, page: &mut Page) {
-        let verdict =
-            self.verdict.map_or(String::new(), |verdict| format!(" (the evidence is {verdict})"));
-        let verb = if self.written.is_empty() { "Wrote nothing" } else { "Wrote " };
-        page.headline(
-            self.verdict.map_or(Tone::Good, Tone::of),
-            &format!("{verb}{}{verdict}", self.written.join(", ")),
-        );
-        page.side_findings(&self.findings);
         page.next(&self.next);
     }
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Examined, SealState, Verdict};
+use super::{Examined, ParentName, SealState, Verdict};
 use crate::format::decision::Disposition;
 use crate::format::digest::Digest;
 use crate::format::money::Money;
@@ -16,6 +16,8 @@ pub struct Claims {
     pub history_sha256: Option<Digest>,
     pub slots: usize,
     pub rows_complete: usize,
+    /// As the anchor names them.
+    pub parents: Vec<ParentName>,
     /// Parents first, if they were read.
     pub ledgers: Vec<LedgerClaim>,
     pub reported_usd: Option<Money>,
@@ -65,6 +67,7 @@ impl Claims {
             history_sha256: examined.verification().history_sha256,
             slots: slots.slots,
             rows_complete: slots.rows_complete,
+            parents: money.parents,
             ledgers: ledgers.collect(),
             reported_usd: money.reported_usd,
             held_usd: money.held_usd,

@@ -52,6 +52,7 @@ named! {
     Stop {
         Limit = "limit",
         Failures = "failures",
+        WorkerChanged = "worker-changed",
         Allowance = "allowance",
         Deadline = "deadline",
         Overrun = "overrun",

@@ -19,7 +19,7 @@ pub use verification::*;
 
 use crate::evidence::File;
 use crate::exit::Exit;
-use crate::finding::{Finding, Severity};
+use crate::finding::{Code, Finding, Severity};
 use crate::format::named;
 
 /// Evidence that has been read and judged: a store, or the logs of an Inspect AI run.
@@ -99,4 +99,17 @@ pub struct Written {
     pub verdict: Option<Verdict>,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct CodeList {
+    pub codes: Vec<CodeView>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct CodeView {
+    pub area: &'static str,
+    #[serde(flatten)]
+    pub code: &'static Code,
 }

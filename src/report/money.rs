@@ -1,7 +1,7 @@
 //! What was spent.
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{NextStep, Verdict};
 use crate::finding::Finding;
@@ -19,6 +19,8 @@ pub struct Reconciliation {
     pub verdict: Verdict,
     /// Parents first.
     pub ledgers: Vec<LedgerView>,
+    /// The parent ledgers that the anchor names, whether or not they were read.
+    pub parents: Vec<ParentName>,
     /// What settled calls cost. Null where the evidence has no prices.
     pub reported_usd: Option<Money>,
     /// The most that the calls of unknown outcome can have cost. Null where nothing bounds them.
@@ -43,6 +45,12 @@ pub struct Reconciliation {
     pub leftovers: Vec<CallView>,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ParentName {
+    pub name: String,
+    pub sha256: Digest,
 }
 
 #[derive(Clone, Copy, Default, Serialize, JsonSchema)]

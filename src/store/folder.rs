@@ -65,7 +65,7 @@ impl Folder {
             let staged = [layout::STAGING_PREFIX, layout::FOREIGN_STAGING_PREFIX];
             let (code, message) = match kind {
                 _ if matches!(&*name, "." | "..") => continue,
-                FileType::RegularFile | FileType::Directory if layout::is_litter(&name) => {
+                FileType::RegularFile if layout::is_litter(&name) => {
                     (&codes::FILE_LITTER, "a file manager left this")
                 }
                 FileType::RegularFile if staged.iter().any(|prefix| name.starts_with(prefix)) => {

@@ -11,7 +11,7 @@ use super::loader::too_deep;
 use crate::codes;
 use crate::evidence::{Ledger, Resaved, Residue, Stored};
 use crate::format::digest::{Digests, Hasher};
-use crate::format::json::Malformed;
+use crate::format::json::{self, Malformed};
 use crate::format::ledger::{LINE_BYTES_MAX, Line};
 use crate::format::money::Money;
 use crate::rules::account::Account;
@@ -57,7 +57,7 @@ pub fn read(
                 }
                 Ok(line) => account.apply(line).err().map(str::to_owned),
                 Err(Malformed::TooDeep) => return Err(too_deep(&place())),
-                Err(Malformed::Syntax(_)) if !bytes.ends_with(b"\n") => {
+                Err(Malformed::Syntax(_)) if json::is_torn(bytes) => {
                     ledger.torn_bytes = Some(bytes.len());
                     None
                 }

@@ -207,9 +207,7 @@ impl Loader<'_> {
             let (name, pending) =
                 BankName::parse(layout::file_name(&file.path)).ok_or(Reject::Name)?;
             match if pending { Bank::decode_pending(bytes) } else { Bank::decode_finished(bytes) } {
-                Err(Malformed::Syntax(reason)) if !bytes.ends_with(b"\n") => {
-                    Ok((name, Err(reason)))
-                }
+                Err(Malformed::Syntax(reason)) if json::is_torn(bytes) => Ok((name, Err(reason))),
                 bank => Ok((name, Ok(bank?))),
             }
         })?;
@@ -335,7 +333,14 @@ impl Loader<'_> {
             .map(AsRef::as_ref)
             .chain(listing.folders.iter().map(String::as_str));
         for name in names.filter(|_| depth == 0) {
-            self.residue.findings.push(codes::FILE_FOREIGN.at(name, "it is no part of a store"));
+            let unread =
+                name.starts_with('.') && listing.folders.iter().any(|folder| folder == name);
+            let message = if unread {
+                "it is some tool's folder, and was not looked into"
+            } else {
+                "it is no part of a store"
+            };
+            self.residue.findings.push(codes::FILE_FOREIGN.at(name, message));
         }
         for name in &listing.files {
             if let Some((file, _)) = folder.open(name, u64::MAX)? {

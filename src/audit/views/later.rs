@@ -22,7 +22,11 @@ pub fn files(audit: &Audit, cut: Cut) -> HashSet<String> {
             [layout::admission, layout::ledger, layout::seal, layout::operator]
                 .map(|path| path(segment.number)),
         );
-        files.extend(paths(segment.report));
+        let on_its_digest = evidence
+            .reports
+            .iter()
+            .filter(|report| segment.report_in_doubt && report.ledger_sha256 == segment.sha256());
+        files.extend(paths(segment.report.into_iter().chain(on_its_digest)));
     }
     files
         .extend(paths(evidence.terminals.iter().filter(|terminal| terminal.segment > cut.ledgers)));

@@ -10,7 +10,7 @@ use crate::format::manifest::Irregularity;
 use crate::format::money::Money;
 use crate::format::time::Time;
 use crate::report::{
-    Attribution, CallView, ChargeGroup, LedgerView, Reconciliation, SealState, Verdict,
+    Attribution, CallView, ChargeGroup, LedgerView, ParentName, Reconciliation, SealState, Verdict,
 };
 use crate::rules::account::Call;
 
@@ -102,12 +102,16 @@ pub fn reconcile(audit: &Audit) -> Reconciliation {
         .sum();
     let unread = Some(if read.is_positive() { prior - &read } else { prior.clone() })
         .filter(Money::is_positive);
+    let anchored = audit.evidence.anchor.iter().flat_map(|anchor| &anchor.parents);
     let rows = audit.rows.iter().flatten();
     Reconciliation {
         exposure_usd: totals
             .exposure_usd
             .as_ref()
             .map(|sum| unread.iter().fold(sum.clone(), |sum, unread| &sum + unread)),
+        parents: anchored
+            .map(|it| ParentName { name: it.name.clone(), sha256: it.sha256 })
+            .collect(),
         unread_parents_usd: unread,
         allowance_usd: Some(audit.allowance().clone()),
         remaining_usd: Some(audit.remaining()),
@@ -155,6 +159,7 @@ fn totals(
         exposure_usd: Some(&reported + &held),
         reported_usd: Some(reported),
         held_usd: Some(held),
+        parents: Vec::new(),
         unread_parents_usd: None,
         allowance_usd: None,
         remaining_usd: None,

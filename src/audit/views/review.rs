@@ -34,6 +34,18 @@ pub fn list(audit: &Audit) -> Vec<ReviewItem> {
                 "its timing is missing",
             ));
         }
+        if let Some(row) = audit.rows[slot].filter(|row| row.refused_calls > 0) {
+            let detail = format!(
+                "its worker was refused {}, and went on",
+                count(row.refused_calls as usize, "call")
+            );
+            items.push(item(
+                ReviewKind::FallbackRow,
+                Some(*key),
+                layout::event(done.event),
+                detail,
+            ));
+        }
         if let Some(bank) = audit.bank_of(slot).filter(|bank| bank.refusals > 0) {
             let detail =
                 format!("its bank has {}", count(bank.refusals as usize, "token-limit refusal"));

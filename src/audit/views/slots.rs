@@ -4,6 +4,7 @@ use super::StoreViews;
 use crate::audit::recoveries::{collector, general};
 use crate::audit::{Audit, Unfinished};
 use crate::format::decision::Disposition;
+use crate::format::layout::RecoveryId;
 use crate::report::{NextStep, SlotView, SlotsReport, UnfinishedSlot, Verdict};
 use crate::words::{count, quoted};
 
@@ -82,6 +83,11 @@ pub fn next_steps(views: &StoreViews) -> Vec<NextStep> {
     if let Some(recovery) =
         audit.recoveries.last().filter(|recovery| !recovery.unwritten.is_empty())
     {
+        if recovery.id < RecoveryId::Collector {
+            return vec![NextStep::note(
+                "Finish the interrupted recovery with the reference collector, which began it.",
+            )];
+        }
         let inputs = if recovery.id.is_general() { "" } else { collector::INPUTS };
         return vec![NextStep::run(
             "Finish the recovery that was interrupted:",
@@ -120,10 +126,21 @@ pub fn next_steps(views: &StoreViews) -> Vec<NextStep> {
         [slot] => format!("--resend {}", quoted(&audit.plan.slots[slot.slot].to_string())),
         _ => kinds.join(" "),
     };
-    let why = format!(
-        "If the owner accepts that it may pay twice, have {} run again:",
-        count(unproved.len(), "unproved slot")
-    );
+    let is_free = |slot: &&Unfinished| {
+        let attempt =
+            audit.attempts.of(slot.slot).last().filter(|_| slot.disposition == Disposition::Failed);
+        attempt.is_some_and(|attempt| audit.billable_calls(attempt, u32::MAX).is_empty())
+    };
+    let why = match unproved.iter().all(is_free) {
+        true => format!(
+            "Once the cause is fixed, run {} again; no billed call is repeated:",
+            count(unproved.len(), "failed slot")
+        ),
+        false => format!(
+            "If the owner accepts that it may pay twice, run {} again:",
+            count(unproved.len(), "unproved slot")
+        ),
+    };
     steps.push(NextStep::run(why, views.command("recover", &format!("{instruction} {which}"))));
     steps
 }

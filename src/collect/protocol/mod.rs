@@ -224,9 +224,11 @@ mod tests {
             read(Protocol::Messages, false, &reply.to_string()).usability(retries)
         };
         let text = json!({ "type": "text", "text": "half" });
-        assert_eq!(cut(json!([text]), "max_tokens", &usage, 0), Usability::TokenLimit);
+        assert_eq!(
+            cut(json!([text]), "max_tokens", &usage, 0),
+            Usability::TokenLimit { retries: 0 }
+        );
         for unusable in [
-            cut(json!([text]), "max_tokens", &usage, 1),
             cut(json!([text]), "max_tokens", &Value::Null, 0),
             cut(json!([text]), "refusal", &usage, 0),
             cut(json!([text, { "type": "tool_use" }]), "max_tokens", &usage, 0),

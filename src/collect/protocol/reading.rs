@@ -37,7 +37,12 @@ pub struct Reply {
 #[derive(Debug, PartialEq)]
 pub enum Usability {
     Reply(Reply),
-    TokenLimit,
+    /// With the number of tries that the worker's SDK had made before.
+    TokenLimit {
+        retries: u32,
+    },
+    /// The worker had stopped waiting for it, so it is no part of what the worker formed.
+    Undelivered,
     Unusable(String),
 }
 
@@ -112,6 +117,12 @@ impl Reading {
             self.provider_code.or(error["code"].as_str().or(error["type"].as_str()).map(word));
     }
 
+    /// Some servers report a natural end for a reply that its limit cut off.
+    pub fn may_be_cut(&self, limit: Option<u64>) -> bool {
+        self.stop_reasons.is_some_and(|[_, last]| *last == END_TURN)
+            && self.tokens.zip(limit).is_some_and(|(tokens, limit)| tokens.output_tokens >= limit)
+    }
+
     pub fn has_failed(&self) -> bool {
         self.failure.is_some()
     }
@@ -122,7 +133,8 @@ impl Reading {
 
     /// Why the reply, read to its end, did not end properly.
     pub fn trouble(&self) -> Option<&'static str> {
-        self.failure.or((!self.terminated).then_some("the reply ended without its terminal event"))
+        let unfinished = !self.terminated || (self.stop_reasons.is_none() && self.tokens.is_none());
+        self.failure.or(unfinished.then_some("the reply ended before it was finished"))
     }
 
     pub fn facts(&self, retries: u32) -> Facts {
@@ -149,8 +161,7 @@ impl Reading {
             Some(END_TURN | "stop_sequence") if only(&[TEXT, REASONING]) => {
                 return Usability::Reply(self.reply.clone());
             }
-            Some(MAX_TOKENS) if retries > 0 => "was cut at its token limit on a retry",
-            Some(MAX_TOKENS) if only(&[TEXT]) => return Usability::TokenLimit,
+            Some(MAX_TOKENS) if only(&[TEXT]) => return Usability::TokenLimit { retries },
             Some(END_TURN | "stop_sequence" | MAX_TOKENS) => "has parts other than text",
             Some(other) => &format!("stopped with {other}"),
             None => "has no one stop reason",

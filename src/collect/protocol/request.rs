@@ -90,6 +90,15 @@ impl Request {
         blake3::hash(&json::presorted(&(self.protocol.endpoint(), &self.value))).into()
     }
 
+    pub fn output_limits(&self) -> impl Iterator<Item = &Value> {
+        let names: &[_] = match self.protocol {
+            Protocol::Chat => &["max_completion_tokens", "max_tokens"],
+            Protocol::Responses => &["max_output_tokens"],
+            Protocol::Messages => &["max_tokens"],
+        };
+        names.iter().map(|name| &self.value[name]).filter(|limit| !limit.is_null())
+    }
+
     pub fn worst_case(&self, price: &Price) -> Result<Money, Refusal> {
         let unbounded = |reason: String| {
             Refusal::bad_request(
@@ -100,19 +109,13 @@ impl Request {
         if let Some(feature) = self.unbounded_feature() {
             return Err(unbounded(format!("it uses {feature}")));
         }
-        let names: &[_] = match self.protocol {
-            Protocol::Chat => &["max_completion_tokens", "max_tokens"],
-            Protocol::Responses => &["max_output_tokens"],
-            Protocol::Messages => &["max_tokens"],
-        };
-        let limits = names.iter().map(|name| &self.value[name]).filter(|limit| !limit.is_null());
-        let limits: Option<Vec<_>> = limits.map(Value::as_u64).collect();
+        let limits: Option<Vec<_>> = self.output_limits().map(Value::as_u64).collect();
         let limits = limits
             .ok_or_else(|| unbounded("its output limit is not a whole number of tokens".into()))?;
         let output = limits.into_iter().max().or(price.max_output_tokens).ok_or_else(|| {
             unbounded(format!(
-                "it sets no {}, and [prices.{}] has no max_output_tokens",
-                names[0], self.model
+                "it sets no output limit, and [prices.{}] has no max_output_tokens",
+                self.model
             ))
         })?;
         let has_tools = ["tools", "functions"].iter().any(|name| is_set(&self.value[name]));

@@ -45,6 +45,7 @@ pub fn reconcile(task: &Task) -> Reconciliation {
         exposure_usd: exposure.map(|(reported, held)| reported + held),
         reported_usd,
         held_usd,
+        parents: Vec::new(),
         unread_parents_usd: None,
         allowance_usd: None,
         remaining_usd: None,

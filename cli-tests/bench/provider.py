@@ -1,0 +1,108 @@
+"""A loopback provider that speaks all three protocols and keeps its own bill.
+
+A prompt that contains CUT is cut at its token limit. One that contains DROP has its stream closed
+before the end, and one that contains BUSY gets a 429 on its first try.
+"""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+Json = dict[str, Any]
+TOKENS_IN, TOKENS_OUT = 100, 20
+
+
+def chat(text: str, cut: bool) -> tuple[Json, list[Json | str]]:
+    head = {"id": "c", "created": 1, "model": "smol"}
+    usage = {"prompt_tokens": TOKENS_IN, "completion_tokens": TOKENS_OUT, "total_tokens": 120}
+    message, stop = {"role": "assistant", "content": text}, "length" if cut else "stop"
+    chunk = {**head, "object": "chat.completion.chunk"}
+    choice = {"index": 0, "message": message, "finish_reason": stop}
+    return {**head, "object": "chat.completion", "choices": [choice], "usage": usage}, [
+        {**chunk, "choices": [{"index": 0, "delta": message}]},
+        {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": stop}]},
+        {**chunk, "choices": [], "usage": usage},
+        "[DONE]",
+    ]
+
+
+def responses(text: str, cut: bool) -> tuple[Json, list[Json | str]]:
+    part = {"type": "output_text", "text": text, "annotations": []}
+    item = {"type": "message", "id": "m", "role": "assistant", "content": [part]}
+    whole = {
+        "id": "r",
+        "object": "response",
+        "model": "smol",
+        "status": "incomplete" if cut else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
+        "output": [item],
+        "usage": {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT},
+    }
+    where = {"output_index": 0, "content_index": 0, "item_id": "m"}
+    return whole, [
+        {"type": "response.created", "response": {**whole, "status": "in_progress", "output": []}},
+        {"type": "response.output_item.added", **where, "item": {**item, "content": []}},
+        {"type": "response.content_part.added", **where, "part": {**part, "text": ""}},
+        {"type": "response.output_text.delta", **where, "delta": text},
+        {"type": f"response.{whole['status']}", "response": whole},
+    ]
+
+
+def messages(text: str, cut: bool) -> tuple[Json, list[Json | str]]:
+    stop = "max_tokens" if cut else "end_turn"
+    usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT}
+    head = {"id": "m", "type": "message", "role": "assistant", "model": "smol"}
+    return {**head, "content": [{"type": "text", "text": text}], "stop_reason": stop, "usage": usage}, [
+        {"type": "message_start", "message": {**head, "content": [], "usage": {**usage, "output_tokens": 1}}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": TOKENS_OUT}},
+        {"type": "message_stop"},
+    ]
+
+
+def event(data: Json | str) -> str:
+    name = f"event: {data['type']}\n" if isinstance(data, dict) and "type" in data else ""
+    return f"{name}data: {data if isinstance(data, str) else json.dumps(data)}\n\n"
+
+
+class Provider(ThreadingHTTPServer):
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.bill: list[str] = []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Provider
+
+    def do_POST(self) -> None:
+        request = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        if "BUSY" in request and self.headers["x-stainless-retry-count"] == "0":
+            return self.reply(429, "application/json", "{}")
+        self.server.bill.append(request)
+        speak = {"completions": chat, "responses": responses, "messages": messages}[self.path.split("/")[-1]]
+        whole, events = speak(f"reply {len(self.server.bill)}", "CUT" in request)
+        if not json.loads(request).get("stream"):
+            return self.reply(200, "application/json", json.dumps(whole))
+        return self.reply(200, "text/event-stream", "".join(map(event, events[: -1 if "DROP" in request else None])))
+
+    def reply(self, status: int, kind: str, body: str) -> None:
+        head = f"HTTP/1.1 {status} \r\nContent-Type: {kind}\r\nRetry-After-Ms: 1\r\nContent-Length: {len(body)}"
+        self.wfile.write(f"{head}\r\n\r\n{body}".encode())
+
+
+@contextmanager
+def serving() -> Iterator[Provider]:
+    with Provider() as provider:
+        threading.Thread(target=provider.serve_forever, daemon=True).start()
+        try:
+            yield provider
+        finally:
+            provider.shutdown()

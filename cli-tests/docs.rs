@@ -1,0 +1,138 @@
+//! Keeps the manual true: reference pages are generated, and the guides' commands are run.
+//! `UPDATE_DOCS=1 cargo test docs` rewrites the generated files.
+
+use std::fmt::Write as _;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::common::{Sandbox, project};
+
+#[track_caller]
+fn assert_current(path: &str, text: &str) {
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(project(path), text).unwrap();
+    }
+    assert!(
+        fs::read_to_string(project(path)).is_ok_and(|stored| stored == text),
+        "{path} is stale: run UPDATE_DOCS=1 cargo test docs"
+    );
+}
+
+/// The page as it is written by hand, down to the line below which it is generated.
+fn preamble(path: &str) -> String {
+    const MARK: &str = "<!-- The rest is generated: UPDATE_DOCS=1 cargo test docs -->\n";
+    format!("{}{MARK}", fs::read_to_string(project(path)).unwrap().split_once(MARK).unwrap().0)
+}
+
+fn describe(sandbox: &Sandbox, command: &str, page: &mut String) {
+    let help = sandbox.run(&format!("{command} --help")).exits(0).stdout;
+    let help: Vec<_> = help.lines().map(str::trim_end).collect();
+    writeln!(page, "\n## attestor{command}\n\n```text\n{}\n```", help.join("\n")).unwrap();
+    let listed = help
+        .iter()
+        .skip_while(|line| **line != "Commands:")
+        .skip(1)
+        .take_while(|line| !line.is_empty());
+    let names = listed
+        .filter(|line| !line.starts_with("   "))
+        .filter_map(|line| line.split_whitespace().next());
+    names
+        .filter(|name| *name != "help")
+        .for_each(|name| describe(sandbox, &format!("{command} {name}"), page));
+}
+
+#[test]
+fn the_command_reference_is_the_help() {
+    let mut page = preamble("docs/commands.md");
+    describe(&Sandbox::empty(), "", &mut page);
+    assert_current("docs/commands.md", &page);
+}
+
+#[test]
+fn every_finding_code_is_listed_and_a_stores_are_tested() {
+    let (mut page, report) = (preamble("docs/findings.md"), Sandbox::empty().json("codes", 0));
+    let sources = walkdir::WalkDir::new(project("cli-tests")).into_iter().map(Result::unwrap);
+    let tests: String = sources.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect();
+    for area in report["codes"].as_array().unwrap().chunk_by(|a, b| a["area"] == b["area"]) {
+        writeln!(
+            page,
+            "\n## {}\n\n| Code | Severity | Meaning | What to do |\n|---|---|---|---|",
+            area[0]["area"].as_str().unwrap()
+        )
+        .unwrap();
+        for code in area {
+            let [area, code, severity, meaning, hint] =
+                ["area", "code", "severity", "meaning", "hint"]
+                    .map(|key| code[key].as_str().unwrap());
+            writeln!(page, "| `{code}` | {severity} | {meaning} | {hint} |").unwrap();
+            assert!(
+                !matches!(area, "store" | "collect") || tests.contains(code),
+                "no test meets {code}"
+            );
+        }
+    }
+    assert_current("docs/findings.md", &page);
+}
+
+#[test]
+fn the_schemas_are_those_of_the_types() {
+    let sandbox = Sandbox::empty();
+    let names = sandbox.run("schema").stdout;
+    for name in names.lines() {
+        assert_current(
+            &format!("docs/schemas/{name}.json"),
+            &sandbox.run(&format!("schema {name}")).exits(0).stdout,
+        );
+    }
+    assert_eq!(fs::read_dir(project("docs/schemas")).unwrap().count(), names.lines().count());
+}
+
+fn blocks(guide: &str, languages: &[&str]) -> Vec<String> {
+    let text = fs::read_to_string(project(guide)).unwrap();
+    let fenced = text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+    fenced
+        .filter(|(language, _)| languages.contains(language))
+        .map(|(_, code)| code.to_owned())
+        .collect()
+}
+
+/// Runs the blocks in one shell. A command that is expected not to exit 0 says so: `# exits 3`.
+fn follow(guide: &str, languages: &[&str]) -> Sandbox {
+    let (sandbox, script) =
+        (Sandbox::empty(), blocks(guide, languages).concat().replace("\\\n", ""));
+    assert!(script.contains("attestor "), "{guide} has no commands");
+    let checked = |line: &str| match line.split_once("# exits ") {
+        Some((command, code)) => format!("code=0; {command} || code=$?; test $code = {code}\n"),
+        None => format!("{line}\n"),
+    };
+    let binary = Path::new(env!("CARGO_BIN_EXE_attestor")).parent().unwrap();
+    let output = Command::new("sh")
+        .args(["-exc", &script.lines().map(checked).collect::<String>()])
+        .env("PATH", format!("{}:{}", binary.display(), std::env::var("PATH").unwrap()))
+        .current_dir(sandbox.path(""))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{guide}:\n{}", String::from_utf8_lossy(&output.stderr));
+    sandbox
+}
+
+#[test]
+fn the_operators_guide_can_be_followed() {
+    follow("docs/recovering.md", &["sh"]);
+}
+
+#[test]
+fn the_auditors_guide_can_be_followed_and_its_queries_find_something() {
+    let sandbox = follow("docs/auditing.md", &["sh"]);
+    let db = rusqlite::Connection::open(sandbox.path("audit/run.sqlite")).unwrap();
+    for query in blocks("docs/auditing.md", &["sql"]) {
+        assert!(db.prepare(&query).unwrap().exists([]).unwrap(), "{query}");
+    }
+}
+
+#[test]
+#[ignore = "needs ssh-keygen, jq, sha256sum and sqlite3"]
+fn the_auditors_guide_can_be_followed_with_stock_tools() {
+    follow("docs/auditing.md", &["sh", "bash"]);
+}

@@ -1,0 +1,338 @@
+//! A provider and workers that do only what a test tells them, so that every race has one outcome.
+
+use std::cell::Cell;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::common::{Sandbox, Transcript};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+/// What an answered call costs: 100 tokens in at $0, and 20 out at $50 a million.
+pub const PRICE: f64 = 0.001;
+/// What its 200 tokens could have cost.
+pub const RESERVATION: f64 = 0.01;
+
+/// Announces itself, and then waits to be told what to print and how to exit.
+const WORKER: &str = r#"
+name=$(echo "$ATTESTOR_SLOT" | tr -cd 'a-z0-9')
+echo "$$ ${OPENAI_BASE_URL%/answer/v1} $(cat "$ATTESTOR_INPUT")" > "$name.new"; mv "$name.new" "$name.here"
+until [ -f "$name.go" ]; do sleep 0.02; done
+. "./$name.go"
+"#;
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Some(found) => return found,
+            None => assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}"),
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub struct Stage {
+    pub sandbox: Sandbox,
+    provider: TcpListener,
+    /// The requests that have reached the provider.
+    pub bill: Cell<usize>,
+}
+
+pub struct Run(Option<Child>);
+
+pub struct Worker<'a> {
+    stage: &'a Stage,
+    name: String,
+    pid: i32,
+    url: String,
+    pub input: String,
+}
+
+/// A worker's request whose response has not been read.
+pub struct Pending(pub BufReader<TcpStream>);
+
+pub struct Response {
+    pub status: u16,
+    pub head: String,
+    pub body: String,
+}
+
+/// A request as the provider sees it.
+pub struct Incoming {
+    stream: TcpStream,
+    pub head: String,
+    pub body: Value,
+}
+
+pub fn request(text: &str) -> Value {
+    json!({ "model": "m", "max_tokens": 200, "messages": [{ "role": "user", "content": format!("{text} SECRET") }] })
+}
+
+pub fn completion(text: &str, finish_reason: &str) -> Value {
+    let choice = json!({ "message": { "content": text, "reasoning_content": null }, "finish_reason": finish_reason });
+    json!({ "id": "c1", "model": "m", "choices": [choice], "usage": { "prompt_tokens": 100, "completion_tokens": 20 } })
+}
+
+fn head(reader: &mut impl BufRead) -> String {
+    reader
+        .lines()
+        .map(Result::unwrap)
+        .take_while(|line| !line.is_empty())
+        .map(|line| line.to_lowercase() + "\n")
+        .collect()
+}
+
+impl Stage {
+    /// `settings` are the config's lines before its tables. Each of `a`, `b`... is a scenario.
+    pub fn new(settings: &str) -> Self {
+        let (sandbox, provider) = (Sandbox::empty(), TcpListener::bind("127.0.0.1:0").unwrap());
+        provider.set_nonblocking(true).unwrap();
+        let address = provider.local_addr().unwrap();
+        let tables = format!(
+            "[upstream]\nopenai = 'http://{address}/v1'\ndrain_seconds = 30\n[prices.m]\ninput_per_mtok = 0\noutput_per_mtok = 50\n"
+        );
+        sandbox.write("run.toml", format!("{}\n{tables}", settings.replace("; ", "\n")));
+        sandbox.write("worker.sh", WORKER);
+        Self { sandbox, provider, bill: Cell::new(0) }
+    }
+
+    pub fn line(options: &str) -> String {
+        format!("collect store --config run.toml {options} -- /bin/sh worker.sh")
+    }
+
+    pub fn collect(&self, options: &str) -> Run {
+        let mut command = self.sandbox.command(&Self::line(options));
+        command
+            .env("PATH", "/usr/bin:/bin")
+            .env("TMPDIR", self.sandbox.path(""))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        Run(Some(command.spawn().unwrap()))
+    }
+
+    /// Waits for the worker of the slot whose key's letters and digits are `name`.
+    #[track_caller]
+    pub fn worker(&self, name: &str) -> Worker<'_> {
+        let path = self.sandbox.path(&format!("{name}.here"));
+        let here = eventually(name, || std::fs::read_to_string(&path).ok());
+        std::fs::remove_file(path).unwrap();
+        let [pid, url, input] = here.trim().splitn(3, ' ').collect::<Vec<_>>()[..] else {
+            panic!("{here}")
+        };
+        Worker {
+            stage: self,
+            name: name.into(),
+            pid: pid.parse().unwrap(),
+            url: url.into(),
+            input: input.into(),
+        }
+    }
+
+    #[track_caller]
+    pub fn incoming(&self) -> Incoming {
+        let (stream, _) = eventually("a request", || self.provider.accept().ok());
+        stream.set_nonblocking(false).unwrap();
+        let mut reader = BufReader::new(stream);
+        let head = head(&mut reader);
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+        let mut body = vec![0; length.parse().unwrap()];
+        reader.read_exact(&mut body).unwrap();
+        self.bill.set(self.bill.get() + 1);
+        Incoming { stream: reader.into_inner(), head, body: serde_json::from_slice(&body).unwrap() }
+    }
+
+    pub fn provider_is_idle(&self) -> bool {
+        self.provider.accept().is_err()
+    }
+
+    /// Reported and held.
+    pub fn money(&self) -> [f64; 2] {
+        let report = self.sandbox.json("reconcile store", 0);
+        ["reported_usd", "held_usd"].map(|key| report[key].as_str().unwrap().parse().unwrap())
+    }
+
+    /// Each unfinished slot and its disposition.
+    pub fn unfinished(&self) -> Vec<String> {
+        let report = self.sandbox.json("slots store", 0);
+        let line = |slot: &Value| {
+            format!(
+                "{} {}",
+                slot["key"][0].as_str().unwrap(),
+                slot["disposition"].as_str().unwrap()
+            )
+        };
+        report["unfinished"].as_array().unwrap().iter().map(line).collect()
+    }
+
+    pub fn store_holds(&self, text: &str) -> bool {
+        let mut files =
+            self.sandbox.files().into_iter().filter(|(path, _)| path.starts_with("store/"));
+        files.any(|(_, bytes)| String::from_utf8_lossy(&bytes).contains(text))
+    }
+}
+
+impl Run {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+    }
+
+    /// Sends Ctrl-C, and waits until the collector has taken it in.
+    pub fn interrupt(&mut self) {
+        self.signal(Signal::INT);
+        let stderr = BufReader::new(self.0.as_mut().unwrap().stderr.as_mut().unwrap());
+        assert!(stderr.lines().any(|line| line.unwrap().starts_with("stopping")));
+    }
+
+    #[track_caller]
+    pub fn end(mut self) -> Transcript {
+        eventually("the collector to end", || self.0.as_mut().unwrap().try_wait().unwrap());
+        Transcript::of("collect", self.0.take().unwrap().wait_with_output().unwrap())
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.0.iter_mut().for_each(|child| drop(child.kill()));
+    }
+}
+
+impl Worker<'_> {
+    /// `path` follows the attempt's own URL.
+    pub fn post(&self, path: &str, headers: &str, body: &Value) -> Pending {
+        let (address, token) = self.url.trim_start_matches("http://").split_once('/').unwrap();
+        let (mut stream, body) = (TcpStream::connect(address).unwrap(), body.to_string());
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let head = format!(
+            "POST /{token}{path} HTTP/1.0\r\nAuthorization: Bearer SECRET\r\n{headers}Content-Length: {}",
+            body.len()
+        );
+        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        Pending(BufReader::new(stream))
+    }
+
+    pub fn ask(&self, body: &Value) -> Pending {
+        self.post("/answer/v1/chat/completions", "", body)
+    }
+
+    pub fn prepare(&self, text: &str) -> Pending {
+        self.post("/formation/v1/chat/completions", "", &request(text))
+    }
+
+    pub fn finish(&self, state: &str) -> Response {
+        self.post(
+            "/formation/finish",
+            "",
+            &json!({ "state_sha256": crate::incident::sha256(state) }),
+        )
+        .response()
+    }
+
+    /// Makes one answered call, and exits with a row.
+    pub fn answer_and_leave(self) {
+        self.ask(&request("question")).answered(self.stage, &completion("answer", "stop")).is(200);
+        self.leave("echo done");
+    }
+
+    /// Runs this shell text, and ends.
+    pub fn leave(&self, last_words: &str) {
+        let (sandbox, name) = (&self.stage.sandbox, &self.name);
+        sandbox.write("next", format!("rm {name}.go; {last_words}"));
+        std::fs::rename(sandbox.path("next"), sandbox.path(&format!("{name}.go"))).unwrap();
+        self.wait_until_gone();
+    }
+
+    pub fn wait_until_gone(&self) {
+        // Where nothing reaps orphans, a dead worker lingers as a zombie.
+        let zombie = || {
+            std::fs::read_to_string(format!("/proc/{}/stat", self.pid))
+                .is_ok_and(|stat| stat.contains(") Z "))
+        };
+        let gone = || {
+            rustix::process::test_kill_process(Pid::from_raw(self.pid).unwrap()).is_err()
+                || zombie()
+        };
+        eventually("the worker to end", || gone().then_some(()));
+    }
+}
+
+impl Pending {
+    pub fn answered(self, stage: &Stage, reply: &Value) -> Response {
+        stage.incoming().reply(200, reply);
+        self.response()
+    }
+
+    pub fn response(mut self) -> Response {
+        let head = head(&mut self.0);
+        Response {
+            status: head.split(' ').nth(1).unwrap().parse().unwrap(),
+            head,
+            body: self.rest(),
+        }
+    }
+
+    pub fn rest(mut self) -> String {
+        let mut body = String::new();
+        self.0.read_to_string(&mut body).unwrap();
+        body
+    }
+
+    pub fn read_until(&mut self, text: &str) {
+        assert!(
+            self.0.by_ref().lines().any(|line| line.unwrap().contains(text)),
+            "the stream ended before {text}"
+        );
+    }
+}
+
+impl Response {
+    #[track_caller]
+    pub fn is(self, status: u16) -> Self {
+        assert_eq!(self.status, status, "{}", self.body);
+        self
+    }
+
+    /// The gateway's own refusal, which an SDK must not retry.
+    #[track_caller]
+    pub fn is_refusal(self, status: u16, text: &str) {
+        assert!(
+            self.head.contains("x-should-retry: false") && self.body.contains(text),
+            "{}{}",
+            self.head,
+            self.body
+        );
+        self.is(status);
+    }
+}
+
+impl Incoming {
+    pub fn reply(mut self, status: u16, body: &Value) {
+        let (body, headers) = (
+            body.to_string(),
+            "Content-Type: application/json\r\nRetry-After: 7\r\nX-Request-Id: req_1\r\nConnection: close",
+        );
+        self.send(&format!(
+            "HTTP/1.1 {status} X\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        ));
+    }
+
+    pub fn begin_stream(&mut self) {
+        self.send(
+            "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n",
+        );
+    }
+
+    pub fn event(&mut self, data: impl std::fmt::Display) {
+        self.send(&format!("data: {data}\n\n"));
+    }
+
+    fn send(&mut self, text: &str) {
+        self.stream.write_all(text.as_bytes()).unwrap();
+    }
+}
