@@ -239,7 +239,7 @@ fn the_page_shows_damage_and_keeps_evidence_as_text() {
     }
     let answer = sandbox.run("outputs store").stdout.split('"').nth(13).unwrap().to_owned();
     assert!(
-        ["<img", "<script", "http", &format!("\"{answer}\"")]
+        ["<img", "<script", "://", &format!("\"{answer}\"")]
             .iter()
             .all(|absent| !page.contains(absent))
     );

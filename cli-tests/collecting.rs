@@ -21,6 +21,7 @@ fn a_crash_needs_a_recovery_and_only_the_owner_resends_an_unknown_call() {
     run.signal(Signal::KILL);
     run.end();
     worker.wait_until_gone();
+    stage.wait_until_tidy();
     let mut story = vec![sandbox.run_harmless(&Stage::line("")).exits(1).says("recovery-needed")];
     story.push(sandbox.run("recover store --instruction 'Carry on.'").exits(0));
 
@@ -29,6 +30,7 @@ fn a_crash_needs_a_recovery_and_only_the_owner_resends_an_unknown_call() {
     stage.worker("cdefault");
     run.signal(Signal::KILL);
     run.end();
+    stage.wait_until_tidy();
     assert_eq!(stage.unfinished(), ["b sent-unknown", "c unsent"]);
     sandbox
         .run_harmless("recover store --instruction 'Carry on.'")
@@ -276,7 +278,5 @@ fn a_worker_in_a_process_group_of_its_own_dies_with_the_collector_too() {
     let worker = stage.worker("adefault");
     run.kill().and_then(|()| run.wait()).unwrap();
     worker.wait_until_gone();
-    eventually("the input to be removed", || {
-        stage.sandbox.files().keys().all(|path| !path.starts_with("attestor-input")).then_some(())
-    });
+    stage.wait_until_tidy();
 }

@@ -147,6 +147,12 @@ impl Stage {
         Incoming { stream: reader.into_inner(), head, body: serde_json::from_slice(&body).unwrap() }
     }
 
+    /// After a kill, the workers' input files are removed by what outlives the collector.
+    pub fn wait_until_tidy(&self) {
+        let tidy = || self.sandbox.files().keys().all(|path| !path.starts_with("attestor-input"));
+        eventually("the inputs to be removed", || tidy().then_some(()));
+    }
+
     pub fn provider_is_idle(&self) -> bool {
         self.provider.accept().is_err()
     }

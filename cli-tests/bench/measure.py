@@ -49,3 +49,10 @@ def side_by_side(runs: int, *contenders: Callable[[], Cost]) -> list[Cost]:
         Cost(statistics.median(cost.seconds for cost in costs), max(cost.peak_mib for cost in costs))
         for costs in zip(*rounds, strict=True)
     ]
+
+
+def growth(work: str, small: Cost, large: Cost) -> Figure:
+    """For a job that is ten times as large."""
+    ratio = large.seconds / small.seconds
+    measured = f"{ratio:.1f} times the time ({small.seconds:.2f} s and {large.seconds:.2f} s; {large.peak_mib:.0f} MiB)"
+    return Figure(work, measured, "13 times", ratio <= 13)

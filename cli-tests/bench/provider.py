@@ -91,10 +91,14 @@ class Handler(BaseHTTPRequestHandler):
         whole, events = speak(f"reply {len(self.server.bill)}", "CUT" in request)
         if not json.loads(request).get("stream"):
             return self.reply(200, "application/json", json.dumps(whole))
-        return self.reply(200, "text/event-stream", "".join(map(event, events[: -1 if "DROP" in request else None])))
+        return self.reply(
+            200, "text/event-stream", "".join(map(event, events[: -1 if "DROP" in request else None]))
+        )
 
     def reply(self, status: int, kind: str, body: str) -> None:
-        head = f"HTTP/1.1 {status} \r\nContent-Type: {kind}\r\nRetry-After-Ms: 1\r\nContent-Length: {len(body)}"
+        head = (
+            f"HTTP/1.1 {status} \r\nContent-Type: {kind}\r\nRetry-After-Ms: 1\r\nContent-Length: {len(body)}"
+        )
         self.wfile.write(f"{head}\r\n\r\n{body}".encode())
 
 

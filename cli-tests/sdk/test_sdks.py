@@ -12,7 +12,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "bench"))
-from provider import serving  # noqa: E402
+from provider import serving
 
 CALL_USD = Decimal("0.002")  # 100 tokens in at $10 a million, and 20 out at $50
 
@@ -23,12 +23,16 @@ class Sdks(unittest.TestCase):
         self.provider = self.enterContext(serving())
         shutil.copytree(HERE.parents[1] / "docs/example", self.folder, dirs_exist_ok=True)
         url, config = self.provider.url, self.folder / "run.toml"
-        config.write_text(config.read_text().replace('"http://127.0.0.1:8080/v1"', f'"{url}/v1"\nanthropic = "{url}"'))
+        config.write_text(
+            config.read_text().replace('"http://127.0.0.1:8080/v1"', f'"{url}/v1"\nanthropic = "{url}"')
+        )
 
     def attestor(self, *arguments):
         keys = {"OPENAI_API_KEY": "KEY-1", "ANTHROPIC_API_KEY": "KEY-2"}
         command = [Path(os.environ["ATTESTOR"]).resolve(), *arguments]
-        done = subprocess.run(command, cwd=self.folder, env=os.environ | keys, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=self.folder, env=os.environ | keys, capture_output=True, text=True, check=False
+        )
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         return done.stdout
 
@@ -53,7 +57,9 @@ class Sdks(unittest.TestCase):
         for output in (recorder, replayer):
             self.assertEqual([text[:5] for text in output["answers"]], ["reply"] * 6)
             self.assertEqual(output["dropped"], ["error"] * 3)
-        self.assertEqual((len(self.provider.bill), money["calls_answered"], money["calls_unknown"]), (30, 24, 6))
+        self.assertEqual(
+            (len(self.provider.bill), money["calls_answered"], money["calls_unknown"]), (30, 24, 6)
+        )
         reported, held = Decimal(money["reported_usd"]), Decimal(money["held_usd"])
         self.assertEqual(reported, 24 * CALL_USD)
         self.assertGreaterEqual(reported + held, 30 * CALL_USD)

@@ -49,4 +49,8 @@ formation, answer = os.environ["ATTESTOR_FORMATION_URL"], os.environ["ANTHROPIC_
 formed = [*each(formation, "BUSY"), *each(formation, "CUT")]
 state = {"state_sha256": hashlib.sha256(json.dumps(formed).encode()).hexdigest()}
 urllib.request.urlopen(f"{formation}/finish", json.dumps(state).encode()).close()
-print(json.dumps({"formed": formed, "answers": [*each(answer, "BUSY")], "dropped": [*each(answer, "DROP", [True])]}))
+print(
+    json.dumps(
+        {"formed": formed, "answers": [*each(answer, "BUSY")], "dropped": [*each(answer, "DROP", [True])]}
+    )
+)

@@ -79,19 +79,24 @@ impl Slots {
 
 /// Tell one slot's whole story: events, calls, bank and terminal facts
 #[derive(Args)]
+#[command(override_usage = "attestor explain [OPTIONS] <STORE>... <SLOT>")]
 pub struct Explain {
+    /// A store or .eval logs, and then the slot's key: its parts joined by `/`, or a JSON list
+    // One list, because clap lets no option stand between a list and a later argument.
+    #[arg(value_name = "STORE> <SLOT", required = true)]
+    words: Vec<Utf8PathBuf>,
     #[command(flatten)]
-    target: Target,
-    /// The slot's key, with its parts joined by `/`, or as a JSON list
-    slot: String,
+    witnesses: Witnesses,
     #[command(flatten)]
     output: Output,
 }
 
 impl Explain {
     pub fn run(self) -> Result<Exit> {
-        let report =
-            self.target.examine(Digests::Sha256, |examined| examined.explanation(&self.slot))?;
+        let Some((slot, paths)) = self.words.split_last().filter(|(_, paths)| !paths.is_empty()) else {
+    return Err(unable("no slot is named", "give its key after the store; `attestor slots --all` lists every slot"));
+};
+let report = self.witnesses.examine(paths, Digests::Sha256, |examined| examined.explanation(slot.as_str()))?;
         self.output.print(&report)?;
         Ok(describing_exit(&report.findings))
     }

@@ -1,0 +1,38 @@
+"""Measure attestor side by side with what it is compared to. docs/performance.md has the method."""
+
+import argparse
+import subprocess
+import tempfile
+from pathlib import Path
+
+import gateway
+import inspect_logs
+import profile_facts
+import stores
+
+GROUPS = {
+    "verify": stores.verify_figures,
+    "scale": stores.scale_figures,
+    "gateway": gateway.call_figures,
+    "scheduling": gateway.scheduling_figures,
+    "inspect": inspect_logs.figures,
+    "profile": profile_facts.figures,
+}
+PROJECT = Path(__file__).resolve().parents[2]
+
+parser = argparse.ArgumentParser(prog="python3 cli-tests/bench", description=__doc__)
+parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)}; all by default")
+parser.add_argument("--binary", type=Path, help="by default, a release build is made")
+arguments = parser.parse_args()
+if unknown := set(arguments.groups) - set(GROUPS):
+    parser.error(f"no such group: {', '.join(unknown)}")
+if arguments.binary is None:
+    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=PROJECT, check=True)
+binary = (arguments.binary or PROJECT / "target/release/attestor").resolve()
+
+print("| Work | Measured | Target | Met |\n|---|---|---|---|")
+for group in arguments.groups or GROUPS:
+    with tempfile.TemporaryDirectory() as scratch:
+        for figure in GROUPS[group](binary, Path(scratch)):
+            met = "yes" if figure.met else "**no**"
+            print(f"| {figure.work} | {figure.measured} | {figure.target} | {met} |", flush=True)
