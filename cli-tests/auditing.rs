@@ -84,6 +84,7 @@ fn a_stripped_foreign_or_outgrown_signature_fails() {
         sandbox.run(CHECK).exits(1)
     };
     harmed(&|it| drop(it.remove("statement.json.sig"))).says("signature-missing");
+    harmed(&|it| drop(it.edit("statement.json", "{", "["))).says("signature-invalid");
     harmed(&|it| new_signer(it, None))
         .says("signature-invalid")
         .says("is not one that allowed_signers allows");

@@ -102,7 +102,7 @@ fn running_out_of_allowance_releases_the_slot_until_the_owner_raises_it() {
     let (sandbox, run) = (&stage.sandbox, stage.collect(""));
     stage.worker("adefault").answer_and_leave();
     let worker = stage.worker("bdefault");
-    worker.ask(&request("question")).response().is_refusal(402, "allowance_exhausted");
+    worker.ask(&request("question")).response().refuses(402, "allowance_exhausted");
     worker.leave("echo 'no answer, so no row'");
     let stopped = run.end().exits(3);
     sandbox.edit("run.toml", "0.0105", "2");
@@ -143,7 +143,7 @@ fn a_slot_has_its_limits_and_the_run_its_deadline() {
     let stage = Stage::new("scenarios = ['a', 'b']; allowance_usd = '1'; slot_cost_usd = '0.0105'");
     let (run, worker) = (stage.collect("--limit 1"), stage.worker("adefault"));
     worker.ask(&request("one")).answered(&stage, &completion("answer", "stop")).is(200);
-    worker.ask(&request("two")).response().is_refusal(402, "slot's limit");
+    worker.ask(&request("two")).response().refuses(402, "slot's limit");
     worker.leave("exit 1");
     run.end().exits(3);
     stage.sandbox.edit("run.toml", "0.0105", "5");

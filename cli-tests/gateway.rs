@@ -94,7 +94,7 @@ fn a_worker_that_leaves_is_still_settled_and_its_url_dies() {
     end_stream(&mut incoming);
     drop(incoming);
     let sibling = stage.worker("a2");
-    worker.ask(&request("late")).response().is_refusal(404, "no_such_attempt");
+    worker.ask(&request("late")).response().refuses(404, "no_such_attempt");
     sibling.answer_and_leave();
     run.end().exits(3);
     assert_eq!(stage.money(), [2.0 * PRICE, 0.0]);
@@ -171,19 +171,16 @@ fn what_cannot_be_metered_is_refused_before_it_is_sent() {
     worker
         .ask(&with(request("q"), "model", json!("other")))
         .response()
-        .is_refusal(400, "model other has no price");
+        .refuses(400, "model other has no price");
     worker
         .ask(&with(request("q"), "max_tokens", Value::Null))
         .response()
-        .is_refusal(400, "has no max_output_tokens");
-    worker
-        .post("/answer/v1/batches", "", &json!({}))
-        .response()
-        .is_refusal(404, "unmetered_endpoint");
+        .refuses(400, "has no max_output_tokens");
+    worker.post("/answer/v1/batches", "", &json!({})).response().refuses(404, "unmetered_endpoint");
     worker
         .post("/answer/v1/messages", "", &request("q"))
         .response()
-        .is_refusal(400, "no upstream.anthropic");
+        .refuses(400, "no upstream.anthropic");
     worker.leave("echo guessed");
     run.end().exits(0).says("call-refused").says("row-without-answer");
     assert!(stage.provider_is_idle());
@@ -261,7 +258,8 @@ fn a_replay_that_differs_fails_its_slot_whatever_the_worker_makes_of_it() {
     recorder.prepare("one").answered(&stage, &completion("notes", "stop"));
     recorder.finish("state").is(200);
     recorder.answer_and_leave();
-    let strays: [(&str, fn(&Worker) -> Response); 4] = [
+    type Stray = fn(&Worker) -> Response;
+    let strays: [(&str, Stray); 4] = [
         ("request 1 of the preparation is not the one", |worker| {
             worker.prepare("other").response()
         }),
@@ -278,8 +276,8 @@ fn a_replay_that_differs_fails_its_slot_whatever_the_worker_makes_of_it() {
     ];
     for (arm, (reason, stray)) in (2..).zip(strays) {
         let worker = stage.worker(&format!("a{arm}"));
-        stray(&worker).is_refusal(409, reason);
-        worker.ask(&request("anyway")).response().is_refusal(409, "the slot has failed");
+        stray(&worker).refuses(409, reason);
+        worker.ask(&request("anyway")).response().refuses(409, "the slot has failed");
         worker.leave("echo fine");
     }
     run.end().exits(3);
@@ -326,7 +324,7 @@ fn a_bank_holds_only_what_reached_the_worker_and_a_free_try_is_no_retry() {
     stage.incoming().reply(429, &json!({}));
     limited.response().is(429);
     retry("two").answered(&stage, &completion("half", "length")).is(422);
-    retry("three").answered(&stage, &completion("half", "length")).is_refusal(409, "on a retry");
+    retry("three").answered(&stage, &completion("half", "length")).refuses(409, "on a retry");
     worker.leave("exit 1");
     run.end().exits(3).says("reply-may-be-cut");
     assert_eq!(column(&stage.sandbox.json("banks store", 0)["banks"], "calls"), ["2"]);

@@ -317,3 +317,33 @@ fn what_cannot_be_done_is_explained() {
     let refusal = sandbox.json(&format!("recover {LOG}"), 1);
     assert_eq!((&refusal["outcome"], &refusal["added"]), (&json!("refused"), &json!([])));
 }
+
+#[test]
+fn a_crash_is_attested_exported_and_reported_like_a_store() {
+    let sandbox = crashed();
+    run(&sandbox, &format!("attest {LOG} --max-call-usd 0.25 --out statement.json")).exits(0);
+    let verify = format!("verify {LOG} --attestation statement.json");
+    run(&sandbox, &verify).exits(3).says("no attested byte has changed");
+
+    run(&sandbox, &format!("export {LOG} --out run.sqlite")).exits(0);
+    let db = rusqlite::Connection::open(sandbox.path("run.sqlite")).unwrap();
+    let count = |table: &str| {
+        db.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get::<_, i64>(0))
+            .unwrap()
+    };
+    let slots: Value =
+        serde_json::from_str(&run(&sandbox, &format!("slots {LOG} --json")).stdout).unwrap();
+    assert_eq!(
+        json!(["slots", "rows", "events"].map(count)),
+        json!([slots["slots"], slots["rows_complete"], slots["events"]])
+    );
+
+    run(&sandbox, &format!("report {LOG} --out page.html")).exits(0);
+    assert!(
+        sandbox.read("page.html").contains("paid/1")
+            && !sandbox.read("page.html").contains(CONTENT)
+    );
+
+    sandbox.append(&trace_path(), "\n");
+    run(&sandbox, &verify).exits(1).says(&format!("[attested-changed] {TRACE}"));
+}

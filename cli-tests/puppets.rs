@@ -305,7 +305,7 @@ impl Response {
 
     /// The gateway's own refusal, which an SDK must not retry.
     #[track_caller]
-    pub fn is_refusal(self, status: u16, text: &str) {
+    pub fn refuses(self, status: u16, text: &str) {
         assert!(
             self.head.contains("x-should-retry: false") && self.body.contains(text),
             "{}{}",

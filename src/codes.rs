@@ -60,7 +60,7 @@ crate::finding::codes! {
     DECISION_NEEDED = Error, "decision-needed", "A recovery lacks an input that its format needs", "supply what is named";
     DECISION_INVALID = Error, "decision-invalid", "The owner's decision asks for something that a recovery cannot do", "ask the owner for a corrected decision";
     DECISION_CONSUMED = Error, "decision-consumed", "The decision was used, and a successor has since failed or stopped", "a new incident needs a new decision";
-    ASSESSMENT_REFUSED = Error, "assessment-refused", "The evidence contradicts the assessment, or a claim that is needed is missing", "`attestor assess` drafts what the evidence shows";
+    ASSESSMENT_REFUSED = Error, "assessment-refused", "The evidence contradicts the assessment, or a claim that is needed is missing", "`attestor assess` drafts what the evidence shows; if a higher count of your own is right, evidence is missing";
     NEEDS_GENERAL = Error, "needs-general", "The incident does not fit the reference format", "the general format closes the books, but the reference collector cannot reopen the store after it";
     STRAY_BLOCKS = Error, "stray-blocks", "A stray file would stop the reference collector", "move the file out of the store, then run this again";
     RECOVERY_UNFINISHED = Error, "recovery-unfinished", "Another recovery must be finished first", "finish it, then make the new decision";

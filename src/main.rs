@@ -33,6 +33,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// A large store is millions of small allocations, which this packs closer and frees faster.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let exit = cli::Cli::parse().run().unwrap_or_else(|error| {
         render::failure(&error);

@@ -10,8 +10,12 @@ use crate::format::money::Money;
 use crate::report::{Claims, Examined, LedgerClaim, SealState, Verdict};
 
 /// `outside` are the files from outside the evidence that could be found.
-pub fn check(attestation: &Attestation, examined: &dyn Examined, outside: &[File]) -> Vec<Finding> {
-    let Attestation { path, statement, .. } = attestation;
+pub fn check(
+    attestation: &Attestation,
+    statement: &Statement,
+    examined: &dyn Examined,
+    outside: &[File],
+) -> Vec<Finding> {
     let (files, attested) = (examined.files(), &statement.predicate.claims);
     let named: HashSet<&str> = statement.subject.iter().map(|subject| &*subject.name).collect();
     let mut findings = subjects(statement, &files, outside, &named);
@@ -40,8 +44,10 @@ pub fn check(attestation: &Attestation, examined: &dyn Examined, outside: &[File
     if intact && recomputed.verdict != Verdict::Damaged {
         let false_claims = false_claims(attested, &recomputed).into_iter();
         findings.extend(false_claims.map(|key| {
-            codes::CLAIM_FALSE
-                .at(path.as_str(), format!("the attested files do not give its `{key}`"))
+            codes::CLAIM_FALSE.at(
+                attestation.path.as_str(),
+                format!("the attested files do not give its `{key}`"),
+            )
         }));
     }
     findings

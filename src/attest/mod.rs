@@ -75,6 +75,10 @@ impl DigestSet {
 }
 
 impl Statement {
+    pub fn included(&self) -> &[String] {
+        &self.predicate.included
+    }
+
     /// The evidence must have been read with both digests.
     pub fn of(examined: &dyn Examined, included: &[File]) -> Self {
         let mut files = examined.files();
@@ -105,22 +109,19 @@ impl Statement {
 pub struct Attestation {
     path: Utf8PathBuf,
     bytes: Vec<u8>,
-    statement: Statement,
 }
 
 impl Attestation {
     pub fn read(path: &Utf8Path) -> Result<Self> {
-        let bytes = store::read_supplied(path, BYTES_MAX)?;
-        let statement = json::decode_saved(&bytes).map_err(|reason| {
-            unable(
-                format!("{path} is not an attestation: {reason}"),
-                "name the file that `attestor attest --out` wrote",
-            )
-        })?;
-        Ok(Self { path: path.to_owned(), bytes, statement })
+        Ok(Self { path: path.to_owned(), bytes: store::read_supplied(path, BYTES_MAX)? })
     }
 
-    pub fn included(&self) -> &[String] {
-        &self.statement.predicate.included
+    pub fn statement(&self) -> Result<Statement> {
+        json::decode_saved(&self.bytes).map_err(|reason| {
+            unable(
+                format!("{} is not an attestation: {reason}", self.path),
+                "name the file that `attestor attest --out` wrote",
+            )
+        })
     }
 }

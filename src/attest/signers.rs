@@ -5,7 +5,6 @@ use camino::Utf8Path;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use ssh_key::authorized_keys::Entry;
 use ssh_key::public::KeyData;
 use wildmatch::WildMatch;
 
@@ -38,26 +37,28 @@ fn parse(line: &str, now: Timestamp) -> Option<Option<Allowed>> {
         Some(quoted) => quoted.split_once('"')?,
         None => line.split_once(char::is_whitespace)?,
     };
-    // A comment would be taken for a field where there are no options.
+    // Options may come before the key's type, and every key's own text starts alike.
     let words: Vec<_> = rest.split_whitespace().collect();
     let end = words.iter().position(|word| word.starts_with("AAAA"))?;
     let key =
         ssh_key::PublicKey::from_openssh(&words.get(end.checked_sub(1)?..=end)?.join(" ")).ok()?;
     let mut applies = true;
-    if end > 1 {
-        let entry: Entry = words[..=end].join(" ").parse().ok()?;
-        for option in entry.config_opts().iter() {
-            let (name, value) = option.split_once('=').unwrap_or((option, ""));
-            let value = value.trim_matches('"');
-            applies &= match name.to_ascii_lowercase().as_str() {
-                "namespaces" => allows_namespace(value),
-                "valid-after" => instant(value)? <= now,
-                "valid-before" => now <= instant(value)?,
-                // It vouches for certificates, and does not sign by itself.
-                "cert-authority" => false,
-                _ => return None,
-            };
-        }
+    let (options, mut quoted) = (words[..end - 1].join(" "), false);
+    let separates = |character| {
+        quoted ^= character == '"';
+        character == ',' && !quoted
+    };
+    for option in options.split(separates).filter(|option| !option.is_empty()) {
+        let (name, value) = option.split_once('=').unwrap_or((option, ""));
+        let value = value.trim_matches('"');
+        applies &= match name.to_ascii_lowercase().as_str() {
+            "namespaces" => allows_namespace(value),
+            "valid-after" => instant(value)? <= now,
+            "valid-before" => now <= instant(value)?,
+            // It vouches for certificates, and does not sign by itself.
+            "cert-authority" => false,
+            _ => return None,
+        };
     }
     Some(
         applies.then(|| Allowed { principals: principals.to_owned(), key: key.key_data().clone() }),

@@ -159,7 +159,7 @@ fn assign_reports<'e>(
         Dialect::Native => ReportVersion::Native,
     };
     let mut reports: Vec<_> = evidence.reports.iter().collect();
-    reports.sort_by_key(|report| report.started_at);
+    reports.sort_by_key(|report| (report.started_at, report.path()));
     let mut assigned = vec![None; evidence.segments.len()];
     for report in reports {
         let coherent = report.version == version

@@ -21,7 +21,9 @@ pub fn find<'e>(
     let plan = &evidence.plan;
     let announced = |slot| evidence.event(history.steps(slot).last()?.event)?.change.result;
     let mut rows = vec![None; plan.slots.len()];
-    for row in &evidence.rows {
+    let mut on_disk: Vec<_> = evidence.rows.iter().collect();
+    on_disk.sort_unstable_by_key(|row| row.sha256());
+    for row in on_disk {
         let expected = plan.id(row.slot).filter(|&slot| match history.state(slot) {
             Some(Action::Started) => rows[slot].is_none(),
             _ => announced(slot) == Some(row.sha256()),

@@ -93,10 +93,16 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self) -> Result<Exit> {
-        let Some((slot, paths)) = self.words.split_last().filter(|(_, paths)| !paths.is_empty()) else {
-    return Err(unable("no slot is named", "give its key after the store; `attestor slots --all` lists every slot"));
-};
-let report = self.witnesses.examine(paths, Digests::Sha256, |examined| examined.explanation(slot.as_str()))?;
+        let Some((slot, paths)) = self.words.split_last().filter(|(_, paths)| !paths.is_empty())
+        else {
+            return Err(unable(
+                "no slot is named",
+                "give its key after the store; `attestor slots --all` lists every slot",
+            ));
+        };
+        let report = self
+            .witnesses
+            .examine(paths, Digests::Sha256, |examined| examined.explanation(slot.as_str()))?;
         self.output.print(&report)?;
         Ok(describing_exit(&report.findings))
     }

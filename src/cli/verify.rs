@@ -97,9 +97,7 @@ impl Verify {
         examined: &dyn Examined,
         report: &mut Verification,
     ) -> Result<()> {
-        let outside =
-            Outside::of(&self.target.paths[0])?.hash(&self.include, attestation.included())?;
-        let mut findings = attest::check(attestation, examined, &outside);
+        let mut findings = Vec::new();
         let signer = match self
             .signers
             .as_deref()
@@ -115,6 +113,16 @@ impl Verify {
                 None
             }
         };
+        match attestation.statement() {
+            Ok(statement) => {
+                let outside = Outside::of(&self.target.paths[0])?
+                    .hash(&self.include, statement.included())?;
+                findings.extend(attest::check(attestation, &statement, examined, &outside));
+            }
+            // The failed signature already says that the file is not what it should be.
+            Err(_) if findings.iter().any(|finding| finding.is_error()) => (),
+            Err(error) => return Err(error),
+        }
         report.attestation =
             Some(AttestationCheck { holds: !findings.iter().any(|it| it.is_error()), signer });
         report.add_findings(findings);

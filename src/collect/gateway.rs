@@ -25,7 +25,8 @@ use super::message::{Admission, Message, Wanted, ask};
 use super::price::Price;
 use super::protocol::{Protocol, Request};
 use super::refusal::Refusal;
-use super::relay::{self, Call, Route};
+use super::relay::{self, Call};
+use super::route::{self, Route};
 use crate::format::digest::Digest;
 use crate::format::event::Stage;
 use crate::format::{json, label};
@@ -209,7 +210,7 @@ impl Shared {
             request,
             stage,
             price: price.clone(),
-            retries: relay::retries(parts),
+            retries: route::retries(parts),
             keeper: self.keeper.clone(),
         };
         Ok((call, wanted))

@@ -1,34 +1,29 @@
-//! The one thread that writes. It starts slots, takes messages in turn, and ends attempts.
-//! `calls.rs` has its other half: admitting and settling calls.
+//! The one thread that writes. It starts slots, keeps time, and takes messages in turn.
+//! Its rules for calls are in `calls.rs`, and those for ending an attempt in `attempt.rs`.
 
 use std::collections::VecDeque;
 use std::process::ExitStatus;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use foldhash::HashMap;
 use indicatif::ProgressBar;
-use serde::Serialize;
-use serde_json::value::RawValue;
 use tokio::sync::watch;
 
+use super::attempt::Attempt;
 use super::calls::Waiting;
-use super::codes;
 use super::config::Config;
 use super::identity::Watched;
 use super::message::Message;
 use super::preparation::Preparation;
 use super::worker::{Launcher, Process};
 use crate::finding::Finding;
-use crate::format::event::{ErrorClass, Failure, Stage};
-use crate::format::label;
-use crate::format::layout::FILE_BYTES_MAX;
+use crate::format::event::ErrorClass;
 use crate::format::money::Money;
 use crate::format::plan::SlotId;
-use crate::format::row::Row;
 use crate::format::time::Time;
-use crate::record::{Ending, Segment};
+use crate::record::Segment;
 use crate::render::{Page, Tone};
 use crate::report::{SegmentTally, Stop};
 use crate::rules::history::BankState;
@@ -36,26 +31,6 @@ use crate::rules::history::BankState;
 const TICK: Duration = Duration::from_millis(100);
 /// After Ctrl-C, how long a worker with nothing in flight gets to finish its preparation or leave.
 const GRACE: Duration = Duration::from_secs(2);
-
-pub struct Attempt {
-    worker: u32,
-    process: Option<Process>,
-    began: Instant,
-    /// When it last had a call in flight, or its worker ended.
-    pub idle_since: Instant,
-    exit: Option<Result<ExitStatus, String>>,
-    pub preparation: Preparation,
-    pub in_flight: usize,
-    pub abandon: watch::Sender<bool>,
-    /// It fails for this reason, whatever its worker does next.
-    pub doomed: Option<(ErrorClass, String)>,
-    /// An orderly stop has refused it a call, or killed its worker.
-    pub cut_short: bool,
-    /// The calls that money or a stop has refused it.
-    pub refused_calls: u32,
-    /// The last thing that went wrong with a call, which may be why its worker fails.
-    pub setback: Option<(ErrorClass, String)>,
-}
 
 pub struct Keeper<'a> {
     pub segment: Segment,
@@ -73,7 +48,7 @@ pub struct Keeper<'a> {
     pub storage_failure: Option<anyhow::Error>,
     pub tally: SegmentTally,
     pub warnings: Vec<Finding>,
-    bar: ProgressBar,
+    pub bar: ProgressBar,
     /// Reported and held in earlier segments, for the progress bar.
     earlier: [Money; 2],
 }
@@ -294,131 +269,5 @@ impl<'a> Keeper<'a> {
             }
             attempt.process.iter_mut().for_each(Process::kill);
         }
-    }
-
-    /// An attempt ends when its worker has, and its last call is settled.
-    fn end_attempts(&mut self) {
-        let over: Vec<_> = self
-            .attempts
-            .extract_if(|_, attempt| attempt.exit.is_some() && attempt.in_flight == 0)
-            .collect();
-        for (slot, attempt) in over {
-            if self.storage_failure.is_none() {
-                self.guarded(|keeper| keeper.end(slot, attempt));
-            }
-        }
-    }
-
-    fn end(&mut self, slot: SlotId, mut attempt: Attempt) -> Result<()> {
-        if attempt.cut_short && attempt.doomed.is_none() && self.segment.may_release(slot) {
-            self.tally.released += 1;
-            return self.segment.end(slot, Ending::Released);
-        }
-        let key = self.segment.journal.plan.slots[slot];
-        let row = match attempt.failure() {
-            Some(failure) => Err(failure),
-            None => self.row(slot, &mut attempt)?,
-        };
-        match row {
-            Ok(row) => {
-                if !self
-                    .segment
-                    .billable_calls(slot)
-                    .any(|call| call.stage == Some(Stage::Answer) && call.cost.is_some())
-                {
-                    self.warn(codes::ROW_WITHOUT_ANSWER.says(format!(
-                        "{key} made its row without an answer call that was settled"
-                    )));
-                }
-                if attempt.refused_calls > 0 {
-                    self.warn(
-                        codes::ROW_AFTER_REFUSAL
-                            .says(format!("{key} made its row although a call of its was refused")),
-                    );
-                }
-                self.tally.completed += 1;
-                self.bar.inc(1);
-                self.segment.complete(slot, &row)
-            }
-            Err((class, reason)) => {
-                self.warn(codes::SLOT_FAILED.says(format!("{key} failed: {reason}")));
-                self.tally.failed += 1;
-                if self.tally.failed >= self.config.max_failures {
-                    self.stop_starting(Stop::Failures);
-                }
-                let stage = if attempt.preparation.is_under_way() {
-                    Stage::Formation
-                } else {
-                    Stage::Answer
-                };
-                self.segment
-                    .end(slot, Ending::Failed(Failure { stage, class }, Some(label(&reason))))
-            }
-        }
-    }
-
-    /// The output is the worker's JSON, digit for digit, or else its text.
-    fn row(
-        &mut self,
-        slot: SlotId,
-        attempt: &mut Attempt,
-    ) -> Result<Result<Vec<u8>, (ErrorClass, String)>> {
-        #[derive(Serialize)]
-        struct Measurement<T> {
-            refused_calls: u32,
-            output: T,
-        }
-        let stdout = attempt
-            .process
-            .as_mut()
-            .map(Process::stdout)
-            .transpose()
-            .context("cannot read the worker's output")?
-            .unwrap_or_default();
-        let (text, replayed) = (String::from_utf8_lossy(&stdout), attempt.preparation.replayed());
-        let refused_calls = attempt.refused_calls;
-        let output = serde_json::from_str::<&RawValue>(&text).ok();
-        let as_json = output
-            .map(|output| {
-                self.segment.row(slot, replayed, None, &Measurement { refused_calls, output })
-            })
-            .transpose()?;
-        let row = match as_json.filter(|row| Row::decode(row).is_ok()) {
-            Some(row) => row,
-            None => self.segment.row(
-                slot,
-                replayed,
-                None,
-                &Measurement { refused_calls, output: text.trim_end_matches(['\n', '\r']) },
-            )?,
-        };
-        let too_large = stdout.len().max(row.len()) as u64 > FILE_BYTES_MAX;
-        Ok(if too_large {
-            Err((ErrorClass::Value, "its output does not fit a row's 16 MiB".into()))
-        } else {
-            Ok(row)
-        })
-    }
-}
-
-impl Attempt {
-    /// Why it makes no row.
-    fn failure(&mut self) -> Option<(ErrorClass, String)> {
-        let ending = match self.exit.as_ref()? {
-            _ if self.doomed.is_some() => return self.doomed.take(),
-            Ok(status) if status.success() && !self.preparation.is_under_way() => return None,
-            Ok(status) if status.success() => {
-                "its worker ended without finishing its preparation".to_owned()
-            }
-            Ok(status) => format!("its worker ended with {status}"),
-            Err(reason) => format!("its worker {reason}"),
-        };
-        Some(
-            self.setback
-                .take()
-                .map_or((ErrorClass::Runtime, ending.clone()), |(class, setback)| {
-                    (class, format!("{ending}, after {setback}"))
-                }),
-        )
     }
 }

@@ -4,6 +4,7 @@
 //! and the workers' threads only send it messages.
 
 mod admission;
+mod attempt;
 mod calls;
 pub mod codes;
 mod config;
@@ -16,6 +17,7 @@ mod price;
 mod protocol;
 mod refusal;
 mod relay;
+mod route;
 mod summary;
 mod worker;
 

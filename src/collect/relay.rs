@@ -3,12 +3,11 @@
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::body::{Body, Bytes};
-use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use reqwest::{Client, RequestBuilder, Url};
+use reqwest::RequestBuilder;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
@@ -17,6 +16,7 @@ use super::message::{Message, Ticket, trouble};
 use super::price::Price;
 use super::protocol::{Flow, Protocol, Reading, Reply, Request, Usability, sse};
 use super::refusal::Refusal;
+use super::route::forwarded;
 use crate::finding::Finding;
 use crate::format::bank::BankCall;
 use crate::format::event::Stage;
@@ -27,83 +27,10 @@ use crate::record::{Settlement, Trouble};
 /// For a whole reply, and for what is held back of a stream.
 const HELD_BYTES_MAX: usize = 64 << 20;
 const STREAM_BYTES_MAX: usize = 1 << 30;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// A request sent on a connection that the provider is just closing would have to be held.
-const KEEP_ALIVE: Duration = Duration::from_secs(2);
 /// How long a stream may stay open after its terminal event.
 const LINGER: Duration = Duration::from_secs(5);
 /// Statuses with which a provider turns a request away before doing any work.
 const UNBILLED: [u16; 8] = [400, 401, 402, 403, 404, 413, 422, 429];
-const NOT_FORWARDED: [&str; 11] = [
-    "accept-encoding",
-    "connection",
-    "content-length",
-    "expect",
-    "host",
-    "keep-alive",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
-
-pub struct Route {
-    client: Client,
-    base: Url,
-}
-
-impl Route {
-    pub fn to(base: Url, idle: Duration) -> Result<Self> {
-        // An error only means that it has been installed for the other route.
-        #[expect(
-            deprecated,
-            reason = "its successor takes minutes to compile, and the two meet the same providers"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut client = Client::builder()
-            .retry(reqwest::retry::never())
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(idle)
-            .pool_idle_timeout(KEEP_ALIVE);
-        if base.scheme() == "http" {
-            // A local server needs no certificates, and credentials in clear text pass no proxy.
-            client = client.tls_certs_only([]).no_proxy();
-        }
-        Ok(Self {
-            client: client.build().context("cannot set up the connection to the provider")?,
-            base,
-        })
-    }
-
-    pub fn request(&self, parts: &Parts, request: &Request) -> RequestBuilder {
-        let mut url = self.base.clone();
-        url.set_path(&format!(
-            "{}/{}",
-            self.base.path().trim_end_matches('/'),
-            request.protocol.endpoint()
-        ));
-        url.set_query(parts.uri.query().or(self.base.query()));
-        let outgoing = self.client.post(url).headers(forwarded(&parts.headers));
-        outgoing.header(header::ACCEPT_ENCODING, "identity").body(request.body.clone())
-    }
-}
-
-fn forwarded(headers: &HeaderMap) -> HeaderMap {
-    let mut headers = headers.clone();
-    NOT_FORWARDED.iter().for_each(|name| drop(headers.remove(*name)));
-    headers
-}
-
-/// How often the worker's SDK says that it has tried this request before.
-pub fn retries(parts: &Parts) -> u32 {
-    parts
-        .headers
-        .get("x-stainless-retry-count")
-        .and_then(|count| count.to_str().ok()?.parse().ok())
-        .unwrap_or(0)
-}
 
 pub struct Call {
     pub request: Request,

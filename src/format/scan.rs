@@ -6,6 +6,8 @@
 use std::borrow::Cow;
 
 pub const DEPTH_MAX: usize = 100;
+/// One in each of eight bytes.
+const ONES: u64 = u64::MAX / 255;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
@@ -19,7 +21,7 @@ type Stop = (Flaw, usize);
 
 /// Checks `text`, and hands the key and the raw value of each top-level member to `member`.
 pub fn scan<'a>(text: &'a [u8], mut member: impl FnMut(&[u8], &'a [u8])) -> Result<(), Stop> {
-    let mut scanner = Scanner { text, keys: Vec::with_capacity(32) };
+    let mut scanner = Scanner { text, shapes: Default::default() };
     let start = scanner.space(0);
     let end = match text.get(start) {
         Some(b'{') => scanner.object(start, 1, |key, value| member(&unescaped(key), value))?,
@@ -31,8 +33,9 @@ pub fn scan<'a>(text: &'a [u8], mut member: impl FnMut(&[u8], &'a [u8])) -> Resu
 
 struct Scanner<'a> {
     text: &'a [u8],
-    /// The keys of the objects that are open, innermost last, each with its fingerprint.
-    keys: Vec<(u64, &'a [u8])>,
+    /// The keys of recent objects, each list known to have no repeats. A large document has few
+    /// shapes of object, and one that follows a known list needs no key read or compared.
+    shapes: [Vec<Key<'a>>; 16],
 }
 
 /// Each method takes the offset where its token starts, and returns the offset after it.
@@ -45,7 +48,9 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn space(&self, mut at: usize) -> usize {
         // Most gaps are one space or nothing.
-        at += usize::from(self.byte(at) == b' ');
+        if self.byte(at) == b' ' {
+            at += 1;
+        }
         while self.byte(at) <= b' ' && matches!(self.byte(at), b' ' | b'\n' | b'\r' | b'\t') {
             at += 1;
         }
@@ -54,9 +59,15 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     fn value(&mut self, at: usize, depth: usize) -> Result<usize, Stop> {
-        match self.byte(at) {
-            b'"' => self.string(at).map(|(end, _)| end),
-            b'0'..=b'9' => self.number(at),
+        // The two commonest values come before the jump table, which predicts badly.
+        let first = self.byte(at);
+        if first == b'"' {
+            return self.string(at).map(|(end, _)| end);
+        }
+        if first.is_ascii_digit() {
+            return self.number(at);
+        }
+        match first {
             b'{' | b'[' if depth == DEPTH_MAX => Err((Flaw::TooDeep, at)),
             b'{' => self.object(at, depth + 1, |_, _| ()),
             b'[' => self.array(at, depth + 1),
@@ -68,8 +79,15 @@ impl<'a> Scanner<'a> {
             b'I' => self.word(at, b"Infinity"),
             b'-' if self.byte(at + 1) == b'I' => self.word(at, b"-Infinity"),
             b'-' => self.number(at + 1),
+            b' ' | b'\n' | b'\r' | b'\t' => self.spaced_value(at, depth),
             _ => Err((Flaw::Syntax, at)),
         }
+    }
+
+    /// A known key may be followed by more space than it was before.
+    #[cold]
+    fn spaced_value(&mut self, at: usize, depth: usize) -> Result<usize, Stop> {
+        self.value(self.space(at), depth)
     }
 
     #[inline(always)]
@@ -81,6 +99,16 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn digits(&self, start: usize) -> Result<usize, Stop> {
         let mut at = start;
+        // Eight at a time, since a loop over digits mispredicts its end.
+        while let Some(word) = self.eight(at) {
+            let values = word ^ (ONES * 0x30);
+            let others = (values.wrapping_add(ONES * 0x76) | values) & (ONES << 7);
+            if others != 0 {
+                at += others.trailing_zeros() as usize / 8;
+                return if at > start { Ok(at) } else { Err((Flaw::Syntax, at)) };
+            }
+            at += 8;
+        }
         while self.byte(at).is_ascii_digit() {
             at += 1;
         }
@@ -102,10 +130,8 @@ impl<'a> Scanner<'a> {
     /// The next quote, backslash or control character, looking at eight bytes at a time.
     #[inline(always)]
     fn special(&self, mut at: usize) -> usize {
-        const ONES: u64 = u64::MAX / 255;
         let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
-        while let Some(chunk) = self.text.get(at..).and_then(<[u8]>::first_chunk) {
-            let word = u64::from_le_bytes(*chunk);
+        while let Some(word) = self.eight(at) {
             // Flipping bit 1 puts the quote (0x22) next to the control characters.
             let found = below(word ^ (ONES * 2), 0x21) | below(word ^ (ONES * 0x5c), 1);
             if found & (ONES << 7) != 0 {
@@ -151,12 +177,55 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     fn after(&self, end: usize, closing: u8) -> Result<Next, Stop> {
+        if let Some([b',', b' ', b'!'..=u8::MAX]) = self.text.get(end..end + 3) {
+            return Ok(Next::Item(end + 2));
+        }
         let at = if self.byte(end) > b' ' { end } else { self.space(end) };
         match self.byte(at) {
             b',' => Ok(Next::Item(self.space(at + 1))),
             byte if byte == closing => Ok(Next::End(at + 1)),
             _ => Err((Flaw::Syntax, at)),
         }
+    }
+
+    /// Reads a key that was not the expected one.
+    #[inline(never)]
+    fn key(&self, start: usize) -> Result<Key<'a>, Stop> {
+        if self.byte(start) != b'"' {
+            return Err((Flaw::Syntax, start));
+        }
+        let (end, escaped) = self.string(start)?;
+        let (quoted, value) =
+            (&self.text[start..end], self.space(self.word(self.space(end), b":")?));
+        let print = if escaped {
+            fingerprint(&unescaped(quoted))
+        } else {
+            fingerprint(&quoted[1..quoted.len() - 1])
+        };
+        let lead = &self.text[start..value];
+        let mask = u128::MAX >> (8 * 16_usize.saturating_sub(lead.len()));
+        Ok(Key { quoted, lead, mask, first_bytes: self.sixteen(start) & mask, print })
+    }
+
+    #[inline(always)]
+    fn eight(&self, at: usize) -> Option<u64> {
+        self.text.get(at..at + 8)?.first_chunk().map(|bytes| u64::from_le_bytes(*bytes))
+    }
+
+    #[inline(always)]
+    fn sixteen(&self, at: usize) -> u128 {
+        self.text
+            .get(at..at + 16)
+            .and_then(<[u8]>::first_chunk)
+            .map_or(0, |bytes| u128::from_le_bytes(*bytes))
+    }
+
+    #[inline(always)]
+    fn has(&self, at: usize, key: &Key) -> bool {
+        // Zeros mean that the text ends too soon to be compared in this way.
+        (self.sixteen(at) & key.mask == key.first_bytes)
+            && key.first_bytes != 0
+            && (key.lead.len() <= 16 || self.text[at..].starts_with(key.lead))
     }
 
     fn object(
@@ -169,38 +238,42 @@ impl<'a> Scanner<'a> {
         if self.byte(at) == b'}' {
             return Ok(at + 1);
         }
-        let first_key = self.keys.len();
-        // A small Bloom filter spares most objects the comparison of their keys.
-        let (mut seen, mut suspect) = ([0_u64; 2], false);
+        let slot = (self.sixteen(at) as u32).wrapping_mul(0x9e37_79b9) as usize >> 28;
+        let (mut shape, mut count, mut known) = (std::mem::take(&mut self.shapes[slot]), 0, true);
         loop {
-            if self.byte(at) != b'"' {
-                return Err((Flaw::Syntax, at));
+            if !shape.get(count).is_some_and(|key| self.has(at, key)) {
+                shape.truncate(count);
+                shape.reserve(8);
+                shape.push(self.key(at)?);
+                known = false;
             }
-            let (key_end, escaped) = self.string(at)?;
-            let key = &self.text[at..key_end];
-            let bare = &key[1..key.len() - 1];
-            let print = if escaped { fingerprint(&unescaped(key)) } else { fingerprint(bare) };
-            let bits = [1 << (print >> 58), 1 << (print >> 52 & 63)];
-            suspect |= (seen[0] & bits[0] != 0) & (seen[1] & bits[1] != 0);
-            seen = [seen[0] | bits[0], seen[1] | bits[1]];
-            self.keys.push((print, key));
-
-            let colon = if self.byte(key_end) == b':' { key_end } else { self.space(key_end) };
-            let value = self.space(self.word(colon, b":")?);
+            let key = &shape[count];
+            let value = at + key.lead.len();
             let end = self.value(value, depth)?;
-            member(key, &self.text[value..end]);
+            member(key.quoted, &self.text[value..end]);
+            count += 1;
             match self.after(end, b'}')? {
                 Next::Item(next) => at = next,
-                Next::End(_) if suspect && repeats(&mut self.keys[first_key..]) => {
+                Next::End(_) if !known && repeats(&shape) => {
                     return Err((Flaw::DuplicateKey, start));
                 }
                 Next::End(end) => {
-                    self.keys.truncate(first_key);
+                    self.shapes[slot] = shape;
                     return Ok(end);
                 }
             }
         }
     }
+}
+
+/// A key, and all from its opening quote up to its value.
+struct Key<'a> {
+    quoted: &'a [u8],
+    lead: &'a [u8],
+    /// Picks the first bytes of `lead` out of sixteen.
+    mask: u128,
+    first_bytes: u128,
+    print: u64,
 }
 
 enum Next {
@@ -230,10 +303,22 @@ fn unescaped(key: &[u8]) -> Cow<'_, [u8]> {
     serde_json::from_slice::<String>(key).map_or(bare, |text| Cow::Owned(text.into_bytes()))
 }
 
-fn repeats(keys: &mut [(u64, &[u8])]) -> bool {
-    let order = |a: &(u64, &[u8]), b: &(u64, &[u8])| {
-        a.0.cmp(&b.0).then_with(|| unescaped(a.1).cmp(&unescaped(b.1)))
+#[inline(never)]
+fn repeats(keys: &[Key]) -> bool {
+    // A small Bloom filter spares most objects the comparison of their keys.
+    let (mut seen, mut suspect) = ([0_u128; 2], false);
+    for key in keys {
+        let bits = [1 << (key.print >> 57), 1 << (key.print >> 50 & 127)];
+        suspect |= (seen[0] & bits[0] != 0) & (seen[1] & bits[1] != 0);
+        seen = [seen[0] | bits[0], seen[1] | bits[1]];
+    }
+    if !suspect {
+        return false;
+    }
+    let order = |a: &&Key, b: &&Key| {
+        a.print.cmp(&b.print).then_with(|| unescaped(a.quoted).cmp(&unescaped(b.quoted)))
     };
+    let mut keys: Vec<_> = keys.iter().collect();
     keys.sort_unstable_by(order);
     keys.windows(2).any(|pair| order(&pair[0], &pair[1]).is_eq())
 }
@@ -256,6 +341,8 @@ mod tests {
             r#"{"x":[{"y":{"a":1,"b":{"a":0},"a":2}}]}"#,
             r#"{"a":1,"\u0061":2}"#,
             r#"{"":1,"":2}"#,
+            r#"[{"a":1,"b":2,"c":3},{"a":1,"b":2},{"a":1,"b":2,"a":3},"and enough after it"]"#,
+            r#"[{"one_long_shared_prefix_1":1,"one_long_shared_prefix_2":2},{"one_long_shared_prefix_1":1,"one_long_shared_prefix_1":2}]"#,
             &format!(r#"{{{many}"key7":1}}"#),
         ] {
             assert_eq!(flaw(text), Some(Flaw::DuplicateKey), "{text}");
@@ -274,13 +361,13 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 4000, ..crate::testing::seeded() })]
 
         #[test]
-        fn syntax_agrees_with_serde_json(at in 0..96_usize, byte in "[ -~\t\n\u{1}]?", cut in 0..3_usize) {
+        fn syntax_agrees_with_serde_json(at in 0..120_usize, byte in "[ -~\t\n\u{1}]?", cut in 0..3_usize) {
             let mut text = String::from(
-                r#"{"first": [1, -0.5e+3, true, null, {}], "second\n": {"t": "a long \u00e9 text\\"}, "z" :[ false ] }"#,
+                r#"{"first": [{"k": 1, "l":-0.5e+3}, {"k": true, "l": null}, {}], "second\n": {"t": "a long \u00e9 text\\"}, "z" :[ false ] }"#,
             );
             text.replace_range(at..at + cut, &byte);
             let valid = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
-            prop_assert_eq!(flaw(&text).is_none(), valid, "{}", text);
+            prop_assert_eq!(flaw(&text) != Some(Flaw::Syntax), valid, "{}", text);
         }
     }
 }

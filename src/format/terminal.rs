@@ -66,7 +66,7 @@ pub struct Terminal {
     pub cost: Option<Money>,
     /// The rest, as one phrase. Few calls end in a way of their own, so it is held once.
     pub ending: Label,
-    pub tokens: Option<[u64; 2]>,
+    pub tokens: Option<[u32; 2]>,
 }
 
 impl Terminal {
@@ -100,10 +100,9 @@ impl Terminal {
             request: request_sha256,
             slot,
             event,
-            tokens: facts
-                .usage
-                .as_ref()
-                .map(|usage| [usage.tokens.input_tokens, usage.tokens.output_tokens]),
+            tokens: facts.usage.as_ref().and_then(|Usage { tokens, .. }| {
+                Some([tokens.input_tokens.try_into().ok()?, tokens.output_tokens.try_into().ok()?])
+            }),
             cost: facts.usage.map(|usage| usage.cost),
             ending: Label::new(ending),
         })

@@ -1,12 +1,15 @@
 //! Recovery: take the locks, audit, plan what to add, and only then add it.
 
+mod general;
+mod outcome;
 mod plan;
+mod reference;
 mod request;
 
 use anyhow::{Result, bail};
 pub use request::{Request, Supplied};
 
-use self::plan::{Plan, Refusal};
+use self::outcome::{Plan, Refusal};
 use crate::audit::Audit;
 use crate::audit::recoveries::{Addition, Content};
 use crate::exit::Exit;

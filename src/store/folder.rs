@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
 use camino::Utf8Path;
+use rayon::slice::ParallelSliceMut;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -18,13 +19,20 @@ use crate::format::layout;
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
 
+/// Spares the disk a write of each file's access time. Only a file's owner may ask for that.
+#[cfg(target_os = "linux")]
+const UNNOTICED: OFlags = OFlags::NOATIME;
+#[cfg(not(target_os = "linux"))]
+const UNNOTICED: OFlags = OFlags::empty();
+
 pub struct Folder {
     handle: OwnedFd,
     /// Relative to the store: empty, or ending in `/`.
     prefix: String,
 }
 
-/// The sorted names in a folder, less what was set aside as residue.
+/// The names in a folder, less what was set aside as residue. Files are in the order of their
+/// inodes, which is near that on the disk, and so much the fastest when they are not cached.
 #[derive(Default)]
 pub struct Listing {
     pub files: Vec<Box<str>>,
@@ -51,7 +59,7 @@ impl Folder {
 
     pub fn list(&self, residue: &mut Residue) -> Result<Listing> {
         let failed = || format!("cannot list ./{}", self.prefix);
-        let mut listing = Listing::default();
+        let (mut files, mut folders) = (Vec::new(), Vec::new());
         for entry in Dir::read_from(&self.handle).with_context(failed)? {
             let entry = entry.with_context(failed)?;
             let name = entry.file_name().to_string_lossy();
@@ -80,12 +88,12 @@ impl Folder {
                     if !name.ends_with("lock")
                         || !layout::LOCKS.contains(&self.path(&name).as_str())
                     {
-                        listing.files.push(name.into());
+                        files.push((entry.ino(), Box::from(name)));
                     }
                     continue;
                 }
                 FileType::Directory => {
-                    listing.folders.push(name.into());
+                    folders.push(name.into());
                     continue;
                 }
                 FileType::Symlink => (&codes::FILE_IRREGULAR, "it is a symlink"),
@@ -99,19 +107,21 @@ impl Folder {
             }
             residue.findings.push(finding);
         }
-        listing.files.sort_unstable();
-        listing.folders.sort_unstable();
-        Ok(listing)
+        files.par_sort_unstable();
+        folders.sort_unstable();
+        Ok(Listing { files: files.into_iter().map(|(_, name)| name).collect(), folders })
     }
 
     /// `None` if the file has gone since it was listed, as a pending bank does when it is finished.
     pub fn open(&self, name: &str, bytes_max: u64) -> Result<Option<(fs::File, u64)>> {
         let failed = || format!("cannot read {}", self.path(name));
-        let handle =
-            match rustix::fs::openat(&self.handle, name, READ | OFlags::NOFOLLOW, Mode::empty()) {
-                Err(Errno::NOENT) => return Ok(None),
-                opened => opened.with_context(failed)?,
-            };
+        let open = |flags| {
+            rustix::fs::openat(&self.handle, name, READ | OFlags::NOFOLLOW | flags, Mode::empty())
+        };
+        let handle = match open(UNNOTICED).or_else(|_| open(OFlags::empty())) {
+            Err(Errno::NOENT) => return Ok(None),
+            opened => opened.with_context(failed)?,
+        };
         let stat = rustix::fs::fstat(&handle).with_context(failed)?;
         if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
             anyhow::bail!("{}: it is not a regular file", failed());

@@ -17,17 +17,21 @@ use crate::format::money::Money;
 use crate::rules::account::Account;
 
 const BLOCK_BYTES: u64 = 1 << 20;
+/// A call's two lines are seldom shorter.
+const CALL_BYTES_MIN: u64 = 400;
 /// A file that is no ledger at all would otherwise give a finding for every line.
 const FAULTS_MAX: u32 = 100;
 
 pub fn read(
     path: String,
-    source: impl Read,
+    (source, size): (impl Read, u64),
     maximum: Option<Money>,
     digests: Digests,
     residue: &mut Residue,
 ) -> Result<Stored<Ledger>> {
     let mut ledger = Ledger { account: Account::under(maximum), lawful: true, torn_bytes: None };
+    // Growing the list by doubling would, for a moment, need its memory twice.
+    ledger.account.calls.reserve((size / CALL_BYTES_MIN).min(1 << 22) as usize);
     let (mut source, mut hasher) = (BufReader::new(source), Hasher::new(digests));
     let (mut block, mut faults) = (Vec::new(), 0);
     // After a torn line, anything more is a live writer's, and belongs to a later picture.
@@ -77,12 +81,11 @@ pub fn read(
             }
         }
     }
-    ledger.account.calls.shrink_to_fit();
     Ok(Stored { file: folder::finished(path, hasher), record: ledger })
 }
 
 /// Reads a ledger that lies in no store.
 pub fn read_bare(path: &Utf8Path, residue: &mut Residue) -> Result<Stored<Ledger>> {
     let file = std::fs::File::open(path).with_context(|| format!("cannot read {path}"))?;
-    read(path.to_string(), file, None, Digests::Sha256, residue)
+    read(path.to_string(), (file, 0), None, Digests::Sha256, residue)
 }

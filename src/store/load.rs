@@ -155,6 +155,7 @@ impl Loader<'_> {
                 number(file)?;
                 Ok(budget::decode(bytes)?)
             })?;
+            evidence.raises.sort_by(|a, b| a.path().cmp(b.path()));
         } else {
             evidence.failures = self.flat(layout::FAILURES, FILE_BYTES_MAX, |file, bytes| {
                 is_addressed(file)?;
@@ -211,6 +212,7 @@ impl Loader<'_> {
                 bank => Ok((name, Ok(bank?))),
             }
         })?;
+        banks.sort_unstable_by(|a, b| a.path().cmp(b.path()));
         // A pending file sorts after its finished bank, and is needed to judge a torn one.
         while let Some(Stored { file, record: (name, bank) }) = banks.pop() {
             let files = evidence.banks.entry(name).or_default();
@@ -262,7 +264,7 @@ impl Loader<'_> {
                 segment.seal = self.one(folder, names, &seal, budget::decode)?;
                 let bytes_max = if dialect == Dialect::Native { u64::MAX } else { FILE_BYTES_MAX };
                 if claim(names, &ledger).is_some()
-                    && let Some((file, _)) = folder.open(&ledger, bytes_max)?
+                    && let Some(file) = folder.open(&ledger, bytes_max)?
                 {
                     let maximum =
                         segment.admission.as_ref().map(|admission| admission.maximum_usd.clone());

@@ -15,6 +15,8 @@ use crate::format::json::Malformed;
 use crate::format::layout::FILE_BYTES_MAX;
 
 const BATCH_FILES: usize = 8192;
+/// Small tasks keep every core busy to the end.
+const TASK_FILES: usize = 16;
 
 pub fn too_deep(path: &str) -> anyhow::Error {
     unable(
@@ -39,7 +41,7 @@ impl From<Malformed> for Reject {
 
 /// Takes a name out of a listing, so that what is left over is what nothing claimed.
 pub fn claim<S: AsRef<str>>(names: &mut Vec<S>, name: &str) -> Option<S> {
-    let position = names.binary_search_by(|other| other.as_ref().cmp(name)).ok()?;
+    let position = names.iter().position(|other| other.as_ref() == name)?;
     Some(names.remove(position))
 }
 
@@ -115,8 +117,11 @@ impl Loader<'_> {
         let mut records = Vec::with_capacity(names.len());
         self.bar.inc_length(names.len() as u64);
         for batch in names.chunks(BATCH_FILES) {
-            let results: Vec<_> =
-                batch.par_iter().map_init(Vec::new, |buffer, name| read(buffer, name)).collect();
+            let results: Vec<_> = batch
+                .par_iter()
+                .with_max_len(TASK_FILES)
+                .map_init(Vec::new, |buffer, name| read(buffer, name))
+                .collect();
             for result in results {
                 let Some((resaved, decoded, file)) = result? else { continue };
                 self.residue.resaved.extend(resaved.map(|mark| (file.path.to_string(), mark)));

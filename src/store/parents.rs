@@ -37,8 +37,13 @@ pub fn find(
                 for (parent, slot) in anchored.iter().zip(&mut parents.ledgers) {
                     if parent.sha256 == file.sha256 && slot.is_none() {
                         let (name, maximum) = (parent.name.clone(), Some(parent.maximum.clone()));
-                        *slot =
-                            Some(ledger::read(name, bytes.as_slice(), maximum, digests, residue)?);
+                        *slot = Some(ledger::read(
+                            name,
+                            (bytes.as_slice(), bytes.len() as u64),
+                            maximum,
+                            digests,
+                            residue,
+                        )?);
                     }
                 }
             }

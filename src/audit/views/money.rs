@@ -223,8 +223,8 @@ fn picked(
             error_class: failure.and_then(|line| Some(line.error_class?.to_string())),
             http_status: failure.and_then(|line| line.http_status),
             provider_code: failure.and_then(|line| Some(line.provider_code?.to_string())),
-            input_tokens: tokens.map(|[input, _]| input),
-            output_tokens: tokens.map(|[_, output]| output),
+            input_tokens: tokens.map(|[input, _]| input.into()),
+            output_tokens: tokens.map(|[_, output]| output.into()),
             attribution,
         }
     };

@@ -165,7 +165,7 @@ mod tests {
         let reply = Reply {
             id: "r1".into(),
             model: "m".into(),
-            created: 7,
+            created: if protocol == Protocol::Messages { 0 } else { 7 },
             texts: vec!["two\n\nlines".into()],
         };
         let tokens = Tokens {

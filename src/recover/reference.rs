@@ -1,0 +1,97 @@
+//! Plans a recovery in the reference collector's format.
+
+use super::Request;
+use super::general::general_alternative;
+use super::outcome::{Plan, Refusal, treated, usual_steps};
+use crate::audit::Audit;
+use crate::audit::claims::Shown;
+use crate::audit::recoveries::general::{self};
+use crate::audit::recoveries::{self, collector};
+use crate::codes;
+use crate::format::digest::Digest;
+use crate::format::json;
+use crate::format::layout::RecoveryId;
+use crate::format::manifest::Manifest;
+use crate::report::{NextStep, RecoveryOutcome};
+
+pub fn plan_reference(audit: &Audit, request: &Request) -> Result<Plan, Refusal> {
+    let needs_general = |reason: &str| {
+        let steps = general_alternative(audit, request)
+            .map_or_else(|| usual_steps(audit, request), |step| vec![step]);
+        Refusal::from(
+            codes::NEEDS_GENERAL.says(format!("the reference format cannot record this: {reason}")),
+        )
+        .then(steps)
+    };
+    if let Some(reason) = collector::misfit(audit) {
+        return Err(needs_general(&reason));
+    }
+    if request.spoken {
+        let message = "--instruction is for the general format; this incident fits the reference format, which keeps the collector working";
+        return Err(Refusal::from(codes::NEEDS_GENERAL.says(message))
+            .then(usual_steps(audit, request))
+            .then(general_alternative(audit, request)));
+    }
+    let (Some(owner), Some(assessment), Some(successor)) =
+        (&request.owner, &request.assessment, request.successor)
+    else {
+        let needed = codes::DECISION_NEEDED
+            .says("the reference format needs --owner, --assessment and --successor");
+        return Err(Refusal::from(needed.hint(SUCCESSOR)).then(usual_steps(audit, request)));
+    };
+    let mut objections = general::objections(audit, &audit.unfinished, &owner.record);
+    objections
+        .extend(collector::check_owner(&owner.record).err().filter(|_| objections.is_empty()));
+    Refusal::unless_empty(&codes::DECISION_INVALID, objections)?;
+    let shown = Shown::at(audit, audit.now(), &audit.unfinished);
+    Refusal::unless_empty(&codes::ASSESSMENT_REFUSED, shown.contradictions(&assessment.record))?;
+    Refusal::unless_empty(
+        &codes::ASSESSMENT_REFUSED,
+        shown.unmet_reference_claims(&assessment.record),
+    )?;
+
+    let id = RecoveryId::Collector;
+    refuse_strays(audit, request)?;
+    let supplied = [&owner.bytes, &assessment.bytes].map(Digest::of);
+    let manifest =
+        collector::manifest(audit, audit.now(), recoveries::artifacts_now(audit, id), supplied)
+            .map_err(|it| needs_general(&it))?;
+    let bytes = json::canonical(&manifest);
+    let manifest = Manifest::Collector(manifest);
+    let additions = request
+        .fill(collector::additions(audit, &manifest, Digest::of(&bytes)), &[&bytes])
+        .map_err(|_| {
+            codes::DECISION_INVALID
+                .says(format!("--successor is {successor}, the protocol that has just stopped"))
+                .hint(SUCCESSOR)
+        })?;
+    Ok(Plan {
+        slots: treated(&manifest),
+        ..Plan::new(RecoveryOutcome::Recorded, Some(id), additions)
+    })
+}
+
+pub fn refuse_strays(audit: &Audit, request: &Request) -> Result<(), Refusal> {
+    let id = RecoveryId::Collector;
+    let strays = audit
+        .evidence
+        .residue
+        .strays
+        .iter()
+        .filter(|path| recoveries::inventories(id, path) || path.starts_with(&id.folder()));
+    let findings: Vec<_> = strays
+        .map(|path| {
+            codes::STRAY_BLOCKS
+                .at(path, "the reference collector would refuse the store with this in it")
+        })
+        .collect();
+    if !findings.is_empty() {
+        return Err(Refusal {
+            findings,
+            next: vec![NextStep::run("Once it is moved:", request.command())],
+        });
+    }
+    Ok(())
+}
+
+const SUCCESSOR: &str = "--successor is the SHA-256 of the new protocol file that the next segment will run under: `sha256sum FILE`";
