@@ -83,6 +83,9 @@ impl<'e> Attempts<'e> {
                 (0..).zip(segment.account().into_iter().flat_map(|account| &account.calls))
             {
                 if let Some(slot) = call.slot.and_then(|key| plan.id(key)) {
+                    // Most slots have one call, and a list that grows would make room for four.
+                    let room = usize::from(calls[slot].is_empty());
+                    calls[slot].reserve_exact(room);
                     calls[slot].push(CallRef { segment: segment.number, position, call });
                 }
             }
@@ -90,9 +93,8 @@ impl<'e> Attempts<'e> {
         let cuts = evidence.manifests().map(|(_, manifest)| Cut::of(manifest)).collect();
         let mut placer =
             Placer { evidence, segments, cuts, records: records(history, segments, found), found };
-        let (mut list, mut starts) = (Vec::with_capacity(plan.slots.len()), vec![0]);
-        for (slot, calls) in calls.iter_mut().enumerate() {
-            calls.shrink_to_fit();
+        let (mut list, mut starts) = (Vec::with_capacity(history.starts()), vec![0]);
+        for (slot, calls) in calls.iter().enumerate() {
             placer.slot(slot, history.steps(slot), calls, &mut list);
             starts.push(list.len());
         }
@@ -135,6 +137,7 @@ fn records<'e>(history: &History, segments: &[Segment<'e>], found: &mut Findings
     for (segment, report) in
         segments.iter().filter_map(|segment| Some((segment.number, segment.binding_report()?)))
     {
+        records.reserve(report.attempts.len());
         let counted = report.completed_slots <= done;
         found.require(
             counted,

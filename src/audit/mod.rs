@@ -71,7 +71,8 @@ pub struct Audit<'e> {
 impl<'e> Audit<'e> {
     pub fn of(evidence: &'e Evidence) -> Self {
         let found = &mut Findings::new(evidence);
-        let mut files: Vec<_> = evidence.files().collect();
+        let mut files = Vec::with_capacity(evidence.files().count());
+        files.extend(evidence.files());
         files.par_sort_unstable_by(|a, b| a.path.cmp(&b.path));
         let history = events::replay(evidence, found);
         let segments = books::open(evidence, found);

@@ -61,6 +61,10 @@ impl History {
         self.steps[slot].iter().rfind(|step| step.event <= events).copied()
     }
 
+    pub fn starts(&self) -> usize {
+        self.steps.iter().flatten().filter(|step| step.action == Action::Started).count()
+    }
+
     pub fn done(&self) -> usize {
         (0..self.steps.len()).filter(|slot| self.state(*slot).is_some_and(Action::is_done)).count()
     }

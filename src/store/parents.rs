@@ -1,6 +1,6 @@
 //! Finds parent ledgers and banks by digest. The store keeps no path to them.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 use foldhash::HashSet;
 use rayon::prelude::*;
@@ -9,6 +9,7 @@ use walkdir::WalkDir;
 use super::{folder, ledger};
 use crate::codes;
 use crate::evidence::{Evidence, Parents, Resaved, Residue, Stored};
+use crate::exit::unable;
 use crate::format::bank::Bank;
 use crate::format::digest::{Digest, Digests};
 use crate::format::layout::FILE_BYTES_MAX;
@@ -64,8 +65,12 @@ fn candidates(folders: &[Utf8PathBuf]) -> Result<Vec<Utf8PathBuf>> {
     let mut paths = Vec::new();
     for folder in folders {
         for entry in WalkDir::new(folder).sort_by_file_name() {
-            let entry =
-                entry.with_context(|| format!("cannot search {folder} for parent ledgers"))?;
+            let entry = entry.map_err(|error| {
+                unable(
+                    format!("cannot search for parent ledgers: {error}"),
+                    "--parents names a folder that can be read",
+                )
+            })?;
             // Parents are often gathered as links to files. Links to folders could lead anywhere.
             let fits =
                 entry.path().metadata().is_ok_and(|it| it.is_file() && it.len() <= FILE_BYTES_MAX);
