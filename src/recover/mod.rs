@@ -33,6 +33,11 @@ pub fn recover(
             return Ok((Refusal::from(busy).report(dry_run), Exit::Busy));
         };
         let evidence = store::load_locked(source, Digests::Sha256)?;
+        if held.were_overtaken() {
+            drop(held);
+            locks = Locks::existing(&source.store)?;
+            continue;
+        }
         let audit = Audit::of(&evidence);
         let plan = match plan::plan(&audit, request, Time::now()) {
             Ok(plan) => plan,

@@ -49,6 +49,12 @@ impl Locks {
         self.held.iter().all(Option::is_some)
     }
 
+    /// Whether a lock file that was missing has appeared since, so that a writer may have been at work.
+    pub fn were_overtaken(&self) -> bool {
+        let mut missing = LOCKS.iter().zip(&self.held).filter(|(_, held)| held.is_none());
+        missing.any(|(name, _)| open(&self.store, name, OFlags::empty()).is_ok())
+    }
+
     /// Creates and takes the rest. What was read before may be out of date.
     pub fn all(self) -> Result<Option<Self>> {
         if !self.are_all_held() {
