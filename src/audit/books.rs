@@ -134,7 +134,7 @@ pub fn open<'e>(evidence: &'e Evidence, found: &mut Findings) -> Vec<Segment<'e>
     }
     check_admissions(evidence, &segments, found);
     let ledgers = segments.iter().filter_map(Segment::ledger);
-    repeats(ledgers).into_iter().for_each(|finding| found.add(finding));
+    found.extend(repeats(ledgers));
     segments
 }
 
@@ -273,10 +273,9 @@ fn check_irregularities(evidence: &Evidence, segment: &mut Segment, found: &mut 
             continue;
         }
         match (kind, segment.ledger()) {
-            (Irregularity::TornTail | Irregularity::Overrun, Some(ledger))
-                if kind == Irregularity::Overrun || ordinary_crash =>
-            {
-                found.add(irregularity(ledger, kind));
+            (Irregularity::Overrun, Some(ledger)) => found.extend(overrun(ledger)),
+            (Irregularity::TornTail, Some(ledger)) if ordinary_crash => {
+                found.extend(torn_tail(ledger))
             }
             (Irregularity::TornTail, Some(ledger)) => {
                 segment.valid = false;
@@ -296,18 +295,16 @@ fn check_irregularities(evidence: &Evidence, segment: &mut Segment, found: &mut 
     }
 }
 
-/// The open finding for a ledger's overrun, or else for its torn tail.
-pub fn irregularity(ledger: &Stored<Ledger>, kind: Irregularity) -> Finding {
-    match ledger.account.overrun.filter(|_| kind == Irregularity::Overrun) {
-        Some(line) => codes::LEDGER_OVERRUN
-            .at(ledger.path(), "a call cost more than its reservation")
-            .line(line),
-        None => {
-            let message =
-                format!("it ends in a partial line of {} bytes", ledger.torn_bytes.unwrap_or(0));
-            codes::LEDGER_TORN.at(ledger.path(), message).line(ledger.account.lines + 1)
-        }
-    }
+pub fn overrun(ledger: &Stored<Ledger>) -> Option<Finding> {
+    let line = ledger.account.overrun?;
+    Some(
+        codes::LEDGER_OVERRUN.at(ledger.path(), "a call cost more than its reservation").line(line),
+    )
+}
+
+pub fn torn_tail(ledger: &Stored<Ledger>) -> Option<Finding> {
+    let message = format!("it ends in a partial line of {} bytes", ledger.torn_bytes?);
+    Some(codes::LEDGER_TORN.at(ledger.path(), message).line(ledger.account.lines + 1))
 }
 
 fn check_admissions(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {

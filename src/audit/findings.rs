@@ -39,6 +39,10 @@ impl<'e> Findings<'e> {
         self.list.push(finding);
     }
 
+    pub fn extend(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        self.list.extend(findings);
+    }
+
     /// Adds a finding unless `holds`, and returns `holds`.
     pub fn require(&mut self, holds: bool, code: &Code, path: &str, message: &str) -> bool {
         if !holds {

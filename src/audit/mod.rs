@@ -106,7 +106,8 @@ impl<'e> Audit<'e> {
     }
 
     pub fn verdict(&self) -> Verdict {
-        Verdict::of(&self.findings, self.evidence.running)
+        // Findings are sorted worst first, and this is asked once for each unfinished slot.
+        Verdict::of(self.findings.get(..1).unwrap_or_default(), self.evidence.running)
     }
 
     pub fn now(&self) -> Cut {

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use crate::audit::{Audit, books};
 use crate::evidence::{Ledger, Stored};
 use crate::finding::Finding;
-use crate::format::manifest::Irregularity;
 use crate::format::money::Money;
 use crate::format::time::Time;
 use crate::report::{
@@ -124,11 +123,8 @@ pub fn reconcile(audit: &Audit) -> Reconciliation {
 pub fn reconcile_bare(ledgers: &[Stored<Ledger>], mut findings: Vec<Finding>) -> Reconciliation {
     findings.extend(books::repeats(ledgers.iter()));
     for ledger in ledgers {
-        findings.extend(
-            ledger.account.overrun.map(|_| books::irregularity(ledger, Irregularity::Overrun)),
-        );
-        findings
-            .extend(ledger.torn_bytes.map(|_| books::irregularity(ledger, Irregularity::TornTail)));
+        findings.extend(books::overrun(ledger));
+        findings.extend(books::torn_tail(ledger));
     }
     let books: Vec<_> =
         ledgers.iter().map(|ledger| Book::outside(ledger, SealState::Unsealed)).collect();

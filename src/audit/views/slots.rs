@@ -46,11 +46,7 @@ pub fn matrix(audit: &Audit) -> Vec<SlotView> {
 }
 
 pub fn advice(audit: &Audit, disposition: Disposition) -> &'static str {
-    // The verdict is cheap here: findings are sorted, worst first.
-    match (
-        Verdict::of(&audit.findings[..audit.findings.len().min(1)], audit.evidence.running),
-        disposition,
-    ) {
+    match (audit.verdict(), disposition) {
         (Verdict::Running, _) => "wait: a writer holds the store, and may be running this slot",
         (Verdict::Damaged, _) => {
             "do not run it again: the store is damaged, so this proof cannot be relied on"
