@@ -5,20 +5,14 @@
 
 mod attest;
 mod audit;
+mod base;
 mod cli;
-mod codes;
 #[cfg(feature = "collect")]
 mod collect;
 mod demo;
-mod evidence;
-mod exit;
-mod finding;
 mod format;
-mod gates;
 mod inspect;
-mod outfile;
 mod profile;
-mod progress;
 mod record;
 mod recover;
 mod render;
@@ -27,7 +21,6 @@ mod rules;
 mod store;
 #[cfg(test)]
 mod testing;
-mod words;
 
 use std::process::ExitCode;
 
@@ -40,7 +33,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let exit = cli::Cli::parse().run().unwrap_or_else(|error| {
         render::failure(&error);
-        exit::Exit::Unable
+        base::Exit::Unable
     });
     ExitCode::from(exit as u8)
 }

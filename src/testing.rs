@@ -4,11 +4,8 @@ use std::cell::Cell;
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::format::digest::Digest;
-use crate::format::json;
-use crate::format::money::Money;
-use crate::format::plan::{Dialect, Limits, NativePlan, ReferencePlan};
-use crate::format::time::Time;
+use crate::base::{Digest, Money, Time, json};
+use crate::format::{Dialect, Limits, NativePlan, ReferencePlan};
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` picks others.
 pub fn seeded() -> Config {

@@ -3,11 +3,9 @@
 use foldhash::{HashMap, HashSet};
 
 use super::{Attestation, DigestSet, Statement};
-use crate::codes;
-use crate::evidence::File;
-use crate::finding::Finding;
-use crate::format::money::Money;
+use crate::base::{Finding, Money, codes};
 use crate::report::{Claims, Examined, LedgerClaim, SealState, Verdict};
+use crate::store::File;
 
 /// `outside` are the files from outside the evidence that could be found.
 pub fn check(

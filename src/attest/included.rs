@@ -7,9 +7,8 @@ use camino::{Utf8Path, Utf8PathBuf};
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use crate::evidence::File;
-use crate::format::digest::Digests;
-use crate::{outfile, progress, store};
+use crate::base::{Digests, outfile, progress};
+use crate::store::{self, File};
 
 pub struct Outside {
     /// The store, or the folder of a log.

@@ -7,18 +7,15 @@ mod signers;
 
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
-pub use check::check;
-pub use included::Outside;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::File;
-use crate::exit::unable;
-use crate::format::digest::Digest;
-use crate::format::time::Time;
-use crate::format::{json, named};
+use crate::base::{Digest, Time, json, named, unable};
 use crate::report::{Claims, Examined};
-use crate::store;
+use crate::store::{self, File};
+
+pub use check::check;
+pub use included::Outside;
 
 const BYTES_MAX: u64 = 2 << 30;
 

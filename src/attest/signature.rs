@@ -7,13 +7,9 @@ use camino::{Utf8Path, Utf8PathBuf};
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 
 use super::{Attestation, signers};
-use crate::codes;
-use crate::evidence::Resaved;
-use crate::exit::unable;
-use crate::finding::Finding;
-use crate::format::json;
+use crate::base::{Finding, codes, json, unable};
 use crate::format::layout::FILE_BYTES_MAX;
-use crate::store;
+use crate::store::{self, Resaved};
 
 pub const NAMESPACE: &str = "attestor";
 const PASSPHRASE_VARIABLE: &str = "ATTESTOR_KEY_PASSPHRASE";

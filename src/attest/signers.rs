@@ -9,7 +9,7 @@ use ssh_key::public::KeyData;
 use wildmatch::WildMatch;
 
 use super::signature::{NAMESPACE, read_text};
-use crate::exit::unable;
+use crate::base::unable;
 
 pub struct Allowed {
     pub principals: String,

@@ -4,17 +4,16 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
+use super::Cut;
+use super::books::Segment;
 use super::findings::Findings;
-use super::{Cut, Segment};
-use crate::codes;
-use crate::evidence::Evidence;
-use crate::format::event::{Action, Change};
-use crate::format::layout::{self, BankName, Generation, RecoveryId};
-use crate::format::plan::{Dialect, Plan, SlotId};
-use crate::format::segment::{AttemptRecord, AttemptState};
-use crate::format::slot::SlotKey;
-use crate::rules::account::Call;
-use crate::rules::history::{History, Step};
+use crate::base::codes;
+use crate::format::{
+    Action, AttemptRecord, AttemptState, BankName, Change, Dialect, Generation, Plan, RecoveryId,
+    SlotId, SlotKey, layout,
+};
+use crate::rules::{Call, History, Step};
+use crate::store::Evidence;
 
 pub struct Attempt<'e> {
     pub slot: SlotId,

@@ -1,17 +1,12 @@
 //! Whose each bank is, and whether each row formed from the bank that it names.
 
+use super::Audit;
+use super::attempts::Attempt;
 use super::books::is_acknowledged;
 use super::findings::Findings;
-use super::{Attempt, Audit};
-use crate::codes;
-use crate::evidence::{BankFiles, Stored};
-use crate::format::bank::Bank;
-use crate::format::digest::Digest;
-use crate::format::layout::{self, BankName};
-use crate::format::manifest::Irregularity;
-use crate::format::plan::SlotId;
-use crate::format::row::Row;
-use crate::words::count;
+use crate::base::{Digest, codes, count};
+use crate::format::{Bank, BankName, Irregularity, Row, SlotId, layout};
+use crate::store::{BankFiles, Stored};
 
 impl<'e> Audit<'e> {
     /// The files at the attempt's bank path, if that attempt recorded them. A native bank says

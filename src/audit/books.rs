@@ -5,18 +5,13 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::findings::Findings;
-use crate::codes;
-use crate::evidence::{Evidence, Ledger, SegmentFiles, Stored};
-use crate::finding::Finding;
-use crate::format::digest::Digest;
-use crate::format::json;
-use crate::format::layout::{self, RecoveryId};
-use crate::format::manifest::{Acknowledgement, Irregularity};
-use crate::format::money::Money;
-use crate::format::plan::Dialect;
-use crate::format::segment::{Report, ReportState, ReportVersion};
+use crate::base::{Digest, Finding, Money, codes, json};
+use crate::format::{
+    Acknowledgement, Dialect, Irregularity, RecoveryId, Report, ReportState, ReportVersion, layout,
+};
 use crate::report::SealState;
-use crate::rules::account::{self, Account};
+use crate::rules::{Account, account};
+use crate::store::{Evidence, Ledger, SegmentFiles, Stored};
 
 pub struct Segment<'e> {
     pub number: u32,

@@ -1,17 +1,14 @@
 //! Matches calls with their witnesses, both ways. A row, bank or terminal record that shows a call
 //! which the ledger lacks makes that ledger invalid; a call that nothing accounts for is a leftover.
 
-use super::attempts::CallRef;
+use super::Audit;
+use super::attempts::{Attempt, CallRef};
+use super::books::Segment;
 use super::findings::Findings;
-use super::{Attempt, Audit, Segment};
-use crate::codes;
-use crate::evidence::Stored;
-use crate::format::event::Action;
-use crate::format::layout;
-use crate::format::ledger::Outcome;
-use crate::format::terminal::{Terminal, TerminalEvent};
+use crate::base::{codes, count};
+use crate::format::{Action, Outcome, Terminal, TerminalEvent, layout};
 use crate::report::Attribution;
-use crate::words::count;
+use crate::store::Stored;
 
 /// What each call paid for, by ledger and position.
 #[derive(Default)]

@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use super::{Audit, Cut, Unfinished};
-use crate::format::decision::{Assessment, Disposition, ReaderClaims};
-use crate::format::event::Action;
-use crate::format::money::Money;
+use super::dispositions::Unfinished;
+use super::{Audit, Cut};
+use crate::base::Money;
+use crate::format::{Action, Assessment, Disposition, ReaderClaims};
 
 /// The only failure of the waiting reader that the reference collector accepts.
 const HALTED: &str = "ContinuationHaltedError";

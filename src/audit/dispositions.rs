@@ -1,18 +1,14 @@
 //! What the evidence proves about an unfinished slot. The first rule that matches wins, and
 //! silence counts as proof only in a ledger that is valid.
 
-use super::attempts::CallRef;
+use super::attempts::{Attempt, CallRef};
 use super::charges::pair_off;
 use super::findings::Findings;
-use super::{Attempt, Audit, Cut};
-use crate::codes;
-use crate::format::decision::Disposition;
-use crate::format::event::{Action, Stage};
-use crate::format::layout;
-use crate::format::plan::SlotId;
+use super::{Audit, Cut};
+use crate::base::{codes, count};
+use crate::format::{Action, Disposition, SlotId, Stage, layout};
 use crate::report::Proof;
-use crate::rules::history::Step;
-use crate::words::count;
+use crate::rules::Step;
 
 pub struct Unfinished {
     pub slot: SlotId,

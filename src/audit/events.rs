@@ -1,10 +1,10 @@
 //! Checks the hash chain, and replays the events through the state machine.
 
 use super::findings::Findings;
-use crate::codes;
-use crate::evidence::Evidence;
+use crate::base::codes;
 use crate::format::layout;
-use crate::rules::history::History;
+use crate::rules::History;
+use crate::store::Evidence;
 
 pub fn replay(evidence: &Evidence, found: &mut Findings) -> History {
     let plan = &evidence.plan;

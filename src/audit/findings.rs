@@ -3,12 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::Audit;
-use crate::codes;
-use crate::evidence::Evidence;
-use crate::finding::{Code, Finding, Severity};
-use crate::format::digest::Digest;
+use crate::base::{Code, Digest, Finding, Severity, codes, count};
 use crate::format::layout;
-use crate::words::count;
+use crate::store::Evidence;
 
 /// Damage that shows in a file, or between files that are read in a safe order. All other faults
 /// may only mean that a live writer was ahead of the reader.

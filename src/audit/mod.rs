@@ -17,23 +17,19 @@ pub mod views;
 
 use rayon::slice::ParallelSliceMut;
 
-pub use self::attempts::Attempt;
 use self::attempts::Attempts;
-pub use self::books::Segment;
 use self::charges::Attributions;
-pub use self::dispositions::Unfinished;
 use self::findings::Findings;
 use self::recoveries::Recovery;
-use crate::evidence::{Evidence, File, Stored};
-use crate::finding::Finding;
-use crate::format::manifest::Manifest;
-use crate::format::money::Money;
-use crate::format::plan::{Dialect, Plan};
-use crate::format::row::Row;
-use crate::format::time::Time;
+use crate::base::{Finding, Money, Time};
+use crate::format::{Dialect, Manifest, Plan, Row};
 use crate::report::Verdict;
-use crate::rules::account;
-use crate::rules::history::History;
+use crate::rules::{History, account};
+use crate::store::{Evidence, File, Stored};
+
+pub use self::attempts::Attempt;
+pub use self::books::Segment;
+pub use self::dispositions::Unfinished;
 
 /// A moment in a store's life: how many events and ledgers it had. Files are written once, so the
 /// evidence of that moment can still be judged, which is how a recovery is derived afresh.

@@ -1,11 +1,11 @@
 //! Operator segments and the deadline: each segment ran under the protocol then in force, and on
 //! scratch databases that nothing had used.
 
+use super::Audit;
+use super::books::Segment;
 use super::findings::Findings;
-use super::{Audit, Segment};
-use crate::codes;
-use crate::format::layout;
-use crate::format::operator::{Deadline, NativeOperator, Operator, ReferenceOperator};
+use crate::base::codes;
+use crate::format::{Deadline, NativeOperator, Operator, ReferenceOperator, layout};
 
 pub fn check(audit: &Audit, found: &mut Findings) {
     let (evidence, plan) = (audit.evidence, audit.plan);

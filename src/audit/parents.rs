@@ -4,14 +4,9 @@ use std::collections::BTreeMap;
 
 use super::Audit;
 use super::findings::Findings;
-use crate::codes;
-use crate::evidence::{Parents, Stored};
-use crate::format::budget::Anchor;
-use crate::format::event::{Action, Event};
-use crate::format::layout;
-use crate::format::money::Money;
-use crate::format::row::Charge;
-use crate::words::count;
+use crate::base::{Money, codes, count};
+use crate::format::{Action, Anchor, Charge, Event, layout};
+use crate::store::{Parents, Stored};
 
 pub fn check(audit: &mut Audit, found: &mut Findings) {
     let evidence = audit.evidence;

@@ -1,15 +1,12 @@
 //! Finds each slot's row, and checks what a row says about the run that made it.
 
+use super::Audit;
+use super::attempts::Attempt;
 use super::findings::Findings;
-use super::{Attempt, Audit};
-use crate::codes;
-use crate::evidence::{Evidence, Stored};
-use crate::format::event::Action;
-use crate::format::layout;
-use crate::format::manifest::Manifest;
-use crate::format::row::{ExecutionRepair, Row};
-use crate::format::segment::AttemptState;
-use crate::rules::history::History;
+use crate::base::codes;
+use crate::format::{Action, AttemptState, ExecutionRepair, Manifest, Row, layout};
+use crate::rules::History;
+use crate::store::{Evidence, Stored};
 
 const REFERENCE_CALLS: std::ops::RangeInclusive<usize> = 1..=130;
 

@@ -6,9 +6,7 @@ use super::target::StoreArgs;
 use crate::audit::Audit;
 use crate::audit::claims::{self, Shown};
 use crate::audit::recoveries::collector;
-use crate::exit::Exit;
-use crate::format::digest::Digests;
-use crate::format::json;
+use crate::base::{Digests, Exit, json};
 use crate::render::{self, Page};
 use crate::report::{Verdict, describing_exit};
 

@@ -6,10 +6,7 @@ use super::Output;
 use super::target::Target;
 use crate::attest::signature::{self, Signer};
 use crate::attest::{Outside, Statement};
-use crate::exit::Exit;
-use crate::format::digest::Digests;
-use crate::format::json;
-use crate::outfile::OutFile;
+use crate::base::{Digests, Exit, OutFile, json};
 use crate::report::{NextStep, Verdict, Written};
 
 /// Write a signed inventory of the evidence, for an auditor to check later

@@ -3,8 +3,8 @@ use camino::Utf8PathBuf;
 use clap::Args;
 
 use super::Output;
+use crate::base::Exit;
 use crate::collect::{self, Request};
-use crate::exit::Exit;
 use crate::report::CollectOutcome;
 
 /// Run a worker once for each slot, behind a capped, crash-safe gateway

@@ -7,11 +7,8 @@ use serde_json::value::RawValue;
 
 use super::Output;
 use super::target::StoreArgs;
-use crate::exit::Exit;
-use crate::format::digest::Digests;
-use crate::format::event::Action;
-use crate::format::json;
-use crate::format::slot::SlotKey;
+use crate::base::{Digests, Exit, json};
+use crate::format::{Action, SlotKey};
 use crate::render::{self, Page};
 use crate::report::{Verdict, describing_exit};
 use crate::store;

@@ -3,11 +3,10 @@ use camino::{Utf8Path, Utf8PathBuf};
 use clap::{Args, Parser};
 
 use super::{Cli, Output, target};
+use crate::base::{Exit, quoted};
 use crate::demo::{self, Stage};
-use crate::exit::Exit;
 use crate::render::Page;
 use crate::report::{NextStep, Written};
-use crate::words::quoted;
 
 /// Generate an incident, and walk through the real commands on it
 ///

@@ -7,11 +7,10 @@ use clap::Args;
 use super::Output;
 use super::target::{StoreArgs, Target, Witnesses};
 use crate::audit::views;
-use crate::evidence::Residue;
-use crate::exit::{Exit, unable};
-use crate::format::digest::Digests;
+use crate::base::{Digests, Exit, unable};
+use crate::inspect;
 use crate::report::{self, Basis, Examined, describing_exit};
-use crate::{inspect, store};
+use crate::store::{self, Residue};
 
 /// Add up what was spent, what is held, and what is left
 ///

@@ -6,9 +6,7 @@ use clap::Args;
 
 use super::Output;
 use super::target::Target;
-use crate::exit::Exit;
-use crate::format::digest::Digests;
-use crate::outfile::OutFile;
+use crate::base::{Digests, Exit, OutFile};
 use crate::render::{html, sqlite};
 use crate::report::{Examined, Verification, Written, describing_exit};
 

@@ -6,8 +6,8 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, CommandFactory};
 
 use super::{Cli, Output};
-use crate::exit::Exit;
-use crate::format::json;
+use crate::base::{Exit, json};
+use crate::format::Assessment;
 use crate::render::{self, schema};
 use crate::{attest, profile, report};
 
@@ -30,7 +30,7 @@ const SCHEMAS: &[(&str, Generator)] = &[
     ("profile-context", schema::of::<profile::context::ContextReport>),
     ("profile-audit", schema::of::<profile::audit::AuditReport>),
     ("profile-refusal", schema::of::<profile::refusal::Refusal>),
-    ("assessment", schema::of_file::<crate::format::decision::Assessment>),
+    ("assessment", schema::of_file::<Assessment>),
     ("attestation", schema::of_file::<attest::Statement>),
 ];
 
@@ -44,7 +44,7 @@ pub struct Codes {
 impl Codes {
     pub fn run(self) -> Result<Exit> {
         let areas = [
-            ("store", crate::codes::ALL),
+            ("store", crate::base::codes::ALL),
             #[cfg(feature = "collect")]
             ("collect", crate::collect::codes::ALL),
             ("inspect", crate::inspect::codes::ALL),

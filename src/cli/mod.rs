@@ -20,7 +20,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
-use crate::exit::Exit;
+use crate::base::Exit;
 use crate::render::{self, View};
 
 const EXIT_CODES: &str = "\

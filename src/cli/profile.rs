@@ -5,7 +5,7 @@ use camino::Utf8PathBuf;
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
-use crate::exit::Exit;
+use crate::base::Exit;
 use crate::profile::decide::{Action, Request};
 use crate::profile::facts::FactsReport;
 use crate::profile::gate::{Origin, Outcome, Question, Settings};
@@ -213,7 +213,7 @@ fn context(args: &ContextArgs) -> Result<Exit> {
     // Standard output may be on its way into a prompt, where nobody would see a warning.
     let mut warnings = Page::default();
     for finding in &report.findings {
-        warnings.labelled(Tone::Caution, finding.severity.name(), &finding.message);
+        warnings.labelled(Tone::Caution, finding.severity.word(), &finding.message);
         warnings.labelled(Tone::Plain, "hint", &finding.hint);
     }
     warnings.eprint();

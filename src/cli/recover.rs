@@ -4,10 +4,8 @@ use clap::Args;
 
 use super::Output;
 use super::target::{self, StoreArgs};
-use crate::exit::Exit;
-use crate::format::decision::Disposition;
-use crate::format::digest::Digest;
-use crate::format::slot::SlotKey;
+use crate::base::{Digest, Exit};
+use crate::format::{Disposition, SlotKey};
 use crate::recover::{self, Request, Supplied};
 use crate::report::{RecoveryOutcome, RecoveryReport};
 use crate::store;

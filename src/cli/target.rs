@@ -8,14 +8,10 @@ use clap::Args;
 
 use crate::audit::Audit;
 use crate::audit::views::StoreViews;
-use crate::exit::unable;
-use crate::finding::Finding;
-use crate::format::digest::Digests;
-use crate::format::money::Money;
+use crate::base::{Digests, Finding, Money, quoted, unable};
 use crate::inspect;
 use crate::report::{Examined, NextStep};
 use crate::store::{self, Source};
-use crate::words::quoted;
 
 #[derive(Args)]
 pub struct Parents {

@@ -5,14 +5,10 @@ use clap::Args;
 use super::Output;
 use super::target::Target;
 use crate::attest::{self, Attestation, Outside, signature};
-use crate::exit::{Exit, unable};
-use crate::format::digest::Digests;
-use crate::format::money::Money;
-use crate::gates::Gates;
-use crate::outfile::OutFile;
+use crate::base::{Digests, Exit, Money, OutFile, codes, unable};
 use crate::render::junit;
-use crate::report::{AttestationCheck, Examined, Verdict, Verification};
-use crate::{codes, store};
+use crate::report::{AttestationCheck, Examined, Gates, Verdict, Verification};
+use crate::store;
 
 /// Check everything, and give a verdict: sound, open, damaged or running
 ///

@@ -4,10 +4,8 @@ use super::config::Config;
 use super::{Request, codes};
 use crate::audit::Audit;
 use crate::audit::recoveries::general;
-use crate::finding::Finding;
-use crate::format::budget::{Raise, RaiseVersion};
-use crate::format::operator::WorkerIdentity;
-use crate::format::time::Time;
+use crate::base::{Finding, Time};
+use crate::format::{Raise, RaiseVersion, WorkerIdentity};
 use crate::report::{NextStep, Stop, Verdict};
 
 pub enum Decision {
@@ -30,7 +28,8 @@ pub fn decide(
     let refuse = |finding| Decision::Refuse(vec![finding], Vec::new());
     if audit.verdict() == Verdict::Damaged {
         let damage = audit.findings.iter().filter(|finding| finding.is_error()).cloned();
-        let refusal = crate::codes::STORE_DAMAGED.says("nothing is collected into a damaged store");
+        let refusal =
+            crate::base::codes::STORE_DAMAGED.says("nothing is collected into a damaged store");
         return Decision::Refuse([refusal].into_iter().chain(damage).collect(), Vec::new());
     }
     if !audit.is_native() {

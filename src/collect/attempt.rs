@@ -12,11 +12,9 @@ use super::codes;
 use super::keeper::Keeper;
 use super::preparation::Preparation;
 use super::worker::Process;
-use crate::format::event::{ErrorClass, Failure, Stage};
-use crate::format::label;
+use crate::base::label;
 use crate::format::layout::FILE_BYTES_MAX;
-use crate::format::plan::SlotId;
-use crate::format::row::Row;
+use crate::format::{ErrorClass, Failure, Row, SlotId, Stage};
 use crate::record::Ending;
 use crate::report::Stop;
 

@@ -7,11 +7,8 @@ use super::keeper::Keeper;
 use super::message::{Admission, Admitted, Answer, Ticket, Wanted};
 use super::protocol::Usability;
 use super::refusal::Refusal;
-use crate::format::digest::Digest;
-use crate::format::event::ErrorClass;
-use crate::format::money::Money;
-use crate::format::plan::SlotId;
-use crate::format::time::Time;
+use crate::base::{Digest, Money, Time};
+use crate::format::{ErrorClass, SlotId};
 use crate::record::{Settlement, Trouble};
 use crate::report::Stop;
 

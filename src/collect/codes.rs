@@ -1,6 +1,8 @@
 //! The findings of `collect`.
 
-crate::finding::codes! {
+use crate::base::catalogue;
+
+catalogue! {
     NOT_NATIVE = Error, "not-native", "The store is the reference collector's", "continue it with that collector, or collect into a new store";
     RECOVERY_NEEDED = Error, "recovery-needed", "The last run stopped without closing its books", "no successor may run until `attestor recover` has put that on record";
     PLAN_CHANGED = Error, "plan-changed", "The config's matrix, inputs or limits are not the store's", "put the config back as it was, or collect into a new store";

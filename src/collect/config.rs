@@ -11,13 +11,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::price::{Amount, Price};
-use crate::exit::unable;
-use crate::format::digest::{Digest, Digests, Hasher};
-use crate::format::json;
+use crate::base::{Digest, Digests, Hasher, Money, Time, json, unable};
 use crate::format::layout::FILE_BYTES_MAX;
-use crate::format::money::Money;
-use crate::format::plan::{Dialect, Limits, NativePlan, Plan};
-use crate::format::time::Time;
+use crate::format::{Dialect, Limits, NativePlan, Plan};
 use crate::store;
 
 const SCENARIOS_BYTES_MAX: u64 = 1 << 30;

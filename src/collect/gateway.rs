@@ -27,9 +27,8 @@ use super::protocol::{Protocol, Request};
 use super::refusal::Refusal;
 use super::relay::{self, Call};
 use super::route::{self, Route};
-use crate::format::digest::Digest;
-use crate::format::event::Stage;
-use crate::format::{json, label};
+use crate::base::{Digest, json, label};
+use crate::format::Stage;
 use crate::record::Reservation;
 
 const REQUEST_BYTES_MAX: usize = 32 << 20;

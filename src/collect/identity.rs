@@ -7,10 +7,8 @@ use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::config::Config;
-use crate::exit::unable;
-use crate::format::digest::{Digest, Digests};
-use crate::format::json;
-use crate::format::operator::{Protocol, WorkerIdentity};
+use crate::base::{Digest, Digests, json, unable};
+use crate::format::{Protocol, WorkerIdentity};
 use crate::store;
 
 fn digest(path: impl AsRef<std::path::Path>) -> Result<Digest> {

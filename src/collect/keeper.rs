@@ -18,15 +18,12 @@ use super::identity::Watched;
 use super::message::Message;
 use super::preparation::Preparation;
 use super::worker::{Launcher, Process};
-use crate::finding::Finding;
-use crate::format::event::ErrorClass;
-use crate::format::money::Money;
-use crate::format::plan::SlotId;
-use crate::format::time::Time;
+use crate::base::{Finding, Money, Time, progress};
+use crate::format::{ErrorClass, SlotId};
 use crate::record::Segment;
 use crate::render::{Page, Tone};
 use crate::report::{SegmentTally, Stop};
-use crate::rules::history::BankState;
+use crate::rules::BankState;
 
 const TICK: Duration = Duration::from_millis(100);
 /// After Ctrl-C, how long a worker with nothing in flight gets to finish its preparation or leave.
@@ -62,7 +59,7 @@ impl<'a> Keeper<'a> {
         earlier: [Money; 2],
     ) -> Self {
         let journal = &segment.journal;
-        let bar = crate::progress::bar("slots", journal.plan.slots.len())
+        let bar = progress::bar("slots", journal.plan.slots.len())
             .with_position(journal.history.done() as u64);
         Self {
             queue: (0..journal.plan.slots.len()).filter(|slot| journal.may_start(*slot)).collect(),

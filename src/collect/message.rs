@@ -8,12 +8,8 @@ use tokio::sync::{oneshot, watch};
 
 use super::protocol::Usability;
 use super::refusal::Refusal;
-use crate::finding::Finding;
-use crate::format::bank::BankCall;
-use crate::format::digest::Digest;
-use crate::format::label;
-use crate::format::plan::SlotId;
-use crate::format::terminal::Facts;
+use crate::base::{Digest, Finding, label};
+use crate::format::{BankCall, Facts, SlotId};
 use crate::record::{Reservation, Settlement, Trouble};
 
 pub type Answer<T> = oneshot::Sender<Result<T, Refusal>>;

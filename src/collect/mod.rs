@@ -31,14 +31,11 @@ use self::keeper::Keeper;
 use self::worker::Launcher;
 use crate::audit::Audit;
 use crate::audit::views::StoreViews;
-use crate::exit::unable;
-use crate::format::digest::Digests;
-use crate::format::time::Time;
-use crate::format::{json, layout};
+use crate::base::{Digests, Time, json, quoted, unable};
+use crate::format::layout;
 use crate::record::{self, Segment};
 use crate::report::{CollectReport, Stop};
 use crate::store::{self, Durability, Locks, Source, Writer};
-use crate::words::quoted;
 
 pub struct Request {
     pub store: Utf8PathBuf,

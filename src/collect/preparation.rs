@@ -4,10 +4,8 @@
 use serde_json::Value;
 
 use super::protocol::Usability;
-use crate::format::bank::{self, BankCall, RequestKey};
-use crate::format::digest::Digest;
-use crate::format::json;
-use crate::format::usage::Usage;
+use crate::base::{Digest, json};
+use crate::format::{BankCall, RequestKey, Usage, bank};
 use crate::record::Formed;
 
 /// Room in a bank for all but its calls.

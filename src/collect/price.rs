@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use crate::format::money::Money;
-use crate::format::usage::Tokens;
+use crate::base::Money;
+use crate::format::Tokens;
 
 /// A reservation must be above zero, even for a model that is free.
 const RESERVATION_MIN: Money = Money::new(1, 6);

@@ -17,11 +17,8 @@ use super::price::Price;
 use super::protocol::{Flow, Protocol, Reading, Reply, Request, Usability, sse};
 use super::refusal::Refusal;
 use super::route::forwarded;
-use crate::finding::Finding;
-use crate::format::bank::BankCall;
-use crate::format::event::Stage;
-use crate::format::label;
-use crate::format::usage::Usage;
+use crate::base::{Finding, label};
+use crate::format::{BankCall, Stage, Usage};
 use crate::record::{Settlement, Trouble};
 
 /// For a whole reply, and for what is held back of a stream.

@@ -3,10 +3,8 @@
 use super::Request;
 use crate::audit::recoveries::general;
 use crate::audit::{Audit, Segment};
-use crate::finding::Finding;
-use crate::format::money::Money;
+use crate::base::{Finding, Money, quoted};
 use crate::report::{CollectOutcome, CollectReport, NextStep, SegmentTally, Standing, Stop};
-use crate::words::quoted;
 
 /// Reported and held.
 pub fn totals(audit: &Audit) -> [Money; 2] {
@@ -43,7 +41,7 @@ fn report(outcome: CollectOutcome, findings: Vec<Finding>) -> CollectReport {
 pub fn busy() -> CollectReport {
     report(
         CollectOutcome::Busy,
-        vec![crate::codes::STORE_BUSY.says("another writer holds the store")],
+        vec![crate::base::codes::STORE_BUSY.says("another writer holds the store")],
     )
 }
 

@@ -5,16 +5,8 @@ use fastrand::Rng;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::format::bank::{BankCall, RequestKey};
-use crate::format::digest::Digest;
-use crate::format::event::Stage;
-use crate::format::label;
-use crate::format::money::Money;
-use crate::format::plan::SlotId;
-use crate::format::row::ExecutionRepair;
-use crate::format::terminal::Facts;
-use crate::format::time::Time;
-use crate::format::usage::{Tokens, Usage};
+use crate::base::{Digest, Money, Time, label, progress};
+use crate::format::{BankCall, ExecutionRepair, Facts, RequestKey, SlotId, Stage, Tokens, Usage};
 use crate::record::{Formed, Reservation, Segment, Settlement};
 
 pub const PREPARATION_CALLS: usize = 3;
@@ -195,7 +187,7 @@ impl Invented {
         slots: std::ops::Range<SlotId>,
         mark: Option<&ExecutionRepair>,
     ) -> Result<()> {
-        let bar = crate::progress::bar("generating", slots.len());
+        let bar = progress::bar("generating", slots.len());
         for slot in slots {
             if segment.journal.may_start(slot) {
                 self.run(segment, slot, None, mark.cloned())?;

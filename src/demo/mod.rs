@@ -13,9 +13,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use self::invented::Invented;
 use crate::audit::Audit;
 use crate::audit::claims::Shown;
-use crate::exit::{Exit, unable};
-use crate::format::digest::{Digest, Digests};
-use crate::format::json;
+use crate::base::{Digest, Digests, Exit, json, unable};
 use crate::recover::{self, Request, Supplied};
 use crate::store::{self, Durability, Source, Writer};
 

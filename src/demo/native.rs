@@ -3,12 +3,8 @@
 use anyhow::Result;
 
 use super::{Demo, invented};
-use crate::format::digest::Digest;
-use crate::format::json;
-use crate::format::money::Money;
-use crate::format::operator::Protocol;
-use crate::format::plan::{Dialect, Limits, NativePlan};
-use crate::format::time::Time;
+use crate::base::{Digest, Money, Time, json};
+use crate::format::{Dialect, Limits, NativePlan, Protocol};
 use crate::record::{self, Segment};
 
 const ARMS: [&str; 4] = ["baseline", "sparse", "dense", "hybrid"];

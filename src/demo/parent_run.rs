@@ -7,19 +7,14 @@ use serde_json::json;
 use super::invented::{self, Invented, PREPARATION_CALLS};
 use super::reference::{ARMS, TROUBLED};
 use super::{Demo, save};
-use crate::format::bank::{BankCall, BankFile};
-use crate::format::budget::{Anchor, ParentLedger};
-use crate::format::digest::Digest;
-use crate::format::event::{Action, Change, ErrorClass, Failure, Stage};
-use crate::format::ledger::{Line, Outcome};
-use crate::format::money::Money;
-use crate::format::parent::{Approval, ApprovalVersion, ImportVersion, ImportedRow, ParentImport};
-use crate::format::plan::{Dialect, Plan, ReferencePlan, SlotId};
-use crate::format::row::{ProviderAttempt, RowFile};
-use crate::format::time::Time;
-use crate::format::{json, label, layout};
+use crate::base::{Digest, Money, Time, json, label};
+use crate::format::{
+    Action, Anchor, Approval, ApprovalVersion, BankCall, BankFile, Change, Dialect, ErrorClass,
+    Failure, ImportVersion, ImportedRow, Line, Outcome, ParentImport, ParentLedger, Plan,
+    ProviderAttempt, ReferencePlan, RowFile, SlotId, Stage, layout,
+};
 use crate::record::{self, Formed, Journal};
-use crate::rules::account::Account;
+use crate::rules::Account;
 
 const SCENARIOS: usize = 400;
 /// The earlier runs: each one's name, answered calls, and whether its last call was cancelled.

@@ -6,20 +6,12 @@ use anyhow::{Context, Result};
 use super::{Demo, parent_run};
 use crate::audit::Audit;
 use crate::audit::recoveries::{self, Addition, earlier};
-use crate::format::digest::Digest;
-use crate::format::event::{Action, Change, ErrorClass, Failure, Stage};
-use crate::format::layout::{self, RecoveryId};
-use crate::format::manifest::{
-    BoundedManifest, BoundedVersion, Claim, Manifest, RepairManifest, RepairVersion,
+use crate::base::{Digest, Time, json, label};
+use crate::format::{
+    Action, BoundedManifest, BoundedVersion, Change, Claim, Deadline, DeadlineVersion, ErrorClass,
+    ExecutionRepair, Facts, Failure, Manifest, Operator, RecoveryId, ReferenceOperator,
+    ReferenceOperatorVersion, RepairManifest, RepairVersion, SlotId, Stage, layout,
 };
-use crate::format::operator::{
-    Deadline, DeadlineVersion, Operator, ReferenceOperator, ReferenceOperatorVersion,
-};
-use crate::format::plan::SlotId;
-use crate::format::row::ExecutionRepair;
-use crate::format::terminal::Facts;
-use crate::format::time::Time;
-use crate::format::{json, label};
 use crate::record::{Ending, Journal, Segment, Settlement, Trouble};
 use crate::recover::{self, Request};
 use crate::store::Writer;

@@ -5,11 +5,9 @@
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
-use super::json::{self, Malformed, require};
-use super::money::Money;
 use super::usage::{self, Usage};
-use super::{Label, label, named};
+use crate::base::json::{self, require};
+use crate::base::{Digest, Label, Malformed, Money, label, named};
 
 pub const BYTES_MAX: u64 = 8 << 20;
 pub const CALLS_MAX: usize = 128;

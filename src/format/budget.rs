@@ -5,12 +5,9 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
-use super::json::{self, Malformed, require};
-use super::money::Money;
-use super::named;
 use super::plan::NOT_CANONICAL;
-use super::time::Time;
+use crate::base::json::{self, require};
+use crate::base::{Digest, Malformed, Money, Time, named};
 
 /// Decodes a document that has exactly one valid encoding.
 pub fn decode<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {

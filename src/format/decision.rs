@@ -4,9 +4,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::money::Money;
-use super::named;
 use super::slot::SlotKey;
+use crate::base::{Money, named};
 
 named! {
     /// What the evidence proves about an unfinished slot.
@@ -62,7 +61,7 @@ pub struct Assessment {
     pub all_new_calls_have_completed_cost_records: Option<bool>,
     pub original_terminal_response_retained: Option<bool>,
     pub new_allocation_usd: Option<Money>,
-    #[serde(default, deserialize_with = "super::json::object_only")]
+    #[serde(default, deserialize_with = "crate::base::json::object_only")]
     pub other_incomplete_reader: Option<ReaderClaims>,
 }
 

@@ -2,11 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
-use super::json::{self, Malformed, require};
-use super::named;
 use super::slot::SlotKey;
-use super::time::Time;
+use crate::base::json::{self, require};
+use crate::base::{Digest, Malformed, Time, named};
 
 named! {
     Action {

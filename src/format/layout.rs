@@ -1,7 +1,7 @@
 //! Where each record lives in a store. Paths are relative and use `/`.
 
-use super::digest::Digest;
 use super::slot::SlotKey;
+use crate::base::Digest;
 
 /// The limit for a file, unless its kind has one of its own.
 pub const FILE_BYTES_MAX: u64 = 16 << 20;

@@ -4,13 +4,10 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::digest::Digest;
 use super::event::Stage;
-use super::json::{self, Malformed, require};
-use super::money::Money;
 use super::slot::SlotKey;
-use super::time::Time;
-use super::{Label, named};
+use crate::base::json::{self, require};
+use crate::base::{Digest, Label, Malformed, Money, Time, named};
 
 pub const LINE_BYTES_MAX: usize = 1 << 20;
 pub const TEXT_CHARS_MAX: usize = 256;

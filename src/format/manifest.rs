@@ -6,12 +6,10 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
 
 use super::decision::Disposition;
-use super::digest::Digest;
 use super::event::{Action, Stage};
-use super::json::{self, Malformed};
 use super::layout::RecoveryId;
-use super::named;
 use super::slot::SlotKey;
+use crate::base::{Digest, Malformed, json, json_text, named};
 
 /// Original files by path.
 pub type Artifacts = BTreeMap<String, Digest>;
@@ -128,7 +126,7 @@ impl std::fmt::Display for Embedded {
     }
 }
 
-super::json_text!(Embedded, |text| BASE64_STANDARD.decode(text).map(Embedded), "base64 text");
+json_text!(Embedded, |text| BASE64_STANDARD.decode(text).map(Embedded), "base64 text");
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

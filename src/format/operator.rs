@@ -4,12 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
-use super::json::{self, Malformed};
-use super::money::Money;
-use super::named;
 use super::plan::Dialect;
-use super::time::Time;
+use crate::base::{Digest, Malformed, Money, Time, json, named};
 
 named! {
     ReferenceOperatorVersion {

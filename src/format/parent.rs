@@ -2,11 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
 use super::event::ErrorClass;
-use super::named;
 use super::slot::SlotKey;
-use super::time::Time;
+use crate::base::{Digest, Time, named};
 
 named! {
     ImportVersion {

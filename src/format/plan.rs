@@ -5,12 +5,9 @@ use std::ops::Range;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
-use super::json::{self, Malformed, require};
-use super::money::Money;
-use super::named;
 use super::slot::SlotKey;
-use super::time::Time;
+use crate::base::json::{self, require};
+use crate::base::{Digest, Malformed, Money, Time, named};
 
 pub const SLOTS_MAX: usize = 1_000_000;
 const NAME_CHARS: std::ops::RangeInclusive<usize> = 1..=256;

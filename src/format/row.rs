@@ -2,13 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
-use super::json::{self, Malformed};
-use super::money::Money;
 use super::slot::SlotKey;
-use super::time::Time;
 use super::usage::{self, Usage};
-use super::{Label, named};
+use crate::base::{Digest, Label, Malformed, Money, Time, json, named};
 
 /// The members of a row that are evidence about the run. The rest is the measurement itself.
 #[derive(Serialize, Deserialize)]

@@ -2,11 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
 use super::event::{ErrorClass, Stage};
 use super::slot::SlotKey;
-use super::time::Time;
-use super::{Label, named};
+use crate::base::{Digest, Label, Time, named};
 
 named! {
     ReportVersion {

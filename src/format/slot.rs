@@ -6,10 +6,7 @@ use std::fmt;
 use internment::Intern;
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
-use super::json;
-use crate::exit::unable;
-use crate::words::quoted;
+use crate::base::{Digest, json, quoted, unable};
 
 /// A list of strings. Each distinct key is held in memory once, however many records name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -2,12 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
-use super::json::{self, Malformed, require};
-use super::money::Money;
+use super::layout;
 use super::slot::SlotKey;
 use super::usage::Usage;
-use super::{Label, layout, named};
+use crate::base::json::{self, require};
+use crate::base::{Digest, Label, Malformed, Money, named};
 
 named! {
     TerminalVersion {

@@ -1,6 +1,8 @@
 //! The findings about Inspect AI runs.
 
-crate::finding::codes! {
+use crate::base::catalogue;
+
+catalogue! {
     // Logs
     LOG_DAMAGED = Error, "log-damaged", "A member of an Inspect log cannot be read", "its calls are missing from the totals unless the trace shows them; compare the log with a copy that you trust";
     LOG_CUT = Open, "log-cut", "The end of an Inspect log is missing", "keep the file as it is; if it is a copy, copy it again";

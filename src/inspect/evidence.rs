@@ -4,13 +4,9 @@ use std::collections::BTreeSet;
 
 use camino::Utf8PathBuf;
 
-use crate::evidence::{File, Stored};
-use crate::finding::Finding;
-use crate::format::Label;
-use crate::format::digest::Digest;
-use crate::format::money::Money;
-use crate::format::slot::SlotKey;
-use crate::format::time::Time;
+use crate::base::{Digest, Finding, Label, Money, Time};
+use crate::format::SlotKey;
+use crate::store::{File, Stored};
 
 #[derive(Default)]
 pub struct Evidence {

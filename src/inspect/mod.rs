@@ -14,8 +14,7 @@ mod views;
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 
-use crate::format::digest::Digests;
-use crate::format::money::Money;
+use crate::base::{Digests, Money};
 use crate::report::Examined;
 
 /// What the user named. Where no buffer or no trace is named, Inspect's own folders are searched.

@@ -11,8 +11,7 @@ use super::events::{EventType, Fields};
 use super::gate::{Reason, Scene, Settings};
 use super::members::Membership;
 use super::values::{EventId, Id, Instant};
-use crate::finding::Finding;
-use crate::words::count;
+use crate::base::{Finding, count};
 
 /// The profiler's event that ends a round.
 pub struct Ending {

@@ -1,8 +1,8 @@
 //! The findings of `attestor profile`.
 
-use crate::finding::codes;
+use crate::base::catalogue;
 
-codes! {
+catalogue! {
     BAD_LINE = Error, "profile-bad-line",
         "A line of the export is not a row of its table.",
         "correct the line, or export the table again with row_to_json, and repeat the import";

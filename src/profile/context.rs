@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::codes;
 use super::facts::Fact;
 use super::values::Id;
-use crate::finding::Finding;
+use crate::base::Finding;
 
 pub const FACTS_MAX: u32 = 5;
 pub const FIELD_UNITS_MAX: usize = 240;

@@ -8,7 +8,7 @@ use super::events::{Acceptance, EventType, LocalEvent, NoFact, Payload, Referenc
 use super::members::{Member, Membership};
 use super::refusal::{Ground, Refusal};
 use super::values::{ActorKind, EventId, HypothesisStatus, Id, Instant, Role};
-use crate::finding::{Code, Finding};
+use crate::base::{Code, Finding};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {

@@ -9,7 +9,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 
 use super::rows::{Row, TABLES};
-use crate::exit::unable;
+use crate::base::unable;
 
 const LINE_BYTES_MAX: usize = 16 << 20;
 const NESTING_MAX: usize = 100;

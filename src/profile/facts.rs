@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use super::codes;
 use super::events::Fields;
 use super::values::{EventId, Id, Instant};
-use crate::finding::Finding;
+use crate::base::Finding;
 
 const STRINGS_NEEDED: [&str; 6] =
     ["hypothesisId", "sujeito", "projectId", "agenteAlvo", "hipotese", "sugestao"];

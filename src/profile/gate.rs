@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::events::{EventType, LocalEvent, PROFILER, Payload, Skip, Writer};
 use super::members::{Member, Membership};
 use super::values::{ActorKind, EventId, Id, Instant, words};
-use crate::finding::Finding;
+use crate::base::Finding;
 
 /// Places in the prompt that the source keeps for other material.
 const PROMPT_EVENTS_RESERVED: u32 = 5;

@@ -18,7 +18,7 @@ use super::facts::{EventCounts, FactsReport, Replay};
 use super::gate::{self, GateReport, Origin, Question, Scene, Settings};
 use super::refusal::{Ground, Refusal};
 use super::values::{EventId, Id, Instant};
-use crate::finding::Finding;
+use crate::base::Finding;
 
 /// Someone is waiting for a reply, which is better without facts than late.
 const CONTEXT_PATIENCE: Duration = Duration::from_secs(1);

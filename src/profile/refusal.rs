@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::values::words;
-use crate::finding::Finding;
+use crate::base::Finding;
 
 words! {
     Ground {

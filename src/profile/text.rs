@@ -10,8 +10,8 @@ use super::facts::FactsReport;
 use super::gate::{GateReport, Grounds, Outcome, Reason};
 use super::members::Membership;
 use super::refusal::{Ground, Refusal};
+use crate::base::count;
 use crate::render::{Page, Tone, View};
-use crate::words::count;
 
 /// Rows of a table that are shown before the rest are counted.
 const ROWS_MAX: usize = 40;

@@ -6,24 +6,15 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Segment;
-use super::segment::Began;
-use crate::format::bank::{BankCall, BankFile, BankVersion, Header, PendingState, Reserved};
-use crate::format::digest::Digest;
-use crate::format::event::{Action, Change, Failure, Stage};
-use crate::format::layout::{self, BankName};
-use crate::format::ledger::{Line, Outcome};
-use crate::format::money::Money;
-use crate::format::plan::SlotId;
-use crate::format::row::{ExecutionRepair, ProviderAttempt, RowFile};
-use crate::format::segment::{AttemptRecord, AttemptState};
-use crate::format::slot::SlotKey;
-use crate::format::terminal::{Facts, TerminalEvent, TerminalFile, TerminalVersion};
-use crate::format::time::Time;
-use crate::format::usage::Usage;
-use crate::format::{Label, json};
-use crate::rules::account::Call;
-use crate::rules::history::BankState;
+use super::segment::{Began, Segment};
+use crate::base::{Digest, Label, Money, Time, json};
+use crate::format::{
+    Action, AttemptRecord, AttemptState, BankCall, BankFile, BankName, BankVersion, Change,
+    ExecutionRepair, Facts, Failure, Header, Line, Outcome, PendingState, ProviderAttempt,
+    Reserved, RowFile, SlotId, SlotKey, Stage, TerminalEvent, TerminalFile, TerminalVersion, Usage,
+    layout,
+};
+use crate::rules::{BankState, Call};
 use crate::store::{self, Log};
 
 pub(super) struct Live {

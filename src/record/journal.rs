@@ -4,12 +4,9 @@ use anyhow::{Context, Result, anyhow};
 use foldhash::HashMap;
 
 use crate::audit::Audit;
-use crate::format::digest::Digest;
-use crate::format::event::{Change, Event};
-use crate::format::layout::{self, BankName};
-use crate::format::plan::{Plan, SlotId};
-use crate::format::time::Time;
-use crate::rules::history::{BankState, History};
+use crate::base::{Digest, Time};
+use crate::format::{BankName, Change, Event, Plan, SlotId, layout};
+use crate::rules::{BankState, History};
 use crate::store::Writer;
 
 pub struct Journal {

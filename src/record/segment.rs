@@ -6,23 +6,17 @@ use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::Journal;
 use super::attempt::Live;
+use super::journal::Journal;
 use crate::audit::Audit;
-use crate::evidence::Stored;
-use crate::format::budget::{Admission, Anchor};
-use crate::format::digest::Digest;
-use crate::format::event::Change;
-use crate::format::operator::{NativeOperator, NativeOperatorVersion, Operator, Protocol};
-use crate::format::plan::{Dialect, SlotId};
-use crate::format::segment::{
-    AttemptRecord, CleanupFailure, CleanupVersion, Report, ReportState, ReportVersion, Unsealed,
-    UnsealedVersion,
+use crate::base::{Digest, Time, json};
+use crate::format::{
+    Admission, Anchor, AttemptRecord, Change, CleanupFailure, CleanupVersion, Dialect,
+    NativeOperator, NativeOperatorVersion, Operator, Protocol, Report, ReportState, ReportVersion,
+    SlotId, Unsealed, UnsealedVersion, layout,
 };
-use crate::format::time::Time;
-use crate::format::{json, layout};
-use crate::rules::account::Account;
-use crate::store::{Log, Writer};
+use crate::rules::Account;
+use crate::store::{Log, Stored, Writer};
 
 /// The error class of a write that failed.
 const STORAGE_ERROR: &str = "OSError";

@@ -9,22 +9,17 @@ use camino::Utf8PathBuf;
 use fastrand::Rng;
 use serde_json::json;
 
-use super::{Ending, Reservation, Segment, Settlement, Trouble};
+use super::attempt::{Ending, Reservation, Settlement, Trouble};
+use super::segment::Segment;
 use crate::audit::Audit;
-use crate::finding::Severity;
-use crate::format::bank::{BankCall, RequestKey};
-use crate::format::decision::Disposition;
-use crate::format::digest::{Digest, Digests};
-use crate::format::event::{Action, ErrorClass, Failure, Stage};
-use crate::format::label;
-use crate::format::money::Money;
-use crate::format::operator::Protocol;
-use crate::format::plan::SlotId;
-use crate::format::time::Time;
-use crate::format::usage::{Tokens, Usage};
+use crate::base::{Digest, Digests, Money, Severity, Time, label};
+use crate::format::{
+    Action, BankCall, Disposition, ErrorClass, Failure, Protocol, RequestKey, SlotId, Stage,
+    Tokens, Usage,
+};
 use crate::recover::{self, Request, Supplied};
 use crate::report::Verdict;
-use crate::rules::history::BankState;
+use crate::rules::BankState;
 use crate::store::{self, Durability, Source, Writer};
 use crate::testing::{self, Fuse};
 

@@ -1,17 +1,15 @@
 //! Plans a recovery in the general format.
 
-use super::Request;
 use super::outcome::{Plan, Refusal, treated, usual_steps};
+use super::request::Request;
 use crate::audit::Audit;
 use crate::audit::claims::Shown;
 use crate::audit::recoveries::general::{self, Settlement};
 use crate::audit::recoveries::{self, Addition, Content};
-use crate::codes;
-use crate::format::decision::Assessment;
-use crate::format::digest::Digest;
-use crate::format::json;
-use crate::format::layout::{self, RecoveryId};
-use crate::format::manifest::{Embedded, GeneralManifest, GeneralVersion, Manifest};
+use crate::base::{Digest, codes, json};
+use crate::format::{
+    Assessment, Embedded, GeneralManifest, GeneralVersion, Manifest, RecoveryId, layout,
+};
 use crate::report::{NextStep, RecoveryOutcome};
 
 fn general_manifest(

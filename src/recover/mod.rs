@@ -7,18 +7,16 @@ mod reference;
 mod request;
 
 use anyhow::{Result, bail};
-pub use request::{Request, Supplied};
 
 use self::outcome::{Plan, Refusal};
 use crate::audit::Audit;
 use crate::audit::recoveries::{Addition, Content};
-use crate::exit::Exit;
-use crate::format::digest::Digests;
-use crate::format::time::Time;
+use crate::base::{Digests, Exit, Time, codes, progress};
 use crate::record::Journal;
 use crate::report::{RecoveryOutcome, RecoveryReport};
 use crate::store::{self, Durability, Locks, Source, Writer};
-use crate::{codes, progress};
+
+pub use request::{Request, Supplied};
 
 pub fn recover(
     source: &Source,

@@ -1,14 +1,11 @@
 //! What planning gives: files to add, or a refusal that says what would work.
 
-use super::Request;
+use super::request::Request;
 use crate::audit::Audit;
 use crate::audit::recoveries::Addition;
 use crate::audit::views::StoreViews;
-use crate::codes;
-use crate::exit::Exit;
-use crate::finding::{Code, Finding};
-use crate::format::layout::RecoveryId;
-use crate::format::manifest::{Manifest, Treatment};
+use crate::base::{Code, Exit, Finding, codes};
+use crate::format::{Manifest, RecoveryId, Treatment};
 use crate::report::{NextStep, RecoveryOutcome, RecoveryReport, TreatedSlot};
 
 pub struct Plan {

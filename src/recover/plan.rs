@@ -1,17 +1,13 @@
 //! Decides whether a request finishes a recovery, repeats one, or begins one. It is pure.
 
-use super::Request;
 use super::general::plan_general;
 use super::outcome::{Plan, Refusal, treated, usual_steps};
 use super::reference::{plan_reference, refuse_strays};
+use super::request::Request;
 use crate::audit::Audit;
-use crate::audit::recoveries::Recovery;
-use crate::audit::recoveries::general::{self};
-use crate::codes;
-use crate::finding::Code;
-use crate::format::event::Action;
-use crate::format::layout::{self, RecoveryId};
-use crate::format::time::Time;
+use crate::audit::recoveries::{Recovery, general};
+use crate::base::{Code, Time, codes};
+use crate::format::{Action, RecoveryId, layout};
 use crate::report::{NextStep, RecoveryOutcome, Verdict};
 
 pub fn plan(audit: &Audit, request: &Request, now: Time) -> Result<Plan, Refusal> {

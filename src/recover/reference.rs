@@ -1,17 +1,13 @@
 //! Plans a recovery in the reference collector's format.
 
-use super::Request;
 use super::general::general_alternative;
 use super::outcome::{Plan, Refusal, treated, usual_steps};
+use super::request::Request;
 use crate::audit::Audit;
 use crate::audit::claims::Shown;
-use crate::audit::recoveries::general::{self};
-use crate::audit::recoveries::{self, collector};
-use crate::codes;
-use crate::format::digest::Digest;
-use crate::format::json;
-use crate::format::layout::RecoveryId;
-use crate::format::manifest::Manifest;
+use crate::audit::recoveries::{self, collector, general};
+use crate::base::{Digest, codes, json};
+use crate::format::{Manifest, RecoveryId};
 use crate::report::{NextStep, RecoveryOutcome};
 
 pub fn plan_reference(audit: &Audit, request: &Request) -> Result<Plan, Refusal> {

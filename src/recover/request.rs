@@ -5,16 +5,10 @@ use camino::Utf8Path;
 use serde::de::DeserializeOwned;
 
 use crate::audit::recoveries::{Addition, Content};
-use crate::exit::unable;
-use crate::format::decision::{Assessment, Disposition, Owner};
-use crate::format::digest::Digest;
-use crate::format::json;
+use crate::base::{Digest, Money, json, quoted, unable};
 use crate::format::layout::FILE_BYTES_MAX;
-use crate::format::manifest::Manifest;
-use crate::format::money::Money;
-use crate::format::slot::SlotKey;
+use crate::format::{Assessment, Disposition, Manifest, Owner, SlotKey};
 use crate::store;
-use crate::words::quoted;
 
 /// A file as it was supplied, and what it says.
 #[derive(Clone)]

@@ -1,9 +1,10 @@
 //! `collect` and `banks`, for people.
 
-use super::{Page, Tone, View};
+use super::View;
+use super::page::{Page, Tone};
+use crate::base::count;
 use crate::format::layout;
 use crate::report::{BankStanding, BanksReport, CollectOutcome, CollectReport, SegmentTally, Stop};
-use crate::words::count;
 
 impl View for CollectReport {
     const SCHEMA: &'static str = "attestor-collect@1";

@@ -4,9 +4,9 @@ use anyhow::Result;
 use askama::Template;
 
 use super::matrix::Matrix;
-use super::{money, plain, slots, verification};
-use crate::finding::place;
-use crate::format::money::Money;
+use super::page::plain;
+use super::{money, slots, verification};
+use crate::base::{Money, place};
 use crate::report::{Examined, LedgerView, Reconciliation, SealState, SlotsReport, Verification};
 
 /// The entries of one list that a page shows. `export` has them all.

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::{plain, verification};
-use crate::finding::{Severity, place};
+use super::page::plain;
+use super::verification;
+use crate::base::{Severity, place};
 use crate::report::{Verdict, Verification};
 
 fn case(name: &str, trouble: Option<NonSuccessKind>, message: &str, details: &str) -> TestCase {

@@ -3,7 +3,7 @@
 
 use std::fmt::Write as _;
 
-use crate::format::event::Action;
+use crate::format::Action;
 use crate::report::SlotView;
 
 /// Unfinished slots that get a mark large enough to find. The rest are still drawn as cells.

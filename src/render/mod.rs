@@ -18,6 +18,8 @@ use std::io::{self, BufWriter, Write};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
+use crate::base::Unable;
+
 pub use page::{Page, Tone, plain};
 
 /// A report that has a form for people beside its JSON.
@@ -60,7 +62,7 @@ pub fn stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()
 pub fn failure(error: &anyhow::Error) {
     let mut page = Page::default();
     page.labelled(Tone::Bad, "error", &format!("{error:#}"));
-    if let Some(unable) = error.downcast_ref::<crate::exit::Unable>() {
+    if let Some(unable) = error.downcast_ref::<Unable>() {
         page.labelled(Tone::Plain, "hint", &unable.hint);
     }
     page.eprint();

@@ -1,11 +1,10 @@
 //! `reconcile`, for people.
 
-use super::{Page, Tone, View};
-use crate::finding::place;
-use crate::format::money::Money;
+use super::View;
+use super::page::{Page, Tone};
+use crate::base::{Money, count, place};
 use crate::inspect::codes::TOTAL_INCOMPLETE;
 use crate::report::{Attribution, CallView, Reconciliation, Verdict};
-use crate::words::count;
 
 /// Calls of one kind that are shown before the rest are counted.
 const CALLS_MAX: usize = 50;

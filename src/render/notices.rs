@@ -1,6 +1,7 @@
 //! The two reports that are about no evidence of their own.
 
-use super::{Page, Tone, View};
+use super::View;
+use super::page::{Page, Tone};
 use crate::report::{CodeList, CodeView, Written};
 
 impl View for Written {
@@ -26,7 +27,7 @@ impl View for CodeList {
         for area in self.codes.chunk_by(|a, b| a.area == b.area) {
             page.heading(area[0].area);
             let row = |CodeView { code, .. }: &CodeView| {
-                [code.name, code.severity.name(), code.meaning].map(String::from).into()
+                [code.name, code.severity.word(), code.meaning].map(String::from).into()
             };
             page.table(&["code", "severity", "meaning"], area.iter().map(row));
         }

@@ -8,7 +8,7 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
 
-use crate::finding::{Finding, place};
+use crate::base::{Finding, place};
 
 const WIDTH: usize = 100;
 /// Findings of one code that are shown before the rest are counted.
@@ -168,7 +168,7 @@ impl Page {
             let shown = &group[..group.len().min(FINDINGS_PER_CODE_MAX)];
             for (index, finding) in shown.iter().enumerate() {
                 let place = finding.path.as_ref().map(|path| place(path, finding.line) + ": ");
-                let (severity, code) = (finding.severity.name(), finding.code);
+                let (severity, code) = (finding.severity.word(), finding.code);
                 let place = place.unwrap_or_default();
                 self.item(&format!("{severity} [{code}] {place}{}", finding.message));
                 if shown.get(index + 1).is_none_or(|next| next.hint != finding.hint) {

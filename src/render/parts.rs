@@ -1,8 +1,7 @@
 //! Pieces that several reports' pages share.
 
-use super::{Page, Tone};
-use crate::codes;
-use crate::finding::Finding;
+use super::page::{Page, Tone};
+use crate::base::{Finding, codes};
 use crate::report::{NextStep, Verdict};
 
 impl Tone {

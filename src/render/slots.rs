@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Page, Tone, View};
-use crate::finding::place;
-use crate::format::decision::Disposition;
-use crate::format::digest::Digest;
-use crate::format::event::Action;
+use super::View;
+use super::page::{Page, Tone};
+use crate::base::{Digest, count, place};
+use crate::format::{Action, Disposition};
 use crate::report::{Basis, Explanation, Proof, Provenance, RowView, SlotsReport, Verdict};
-use crate::words::count;
 
 /// Unfinished slots that are shown with their proof before the rest are counted.
 const SLOTS_MAX: usize = 100;

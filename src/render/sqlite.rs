@@ -8,8 +8,8 @@ use foldhash::HashMap;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 
-use crate::format::money::Money;
-use crate::format::slot::SlotKey;
+use crate::base::Money;
+use crate::format::SlotKey;
 use crate::report::{CallView, Examined, Verification};
 
 const TABLES: &str = include_str!("export.sql");
@@ -55,7 +55,7 @@ pub fn write(path: &Path, examined: &dyn Examined, verification: &Verification) 
         findings.map(|it| {
             [
                 text(it.code),
-                text(it.severity.name()),
+                text(it.severity.word()),
                 maybe(it.path.as_ref()),
                 it.line.into(),
                 text(&it.message),

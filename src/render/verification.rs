@@ -1,10 +1,10 @@
 //! `verify` and `recover`, for people.
 
-use super::{Page, Tone, View};
-use crate::finding::{Severity, place};
-use crate::format::manifest::Treatment;
+use super::View;
+use super::page::{Page, Tone};
+use crate::base::{Severity, count, place};
+use crate::format::Treatment;
 use crate::report::{RecoveryOutcome, RecoveryReport, ReviewItem, Verdict, Verification};
-use crate::words::count;
 
 const REVIEW_ITEMS_MAX: usize = 6;
 const ADDED_MAX: usize = 40;

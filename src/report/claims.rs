@@ -3,11 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Examined, ParentName, SealState, Verdict};
-use crate::format::decision::Disposition;
-use crate::format::digest::Digest;
-use crate::format::money::Money;
-use crate::format::slot::SlotKey;
+use super::money::{ParentName, SealState};
+use super::{Examined, Verdict};
+use crate::base::{Digest, Money};
+use crate::format::{Disposition, SlotKey};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Claims {

@@ -4,12 +4,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{NextStep, Verdict};
-use crate::exit::Exit;
-use crate::finding::{Finding, Severity};
-use crate::format::digest::Digest;
-use crate::format::money::Money;
-use crate::format::named;
-use crate::format::slot::SlotKey;
+use crate::base::{Digest, Exit, Finding, Money, Severity, named};
+use crate::format::SlotKey;
 
 #[derive(Serialize, JsonSchema)]
 pub struct CollectReport {

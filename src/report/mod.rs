@@ -5,22 +5,23 @@
 
 mod claims;
 mod collection;
+mod gates;
 mod money;
 mod slots;
 mod verification;
 
 pub use claims::*;
 pub use collection::*;
+pub use gates::Gates;
 pub use money::*;
 use schemars::JsonSchema;
 use serde::Serialize;
+
+use crate::base::{Code, Exit, Finding, Severity, named};
+use crate::store::File;
+
 pub use slots::*;
 pub use verification::*;
-
-use crate::evidence::File;
-use crate::exit::Exit;
-use crate::finding::{Code, Finding, Severity};
-use crate::format::named;
 
 /// Evidence that has been read and judged: a store, or the logs of an Inspect AI run.
 pub trait Examined {

@@ -4,14 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{NextStep, Verdict};
-use crate::finding::Finding;
-use crate::format::digest::Digest;
-use crate::format::event::Stage;
-use crate::format::ledger::Outcome;
-use crate::format::money::Money;
-use crate::format::named;
-use crate::format::slot::SlotKey;
-use crate::format::time::Time;
+use crate::base::{Digest, Finding, Money, Time, named};
+use crate::format::{Outcome, SlotKey, Stage};
 
 /// At the configured prices, the true bill lies between reported and reported + held.
 #[derive(Serialize, JsonSchema)]

@@ -4,14 +4,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{NextStep, Verdict};
-use crate::finding::Finding;
-use crate::format::decision::Disposition;
-use crate::format::digest::Digest;
-use crate::format::event::Action;
-use crate::format::money::Money;
-use crate::format::named;
-use crate::format::slot::SlotKey;
-use crate::format::time::Time;
+use crate::base::{Digest, Finding, Money, Time, named};
+use crate::format::{Action, Disposition, SlotKey};
 
 #[derive(Serialize, JsonSchema)]
 pub struct SlotsReport {

@@ -4,11 +4,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{NextStep, Verdict};
-use crate::exit::Exit;
-use crate::finding::Finding;
-use crate::format::digest::Digest;
-use crate::format::named;
-use crate::format::slot::SlotKey;
+use crate::base::{Digest, Exit, Finding, named};
+use crate::format::{Disposition, SlotKey, Treatment};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Verification {
@@ -153,6 +150,6 @@ named! {
 #[derive(Serialize, JsonSchema)]
 pub struct TreatedSlot {
     pub key: SlotKey,
-    pub disposition: crate::format::decision::Disposition,
-    pub treatment: crate::format::manifest::Treatment,
+    pub disposition: Disposition,
+    pub treatment: Treatment,
 }

@@ -1,14 +1,7 @@
 //! The accounting of one ledger: which lines may follow which, and what they add up to.
 
-use crate::format::Label;
-use crate::format::budget::Seal;
-use crate::format::digest::Digest;
-use crate::format::event::Stage;
-use crate::format::ledger::{Line, Outcome};
-use crate::format::money::Money;
-use crate::format::row::Charge;
-use crate::format::slot::SlotKey;
-use crate::format::time::Time;
+use crate::base::{Digest, Label, Money, Time};
+use crate::format::{Charge, Line, Outcome, Seal, SlotKey, Stage};
 
 /// A reservation and what became of it.
 #[derive(Clone)]
@@ -201,7 +194,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::format::label;
+    use crate::base::label;
 
     fn reservation(index: u32, cents: i64) -> Line {
         Line::reservation(index, label("p"), label("m"), Digest::of("same"), Money::new(cents, 2))

@@ -2,10 +2,8 @@
 //!
 //! That a permit is really granted by the manifest which it names is the recovery checks' job.
 
-use crate::format::digest::Digest;
-use crate::format::event::{Action, Change, Stage};
-use crate::format::layout::{BankName, Generation};
-use crate::format::plan::{Dialect, Plan, SlotId};
+use crate::base::Digest;
+use crate::format::{Action, BankName, Change, Dialect, Generation, Plan, SlotId, Stage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BankState {
@@ -224,7 +222,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::format::event::{ErrorClass, Failure};
+    use crate::format::{ErrorClass, Failure};
     use crate::testing;
 
     const ACTIONS: [Action; 13] = {

@@ -3,3 +3,6 @@
 
 pub mod account;
 pub mod history;
+
+pub use account::{Account, Call};
+pub use history::{BankState, History, Step};

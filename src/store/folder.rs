@@ -11,10 +11,8 @@ use rayon::slice::ParallelSliceMut;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::codes;
-use crate::evidence::{File, Residue};
-use crate::exit::unable;
-use crate::format::digest::{Digests, Hasher};
+use super::evidence::{File, Residue};
+use crate::base::{Digests, Hasher, codes, unable};
 use crate::format::layout;
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);

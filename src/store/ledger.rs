@@ -6,15 +6,13 @@ use anyhow::{Context, Result};
 use camino::Utf8Path;
 use rayon::prelude::*;
 
+use super::evidence::{Ledger, Resaved, Residue, Stored};
 use super::folder;
 use super::loader::too_deep;
-use crate::codes;
-use crate::evidence::{Ledger, Resaved, Residue, Stored};
-use crate::format::digest::{Digests, Hasher};
-use crate::format::json::{self, Malformed};
-use crate::format::ledger::{LINE_BYTES_MAX, Line};
-use crate::format::money::Money;
-use crate::rules::account::Account;
+use crate::base::{Digests, Hasher, Malformed, Money, codes, json};
+use crate::format::Line;
+use crate::format::ledger::LINE_BYTES_MAX;
+use crate::rules::Account;
 
 const BLOCK_BYTES: u64 = 1 << 20;
 /// A call's two lines are seldom shorter.

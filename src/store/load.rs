@@ -8,24 +8,17 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 
+use super::evidence::{Evidence, File, RecoveryFiles, Residue, SegmentFiles, Stored};
 use super::folder::{self, Folder, Listing};
 use super::loader::{Loader, Reject, claim};
 use super::{ledger, lock, parents};
-use crate::evidence::{Evidence, File, RecoveryFiles, Residue, SegmentFiles, Stored};
-use crate::exit::unable;
-use crate::format::bank::{self, Bank};
-use crate::format::budget;
-use crate::format::digest::{Digest, Digests};
-use crate::format::event::Event;
-use crate::format::json::{self, Malformed, require};
-use crate::format::layout::{self, BankName, FILE_BYTES_MAX, RecoveryId};
-use crate::format::manifest::Manifest;
-use crate::format::operator::Operator;
-use crate::format::plan::{Dialect, Plan};
-use crate::format::row::Row;
-use crate::format::segment::Unsealed;
-use crate::format::terminal::Terminal;
-use crate::{codes, progress};
+use crate::base::json::{self, require};
+use crate::base::{Digest, Digests, Malformed, codes, progress, unable};
+use crate::format::layout::{self, FILE_BYTES_MAX};
+use crate::format::{
+    Bank, BankName, Dialect, Event, Manifest, Operator, Plan, RecoveryId, Row, Terminal, Unsealed,
+    bank, budget,
+};
 
 /// For the records that grow with the matrix: a plan, a native report, a general manifest.
 const LIST_BYTES_MAX: u64 = 1 << 30;

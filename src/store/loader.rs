@@ -5,13 +5,9 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 
+use super::evidence::{File, Resaved, Residue, Stored};
 use super::folder::{self, Folder, Listing};
-use crate::codes;
-use crate::evidence::{File, Resaved, Residue, Stored};
-use crate::exit::unable;
-use crate::finding::Code;
-use crate::format::digest::Digests;
-use crate::format::json::Malformed;
+use crate::base::{Code, Digests, Malformed, codes, unable};
 use crate::format::layout::FILE_BYTES_MAX;
 
 const BATCH_FILES: usize = 8192;

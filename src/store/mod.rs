@@ -1,6 +1,7 @@
 //! The only code that touches a store: a loader that reads each file once, locks, and a writer
 //! that can only add.
 
+mod evidence;
 mod folder;
 mod ledger;
 mod load;
@@ -9,6 +10,7 @@ mod lock;
 mod parents;
 mod write;
 
+pub use evidence::*;
 pub use folder::{hash_file, read_supplied};
 pub use ledger::read_bare as read_bare_ledger;
 pub use load::{Source, load, load_locked, load_plan, read_again};

@@ -6,12 +6,10 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
+use super::evidence::{Evidence, Parents, Resaved, Residue, Stored};
 use super::{folder, ledger};
-use crate::codes;
-use crate::evidence::{Evidence, Parents, Resaved, Residue, Stored};
-use crate::exit::unable;
-use crate::format::bank::Bank;
-use crate::format::digest::{Digest, Digests};
+use crate::base::{Digest, Digests, codes, unable};
+use crate::format::Bank;
 use crate::format::layout::FILE_BYTES_MAX;
 
 pub fn find(

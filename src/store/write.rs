@@ -11,9 +11,9 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::Locks;
-use crate::format::digest::{Digest, Digests, Hasher};
-use crate::format::layout::{self, BankName};
+use super::lock::Locks;
+use crate::base::{Digest, Digests, Hasher};
+use crate::format::{BankName, layout};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Durability {

@@ -7,10 +7,9 @@
 use super::Recovery;
 use crate::audit::findings::Findings;
 use crate::audit::{Audit, Cut};
-use crate::codes;
-use crate::evidence::File;
-use crate::format::layout::{self, RecoveryId};
-use crate::format::manifest::{Artifacts, Irregularity, Manifest};
+use crate::base::codes;
+use crate::format::{Artifacts, Irregularity, Manifest, RecoveryId, layout};
+use crate::store::File;
 
 /// Whether a recovery of this kind inventories the folder that `path` is in.
 pub fn inventories(id: RecoveryId, path: &str) -> bool {

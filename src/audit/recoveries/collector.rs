@@ -3,17 +3,14 @@
 
 use super::earlier::listed_rows;
 use super::{Addition, Content, Derived, Expected, Recovery};
+use crate::audit::attempts::Attempt;
 use crate::audit::claims::Shown;
-use crate::audit::{Attempt, Audit, Cut};
-use crate::format::decision::{Disposition, Owner};
-use crate::format::digest::Digest;
-use crate::format::event::{Action, Change};
-use crate::format::json;
-use crate::format::layout::{self, Generation, RecoveryId};
-use crate::format::ledger::Outcome;
-use crate::format::manifest::{Artifacts, CollectorManifest, CollectorVersion, Manifest};
-use crate::format::money::Money;
-use crate::words::count;
+use crate::audit::{Audit, Cut};
+use crate::base::{Digest, Money, count, json};
+use crate::format::{
+    Action, Artifacts, Change, CollectorManifest, CollectorVersion, Disposition, Generation,
+    Manifest, Outcome, Owner, RecoveryId, layout,
+};
 
 const ID: RecoveryId = RecoveryId::Collector;
 /// The options that this format needs, as a reader is shown them.

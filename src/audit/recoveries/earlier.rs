@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 
 use super::{Addition, Expected, Recovery};
-use crate::audit::{Attempt, Audit};
-use crate::evidence::Stored;
-use crate::format::event::{Action, Change, ErrorClass, Failure, Stage};
-use crate::format::json;
-use crate::format::layout::{self, Generation};
-use crate::format::ledger::Outcome;
-use crate::format::manifest::{Artifacts, BoundedManifest, Claim, RepairManifest};
-use crate::format::slot::SlotKey;
+use crate::audit::Audit;
+use crate::audit::attempts::Attempt;
+use crate::base::json;
+use crate::format::{
+    Action, Artifacts, BoundedManifest, Change, Claim, ErrorClass, Failure, Generation, Outcome,
+    RepairManifest, SlotKey, Stage, layout,
+};
+use crate::store::Stored;
 
 pub fn listed_rows(artifacts: &Artifacts) -> usize {
     artifacts.keys().filter(|path| path.starts_with("results/")).count()

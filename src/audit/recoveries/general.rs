@@ -5,18 +5,16 @@
 
 use super::binding::listed_earlier;
 use super::{Addition, Content, Derived, Expected, Recovery};
+use crate::audit::attempts::Attempt;
+use crate::audit::books::Segment;
 use crate::audit::claims::Shown;
-use crate::audit::{Attempt, Audit, Cut, Segment, Unfinished};
-use crate::format::decision::{Disposition, Owner};
-use crate::format::digest::Digest;
-use crate::format::event::{Action, Change};
-use crate::format::json;
-use crate::format::layout::{self, RecoveryId};
-use crate::format::manifest::{
-    Acknowledgement, Artifacts, GeneralManifest, Irregularity, Receipt, SegmentEntry, SlotEntry,
-    Treatment,
+use crate::audit::dispositions::Unfinished;
+use crate::audit::{Audit, Cut};
+use crate::base::{Digest, Money, json};
+use crate::format::{
+    Acknowledgement, Action, Artifacts, Change, Disposition, GeneralManifest, Irregularity, Owner,
+    Receipt, RecoveryId, SegmentEntry, SlotEntry, Treatment, layout,
 };
-use crate::format::money::Money;
 
 /// What a recovery does, given the evidence at its cut and the owner's decision.
 pub struct Settlement {

@@ -9,16 +9,16 @@ pub mod earlier;
 pub mod general;
 
 pub use self::binding::{artifacts_now, inventories};
+use super::attempts::Attempt;
+use super::books::Segment;
 use super::findings::Findings;
-use super::{Attempt, Audit, Cut, Segment};
-use crate::codes;
-use crate::evidence::{RecoveryFiles, Stored};
-use crate::format::digest::Digest;
-use crate::format::event::{Action, Change};
-use crate::format::json;
-use crate::format::layout::{self, RecoveryId};
-use crate::format::manifest::{Manifest, Receipt, Transition, TransitionVersion};
-use crate::format::segment::{DerivedAttempt, DerivedReport, DerivedState, DerivedVersion};
+use super::{Audit, Cut};
+use crate::base::{Digest, codes, json};
+use crate::format::{
+    Action, Change, DerivedAttempt, DerivedReport, DerivedState, DerivedVersion, Manifest, Receipt,
+    RecoveryId, Transition, TransitionVersion, layout,
+};
+use crate::store::{RecoveryFiles, Stored};
 
 pub struct Recovery<'e> {
     pub id: RecoveryId,

@@ -1,9 +1,9 @@
 //! The store's banks, and the parents' banks that its rows use.
 
 use crate::audit::Audit;
-use crate::evidence::Stored;
-use crate::format::bank::Bank;
+use crate::format::Bank;
 use crate::report::{BankStanding, BankView, BanksReport};
+use crate::store::Stored;
 
 pub fn report(audit: &Audit) -> BanksReport {
     let mut banks = Vec::new();

@@ -3,9 +3,8 @@
 use foldhash::HashSet;
 
 use crate::audit::{Audit, Cut};
-use crate::evidence::Stored;
-use crate::format::event::Action;
-use crate::format::layout;
+use crate::format::{Action, layout};
+use crate::store::Stored;
 
 fn paths<'a, T: 'a>(
     records: impl IntoIterator<Item = &'a Stored<T>>,

@@ -10,11 +10,11 @@ mod story;
 
 pub use self::money::reconcile_bare;
 use super::Audit;
-use crate::evidence::File;
 use crate::report::{
     BanksReport, CallView, Claims, EventView, Examined, Explanation, NextStep, Reconciliation,
     RowView, Since, SlotView, SlotsReport, Verification,
 };
+use crate::store::File;
 
 pub struct StoreViews<'a> {
     pub audit: &'a Audit<'a>,

@@ -4,14 +4,12 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::audit::{Audit, books};
-use crate::evidence::{Ledger, Stored};
-use crate::finding::Finding;
-use crate::format::money::Money;
-use crate::format::time::Time;
+use crate::base::{Finding, Money, Time};
 use crate::report::{
     Attribution, CallView, ChargeGroup, LedgerView, ParentName, Reconciliation, SealState, Verdict,
 };
-use crate::rules::account::Call;
+use crate::rules::Call;
+use crate::store::{Ledger, Stored};
 
 /// A ledger, and what the audit knows about it.
 pub struct Book<'a> {

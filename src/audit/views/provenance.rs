@@ -1,8 +1,8 @@
 //! Where each row came from.
 
-use crate::audit::{Attempt, Audit};
-use crate::format::layout;
-use crate::format::plan::SlotId;
+use crate::audit::Audit;
+use crate::audit::attempts::Attempt;
+use crate::format::{SlotId, layout};
 use crate::report::{Attribution, Basis, EarlierAttempt, RowView};
 
 pub fn rows(audit: &Audit) -> Vec<RowView> {

@@ -2,12 +2,9 @@
 
 use super::{money, provenance};
 use crate::audit::Audit;
-use crate::format::decision::Disposition;
-use crate::format::layout;
-use crate::format::manifest::{Manifest, Treatment};
-use crate::format::slot::SlotKey;
+use crate::base::count;
+use crate::format::{Disposition, Manifest, SlotKey, Treatment, layout};
 use crate::report::{Basis, ReviewItem, ReviewKind, SealState};
-use crate::words::count;
 
 fn item(
     kind: ReviewKind,

@@ -1,12 +1,12 @@
 //! Unfinished slots, and what to do next.
 
 use super::StoreViews;
+use crate::audit::Audit;
+use crate::audit::dispositions::Unfinished;
 use crate::audit::recoveries::{collector, general};
-use crate::audit::{Audit, Unfinished};
-use crate::format::decision::Disposition;
-use crate::format::layout::RecoveryId;
+use crate::base::{count, quoted};
+use crate::format::{Disposition, RecoveryId};
 use crate::report::{NextStep, SlotView, SlotsReport, UnfinishedSlot, Verdict};
-use crate::words::{count, quoted};
 
 pub fn report(views: &StoreViews) -> SlotsReport {
     let audit = views.audit;

@@ -3,17 +3,13 @@
 use anyhow::{Context, Result};
 
 use super::{provenance, slots};
-use crate::audit::{Attempt, Audit};
-use crate::evidence::Stored;
-use crate::format::bank::Bank;
-use crate::format::decision::Disposition;
-use crate::format::event::Event;
-use crate::format::layout;
-use crate::format::plan::SlotId;
-use crate::format::slot::SlotKey;
+use crate::audit::Audit;
+use crate::audit::attempts::Attempt;
+use crate::base::count;
+use crate::format::{Bank, Disposition, Event, SlotId, SlotKey, layout};
 use crate::report::{Episode, EpisodeKind, Explanation, Proof};
-use crate::rules::account::Call;
-use crate::words::count;
+use crate::rules::Call;
+use crate::store::Stored;
 
 fn episode(kind: EpisodeKind, path: impl Into<String>, line: Option<u32>, fact: String) -> Episode {
     Episode { kind, proof: Proof { path: path.into(), line, fact } }

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::reading::{END_TURN, REASONING, TEXT};
-use super::{Reading, Reply, items};
-use crate::format::usage::Tokens;
+use super::items;
+use super::reading::{END_TURN, REASONING, Reading, Reply, TEXT};
+use crate::format::Tokens;
 
 pub fn read(reply: &Value, reading: &mut Reading) {
     reading.identify(reply, "created");

@@ -14,7 +14,7 @@ pub use reading::{Flow, Reading, Reply, Usability};
 pub use request::Request;
 use serde_json::Value;
 
-use crate::format::usage::Tokens;
+use crate::format::Tokens;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {

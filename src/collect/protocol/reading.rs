@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::format::terminal::Facts;
-use crate::format::usage::Tokens;
-use crate::format::{Label, label};
+use crate::base::{Label, label};
+use crate::format::{Facts, Tokens};
 
 pub const TEXT: &str = "text";
 pub const REASONING: &str = "reasoning";

@@ -10,12 +10,10 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::{Protocol, items};
+use crate::base::{Digest, Money, json};
 use crate::collect::price::Price;
 use crate::collect::refusal::Refusal;
-use crate::format::digest::Digest;
-use crate::format::json;
 use crate::format::ledger::TEXT_CHARS_MAX;
-use crate::format::money::Money;
 
 /// For the chat template, and for the instructions that a provider adds when there are tools.
 const TEMPLATE_TOKENS: u64 = 256;

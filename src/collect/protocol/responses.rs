@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::reading::{END_TURN, MAX_TOKENS, TOOL_USE};
-use super::{Reading, Reply, items, openai_tokens, openai_usage};
-use crate::format::usage::Tokens;
+use super::reading::{END_TURN, MAX_TOKENS, Reading, Reply, TOOL_USE};
+use super::{items, openai_tokens, openai_usage};
+use crate::format::Tokens;
 
 const SIDES: [&str; 2] = ["input", "output"];
 

@@ -7,10 +7,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::evals::Eval;
 use super::slots::Slot;
-use crate::format::Label;
-use crate::format::money::Money;
-use crate::format::slot::SlotKey;
-use crate::format::time::Time;
+use crate::base::{Label, Money, Time};
+use crate::format::SlotKey;
 use crate::inspect::evidence::{Call, Reply, Sent, Usage};
 use crate::report::Attribution;
 

@@ -1,7 +1,8 @@
 //! What the evidence proves about each slot.
 
-use super::{Slot, Task};
-use crate::format::decision::Disposition;
+use super::Task;
+use super::slots::Slot;
+use crate::format::Disposition;
 use crate::inspect::evidence::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,12 +6,11 @@
 
 use super::calls::{Counted, Untraced};
 use super::evals::Eval;
-use crate::evidence::Stored;
-use crate::finding::Finding;
+use crate::base::{Finding, count};
 use crate::inspect::codes;
 use crate::inspect::evidence::{Ending, Evidence, Log, Sample};
 use crate::report::Proof;
-use crate::words::count;
+use crate::store::Stored;
 
 pub struct Doubts {
     /// The first reason why silence proves nothing.

@@ -1,11 +1,10 @@
 //! Which lines of the traces are this task's. One process can run many evals, and a call's line
 //! names its task and its sample, but not its log.
 
-use crate::evidence::Stored;
-use crate::finding::Finding;
+use crate::base::{Finding, count};
 use crate::inspect::codes;
 use crate::inspect::evidence::{Evidence, Sent, Spec, Trace, TracedEval};
-use crate::words::count;
+use crate::store::Stored;
 
 /// One run of the task, as a trace shows it.
 pub struct Eval<'a> {

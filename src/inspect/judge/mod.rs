@@ -15,16 +15,15 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub use self::calls::{Counted, Standing};
-pub use self::dispositions::Ruling;
 use self::evals::Eval;
-pub use self::slots::{Slot, Step};
 use super::codes;
 use super::evidence::{Ending, Evidence};
-use crate::finding::Finding;
-use crate::format::money::Money;
+use crate::base::{Finding, Money, count};
 use crate::report::{Proof, Verdict};
-use crate::words::count;
+
+pub use self::calls::{Counted, Standing};
+pub use self::dispositions::Ruling;
+pub use self::slots::{Slot, Step};
 
 /// One task: a run and its retries.
 pub struct Task<'a> {
@@ -105,7 +104,7 @@ impl<'a> Task<'a> {
             if let Some(disposition) = self.ruling(slot).disposition() {
                 let path = slot.current().map_or(self.newest_log(), |record| record.witness);
                 let message = format!("{} is {disposition}", slot.key);
-                findings.push(crate::codes::SLOT_UNFINISHED.at(path, message));
+                findings.push(crate::base::codes::SLOT_UNFINISHED.at(path, message));
             }
             if let Some(row) = slot.row().filter(|row| row.buffered) {
                 *buffered.entry(row.witness).or_default() += 1;

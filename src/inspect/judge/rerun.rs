@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::Task;
-use crate::finding::Finding;
+use crate::base::Finding;
 use crate::inspect::codes;
 
 /// The option runs every epoch of a sample, so every epoch must be safe.

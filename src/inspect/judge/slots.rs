@@ -6,9 +6,8 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::evals::Eval;
-use crate::format::event::Action;
-use crate::format::slot::SlotKey;
-use crate::format::time::Time;
+use crate::base::Time;
+use crate::format::{Action, SlotKey};
 use crate::inspect::evidence::{Evidence, Progress, Record};
 
 pub struct Slot<'a> {

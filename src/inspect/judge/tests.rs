@@ -1,15 +1,13 @@
 use super::*;
-use crate::evidence::{File, Stored};
+use crate::base::{Digest, Time, label};
+use crate::format::SlotKey;
 use crate::format::decision::Disposition::{AnswerLost, Failed, NoRecord, SentUnknown, Unsent};
-use crate::format::digest::Digest;
-use crate::format::label;
-use crate::format::slot::SlotKey;
-use crate::format::time::Time;
-use crate::inspect::evidence::Progress::{Abandoned, Finished, Running};
+use crate::inspect::evidence::Progress::{self, Abandoned, Finished, Running};
 use crate::inspect::evidence::{
-    Buffer, Call, Log, Progress, Reply, Sample, Sent, Spec, Trace, TracedEval, Usage,
+    Buffer, Call, Log, Reply, Sample, Sent, Spec, Trace, TracedEval, Usage,
 };
 use crate::report::Examined;
+use crate::store::{File, Stored};
 
 fn at(second: u32) -> Time {
     serde_json::from_str::<Time>(r#""2026-03-01T10:00:00Z""#).unwrap().plus_seconds(second)

@@ -12,13 +12,11 @@ use rusqlite::config::DbConfig;
 
 use super::records::{self, SampleId};
 use super::source::{Names, Source, bare_name};
-use crate::evidence::{File, Stored};
-use crate::finding::Finding;
-use crate::format::digest::{Digest, Digests};
-use crate::format::slot::SlotKey;
+use crate::base::{Digest, Digests, Finding, count};
+use crate::format::SlotKey;
 use crate::inspect::evidence::{Buffer, Call, Progress, Sample};
 use crate::inspect::{codes, names};
-use crate::words::count;
+use crate::store::{File, Stored};
 
 const WAL: &str = "-wal";
 

@@ -8,14 +8,11 @@ use camino::Utf8Path;
 use super::records::{self, Header};
 use super::source::{Source, bare_name};
 use super::zip::{self, End};
-use crate::evidence::Stored;
-use crate::exit::unable;
-use crate::finding::Finding;
-use crate::format::digest::Digests;
-use crate::format::json::content_free;
+use crate::base::json::content_free;
+use crate::base::{Digests, Finding, count, unable};
 use crate::inspect::evidence::{Ending, Log, Sample};
 use crate::inspect::{codes, names};
-use crate::words::count;
+use crate::store::Stored;
 
 #[derive(Default)]
 struct Members {

@@ -18,10 +18,8 @@ use self::machine::Process;
 use self::source::{Names, bare_name};
 use super::evidence::{Buffer, Ending, Evidence};
 use super::{Request, codes, names};
-use crate::evidence::Stored;
-use crate::exit::unable;
-use crate::format::digest::Digests;
-use crate::words::quoted;
+use crate::base::{Digests, quoted, unable};
+use crate::store::Stored;
 
 /// Samples times epochs, over all the logs.
 const SLOTS_MAX: u64 = 2_000_000;

@@ -6,11 +6,8 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 
-use crate::format::digest::Digest;
-use crate::format::label;
-use crate::format::money::Money;
-use crate::format::slot::SlotKey;
-use crate::format::time::Time;
+use crate::base::{Digest, Money, Time, label};
+use crate::format::SlotKey;
 use crate::inspect::evidence::{Call, Progress, Reply, Sample, Spec, Usage};
 use crate::inspect::names;
 

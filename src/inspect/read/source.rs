@@ -7,9 +7,8 @@ use std::io::{self, Read};
 use anyhow::{Context, Result};
 use camino::Utf8Path;
 
-use crate::evidence::File;
-use crate::exit::unable;
-use crate::format::digest::{Digests, Hasher};
+use crate::base::{Digests, Hasher, unable};
+use crate::store::File;
 
 pub struct Source {
     /// What a live writer appends after the file was opened belongs to a later picture.

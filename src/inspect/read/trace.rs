@@ -9,13 +9,10 @@ use serde::Deserialize;
 
 use super::records::{self, Loose, SampleId};
 use super::source::{Source, bare_name};
-use crate::evidence::Stored;
-use crate::exit::unable;
-use crate::format::digest::Digests;
-use crate::format::time::Time;
-use crate::format::{Label, label};
+use crate::base::{Digests, Label, Time, label, unable};
 use crate::inspect::evidence::{Sent, Trace, TracedEval};
 use crate::inspect::names;
+use crate::store::Stored;
 
 const LINE_BYTES_MAX: u64 = 64 << 20;
 const TRACE_BYTES_MAX: u64 = 16 << 30;

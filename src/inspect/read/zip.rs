@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use anyhow::Result;
 use foldhash::HashSet;
 
-use crate::exit::unable;
+use crate::base::unable;
 
 /// A member must expand to less than this.
 const MEMBER_BYTES_MAX: u64 = 1 << 30;

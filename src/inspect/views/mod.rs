@@ -5,13 +5,12 @@ mod next;
 mod slots;
 
 use super::judge::Task;
-use crate::evidence::File;
-use crate::format::decision::Disposition;
-use crate::format::slot::SlotKey;
+use crate::format::{Disposition, SlotKey};
 use crate::report::{
     Basis, CallView, EventView, Examined, Explanation, Reconciliation, ReviewItem, ReviewKind,
     RowView, SlotView, SlotsReport, Verification,
 };
+use crate::store::File;
 
 impl Examined for Task<'_> {
     fn reconciliation(&self) -> Reconciliation {

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::next;
-use crate::evidence::File;
-use crate::format::ledger::Outcome;
-use crate::format::money::Money;
+use crate::base::Money;
+use crate::format::Outcome;
 use crate::inspect::evidence::Ending;
 use crate::inspect::judge::{Counted, Standing, Task};
 use crate::report::{
     Attribution, CallView, ChargeGroup, LedgerView, Reconciliation, SealState, TokenTotals,
 };
+use crate::store::File;
 
 /// `None` unless every answered call has its cost.
 pub fn reported<'a>(calls: impl IntoIterator<Item = &'a Counted<'a>>) -> Option<Money> {

@@ -1,9 +1,9 @@
 //! What to do about a stopped task, as commands to paste.
 
+use crate::base::{count, quoted};
 use crate::inspect::evidence::Spec;
 use crate::inspect::judge::{Ruling, Task};
 use crate::report::{NextStep, Verdict};
-use crate::words::{count, quoted};
 
 /// A quoted path that no program takes for an option.
 fn path_argument(path: &str) -> String {

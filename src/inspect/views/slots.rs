@@ -1,9 +1,8 @@
 //! One slot: its proof, its story and its row.
 
 use super::money;
-use crate::finding::Finding;
-use crate::format::decision::Disposition;
-use crate::format::event::Action;
+use crate::base::Finding;
+use crate::format::{Action, Disposition};
 use crate::inspect::evidence::Progress;
 use crate::inspect::judge::{Counted, Ruling, Slot, Standing, Step, Task};
 use crate::report::{
@@ -134,7 +133,7 @@ fn story(task: &Task, slot: &Slot) -> Vec<Episode> {
 
 pub fn explain(task: &Task, slot: &Slot) -> Explanation {
     let ruling = task.ruling(slot);
-    let general = |finding: &&Finding| finding.code != crate::codes::SLOT_UNFINISHED.name;
+    let general = |finding: &&Finding| finding.code != crate::base::codes::SLOT_UNFINISHED.name;
     Explanation {
         key: slot.key,
         state: slot.state(),

@@ -6,13 +6,12 @@ use rusqlite::types::ValueRef;
 use rusqlite::{OptionalExtension, Statement, ToSql};
 
 use super::Editor;
-use crate::finding::{Code, Finding};
+use crate::base::{Code, Finding, count};
 use crate::profile::codes;
 use crate::profile::export::{Export, file_name};
 use crate::profile::facts::EventCounts;
 use crate::profile::rows::{self, Event, Row};
 use crate::profile::values::{EventId, HypothesisStatus, Id};
-use crate::words::count;
 
 /// Reading a file stops at this many bad lines: by then the cause is a common one.
 const FAULTS_PER_FILE_MAX: usize = 10;

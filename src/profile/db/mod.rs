@@ -12,8 +12,7 @@ use anyhow::Result;
 use camino::Utf8Path;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use crate::exit::unable;
-use crate::words::quoted;
+use crate::base::{quoted, unable};
 
 const SCHEMA_VERSION: i32 = 1;
 /// "ATPF", which tells this file from any other SQLite database.

@@ -3,27 +3,18 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    /// Damage, a failed condition or a refusal.
-    Error,
-    /// Intact, but something is left to settle.
-    Open,
-    /// Worth a look; it changes no verdict.
-    Warning,
-    /// Something that was not, or cannot be, checked.
-    Note,
-}
+use super::names::named;
 
-impl Severity {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Error => "error",
-            Self::Open => "open",
-            Self::Warning => "warning",
-            Self::Note => "note",
-        }
+named! {
+    Severity {
+        /// Damage, a failed condition or a refusal.
+        Error = "error",
+        /// Intact, but something is left to settle.
+        Open = "open",
+        /// Worth a look; it changes no verdict.
+        Warning = "warning",
+        /// Something that was not, or cannot be, checked.
+        Note = "note",
     }
 }
 
@@ -56,18 +47,18 @@ impl Code {
 }
 
 /// Declares a catalogue: a constant for each `NAME = Severity, "name", "meaning", "hint";`, and `ALL`.
-macro_rules! codes {
+macro_rules! catalogue {
     ($($constant:ident = $severity:ident, $name:literal, $meaning:literal, $hint:expr;)*) => {
-        $(pub const $constant: $crate::finding::Code = $crate::finding::Code {
+        $(pub const $constant: $crate::base::Code = $crate::base::Code {
             name: $name,
-            severity: $crate::finding::Severity::$severity,
+            severity: $crate::base::Severity::$severity,
             meaning: $meaning,
             hint: $hint,
         };)*
-        pub const ALL: &[$crate::finding::Code] = &[$($constant),*];
+        pub const ALL: &[$crate::base::Code] = &[$($constant),*];
     };
 }
-pub(crate) use codes;
+pub(crate) use catalogue;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Finding {

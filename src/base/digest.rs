@@ -5,10 +5,12 @@ use std::str::FromStr;
 
 use sha2::{Digest as _, Sha256};
 
+use super::names::json_text;
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest([u8; 32]);
 
-super::json_text!(Digest, Digest::stored, "a digest as 64 lowercase hexadecimal digits");
+json_text!(Digest, Digest::stored, "a digest as 64 lowercase hexadecimal digits");
 
 impl Digest {
     /// SHA-256, which every stored format uses.

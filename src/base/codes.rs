@@ -1,9 +1,11 @@
 //! The findings of a store's commands. `docs/findings.md` is generated from the catalogues.
 
+use super::finding::catalogue;
+
 const RESTORE: &str = "keep the store as it is, and compare the file with a copy that you trust";
 const RECOVER: &str = "make sure that the process is gone, then run `attestor recover`";
 
-crate::finding::codes! {
+catalogue! {
     // Files
     FILE_MISSING = Error, "file-missing", "A file that other evidence requires is not there", "restore the file from a copy of the store";
     FILE_MALFORMED = Error, "file-malformed", "A file is not the record that its name promises", RESTORE;

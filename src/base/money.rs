@@ -14,6 +14,8 @@ use std::sync::Arc;
 use bigdecimal::num_bigint::BigInt;
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive};
 
+use super::names::json_text;
+
 const PRECISION: NonZeroU64 = NonZeroU64::new(28).unwrap();
 const TEXT_BYTES_MAX: usize = 200;
 const EXPONENT_MAX: u32 = 1000;
@@ -28,7 +30,7 @@ enum Amount {
     Large(Arc<BigDecimal>),
 }
 
-super::json_text!(Money, Money::from_str, "an amount of US dollars as decimal text in quotes");
+json_text!(Money, Money::from_str, "an amount of US dollars as decimal text in quotes");
 
 impl Money {
     pub const ZERO: Self = Self::new(0, 0);

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use crate::exit::unable;
-use crate::format::money::Money;
-use crate::report::{Examined, Gate, Verdict, Verification};
+use super::verification::{Gate, Verification};
+use super::{Examined, Verdict};
+use crate::base::{Money, unable};
 
 pub struct Gates {
     pub require_complete: bool,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use tempfile::NamedTempFile;
 
-use crate::exit::unable;
+use super::exit::unable;
 
 pub struct OutFile {
     path: Utf8PathBuf,

@@ -5,12 +5,14 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serializer;
 
+use super::names::json_text;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time {
     microseconds: i64,
 }
 
-super::json_text!(Time, Time::parse, "an RFC 3339 time with an offset");
+json_text!(Time, Time::parse, "an RFC 3339 time with an offset");
 
 impl Time {
     pub fn now() -> Self {

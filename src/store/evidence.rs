@@ -5,21 +5,12 @@ use std::ops::Deref;
 
 use foldhash::HashMap;
 
-use crate::finding::Finding;
-use crate::format::bank::Bank;
-use crate::format::budget::{Admission, Anchor, Raise, Seal};
-use crate::format::digest::Digest;
-use crate::format::event::Event;
-use crate::format::layout::{BankName, RecoveryId};
-use crate::format::manifest::{Manifest, Transition};
-use crate::format::operator::{Deadline, Operator};
-use crate::format::parent::{Approval, ParentImport};
-use crate::format::plan::Plan;
-use crate::format::row::Row;
-use crate::format::segment::{CleanupFailure, Report};
-use crate::format::terminal::Terminal;
-use crate::rules::account::Account;
-use crate::rules::history::BankState;
+use crate::base::{Digest, Finding};
+use crate::format::{
+    Admission, Anchor, Approval, Bank, BankName, CleanupFailure, Deadline, Event, Manifest,
+    Operator, ParentImport, Plan, Raise, RecoveryId, Report, Row, Seal, Terminal, Transition,
+};
+use crate::rules::{Account, BankState};
 
 #[derive(Clone)]
 pub struct File {

@@ -1,0 +1,26 @@
+//! What every part shares: money, time, digests, JSON, findings and exit codes.
+
+pub mod codes;
+mod digest;
+mod exit;
+mod finding;
+pub mod json;
+mod money;
+mod names;
+pub mod outfile;
+pub mod progress;
+mod scan;
+mod time;
+mod words;
+
+pub use digest::{Digest, Digests, Hasher};
+pub use exit::{Exit, Unable, unable};
+pub(crate) use finding::catalogue;
+pub use finding::{Code, Finding, Severity, place};
+pub use json::Malformed;
+pub use money::Money;
+pub use names::{Label, label};
+pub(crate) use names::{json_text, named};
+pub use outfile::OutFile;
+pub use time::Time;
+pub use words::{count, quoted};
