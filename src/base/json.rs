@@ -6,7 +6,7 @@ use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::ser::Formatter;
 
-pub use super::scan::DEPTH_MAX;
+pub use super::scan::{DEPTH_MAX, is_too_deep};
 use super::scan::{Flaw, scan};
 
 /// Why bytes are not the record that they should be.

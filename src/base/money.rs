@@ -40,6 +40,10 @@ impl Money {
         Self(Amount::Small { units, scale })
     }
 
+    pub fn millionths(units: u128) -> Self {
+        Self::unrounded(BigDecimal::new(units.into(), 6))
+    }
+
     pub fn is_positive(&self) -> bool {
         *self > Self::ZERO
     }

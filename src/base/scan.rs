@@ -2,6 +2,11 @@
 //!
 //! A row is 64 KiB, of which the audit needs a dozen members. A general parser either builds the
 //! rest, which is several times slower than hashing it, or skips it and misses duplicate keys.
+//!
+//! It is a recursive-descent scanner that builds nothing. Two things make it fast:
+//! - Strings and digits are searched eight bytes at a time, with arithmetic on a `u64`.
+//! - Objects come in few shapes. The keys of recent objects are remembered, and an object that
+//!   repeats such a list byte for byte needs no key parsed, and cannot have a duplicate.
 
 use std::borrow::Cow;
 
@@ -21,7 +26,7 @@ type Stop = (Flaw, usize);
 
 /// Checks `text`, and hands the key and the raw value of each top-level member to `member`.
 pub fn scan<'a>(text: &'a [u8], mut member: impl FnMut(&[u8], &'a [u8])) -> Result<(), Stop> {
-    let mut scanner = Scanner { text, shapes: Default::default() };
+    let mut scanner = Scanner { text, shapes: Default::default(), allows_repeats: false };
     let start = scanner.space(0);
     let end = match text.get(start) {
         Some(b'{') => scanner.object(start, 1, |key, value| member(&unescaped(key), value))?,
@@ -31,8 +36,16 @@ pub fn scan<'a>(text: &'a [u8], mut member: impl FnMut(&[u8], &'a [u8])) -> Resu
     if end == text.len() { Ok(()) } else { Err((Flaw::Syntax, end)) }
 }
 
+/// Whether the text nests past [`DEPTH_MAX`], for callers that leave the rest to another parser.
+pub fn is_too_deep(text: &[u8]) -> bool {
+    let has_enough_brackets = memchr::memchr2_iter(b'{', b'[', text).nth(DEPTH_MAX).is_some();
+    let mut scanner = Scanner { text, shapes: Default::default(), allows_repeats: true };
+    has_enough_brackets && matches!(scanner.value(0, 0), Err((Flaw::TooDeep, _)))
+}
+
 struct Scanner<'a> {
     text: &'a [u8],
+    allows_repeats: bool,
     /// The keys of recent objects, each list known to have no repeats. A large document has few
     /// shapes of object, and one that follows a known list needs no key read or compared.
     shapes: [Vec<Key<'a>>; 16],
@@ -238,6 +251,7 @@ impl<'a> Scanner<'a> {
         if self.byte(at) == b'}' {
             return Ok(at + 1);
         }
+        // The first four bytes, hashed, pick one of the sixteen remembered shapes.
         let slot = (self.sixteen(at) as u32).wrapping_mul(0x9e37_79b9) as usize >> 28;
         let (mut shape, mut count, mut known) = (std::mem::take(&mut self.shapes[slot]), 0, true);
         loop {
@@ -254,7 +268,7 @@ impl<'a> Scanner<'a> {
             count += 1;
             match self.after(end, b'}')? {
                 Next::Item(next) => at = next,
-                Next::End(_) if !known && repeats(&shape) => {
+                Next::End(_) if !known && !self.allows_repeats && repeats(&shape) => {
                     return Err((Flaw::DuplicateKey, start));
                 }
                 Next::End(end) => {
@@ -355,19 +369,70 @@ mod tests {
         let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
         assert_eq!(flaw(nested(DEPTH_MAX)), None);
         assert_eq!(flaw(nested(DEPTH_MAX + 1)), Some(Flaw::TooDeep));
+        assert!(is_too_deep(format!(r#"[{{"a": 1, "a": 2}}, {}]"#, nested(DEPTH_MAX)).as_bytes()));
+        assert!(!is_too_deep(format!(r#"{{"text": "\"{}"}}"#, "[".repeat(500)).as_bytes()));
+    }
+
+    /// Few keys, in several spellings and with shared starts, so that shapes and keys recur.
+    const KEYS: [&str; 9] = [
+        "a",
+        r"\u0061",
+        "b",
+        "",
+        "é",
+        r"\u00e9",
+        r#"\""#,
+        "one_long_shared_prefix_1",
+        "one_long_shared_prefix_2",
+    ];
+
+    fn document() -> impl Strategy<Value = String> {
+        let scalar = r#"true|false|null|-?(0|[1-9][0-9]{0,11})(\.[0-9]{1,9})?([eE][+-]?[0-9])?|"([a-z é{\[,:]|\\[nt"\\/]|\\u00[0-9a-f]{2}){0,20}""#;
+        let gap = || prop::sample::select(&["", "", " ", " ", "\n\t "][..]);
+        scalar.prop_recursive(5, 60, 5, move |value| {
+            let member = (prop::sample::select(&KEYS[..]), gap(), value.clone())
+                .prop_map(|(key, gap, value)| format!(r#""{key}":{gap}{value}"#));
+            let members = (prop::collection::vec(member, 0..4), gap())
+                .prop_map(|(members, gap)| format!("{{{}}}", members.join(&format!(",{gap}"))));
+            let items = (prop::collection::vec(value, 0..5), gap())
+                .prop_map(|(items, gap)| format!("[{gap}{}]", items.join(&format!("{gap},"))));
+            prop_oneof![members, items]
+        })
+    }
+
+    /// The members of all objects in a value. A map keeps one member for each distinct key.
+    fn distinct_members(value: &serde_json::Value) -> usize {
+        match value {
+            serde_json::Value::Array(items) => items.iter().map(distinct_members).sum(),
+            serde_json::Value::Object(map) => map.values().map(|it| 1 + distinct_members(it)).sum(),
+            _ => 0,
+        }
+    }
+
+    /// The members as they were written: one for each colon outside a string.
+    fn written_members(text: &str) -> usize {
+        let unescaped = text.replace(r"\\", "").replace(r#"\""#, "");
+        unescaped.split('"').step_by(2).map(|outside| outside.matches(':').count()).sum()
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 4000, ..crate::testing::seeded() })]
 
         #[test]
-        fn syntax_agrees_with_serde_json(at in 0..120_usize, byte in "[ -~\t\n\u{1}]?", cut in 0..3_usize) {
-            let mut text = String::from(
-                r#"{"first": [{"k": 1, "l":-0.5e+3}, {"k": true, "l": null}, {}], "second\n": {"t": "a long \u00e9 text\\"}, "z" :[ false ] }"#,
-            );
-            text.replace_range(at..at + cut, &byte);
-            let valid = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
-            prop_assert_eq!(flaw(&text) != Some(Flaw::Syntax), valid, "{}", text);
+        fn repeated_keys_are_those_that_serde_json_merges(text in document()) {
+            let merged = distinct_members(&serde_json::from_str(&text).unwrap()) < written_members(&text);
+            prop_assert_eq!(flaw(&text), merged.then_some(Flaw::DuplicateKey), "{}", text);
+        }
+
+        #[test]
+        fn syntax_agrees_with_serde_json(text in document(), at: prop::sample::Index, put in "[ -~\t\n\u{1}]?", cut in 0..3_usize) {
+            let mut bytes = text.into_bytes();
+            let start = at.index(bytes.len());
+            bytes.splice(start..bytes.len().min(start + cut), put.bytes());
+            let valid = serde_json::from_slice::<serde::de::IgnoredAny>(&bytes).is_ok();
+            // A repeated key ends the scan, so what follows it is not judged.
+            let found = flaw(&bytes);
+            prop_assert!(found == Some(Flaw::DuplicateKey) || found.is_none() == valid, "{}", bytes.escape_ascii());
         }
     }
 }

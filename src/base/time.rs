@@ -1,6 +1,7 @@
 //! Instants. Stores write them in UTC, with six fraction digits or none.
 
 use std::fmt;
+use std::str::FromStr;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serializer;
@@ -12,16 +13,28 @@ pub struct Time {
     microseconds: i64,
 }
 
-json_text!(Time, Time::parse, "an RFC 3339 time with an offset");
+json_text!(Time, Time::from_str, "an RFC 3339 time with an offset");
+
+const MICROSECONDS_PER_DAY: i64 = 86_400_000_000;
 
 impl Time {
-    pub fn now() -> Self {
-        Self { microseconds: Timestamp::now().as_microsecond() }
+    /// Earlier than any record.
+    pub const START: Self = Self { microseconds: i64::MIN };
+    /// Later than any record.
+    pub const END: Self = Self { microseconds: i64::MAX };
+
+    /// `None` if it lies outside the calendar.
+    pub fn from_microseconds(microseconds: i64) -> Option<Self> {
+        Timestamp::from_microsecond(microseconds).ok().map(|_| Self { microseconds })
     }
 
-    fn parse(text: &str) -> Result<Self, &'static str> {
-        let instant: Timestamp = text.parse().map_err(|_| "a time is RFC 3339, with an offset")?;
-        Ok(Self { microseconds: instant.as_microsecond() })
+    /// Since 1970.
+    pub fn microseconds(self) -> i64 {
+        self.microseconds
+    }
+
+    pub fn now() -> Self {
+        Self { microseconds: Timestamp::now().as_microsecond() }
     }
 
     pub fn plus(self, duration: SignedDuration) -> Self {
@@ -34,30 +47,86 @@ impl Time {
         self.plus(SignedDuration::from_secs(seconds.into()))
     }
 
-    fn without_offset(self) -> String {
-        let instant = Timestamp::from_microsecond(self.microseconds).unwrap_or_default();
-        let seconds = instant.strftime("%Y-%m-%dT%H:%M:%S");
-        match self.microseconds.rem_euclid(1_000_000) {
-            0 => seconds.to_string(),
-            fraction => format!("{seconds}.{fraction:06}"),
-        }
+    pub fn minus_days(self, days: u32) -> Self {
+        let shift = i64::from(days).saturating_mul(MICROSECONDS_PER_DAY);
+        let microseconds = self.microseconds.saturating_sub(shift);
+        Self { microseconds: microseconds.max(Timestamp::MIN.as_microsecond()) }
+    }
+
+    pub fn whole_millis(self) -> Self {
+        Self { microseconds: self.microseconds - self.microseconds.rem_euclid(1000) }
+    }
+
+    /// RFC 3339 in UTC, cut to that many fraction digits.
+    pub fn with_digits(self, digits: usize) -> String {
+        format!("{:.digits$}", Timestamp::from_microsecond(self.microseconds).unwrap_or_default())
+    }
+
+    /// The spelling of the profile reports, for `serialize_with`.
+    pub fn with_six_digits<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.with_digits(6))
     }
 
     /// The spelling of reports and rows, for `serialize_with`.
     pub fn with_numeric_offset<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{}+00:00", self.without_offset()))
+        serializer.serialize_str(&self.to_string().replace('Z', "+00:00"))
+    }
+}
+
+impl FromStr for Time {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const SYNTAX: &str = "it is not a time with an offset, such as 2026-10-02T09:00:00Z";
+        let instant: Timestamp = text.parse().map_err(|_| SYNTAX)?;
+        Ok(Self { microseconds: instant.as_microsecond() })
     }
 }
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}Z", self.without_offset())
+        f.write_str(&self.with_digits(if self.microseconds % 1_000_000 == 0 { 0 } else { 6 }))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Time;
+    use super::*;
+
+    fn at(text: &str) -> Time {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn spellings_of_one_instant_are_equal() {
+        for spelling in [
+            "2026-10-02T09:00:00.120000+00:00",
+            "2026-10-02T06:00:00.12-03:00",
+            "2026-10-02 09:00:00.12+00",
+            "2026-10-02t09:00:00.12z",
+        ] {
+            assert_eq!(at(spelling), at("2026-10-02T09:00:00.120Z"), "{spelling}");
+        }
+    }
+
+    #[test]
+    fn a_time_without_an_offset_is_refused() {
+        for text in ["2026-10-02T09:00:00", "2026-10-02", "02/10/2026 09:00", "infinity", ""] {
+            assert!(text.parse::<Time>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn milliseconds_are_truncated_and_padded() {
+        let millis = |text| at(text).whole_millis().with_digits(3);
+        assert_eq!(millis("2026-10-02T09:00:00.999999Z"), "2026-10-02T09:00:00.999Z");
+        assert_eq!(millis("2026-10-02T10:00:00+01:00"), "2026-10-02T09:00:00.000Z");
+    }
+
+    #[test]
+    fn an_absurd_window_starts_at_the_earliest_time() {
+        assert!(at("2026-10-02T09:00:00Z").minus_days(u32::MAX).to_string().starts_with("-009999"));
+    }
 
     #[test]
     fn fractions_have_six_digits_or_none() {
@@ -65,8 +134,7 @@ mod tests {
             ("2026-03-01T10:00:00.12+00:00", "2026-03-01T10:00:00.120000Z"),
             ("2026-03-01T12:00:00.000000+02:00", "2026-03-01T10:00:00Z"),
         ] {
-            assert_eq!(Time::parse(given).unwrap().to_string(), written);
+            assert_eq!(at(given).to_string(), written);
         }
-        assert!(Time::parse("2026-03-01T10:00:00").is_err());
     }
 }

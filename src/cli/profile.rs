@@ -12,7 +12,7 @@ use crate::profile::gate::{Origin, Outcome, Question, Settings};
 use crate::profile::jobs;
 use crate::profile::members::Membership;
 use crate::profile::refusal::Refusal;
-use crate::profile::values::{Id, Instant};
+use crate::profile::values::{Id, Time};
 use crate::render::{self, Page, Tone};
 
 #[derive(Args)]
@@ -92,7 +92,7 @@ struct GateArgs {
     project: Id,
     /// Judge at this RFC 3339 time instead of now
     #[arg(long, value_name = "TIME")]
-    at: Option<Instant>,
+    at: Option<Time>,
     /// Who counts as a member
     #[arg(long, value_name = "RULE", default_value = "effective")]
     membership: Membership,
@@ -142,7 +142,7 @@ struct ContextArgs {
 struct AuditArgs {
     /// When effective membership replaced the legacy rule
     #[arg(long, value_name = "TIME", default_value = "2026-10-01T00:00:00Z")]
-    cutover: Instant,
+    cutover: Time,
     #[command(flatten)]
     settings: SettingsArgs,
     #[command(flatten)]
@@ -184,7 +184,7 @@ fn refused(refusal: &Refusal, json: bool) -> Result<Exit> {
 fn gate(args: GateArgs) -> Result<Exit> {
     let question = Question {
         project_id: args.project,
-        at: args.at.unwrap_or_else(Instant::now),
+        at: args.at.unwrap_or_else(Time::now),
         membership: args.membership,
         origin: if args.manual { Origin::Manual } else { Origin::Tick },
         settings: args.settings.into(),
@@ -200,7 +200,7 @@ fn decide(action: Action, args: DecisionArgs) -> Result<Exit> {
         project_id: args.project,
         hypothesis_id: args.hypothesis,
         user_id: args.user,
-        at: Instant::now(),
+        at: Time::now(),
     };
     match jobs::decide(&args.common.db, &request)? {
         Ok(report) => render::print(&report, args.common.json).map(|()| Exit::Done),

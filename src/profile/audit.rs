@@ -10,7 +10,7 @@ use super::codes;
 use super::events::{EventType, Fields};
 use super::gate::{Reason, Scene, Settings};
 use super::members::Membership;
-use super::values::{EventId, Id, Instant};
+use super::values::{EventId, Id, Time};
 use crate::base::{Finding, count};
 
 /// The profiler's event that ends a round.
@@ -20,7 +20,7 @@ pub struct Ending {
     pub session_id: Id,
     pub kind: EventType,
     pub payload: String,
-    pub created_at: Instant,
+    pub created_at: Time,
 }
 
 impl Ending {
@@ -35,7 +35,7 @@ impl Ending {
 pub struct Call {
     pub session_id: Id,
     pub cost_micros: i64,
-    pub created_at: Instant,
+    pub created_at: Time,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
@@ -56,7 +56,7 @@ impl Spend {
 pub struct PastRound {
     pub ending: Ending,
     /// The time of its first call, or else of its ending.
-    pub at: Instant,
+    pub at: Time,
     paid: bool,
     spend: Spend,
 }
@@ -109,7 +109,8 @@ pub struct Round {
     pub session_id: Id,
     pub r#type: EventType,
     pub paid: bool,
-    pub at: Instant,
+    #[serde(serialize_with = "Time::with_six_digits")]
+    pub at: Time,
     #[serde(flatten)]
     pub spend: Spend,
     pub rule_in_force: Membership,
@@ -119,7 +120,7 @@ pub struct Round {
 }
 
 impl PastRound {
-    pub fn judge(self, scene: Option<&Scene>, cutover: Instant) -> Round {
+    pub fn judge(self, scene: Option<&Scene>, cutover: Time) -> Round {
         let Ending { event_id, project_id, session_id, kind, .. } = self.ending;
         let verdict = |membership| {
             let found = scene.map(|scene| scene.eligibility(membership));
@@ -163,7 +164,8 @@ pub struct Totals {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct AuditReport {
-    pub cutover: Instant,
+    #[serde(serialize_with = "Time::with_six_digits")]
+    pub cutover: Time,
     pub settings: Settings,
     pub totals: Totals,
     /// By ending time.
@@ -174,7 +176,7 @@ pub struct AuditReport {
 pub fn report(
     rounds: Vec<Round>,
     unattributed: Spend,
-    cutover: Instant,
+    cutover: Time,
     settings: Settings,
 ) -> AuditReport {
     let tally = |counted: fn(&Round) -> bool| {
@@ -218,7 +220,7 @@ pub fn report(
 mod tests {
     use super::*;
 
-    fn minute(minute: u8) -> Instant {
+    fn minute(minute: u8) -> Time {
         format!("2026-10-02T09:{minute:02}:00Z").parse().unwrap()
     }
 

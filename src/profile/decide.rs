@@ -7,7 +7,7 @@ use super::codes;
 use super::events::{Acceptance, EventType, LocalEvent, NoFact, Payload, Reference, Writer};
 use super::members::{Member, Membership};
 use super::refusal::{Ground, Refusal};
-use super::values::{ActorKind, EventId, HypothesisStatus, Id, Instant, Role};
+use super::values::{ActorKind, EventId, HypothesisStatus, Id, Role, Time};
 use crate::base::{Code, Finding};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct Request {
     pub project_id: Id,
     pub hypothesis_id: Id,
     pub user_id: Id,
-    pub at: Instant,
+    pub at: Time,
 }
 
 /// A hypothesis of the requested project.

@@ -7,12 +7,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::values::{ActorKind, EventId, Id, Instant, words};
+use super::values::{ActorKind, EventId, Id};
+use crate::base::{Time, named};
 
 /// The `actor_id` of the agent that runs the rounds.
 pub const PROFILER: &str = "anamnese";
 
-words! {
+named! {
     EventType {
         Accepted = "psychologist.hypothesis_accepted",
         AcceptedForProfiler = "psychologist.hypothesis_accepted_for_anamnese",
@@ -23,7 +24,7 @@ words! {
     }
 }
 
-words! {
+named! {
     /// Why an acceptance made no fact.
     NoFact {
         NoAuthor = "sessao_sem_autor",
@@ -42,7 +43,8 @@ pub struct LocalEvent<P = Payload> {
     pub actor_kind: ActorKind,
     pub actor_id: Id,
     pub payload: P,
-    pub created_at: Instant,
+    #[serde(serialize_with = "Time::with_six_digits")]
+    pub created_at: Time,
     /// Always true: the event was appended here, and did not come from an export.
     pub local: bool,
 }
@@ -90,7 +92,7 @@ pub struct Writer {
     pub seq_next: Option<i64>,
     pub actor_kind: ActorKind,
     pub actor_id: Id,
-    pub at: Instant,
+    pub at: Time,
 }
 
 impl Writer {

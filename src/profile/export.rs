@@ -9,10 +9,9 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 
 use super::rows::{Row, TABLES};
-use crate::base::unable;
+use crate::base::{json, unable};
 
 const LINE_BYTES_MAX: usize = 16 << 20;
-const NESTING_MAX: usize = 100;
 const MESSAGE_CHARS_MAX: usize = 240;
 
 pub struct Export {
@@ -71,8 +70,8 @@ impl Lines {
             if self.line.len() > LINE_BYTES_MAX {
                 return Err(self.past_limit(&format!("is over {} MiB", LINE_BYTES_MAX >> 20)));
             }
-            if too_deep(&self.line) {
-                return Err(self.past_limit(&format!("nests over {NESTING_MAX} levels deep")));
+            if json::is_too_deep(&self.line) {
+                return Err(self.past_limit(&format!("nests over {} levels deep", json::DEPTH_MAX)));
             }
             if !self.line.trim_ascii().is_empty() {
                 return Ok(Some((self.number, parse(self.line.trim_ascii_end()))));
@@ -86,25 +85,6 @@ impl Lines {
             "each line must be one row within that limit; the database is unchanged",
         )
     }
-}
-
-fn too_deep(line: &[u8]) -> bool {
-    if memchr::memchr2_iter(b'{', b'[', line).nth(NESTING_MAX).is_none() {
-        return false;
-    }
-    let (mut depth, mut quoted) = (0_usize, false);
-    let mut bytes = line.iter();
-    while let Some(byte) = bytes.next() {
-        match (byte, quoted) {
-            (b'\\', true) => _ = bytes.next(),
-            (b'"', _) => quoted = !quoted,
-            (b'{' | b'[', false) if depth == NESTING_MAX => return true,
-            (b'{' | b'[', false) => depth += 1,
-            (b'}' | b']', false) => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    false
 }
 
 fn parse<R: DeserializeOwned>(line: &[u8]) -> Result<R, String> {
@@ -168,12 +148,5 @@ mod tests {
         assert_eq!(fault::<QueueEntry>(&format!("{start}}}")), "missing field `consumed_at`");
         let whole = format!(r#"{start}, "consumed_at": null, "unknown": [1]}}"#);
         assert_eq!(parse::<QueueEntry>(whole.as_bytes()).unwrap().consumed_at, None);
-    }
-
-    #[test]
-    fn only_real_nesting_counts_towards_the_limit() {
-        assert!(!too_deep(format!("{}{}[]", "[".repeat(100), "]".repeat(100)).as_bytes()));
-        assert!(too_deep("[".repeat(101).as_bytes()));
-        assert!(!too_deep(format!(r#"{{"text": "\"{}"}}"#, "[".repeat(500)).as_bytes()));
     }
 }

@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 
 use super::codes;
 use super::events::Fields;
-use super::values::{EventId, Id, Instant};
-use crate::base::Finding;
+use super::values::{EventId, Id};
+use crate::base::{Finding, Time};
 
 const STRINGS_NEEDED: [&str; 6] =
     ["hypothesisId", "sujeito", "projectId", "agenteAlvo", "hipotese", "sugestao"];
@@ -25,11 +25,11 @@ pub struct Fact {
     pub sugestao: String,
     /// When it was accepted, truncated to milliseconds.
     #[serde(serialize_with = "in_millis")]
-    pub aceito_em: Instant,
+    pub aceito_em: Time,
     pub event_id: EventId,
 }
 
-fn in_millis<S: Serializer>(at: &Instant, to: S) -> Result<S::Ok, S::Error> {
+fn in_millis<S: Serializer>(at: &Time, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_str(&at.with_digits(3))
 }
 
@@ -46,7 +46,7 @@ pub struct NotFact {
 pub struct AcceptedEvent {
     pub id: EventId,
     pub payload: String,
-    pub created_at: Instant,
+    pub created_at: Time,
 }
 
 /// What `import` and `rebuild` read. For `rebuild`, that is the stored log.

@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::events::{EventType, LocalEvent, PROFILER, Payload, Skip, Writer};
 use super::members::{Member, Membership};
-use super::values::{ActorKind, EventId, Id, Instant, words};
-use crate::base::Finding;
+use super::values::{ActorKind, EventId, Id, Time};
+use crate::base::{Finding, named};
 
 /// Places in the prompt that the source keeps for other material.
 const PROMPT_EVENTS_RESERVED: u32 = 5;
@@ -27,11 +27,11 @@ impl Settings {
         self.max_prompt_events.saturating_sub(PROMPT_EVENTS_RESERVED)
     }
 
-    pub fn window(self, at: Instant, last_run_to: Option<Instant>) -> Window {
+    pub fn window(self, at: Time, last_run_to: Option<Time>) -> Window {
         Window {
             from: last_run_to.unwrap_or_else(|| at.minus_days(self.initial_window_days)),
             to: at,
-            decisions_from: last_run_to.unwrap_or(Instant::START),
+            decisions_from: last_run_to.unwrap_or(Time::START),
         }
     }
 }
@@ -39,13 +39,13 @@ impl Settings {
 /// `from` is inside the window and `to` is not.
 #[derive(Clone, Copy)]
 pub struct Window {
-    pub from: Instant,
-    pub to: Instant,
+    pub from: Time,
+    pub to: Time,
     /// Before a project's first run, decisions of any age count.
-    pub decisions_from: Instant,
+    pub decisions_from: Time,
 }
 
-words! {
+named! {
     Origin {
         Tick = "tick",
         Manual = "manual",
@@ -66,7 +66,7 @@ impl Origin {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Question {
     pub project_id: Id,
-    pub at: Instant,
+    pub at: Time,
     pub membership: Membership,
     pub origin: Origin,
     pub settings: Settings,
@@ -91,7 +91,7 @@ pub struct Backlog {
     pub queued: u32,
 }
 
-words! {
+named! {
     Outcome {
         Run = "run",
         BelowThreshold = "below_threshold",
@@ -101,7 +101,7 @@ words! {
     }
 }
 
-words! {
+named! {
     /// Why there is no subject.
     Reason {
         NoMember = "nenhum_membro",
@@ -165,7 +165,8 @@ pub struct Grounds {
     pub opted_out: Vec<Id>,
     /// The session that the round writes to.
     pub session_id: Id,
-    pub window_from: Instant,
+    #[serde(serialize_with = "Time::with_six_digits")]
+    pub window_from: Time,
     pub window_events: u32,
     pub shown_events: usize,
     pub decisions: u32,

@@ -17,8 +17,8 @@ use super::export::Export;
 use super::facts::{EventCounts, FactsReport, Replay};
 use super::gate::{self, GateReport, Origin, Question, Scene, Settings};
 use super::refusal::{Ground, Refusal};
-use super::values::{EventId, Id, Instant};
-use crate::base::Finding;
+use super::values::{EventId, Id};
+use crate::base::{Finding, Time};
 
 /// Someone is waiting for a reply, which is better without facts than late.
 const CONTEXT_PATIENCE: Duration = Duration::from_secs(1);
@@ -109,7 +109,7 @@ fn ask(db: &Reader, question: Question) -> Result<(GateReport, Option<Scene>)> {
 pub fn decide(path: &Utf8Path, request: &Request) -> Result<Result<DecisionReport, Refusal>> {
     using(path, || {
         let db = Editor::open(path)?;
-        let member_rows = db.member_rows(&request.project_id, Instant::END)?;
+        let member_rows = db.member_rows(&request.project_id, Time::END)?;
         let hypothesis = db.hypothesis(&request.project_id, &request.hypothesis_id)?;
         let verdict = decide::judge(request, &member_rows, hypothesis, EventId::series(request.at));
         if let Ok(report) = &verdict {
@@ -136,7 +136,7 @@ pub fn context(path: &Utf8Path, project: &Id, user: &Id, agent: Option<&str>) ->
     report.unwrap_or_else(|error| ContextReport::unavailable(format!("{error:#}")))
 }
 
-pub fn audit(path: &Utf8Path, cutover: Instant, settings: Settings) -> Result<AuditReport> {
+pub fn audit(path: &Utf8Path, cutover: Time, settings: Settings) -> Result<AuditReport> {
     using(path, || {
         let db = Reader::open(path, PATIENCE)?;
         let (past, unattributed) = audit::attribute(db.endings()?, &db.calls()?);

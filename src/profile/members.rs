@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::values::{Id, Role, words};
+use super::values::{Id, Role};
+use crate::base::named;
 
-words! {
+named! {
     #[derive(clap::ValueEnum)]
     Membership {
         /// Project rows only
@@ -17,7 +18,7 @@ words! {
     }
 }
 
-words! {
+named! {
     /// The table that a member's role comes from.
     Source {
         Project = "project",

@@ -3,10 +3,9 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::values::words;
-use crate::base::Finding;
+use crate::base::{Finding, named};
 
-words! {
+named! {
     Ground {
         /// `import`: a line is damaged, or contradicts another.
         BadExport = "bad_export",

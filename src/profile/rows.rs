@@ -6,7 +6,8 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::values::{ActorKind, EventId, HypothesisStatus, Id, Instant, QueueStatus, Role};
+use super::values::{ActorKind, EventId, HypothesisStatus, Id, QueueStatus, Role};
+use crate::base::Time;
 
 pub trait Row: DeserializeOwned + Send {
     const TABLE: &str;
@@ -51,18 +52,18 @@ rows! {
         workspace_id: Id,
         user_id: Id,
         role: Role,
-        created_at: Instant,
+        created_at: Time,
     }
     ProjectMember in "project_members" by ["project_id", "user_id"] {
         project_id: Id,
         user_id: Id,
         role: Role,
-        created_at: Instant,
+        created_at: Time,
     }
     OptOut in "anamnese_opt_outs" by ["project_id", "user_id"] {
         project_id: Id,
         user_id: Id,
-        opted_out_at: Instant,
+        opted_out_at: Time,
     }
     Session in "sessions" by ["id"] {
         id: Id,
@@ -70,7 +71,7 @@ rows! {
         #[serde(deserialize_with = "nullable")]
         created_by: Option<Id>,
         next_seq: i64,
-        created_at: Instant,
+        created_at: Time,
     }
     ProposedAction in "proposed_actions" by ["id"] {
         id: Id,
@@ -79,7 +80,7 @@ rows! {
         #[serde(deserialize_with = "nullable")]
         decided_by: Option<Id>,
         #[serde(deserialize_with = "nullable")]
-        decided_at: Option<Instant>,
+        decided_at: Option<Time>,
         rejection_reason: Option<String>,
     }
     Hypothesis in "psychologist_hypotheses" by ["id"] {
@@ -95,16 +96,16 @@ rows! {
         project_id: Id,
         hypothesis_id: Id,
         status: QueueStatus,
-        created_at: Instant,
+        created_at: Time,
         #[serde(deserialize_with = "nullable")]
-        consumed_at: Option<Instant>,
+        consumed_at: Option<Time>,
     }
     Run in "anamnese_runs" by ["id"] {
         id: Id,
         project_id: Id,
-        window_from: Instant,
-        window_to: Instant,
-        created_at: Instant,
+        window_from: Time,
+        window_to: Time,
+        created_at: Time,
     }
     Usage in "token_usage" by ["id"] {
         id: Id,
@@ -113,7 +114,7 @@ rows! {
         #[serde(deserialize_with = "actor")]
         actor_id: Id,
         cost_micros: i64,
-        created_at: Instant,
+        created_at: Time,
     }
     Event in "session_events" by ["id"] {
         id: EventId,
@@ -126,7 +127,7 @@ rows! {
         actor_id: Id,
         #[serde(deserialize_with = "object")]
         payload: String,
-        created_at: Instant,
+        created_at: Time,
     }
 }
 

@@ -10,7 +10,7 @@ use super::facts::FactsReport;
 use super::gate::{GateReport, Grounds, Outcome, Reason};
 use super::members::Membership;
 use super::refusal::{Ground, Refusal};
-use crate::base::count;
+use crate::base::{Money, count};
 use crate::render::{Page, Tone, View};
 
 /// Rows of a table that are shown before the rest are counted.
@@ -22,8 +22,7 @@ fn counted(number: u32, noun: &str) -> String {
 
 fn dollars(spend: Spend) -> String {
     let sign = if spend.cost_micros < 0 { "-" } else { "" };
-    let micros = spend.cost_micros.unsigned_abs();
-    format!("{sign}${}.{:06}", micros / 1_000_000, micros % 1_000_000)
+    format!("{sign}${}", Money::millionths(spend.cost_micros.unsigned_abs()))
 }
 
 fn rest(page: &mut Page, rows: usize) {

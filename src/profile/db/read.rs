@@ -8,6 +8,7 @@ use rusqlite::{Error, OptionalExtension, Params, Result, Row};
 use serde_json::value::RawValue;
 
 use super::Reader;
+use crate::base::Time;
 use crate::profile::audit::{Call, Ending};
 use crate::profile::context::{Author, FACTS_MAX};
 use crate::profile::decide::Hypothesis;
@@ -15,7 +16,7 @@ use crate::profile::events::{EventType, LocalEvent, PROFILER};
 use crate::profile::facts::{AcceptedEvent, Fact};
 use crate::profile::gate::{Backlog, Scene, Settings, Window};
 use crate::profile::members::{Member, Source};
-use crate::profile::values::{ActorKind, Id, Instant};
+use crate::profile::values::{ActorKind, Id};
 
 /// A query on the events of project ?1, from ?2 until before ?3.
 macro_rules! in_window {
@@ -77,7 +78,7 @@ impl Reader {
     }
 
     /// The rows of the project and of its workspace that were made before `at`.
-    pub fn member_rows(&self, project: &Id, at: Instant) -> Result<Vec<Member>> {
+    pub fn member_rows(&self, project: &Id, at: Time) -> Result<Vec<Member>> {
         let from = |sql, source| -> Result<Vec<_>> {
             self.all(sql, (project, at), |row| {
                 Ok(Member { user_id: row.get(0)?, role: row.get(1)?, source })
@@ -87,12 +88,12 @@ impl Reader {
         Ok([own, from(WORKSPACE_MEMBERS, Source::Workspace)?].concat())
     }
 
-    fn opted_out(&self, project: &Id, at: Instant) -> Result<BTreeSet<Id>> {
+    fn opted_out(&self, project: &Id, at: Time) -> Result<BTreeSet<Id>> {
         self.all(OPT_OUTS, (project, at), |row| row.get(0))
     }
 
     /// `None` if the project had no session before `at`.
-    pub fn scene(&self, project: &Id, at: Instant, settings: Settings) -> Result<Option<Scene>> {
+    pub fn scene(&self, project: &Id, at: Time, settings: Settings) -> Result<Option<Scene>> {
         let Some(session_id) = self.one(NEWEST_SESSION, (project, at)).optional()? else {
             return Ok(None);
         };
@@ -143,7 +144,7 @@ impl Reader {
         Ok(Author {
             newest: self.all(NEWEST_FACTS, (project, user, FACTS_MAX), fact)?,
             total: self.one(FACTS_TOTAL, (project, user))?,
-            opted_out: self.opted_out(project, Instant::END)?.contains(user),
+            opted_out: self.opted_out(project, Time::END)?.contains(user),
         })
     }
 
