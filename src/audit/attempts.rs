@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
-use super::Cut;
-use super::books::Segment;
+use super::Moment;
 use super::findings::Findings;
+use super::segments::Segment;
 use crate::base::codes;
 use crate::format::{
     Action, AttemptRecord, AttemptState, BankName, Change, Dialect, Generation, Plan, RecoveryId,
@@ -89,9 +89,14 @@ impl<'e> Attempts<'e> {
                 }
             }
         }
-        let cuts = evidence.manifests().map(|(_, manifest)| Cut::of(manifest)).collect();
-        let mut placer =
-            Placer { evidence, segments, cuts, records: records(history, segments, found), found };
+        let moments = evidence.manifests().map(|(_, manifest)| Moment::of(manifest)).collect();
+        let mut placer = Placer {
+            evidence,
+            segments,
+            moments,
+            records: records(history, segments, found),
+            found,
+        };
         let (mut list, mut starts) = (Vec::with_capacity(history.starts()), vec![0]);
         for (slot, calls) in calls.iter().enumerate() {
             placer.slot(slot, history.steps(slot), calls, &mut list);
@@ -162,7 +167,7 @@ struct Placer<'a, 'e, 'f> {
     evidence: &'e Evidence,
     segments: &'a [Segment<'e>],
     /// When each recovery was made.
-    cuts: Vec<Cut>,
+    moments: Vec<Moment>,
     /// The reports' entries that no attempt has claimed yet.
     records: Records<'e>,
     found: &'a mut Findings<'f>,
@@ -220,8 +225,8 @@ impl<'e> Placer<'_, 'e, '_> {
     /// The segment that ran the attempt.
     fn home(&self, attempt: &Attempt, ending: Option<&Change>, calls: &[CallRef]) -> Option<u32> {
         // A recovery ends the segments that it names: nothing started in them afterwards.
-        let earlier = self.cuts.iter().filter(|cut| cut.events < attempt.started);
-        let ended = earlier.map(|cut| cut.ledgers).max().unwrap_or(0);
+        let earlier = self.moments.iter().filter(|moment| moment.events < attempt.started);
+        let ended = earlier.map(|moment| moment.ledgers).max().unwrap_or(0);
         let open = || {
             self.segments
                 .iter()

@@ -2,8 +2,8 @@
 
 use super::Audit;
 use super::attempts::Attempt;
-use super::books::is_acknowledged;
 use super::findings::Findings;
+use super::segments::is_acknowledged;
 use crate::base::{Digest, codes, count};
 use crate::format::{Bank, BankName, Irregularity, Row, SlotId, layout};
 use crate::store::{BankFiles, Stored};

@@ -3,8 +3,8 @@
 
 use super::Audit;
 use super::attempts::{Attempt, CallRef};
-use super::books::Segment;
 use super::findings::Findings;
+use super::segments::Segment;
 use crate::base::{codes, count};
 use crate::format::{Action, Outcome, Terminal, TerminalEvent, layout};
 use crate::report::Attribution;

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::dispositions::Unfinished;
-use super::{Audit, Cut};
+use super::{Audit, Moment};
 use crate::base::Money;
 use crate::format::{Action, Assessment, Disposition, ReaderClaims};
 
@@ -11,24 +11,24 @@ use crate::format::{Action, Assessment, Disposition, ReaderClaims};
 const HALTED: &str = "ContinuationHaltedError";
 
 /// What the evidence shows at a cut. Whatever it cannot show is `None`.
-pub struct Shown {
+pub struct AssessmentDraft {
     pub draft: Assessment,
     /// Rows on disk that lack their event. An operator may count them as finished, or not.
     retained: usize,
 }
 
-impl Shown {
-    pub fn at(audit: &Audit, cut: Cut, unfinished: &[Unfinished]) -> Self {
+impl AssessmentDraft {
+    pub fn at(audit: &Audit, moment: Moment, unfinished: &[Unfinished]) -> Self {
         let done = |slot: &usize| {
-            audit.history.step_at(*slot, cut.events).is_some_and(|step| step.action.is_done())
+            audit.history.step_at(*slot, moment.events).is_some_and(|step| step.action.is_done())
         };
         let calls = audit
-            .segment(cut.ledgers)
+            .segment(moment.ledgers)
             .map(|segment| segment.account().map_or(&[][..], |it| &it.calls));
         let (mut reader_calls, mut reply_lost) = (None, false);
         let started = unfinished.iter().filter(|slot| slot.step.action == Action::Started);
-        for attempt in started.filter_map(|slot| audit.attempts.at(slot.slot, cut.events)) {
-            let calls = audit.billable_calls(attempt, cut.ledgers).len();
+        for attempt in started.filter_map(|slot| audit.attempts.at(slot.slot, moment.events)) {
+            let calls = audit.billable_calls(attempt, moment.ledgers).len();
             match audit
                 .own_bank(attempt)
                 .filter(|files| files.finished.is_none())

@@ -4,7 +4,7 @@
 use super::attempts::{Attempt, CallRef};
 use super::charges::pair_off;
 use super::findings::Findings;
-use super::{Audit, Cut};
+use super::{Audit, Moment};
 use crate::base::{codes, count};
 use crate::format::{Action, Disposition, SlotId, Stage, layout};
 use crate::report::Proof;
@@ -25,17 +25,17 @@ fn proof(path: impl Into<String>, line: u32, fact: impl Into<String>) -> Proof {
 }
 
 impl Audit<'_> {
-    pub fn unfinished_at(&self, cut: Cut) -> Vec<Unfinished> {
+    pub fn unfinished_at(&self, moment: Moment) -> Vec<Unfinished> {
         let mut all: Vec<_> =
-            (0..self.plan.slots.len()).filter_map(|slot| self.unfinished(slot, cut)).collect();
+            (0..self.plan.slots.len()).filter_map(|slot| self.unfinished(slot, moment)).collect();
         all.sort_by_key(|slot| slot.step.event);
         all
     }
 
-    fn unfinished(&self, slot: SlotId, cut: Cut) -> Option<Unfinished> {
+    fn unfinished(&self, slot: SlotId, moment: Moment) -> Option<Unfinished> {
         let step =
-            self.history.step_at(slot, cut.events).filter(|step| step.action.is_unfinished())?;
-        let attempt = self.attempts.at(slot, cut.events);
+            self.history.step_at(slot, moment.events).filter(|step| step.action.is_unfinished())?;
+        let attempt = self.attempts.at(slot, moment.events);
         let failure = self.evidence.event(step.event).and_then(|event| event.change.failure);
         let (fact, (disposition, mut proofs)) = match (failure, attempt) {
             (Some(failure), _) => {
@@ -47,7 +47,7 @@ impl Audit<'_> {
                 )
             }
             (None, Some(attempt)) if step.action == Action::Started => {
-                ("`started` is its last event".into(), self.judge(attempt, cut.ledgers))
+                ("`started` is its last event".into(), self.judge(attempt, moment.ledgers))
             }
             _ => (
                 "`importing` is its last event".into(),

@@ -28,8 +28,8 @@ pub struct Findings<'e> {
 
 impl<'e> Findings<'e> {
     pub fn new(evidence: &'e Evidence) -> Self {
-        let residue = &evidence.residue;
-        Self { evidence, list: residue.findings.clone(), blamed: residue.unusable.clone() }
+        let set_aside = &evidence.set_aside;
+        Self { evidence, list: set_aside.findings.clone(), blamed: set_aside.unusable.clone() }
     }
 
     pub fn add(&mut self, finding: Finding) {
@@ -102,7 +102,7 @@ fn name_resaving(list: &mut Vec<Finding>, evidence: &Evidence) {
     let errors = list.iter().filter(|finding| finding.is_error());
     let damaged: BTreeSet<_> = errors.filter_map(|finding| finding.path.as_deref()).collect();
     let resaved: Vec<_> = evidence
-        .residue
+        .set_aside
         .resaved
         .iter()
         .filter(|(path, _)| damaged.contains(path.as_str()))

@@ -3,7 +3,6 @@
 
 mod attempts;
 mod banks;
-mod books;
 mod charges;
 pub mod claims;
 mod dispositions;
@@ -13,6 +12,7 @@ mod operators;
 mod parents;
 pub mod recoveries;
 mod rows;
+mod segments;
 pub mod views;
 
 use rayon::slice::ParallelSliceMut;
@@ -28,18 +28,18 @@ use crate::rules::{History, account};
 use crate::store::{Evidence, File, Stored};
 
 pub use self::attempts::Attempt;
-pub use self::books::Segment;
 pub use self::dispositions::Unfinished;
+pub use self::segments::Segment;
 
 /// A moment in a store's life: how many events and ledgers it had. Files are written once, so the
 /// evidence of that moment can still be judged, which is how a recovery is derived afresh.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cut {
+pub struct Moment {
     pub events: u32,
     pub ledgers: u32,
 }
 
-impl Cut {
+impl Moment {
     /// The moment at which a recovery was made.
     pub fn of(manifest: &Manifest) -> Self {
         Self { events: manifest.binding().history_events, ledgers: manifest.last_ledger() }
@@ -71,7 +71,7 @@ impl<'e> Audit<'e> {
         files.extend(evidence.files());
         files.par_sort_unstable_by(|a, b| a.path.cmp(&b.path));
         let history = events::replay(evidence, found);
-        let segments = books::open(evidence, found);
+        let segments = segments::open(evidence, found);
         let attempts = Attempts::place(evidence, &history, &segments, found);
         let rows = rows::find(evidence, &history, found);
         let mut audit = Self {
@@ -106,8 +106,8 @@ impl<'e> Audit<'e> {
         Verdict::of(self.findings.get(..1).unwrap_or_default(), self.evidence.running)
     }
 
-    pub fn now(&self) -> Cut {
-        Cut { events: self.evidence.history_events(), ledgers: self.evidence.last_segment() }
+    pub fn now(&self) -> Moment {
+        Moment { events: self.evidence.history_events(), ledgers: self.evidence.last_segment() }
     }
 
     pub fn is_native(&self) -> bool {

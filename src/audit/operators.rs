@@ -2,8 +2,8 @@
 //! scratch databases that nothing had used.
 
 use super::Audit;
-use super::books::Segment;
 use super::findings::Findings;
+use super::segments::Segment;
 use crate::base::codes;
 use crate::format::{Deadline, NativeOperator, Operator, ReferenceOperator, layout};
 
@@ -87,7 +87,7 @@ fn check_protocol(
     if audit.evidence.deadline.is_none() {
         return found.missing(layout::DEADLINE, "a segment ran, so the run had a deadline");
     }
-    let admitted = audit.protocol_before(|recovery| recovery.cut.ledgers < segment.number);
+    let admitted = audit.protocol_before(|recovery| recovery.moment.ledgers < segment.number);
     let message =
         "it does not carry the protocol that the deadline and the transitions put in force";
     let path = layout::operator(segment.number);

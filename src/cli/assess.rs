@@ -4,7 +4,7 @@ use clap::Args;
 use super::Output;
 use super::target::StoreArgs;
 use crate::audit::Audit;
-use crate::audit::claims::{self, Shown};
+use crate::audit::claims::{self, AssessmentDraft};
 use crate::audit::recoveries::collector;
 use crate::base::{Digests, Exit, json};
 use crate::render::{self, Page};
@@ -27,7 +27,7 @@ impl Assess {
     pub fn run(self) -> Result<Exit> {
         self.store.examine(Digests::Sha256, |views| {
             let audit = views.audit;
-            let shown = Shown::at(audit, audit.now(), &audit.unfinished);
+            let shown = AssessmentDraft::at(audit, audit.now(), &audit.unfinished);
             render::stdout(|out| out.write_all(&json::pretty(&shown.draft)))?;
             guidance(audit, &shown).eprint();
             Ok(describing_exit(&audit.findings))
@@ -35,7 +35,7 @@ impl Assess {
     }
 }
 
-fn guidance(audit: &Audit, shown: &Shown) -> Page {
+fn guidance(audit: &Audit, shown: &AssessmentDraft) -> Page {
     let mut page = Page::default();
     page.caveat(audit.verdict(), "`recover` will refuse it, whatever this draft says");
     let reference = audit.verdict() == Verdict::Open && collector::misfit(audit).is_none();

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::Output;
 use crate::base::Exit;
-use crate::collect::{self, Request};
+use crate::collect::{self, CollectRequest};
 use crate::report::CollectOutcome;
 
 /// Run a worker once for each slot, behind a capped, crash-safe gateway
@@ -46,7 +46,7 @@ fn words(text: &str) -> Result<String, &'static str> {
 impl Collect {
     pub fn run(self) -> Result<Exit> {
         let Self { store, config, limit, changed, raise_allowance: raise, output, worker } = self;
-        let report = collect::collect(&Request {
+        let report = collect::collect(&CollectRequest {
             store,
             config,
             worker,

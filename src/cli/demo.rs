@@ -4,7 +4,7 @@ use clap::{Args, Parser};
 
 use super::{Cli, Output, target};
 use crate::base::{Exit, quoted};
-use crate::demo::{self, Stage};
+use crate::demo::{self, DemoStage};
 use crate::render::Page;
 use crate::report::{NextStep, Written};
 
@@ -23,7 +23,7 @@ pub struct Demo {
     row_kib: u32,
     /// Only make the files, up to this stage
     #[arg(long)]
-    stage: Option<Stage>,
+    stage: Option<DemoStage>,
     #[command(flatten)]
     output: Output,
 }
@@ -33,7 +33,7 @@ impl Demo {
         let generate = |folder: &Utf8Path| {
             demo::Demo::stopped(folder, self.scenarios.map(|n| n as usize), self.row_kib as usize)
         };
-        if let Some(stage) = self.stage.or(self.output.json.then_some(Stage::Recovered)) {
+        if let Some(stage) = self.stage.or(self.output.json.then_some(DemoStage::Recovered)) {
             let folder = self.dir.clone().unwrap_or_else(|| "attestor-demo".into());
             let mut demo = generate(&folder)?;
             demo.advance_to(stage)?;

@@ -10,7 +10,7 @@ use crate::audit::views;
 use crate::base::{Digests, Exit, unable};
 use crate::inspect;
 use crate::report::{self, Basis, Examined, describing_exit};
-use crate::store::{self, Residue};
+use crate::store::{self, SetAside};
 
 /// Add up what was spent, what is held, and what is left
 ///
@@ -39,9 +39,10 @@ impl Reconcile {
                     "name the parent ledgers as further files",
                 ));
             }
-            let mut residue = Residue::default();
-            let ledgers = self.paths.iter().map(|path| store::read_bare_ledger(path, &mut residue));
-            views::reconcile_bare(&ledgers.collect::<Result<Vec<_>>>()?, residue.findings)
+            let mut set_aside = SetAside::default();
+            let ledgers =
+                self.paths.iter().map(|path| store::read_bare_ledger(path, &mut set_aside));
+            views::reconcile_bare(&ledgers.collect::<Result<Vec<_>>>()?, set_aside.findings)
         } else {
             self.witnesses
                 .examine(&self.paths, Digests::Sha256, |examined| Ok(examined.reconciliation()))?

@@ -29,7 +29,7 @@ const SCHEMAS: &[(&str, Generator)] = &[
     ("profile-decision", schema::of::<profile::decide::DecisionReport>),
     ("profile-context", schema::of::<profile::context::ContextReport>),
     ("profile-audit", schema::of::<profile::audit::AuditReport>),
-    ("profile-refusal", schema::of::<profile::refusal::Refusal>),
+    ("profile-refusal", schema::of::<profile::refusal::ProfileRefusal>),
     ("assessment", schema::of_file::<Assessment>),
     ("attestation", schema::of_file::<attest::Statement>),
 ];

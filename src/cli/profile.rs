@@ -5,14 +5,14 @@ use camino::Utf8PathBuf;
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
-use crate::base::Exit;
-use crate::profile::decide::{Action, Request};
+use crate::base::{Exit, Time};
+use crate::profile::decide::{DecisionAction, DecisionRequest};
 use crate::profile::facts::FactsReport;
-use crate::profile::gate::{Origin, Outcome, Question, Settings};
+use crate::profile::gate::{GateOutcome, Origin, Question, Settings};
 use crate::profile::jobs;
 use crate::profile::members::Membership;
-use crate::profile::refusal::Refusal;
-use crate::profile::values::{Id, Time};
+use crate::profile::refusal::ProfileRefusal;
+use crate::profile::values::Id;
 use crate::render::{self, Page, Tone};
 
 #[derive(Args)]
@@ -157,8 +157,8 @@ pub fn run(args: ProfileArgs) -> Result<Exit> {
         },
         Command::Rebuild(common) => facts(&jobs::rebuild(&common.db)?, common.json),
         Command::Gate(args) => gate(args),
-        Command::Accept(args) => decide(Action::Accept, args),
-        Command::Dismiss(args) => decide(Action::Dismiss, args),
+        Command::Accept(args) => decide(DecisionAction::Accept, args),
+        Command::Dismiss(args) => decide(DecisionAction::Dismiss, args),
         Command::Context(args) => context(&args),
         Command::Audit(AuditArgs { cutover, settings, common }) => {
             render::print(&jobs::audit(&common.db, cutover, settings.into())?, common.json)?;
@@ -176,7 +176,7 @@ fn facts(report: &FactsReport, json: bool) -> Result<Exit> {
     Ok(if report.failures == 0 { Exit::Done } else { Exit::Failed })
 }
 
-fn refused(refusal: &Refusal, json: bool) -> Result<Exit> {
+fn refused(refusal: &ProfileRefusal, json: bool) -> Result<Exit> {
     render::print(refusal, json)?;
     Ok(Exit::Failed)
 }
@@ -191,11 +191,11 @@ fn gate(args: GateArgs) -> Result<Exit> {
     };
     let report = jobs::gate(&args.common.db, question)?;
     render::print(&report, args.common.json)?;
-    Ok(if report.outcome == Outcome::Run { Exit::Done } else { Exit::Unsettled })
+    Ok(if report.outcome == GateOutcome::Run { Exit::Done } else { Exit::Unsettled })
 }
 
-fn decide(action: Action, args: DecisionArgs) -> Result<Exit> {
-    let request = Request {
+fn decide(action: DecisionAction, args: DecisionArgs) -> Result<Exit> {
+    let request = DecisionRequest {
         action,
         project_id: args.project,
         hypothesis_id: args.hypothesis,

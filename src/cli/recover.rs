@@ -6,7 +6,7 @@ use super::Output;
 use super::target::{self, StoreArgs};
 use crate::base::{Digest, Exit};
 use crate::format::{Disposition, SlotKey};
-use crate::recover::{self, Request, Supplied};
+use crate::recover::{self, RecoveryRequest, Supplied};
 use crate::report::{RecoveryOutcome, RecoveryReport};
 use crate::store;
 
@@ -86,7 +86,7 @@ impl Recover {
             }
             None => self.owner.as_deref().map(Supplied::owner).transpose()?,
         };
-        let request = Request {
+        let request = RecoveryRequest {
             arguments: target::arguments(&source),
             owner,
             spoken: self.instruction.is_some(),

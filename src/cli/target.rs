@@ -11,7 +11,7 @@ use crate::audit::views::StoreViews;
 use crate::base::{Digests, Finding, Money, quoted, unable};
 use crate::inspect;
 use crate::report::{Examined, NextStep};
-use crate::store::{self, Source};
+use crate::store::{self, StorePaths};
 
 #[derive(Args)]
 pub struct Parents {
@@ -29,8 +29,8 @@ pub struct StoreArgs {
 }
 
 impl StoreArgs {
-    pub fn source(&self) -> Source {
-        Source { store: self.store.clone(), parents: self.parents.folders.clone() }
+    pub fn source(&self) -> StorePaths {
+        StorePaths { store: self.store.clone(), parents: self.parents.folders.clone() }
     }
 
     /// Why a command for stores alone does not take an Inspect AI log, and what to do instead.
@@ -62,14 +62,14 @@ impl StoreArgs {
 }
 
 /// A store and its parents, as the arguments of a command to suggest.
-pub fn arguments(source: &Source) -> String {
+pub fn arguments(source: &StorePaths) -> String {
     let parents =
         source.parents.iter().map(|folder| format!(" --parents {}", quoted(folder.as_str())));
     parents.fold(quoted(source.store.as_str()), |line, option| line + &option)
 }
 
 fn examine_store<T>(
-    source: &Source,
+    source: &StorePaths,
     digests: Digests,
     read: impl FnOnce(&StoreViews) -> Result<T>,
 ) -> Result<T> {
@@ -117,7 +117,7 @@ impl Witnesses {
         }
     }
 
-    fn inspect_request<'a>(&'a self, logs: &'a [Utf8PathBuf]) -> Result<inspect::Request<'a>> {
+    fn inspect_request<'a>(&'a self, logs: &'a [Utf8PathBuf]) -> Result<inspect::InspectFiles<'a>> {
         if let Some(other) = logs.iter().find(|path| !inspect::is_log(path)) {
             return Err(unable(
                 format!("{other} is not an .eval log, and cannot be read together with one"),
@@ -127,7 +127,7 @@ impl Witnesses {
         if !self.parents.folders.is_empty() {
             return Err(unable("--parents is for a store", "name earlier logs as further files"));
         }
-        Ok(inspect::Request {
+        Ok(inspect::InspectFiles {
             logs,
             buffers: &self.buffers,
             traces: &self.traces,
@@ -151,7 +151,7 @@ impl Witnesses {
                 "name one store, or Inspect AI logs of one task",
             ));
         };
-        let source = Source { store: store.clone(), parents: self.parents.folders.clone() };
+        let source = StorePaths { store: store.clone(), parents: self.parents.folders.clone() };
         examine_store(&source, digests, |views| read(views))
     }
 }

@@ -1,7 +1,7 @@
 //! Whether a store may be continued with this config and this worker. It is pure.
 
 use super::config::Config;
-use super::{Request, codes};
+use super::{CollectRequest, codes};
 use crate::audit::Audit;
 use crate::audit::recoveries::general;
 use crate::base::{Finding, Time};
@@ -22,7 +22,7 @@ pub fn decide(
     audit: &Audit,
     config: &Config,
     worker: &WorkerIdentity,
-    request: &Request,
+    request: &CollectRequest,
     now: Time,
 ) -> Decision {
     let refuse = |finding| Decision::Refuse(vec![finding], Vec::new());

@@ -11,16 +11,16 @@ use tokio::sync::watch;
 use super::codes;
 use super::keeper::Keeper;
 use super::preparation::Preparation;
-use super::worker::Process;
+use super::worker::WorkerProcess;
 use crate::base::label;
 use crate::format::layout::FILE_BYTES_MAX;
 use crate::format::{ErrorClass, Failure, Row, SlotId, Stage};
-use crate::record::Ending;
+use crate::record::AttemptEnding;
 use crate::report::Stop;
 
 pub struct Attempt {
     pub worker: u32,
-    pub process: Option<Process>,
+    pub process: Option<WorkerProcess>,
     pub began: Instant,
     /// When it last had a call in flight, or its worker ended.
     pub idle_since: Instant,
@@ -77,7 +77,7 @@ impl Keeper<'_> {
     fn end(&mut self, slot: SlotId, mut attempt: Attempt) -> Result<()> {
         if attempt.cut_short && attempt.doomed.is_none() && self.segment.may_release(slot) {
             self.tally.released += 1;
-            return self.segment.end(slot, Ending::Released);
+            return self.segment.end(slot, AttemptEnding::Released);
         }
         let key = self.segment.journal.plan.slots[slot];
         let row = match attempt.failure() {
@@ -116,8 +116,10 @@ impl Keeper<'_> {
                 } else {
                     Stage::Answer
                 };
-                self.segment
-                    .end(slot, Ending::Failed(Failure { stage, class }, Some(label(&reason))))
+                self.segment.end(
+                    slot,
+                    AttemptEnding::Failed(Failure { stage, class }, Some(label(&reason))),
+                )
             }
         }
     }
@@ -136,7 +138,7 @@ impl Keeper<'_> {
         let stdout = attempt
             .process
             .as_mut()
-            .map(Process::stdout)
+            .map(WorkerProcess::stdout)
             .transpose()
             .context("cannot read the worker's output")?
             .unwrap_or_default();

@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use super::codes;
 use super::keeper::Keeper;
-use super::message::{Admission, Admitted, Answer, Ticket, Wanted};
+use super::message::{Admission, Admitted, Answer, ReservedCall, Wanted};
 use super::protocol::Usability;
-use super::refusal::Refusal;
+use super::refusal::HttpRefusal;
 use crate::base::{Digest, Money, Time};
 use crate::format::{ErrorClass, SlotId};
-use crate::record::{Settlement, Trouble};
+use crate::record::{CallFailure, Settlement};
 use crate::report::Stop;
 
 /// A call that has not been reserved yet.
@@ -22,28 +22,30 @@ pub struct Waiting {
 enum Turn {
     Now,
     Later,
-    Never(Refusal),
+    Never(HttpRefusal),
 }
 
 impl Keeper<'_> {
     /// The slot of a live attempt that has not failed.
-    fn caller(&self, token: &str) -> Result<SlotId, Refusal> {
-        let slot = *self.tokens.get(token).ok_or_else(Refusal::no_attempt)?;
+    fn caller(&self, token: &str) -> Result<SlotId, HttpRefusal> {
+        let slot = *self.tokens.get(token).ok_or_else(HttpRefusal::no_attempt)?;
         self.verdict_so_far(slot).map(|()| slot)
     }
 
-    fn verdict_so_far(&self, slot: SlotId) -> Result<(), Refusal> {
-        match &self.attempts.get(&slot).ok_or_else(Refusal::no_attempt)?.doomed {
-            Some((_, reason)) => Err(Refusal::conflict(format!("the slot has failed: {reason}"))),
+    fn verdict_so_far(&self, slot: SlotId) -> Result<(), HttpRefusal> {
+        match &self.attempts.get(&slot).ok_or_else(HttpRefusal::no_attempt)?.doomed {
+            Some((_, reason)) => {
+                Err(HttpRefusal::conflict(format!("the slot has failed: {reason}")))
+            }
             None => Ok(()),
         }
     }
 
-    fn doom(&mut self, slot: SlotId, class: ErrorClass, reason: String) -> Refusal {
+    fn doom(&mut self, slot: SlotId, class: ErrorClass, reason: String) -> HttpRefusal {
         if let Some(attempt) = self.attempts.get_mut(&slot) {
             attempt.doomed.get_or_insert((class, reason.clone()));
         }
-        Refusal::conflict(reason)
+        HttpRefusal::conflict(reason)
     }
 
     fn set_back(&mut self, slot: SlotId, class: ErrorClass, what: String) {
@@ -51,7 +53,7 @@ impl Keeper<'_> {
     }
 
     /// A worker may swallow the refusal of a request that is wrong in itself, so it is shown here.
-    fn wrong_request(&mut self, slot: SlotId, refusal: Refusal) -> Refusal {
+    fn wrong_request(&mut self, slot: SlotId, refusal: HttpRefusal) -> HttpRefusal {
         self.warn(codes::CALL_REFUSED.says(&refusal.message));
         self.set_back(slot, ErrorClass::Value, format!("a refused request ({})", refusal.code));
         refusal
@@ -60,14 +62,14 @@ impl Keeper<'_> {
     pub fn ask_to_admit(
         &mut self,
         token: &str,
-        call: Result<Wanted, Refusal>,
+        call: Result<Wanted, HttpRefusal>,
         answer: Answer<Admission>,
     ) {
         let judged = self.caller(token).and_then(|slot| {
             let call = call.map_err(|refusal| self.wrong_request(slot, refusal))?;
-            let attempt = self.attempts.get_mut(&slot).ok_or_else(Refusal::no_attempt)?;
+            let attempt = self.attempts.get_mut(&slot).ok_or_else(HttpRefusal::no_attempt)?;
             if attempt.cut_short && attempt.preparation.is_under_way() {
-                return Err(Refusal::stopping());
+                return Err(HttpRefusal::stopping());
             }
             let preparation = &mut attempt.preparation;
             let banked = match call.bank_key {
@@ -111,7 +113,7 @@ impl Keeper<'_> {
     fn turn(&mut self, slot: SlotId, call: &Wanted) -> Turn {
         let (account, amount) = (&self.segment.account, &call.reservation.amount);
         let Some(attempt) = self.attempts.get(&slot) else {
-            return Turn::Never(Refusal::no_attempt());
+            return Turn::Never(HttpRefusal::no_attempt());
         };
         if let Err(refusal) = self.verdict_so_far(slot) {
             return Turn::Never(refusal);
@@ -120,17 +122,17 @@ impl Keeper<'_> {
         let interrupted =
             self.stop == Some(Stop::Interrupted) && !self.segment.has_sent_an_answer(slot);
         if interrupted || self.storage_failure.is_some() {
-            return self.cut_short(slot, ErrorClass::Cancelled, Refusal::stopping());
+            return self.cut_short(slot, ErrorClass::Cancelled, HttpRefusal::stopping());
         }
         if self.is_past_deadline(Time::now()) {
             self.stop_starting(Stop::Deadline);
-            return self.cut_short(slot, ErrorClass::Timeout, Refusal::stopping());
+            return self.cut_short(slot, ErrorClass::Timeout, HttpRefusal::stopping());
         }
         if account.overrun.is_some() {
             return self.cut_short(
                 slot,
                 ErrorClass::BudgetExceeded,
-                Refusal::no_money("a call cost more than its reservation, so no more are sent"),
+                HttpRefusal::no_money("a call cost more than its reservation, so no more are sent"),
             );
         }
         // A bank is a sequence, so a preparation's calls go one at a time.
@@ -158,7 +160,7 @@ impl Keeper<'_> {
                     return Turn::Later;
                 }
                 self.set_back(slot, ErrorClass::BudgetExceeded, message.clone());
-                return Turn::Never(Refusal::no_money(message));
+                return Turn::Never(HttpRefusal::no_money(message));
             }
         }
         if account.has_room_for(amount) {
@@ -170,27 +172,27 @@ impl Keeper<'_> {
             self.cut_short(
                 slot,
                 ErrorClass::BudgetExceeded,
-                Refusal::no_money(format!(
+                HttpRefusal::no_money(format!(
                     "the allowance cannot cover a call that may cost ${amount}"
                 )),
             )
         }
     }
 
-    fn cut_short(&mut self, slot: SlotId, class: ErrorClass, refusal: Refusal) -> Turn {
+    fn cut_short(&mut self, slot: SlotId, class: ErrorClass, refusal: HttpRefusal) -> Turn {
         self.attempts.entry(slot).and_modify(|attempt| attempt.cut_short = true);
         self.set_back(slot, class, format!("being told that {}", refusal.message));
         Turn::Never(refusal)
     }
 
-    fn reserve(&mut self, slot: SlotId, call: Wanted) -> Result<Admission, Refusal> {
+    fn reserve(&mut self, slot: SlotId, call: Wanted) -> Result<Admission, HttpRefusal> {
         let index = self
             .guarded(|keeper| keeper.segment.reserve(slot, call.reservation))
-            .ok_or_else(Refusal::stopping)?;
-        let attempt = self.attempts.get_mut(&slot).ok_or_else(Refusal::no_attempt)?;
+            .ok_or_else(HttpRefusal::stopping)?;
+        let attempt = self.attempts.get_mut(&slot).ok_or_else(HttpRefusal::no_attempt)?;
         attempt.in_flight += 1;
         let admitted = Admitted { slot, index, bank_key: call.bank_key };
-        Ok(Admission::Send(Ticket::new(
+        Ok(Admission::Send(ReservedCall::new(
             admitted,
             self.launcher.keeper.clone(),
             attempt.abandon.subscribe(),
@@ -221,7 +223,7 @@ impl Keeper<'_> {
         if self.segment.account.overrun.is_some() {
             self.stop_starting(Stop::Overrun);
         }
-        let result = settled.ok_or_else(Refusal::stopping);
+        let result = settled.ok_or_else(HttpRefusal::stopping);
         let result = result.and_then(|()| {
             bank_key.map_or(Ok(()), |key| self.bank(slot, key, settlement, usability))
         });
@@ -235,9 +237,9 @@ impl Keeper<'_> {
         key: Digest,
         settlement: Settlement,
         usability: Option<Usability>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), HttpRefusal> {
         let preparation =
-            &mut self.attempts.get_mut(&slot).ok_or_else(Refusal::no_attempt)?.preparation;
+            &mut self.attempts.get_mut(&slot).ok_or_else(HttpRefusal::no_attempt)?.preparation;
         let banked = match (settlement, usability) {
             (Settlement::Answered(usage, _), Some(usability)) => {
                 preparation.answered(key, usage, usability)
@@ -259,20 +261,20 @@ impl Keeper<'_> {
         };
         let call = banked.map_err(|reason| self.doom(slot, ErrorClass::ModelProtocol, reason))?;
         call.map_or(Some(()), |call| self.guarded(|keeper| keeper.segment.record(slot, call)))
-            .ok_or_else(Refusal::stopping)
+            .ok_or_else(HttpRefusal::stopping)
     }
 
     pub fn finish_preparation(
         &mut self,
         token: &str,
-        state: Result<Digest, Refusal>,
-    ) -> Result<(), Refusal> {
+        state: Result<Digest, HttpRefusal>,
+    ) -> Result<(), HttpRefusal> {
         let slot = self.caller(token)?;
         let state = state.map_err(|refusal| self.wrong_request(slot, refusal))?;
-        let attempt = self.attempts.get_mut(&slot).ok_or_else(Refusal::no_attempt)?;
+        let attempt = self.attempts.get_mut(&slot).ok_or_else(HttpRefusal::no_attempt)?;
         // The worker has gone on without a call that a stop refused it, which is no fault of the slot's.
         if attempt.cut_short || self.storage_failure.is_some() {
-            return Err(Refusal::stopping());
+            return Err(HttpRefusal::stopping());
         }
         let finished = match attempt.in_flight {
             0 => attempt.preparation.finish(state),
@@ -280,13 +282,13 @@ impl Keeper<'_> {
         };
         if finished.map_err(|reason| self.doom(slot, ErrorClass::Value, reason))? {
             self.guarded(|keeper| keeper.segment.finish_bank(slot, state))
-                .ok_or_else(Refusal::stopping)?;
+                .ok_or_else(HttpRefusal::stopping)?;
         }
         Ok(())
     }
 }
 
-fn describe(trouble: &Trouble) -> String {
+fn describe(trouble: &CallFailure) -> String {
     let class = trouble.facts.error_class.map_or(String::new(), |class| class.to_string());
     match trouble.http_status {
         Some(status) if status >= 300 => format!("the provider answered HTTP {status}"),

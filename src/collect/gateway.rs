@@ -23,9 +23,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::config::Config;
 use super::message::{Admission, Message, Wanted, ask};
 use super::price::Price;
-use super::protocol::{Protocol, Request};
-use super::refusal::Refusal;
-use super::relay::{self, Call};
+use super::protocol::{Protocol, ProviderRequest};
+use super::refusal::HttpRefusal;
+use super::relay::{self, OutgoingCall};
 use super::route::{self, Route};
 use crate::base::{Digest, json, label};
 use crate::format::Stage;
@@ -101,14 +101,14 @@ impl Drop for Gateway {
 async fn handle(
     State(shared): State<Arc<Shared>>,
     request: axum::extract::Request,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpRefusal> {
     let (parts, body) = request.into_parts();
     let mut path = parts.uri.path().trim_matches('/').splitn(3, '/');
     let [token, stage, rest] = std::array::from_fn(|_| path.next().unwrap_or_default());
     let (token, stage) =
         (token.to_owned(), if stage == "formation" { Stage::Formation } else { Stage::Answer });
     let body = to_bytes(body, REQUEST_BYTES_MAX).await.map_err(|_| {
-        Refusal::new(
+        HttpRefusal::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             "request_too_large",
             "the request is cut short, or above 32 MiB",
@@ -126,19 +126,19 @@ async fn handle(
     // Even a bad request goes to the keeper, which knows whether its URL is alive.
     let admission =
         ask(&shared.keeper, |answer| Message::Admit { token, call: wanted, answer }).await?;
-    let call = call.ok_or_else(Refusal::stopping)?;
+    let call = call.ok_or_else(HttpRefusal::stopping)?;
     match admission {
         Admission::Replay(banked) => relay::banked(&call.request, &banked),
-        Admission::Send(ticket) => {
+        Admission::Send(reserved) => {
             // A task of its own, so that the call is drained and settled even if the worker leaves.
             let (respond, response) = tokio::sync::oneshot::channel();
-            tokio::spawn(relay::run(call, ticket, respond));
-            response.await.map_err(|_| Refusal::stopping())
+            tokio::spawn(relay::run(call, reserved, respond));
+            response.await.map_err(|_| HttpRefusal::stopping())
         }
     }
 }
 
-fn formed_state(body: &[u8]) -> Result<Digest, Refusal> {
+fn formed_state(body: &[u8]) -> Result<Digest, HttpRefusal> {
     #[derive(Deserialize)]
     struct Finish {
         state_sha256: String,
@@ -146,7 +146,7 @@ fn formed_state(body: &[u8]) -> Result<Digest, Refusal> {
     let state =
         json::decode::<Finish>(body).ok().and_then(|finish| finish.state_sha256.parse().ok());
     state.ok_or_else(|| {
-        Refusal::bad_request(
+        HttpRefusal::bad_request(
             "invalid_request",
             r#"/finish takes {"state_sha256": 64 hexadecimal digits}"#,
         )
@@ -160,32 +160,35 @@ impl Shared {
         stage: Stage,
         path: &str,
         body: Bytes,
-    ) -> Result<(Call, Wanted), Refusal> {
+    ) -> Result<(OutgoingCall, Wanted), HttpRefusal> {
         let protocol = path.strip_prefix("v1/").and_then(Protocol::at).filter(|_| parts.method == Method::POST).ok_or_else(|| {
             let message = "only POST /v1/chat/completions, /v1/responses and /v1/messages are metered, so only they are passed on";
-            Refusal::new(StatusCode::NOT_FOUND, "unmetered_endpoint", message)
+            HttpRefusal::new(StatusCode::NOT_FOUND, "unmetered_endpoint", message)
         })?;
         let (provider, route) = (
             protocol.provider(),
             if protocol == Protocol::Messages { &self.anthropic } else { &self.openai },
         );
         let route = route.as_ref().ok_or_else(|| {
-            Refusal::bad_request("no_upstream", format!("the config has no upstream.{provider}"))
+            HttpRefusal::bad_request(
+                "no_upstream",
+                format!("the config has no upstream.{provider}"),
+            )
         })?;
         if parts
             .headers
             .get(header::CONTENT_ENCODING)
             .is_some_and(|encoding| encoding != "identity")
         {
-            return Err(Refusal::new(
+            return Err(HttpRefusal::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
                 "encoded_request",
                 "a compressed request's cost cannot be bounded",
             ));
         }
-        let request = Request::parse(protocol, body)?;
+        let request = ProviderRequest::parse(protocol, body)?;
         let price = self.prices.get(&request.model).ok_or_else(|| {
-            Refusal::bad_request(
+            HttpRefusal::bad_request(
                 "no_price",
                 format!(
                     "model {} has no price; add it under [prices] in the config",
@@ -204,7 +207,7 @@ impl Shared {
             reservation,
             bank_key: (stage == Stage::Formation).then(|| request.bank_key()),
         };
-        let call = Call {
+        let call = OutgoingCall {
             outgoing: route.request(parts, &request),
             request,
             stage,

@@ -8,7 +8,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::config::Config;
 use crate::base::{Digest, Digests, json, unable};
-use crate::format::{Protocol, WorkerIdentity};
+use crate::format::{SegmentProtocol, WorkerIdentity};
 use crate::store;
 
 fn digest(path: impl AsRef<std::path::Path>) -> Result<Digest> {
@@ -37,7 +37,7 @@ impl Watched {
 }
 
 /// The worker is its command, its program, each argument that is a file, and the config's `pin`.
-pub fn pin(config: &Config, command: &[String]) -> Result<(Protocol, Vec<Watched>)> {
+pub fn pin(config: &Config, command: &[String]) -> Result<(SegmentProtocol, Vec<Watched>)> {
     let name = command.first().context("no worker was given")?;
     let program = which::which(name)
         .ok()
@@ -72,7 +72,7 @@ pub fn pin(config: &Config, command: &[String]) -> Result<(Protocol, Vec<Watched
     for (name, path) in arguments {
         worker.files.insert(name, digest(path)?);
     }
-    let protocol = Protocol {
+    let protocol = SegmentProtocol {
         collector_version: env!("CARGO_PKG_VERSION").into(),
         collector_sha256: digest(std::env::current_exe()?)?,
         worker,

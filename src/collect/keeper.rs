@@ -17,10 +17,10 @@ use super::config::Config;
 use super::identity::Watched;
 use super::message::Message;
 use super::preparation::Preparation;
-use super::worker::{Launcher, Process};
+use super::worker::{Launcher, WorkerProcess};
 use crate::base::{Finding, Money, Time, progress};
 use crate::format::{ErrorClass, SlotId};
-use crate::record::Segment;
+use crate::record::LiveSegment;
 use crate::render::{Page, Tone};
 use crate::report::{SegmentTally, Stop};
 use crate::rules::BankState;
@@ -30,7 +30,7 @@ const TICK: Duration = Duration::from_millis(100);
 const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Keeper<'a> {
-    pub segment: Segment,
+    pub segment: LiveSegment,
     pub config: &'a Config,
     pub launcher: Launcher<'a>,
     /// The slots that are still to be started, in order.
@@ -52,7 +52,7 @@ pub struct Keeper<'a> {
 
 impl<'a> Keeper<'a> {
     pub fn new(
-        segment: Segment,
+        segment: LiveSegment,
         config: &'a Config,
         launcher: Launcher<'a>,
         limit: Option<usize>,
@@ -234,7 +234,7 @@ impl<'a> Keeper<'a> {
         self.tokens.retain(|_, live| *live != slot);
         if let Some(attempt) = self.attempts.get_mut(&slot) {
             (attempt.exit, attempt.idle_since) = (Some(status), Instant::now());
-            attempt.process.iter_mut().for_each(Process::kill);
+            attempt.process.iter_mut().for_each(WorkerProcess::kill);
         }
     }
 
@@ -264,7 +264,7 @@ impl<'a> Keeper<'a> {
             } else if self.storage_failure.is_none() {
                 continue;
             }
-            attempt.process.iter_mut().for_each(Process::kill);
+            attempt.process.iter_mut().for_each(WorkerProcess::kill);
         }
     }
 }

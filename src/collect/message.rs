@@ -7,18 +7,18 @@ use serde_json::Value;
 use tokio::sync::{oneshot, watch};
 
 use super::protocol::Usability;
-use super::refusal::Refusal;
+use super::refusal::HttpRefusal;
 use crate::base::{Digest, Finding, label};
-use crate::format::{BankCall, Facts, SlotId};
-use crate::record::{Reservation, Settlement, Trouble};
+use crate::format::{BankCall, SlotId, TerminalFacts};
+use crate::record::{CallFailure, Reservation, Settlement};
 
-pub type Answer<T> = oneshot::Sender<Result<T, Refusal>>;
+pub type Answer<T> = oneshot::Sender<Result<T, HttpRefusal>>;
 
 pub enum Message {
     /// `token` is the secret part of the URL that was called, and alone says whose call it is.
     Admit {
         token: String,
-        call: Result<Wanted, Refusal>,
+        call: Result<Wanted, HttpRefusal>,
         answer: Answer<Admission>,
     },
     Settle {
@@ -29,7 +29,7 @@ pub enum Message {
     },
     Finish {
         token: String,
-        state: Result<Digest, Refusal>,
+        state: Result<Digest, HttpRefusal>,
         answer: Answer<()>,
     },
     Exited {
@@ -47,7 +47,7 @@ pub struct Wanted {
 }
 
 pub enum Admission {
-    Send(Ticket),
+    Send(ReservedCall),
     Replay(Box<BankCall<Value>>),
 }
 
@@ -59,7 +59,7 @@ pub struct Admitted {
 }
 
 /// A reservation that is on disk. However its task ends, the call is settled exactly once.
-pub struct Ticket {
+pub struct ReservedCall {
     call: Option<Admitted>,
     keeper: Sender<Message>,
     /// Set just before the request leaves.
@@ -68,10 +68,14 @@ pub struct Ticket {
     pub abandoned: watch::Receiver<bool>,
 }
 
-pub fn trouble(class: &str, kind: &str, facts: Facts) -> Trouble {
-    Trouble {
-        facts: Facts { error_class: Some(label(class)), failure_kind: Some(label(kind)), ..facts },
-        ..Trouble::default()
+pub fn trouble(class: &str, kind: &str, facts: TerminalFacts) -> CallFailure {
+    CallFailure {
+        facts: TerminalFacts {
+            error_class: Some(label(class)),
+            failure_kind: Some(label(kind)),
+            ..facts
+        },
+        ..CallFailure::default()
     }
 }
 
@@ -79,13 +83,13 @@ pub fn trouble(class: &str, kind: &str, facts: Facts) -> Trouble {
 pub async fn ask<T>(
     keeper: &Sender<Message>,
     question: impl FnOnce(Answer<T>) -> Message,
-) -> Result<T, Refusal> {
+) -> Result<T, HttpRefusal> {
     let (answer, answered) = oneshot::channel();
-    keeper.send(question(answer)).map_err(|_| Refusal::stopping())?;
-    answered.await.unwrap_or_else(|_| Err(Refusal::stopping()))
+    keeper.send(question(answer)).map_err(|_| HttpRefusal::stopping())?;
+    answered.await.unwrap_or_else(|_| Err(HttpRefusal::stopping()))
 }
 
-impl Ticket {
+impl ReservedCall {
     pub fn new(call: Admitted, keeper: Sender<Message>, abandoned: watch::Receiver<bool>) -> Self {
         Self { call: Some(call), keeper, sent: false, abandoned }
     }
@@ -95,8 +99,8 @@ impl Ticket {
         mut self,
         settlement: Settlement,
         usability: Option<Usability>,
-    ) -> Result<(), Refusal> {
-        let call = self.call.take().ok_or_else(Refusal::stopping)?;
+    ) -> Result<(), HttpRefusal> {
+        let call = self.call.take().ok_or_else(HttpRefusal::stopping)?;
         ask(&self.keeper, |answer| Message::Settle {
             call,
             settlement: settlement.into(),
@@ -107,10 +111,10 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for ReservedCall {
     fn drop(&mut self) {
         if let Some(call) = self.call {
-            let trouble = trouble("CancelledError", "transient", Facts::default());
+            let trouble = trouble("CancelledError", "transient", TerminalFacts::default());
             let settlement = if self.sent {
                 Settlement::Uncertain(trouble)
             } else {

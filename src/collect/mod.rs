@@ -33,11 +33,11 @@ use crate::audit::Audit;
 use crate::audit::views::StoreViews;
 use crate::base::{Digests, Time, json, quoted, unable};
 use crate::format::layout;
-use crate::record::{self, Segment};
+use crate::record::{self, LiveSegment};
 use crate::report::{CollectReport, Stop};
-use crate::store::{self, Durability, Locks, Source, Writer};
+use crate::store::{self, Durability, Locks, StorePaths, Writer};
 
-pub struct Request {
+pub struct CollectRequest {
     pub store: Utf8PathBuf,
     pub config: Utf8PathBuf,
     pub worker: Vec<String>,
@@ -46,9 +46,9 @@ pub struct Request {
     pub raise: Option<String>,
 }
 
-impl Request {
-    fn source(&self) -> Source {
-        Source { store: self.store.clone(), parents: Vec::new() }
+impl CollectRequest {
+    fn source(&self) -> StorePaths {
+        StorePaths { store: self.store.clone(), parents: Vec::new() }
     }
 
     fn views<'a>(&self, audit: &'a Audit) -> StoreViews<'a> {
@@ -69,7 +69,7 @@ impl Request {
     }
 }
 
-pub fn collect(request: &Request) -> Result<CollectReport> {
+pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
     let config = Config::read(&request.config)?;
     let (protocol, watched) = identity::pin(&config, &request.worker)?;
     let mut locks = create_if_new(request, &config)?;
@@ -99,7 +99,7 @@ pub fn collect(request: &Request) -> Result<CollectReport> {
                 let gateway = Gateway::start(&config, &messages)?;
                 let writer = Writer::new(held, Durability::Synced);
                 let segment =
-                    Segment::open(&audit, writer, |opening| opening.native(protocol, changed))?;
+                    LiveSegment::open(&audit, writer, |opening| opening.native(protocol, changed))?;
                 let launcher = Launcher {
                     command: &request.worker,
                     watched,
@@ -118,7 +118,7 @@ pub fn collect(request: &Request) -> Result<CollectReport> {
 }
 
 /// Takes the store's locks, having first made it if there is none.
-fn create_if_new(request: &Request, config: &Config) -> Result<Option<Locks>> {
+fn create_if_new(request: &CollectRequest, config: &Config) -> Result<Option<Locks>> {
     let store = &request.store;
     let has_plan = || store.join(layout::PLAN).symlink_metadata().is_ok();
     if has_plan() {
@@ -144,7 +144,7 @@ fn create_if_new(request: &Request, config: &Config) -> Result<Option<Locks>> {
 }
 
 fn run(
-    request: &Request,
+    request: &CollectRequest,
     mut keeper: Keeper,
     inbox: &std::sync::mpsc::Receiver<message::Message>,
 ) -> Result<CollectReport> {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::protocol::Usability;
 use crate::base::{Digest, json};
 use crate::format::{BankCall, RequestKey, Usage, bank};
-use crate::record::Formed;
+use crate::record::FinishedBank;
 
 /// Room in a bank for all but its calls.
 const FRAME_BYTES: u64 = 1024;
@@ -15,11 +15,11 @@ const FOR_GOOD: &str = "; a finished bank is never replaced, so restore the prep
 
 pub enum Preparation {
     /// With the scenario's finished bank, if it has one.
-    Untouched(Option<Formed>),
+    Untouched(Option<FinishedBank>),
     Recording(Recording),
-    Replaying(Formed, usize),
+    Replaying(FinishedBank, usize),
     /// With the bank that was replayed.
-    Over(Option<Formed>),
+    Over(Option<FinishedBank>),
 }
 
 #[derive(Default)]
@@ -166,7 +166,7 @@ impl Preparation {
         Ok(())
     }
 
-    pub fn replayed(&self) -> Option<&Formed> {
+    pub fn replayed(&self) -> Option<&FinishedBank> {
         if let Self::Over(formed) = self { formed.as_ref() } else { None }
     }
 }

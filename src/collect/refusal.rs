@@ -5,13 +5,13 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
 #[derive(Clone, Debug)]
-pub struct Refusal {
+pub struct HttpRefusal {
     pub status: StatusCode,
     pub code: &'static str,
     pub message: String,
 }
 
-impl Refusal {
+impl HttpRefusal {
     pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
         Self { status, code, message: message.into() }
     }
@@ -61,7 +61,7 @@ impl Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for HttpRefusal {
     fn into_response(self) -> Response {
         // A provider's failure is not the gateway's refusal: whether to retry it is the worker's choice.
         let settled =

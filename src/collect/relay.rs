@@ -12,14 +12,14 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use super::codes;
-use super::message::{Message, Ticket, trouble};
+use super::message::{Message, ReservedCall, trouble};
 use super::price::Price;
-use super::protocol::{Flow, Protocol, Reading, Reply, Request, Usability, sse};
-use super::refusal::Refusal;
+use super::protocol::{Flow, Protocol, ProviderRequest, Reading, Reply, Usability, sse};
+use super::refusal::HttpRefusal;
 use super::route::forwarded;
 use crate::base::{Finding, label};
 use crate::format::{BankCall, Stage, Usage};
-use crate::record::{Settlement, Trouble};
+use crate::record::{CallFailure, Settlement};
 
 /// For a whole reply, and for what is held back of a stream.
 const HELD_BYTES_MAX: usize = 64 << 20;
@@ -29,8 +29,8 @@ const LINGER: Duration = Duration::from_secs(5);
 /// Statuses with which a provider turns a request away before doing any work.
 const UNBILLED: [u16; 8] = [400, 401, 402, 403, 404, 413, 422, 429];
 
-pub struct Call {
-    pub request: Request,
+pub struct OutgoingCall {
+    pub request: ProviderRequest,
     pub outgoing: RequestBuilder,
     pub stage: Stage,
     pub price: Price,
@@ -40,11 +40,11 @@ pub struct Call {
 
 /// A call that has been sent.
 struct Exchange {
-    request: Request,
+    request: ProviderRequest,
     price: Price,
     retries: u32,
     keeper: Sender<Message>,
-    ticket: Ticket,
+    reserved: ReservedCall,
     reading: Reading,
     status: Option<StatusCode>,
     headers: HeaderMap,
@@ -55,7 +55,7 @@ struct Exchange {
 #[derive(Clone, Copy)]
 enum Break {
     NeverConnected,
-    Cut,
+    Moment,
     TimedOut,
     Abandoned,
     TooLarge,
@@ -66,7 +66,7 @@ impl Break {
         match (error.is_connect(), error.is_timeout()) {
             (true, _) => Self::NeverConnected,
             (_, true) => Self::TimedOut,
-            _ => Self::Cut,
+            _ => Self::Moment,
         }
     }
 
@@ -76,7 +76,7 @@ impl Break {
             Self::NeverConnected => {
                 ("ConnectionError", "the provider could not be reached; nothing was sent")
             }
-            Self::Cut => ("ConnectionError", "the connection to the provider was cut"),
+            Self::Moment => ("ConnectionError", "the connection to the provider was cut"),
             Self::TimedOut => ("TimeoutError", "the provider fell silent"),
             Self::Abandoned => ("CancelledError", "the call was abandoned"),
             Self::TooLarge => ("ModelProtocolError", "the reply is too large"),
@@ -84,16 +84,20 @@ impl Break {
     }
 }
 
-pub async fn run(call: Call, mut ticket: Ticket, respond: oneshot::Sender<Response>) {
-    let Call { request, outgoing, stage, price, retries, keeper } = call;
-    ticket.sent = true;
+pub async fn run(
+    call: OutgoingCall,
+    mut reserved: ReservedCall,
+    respond: oneshot::Sender<Response>,
+) {
+    let OutgoingCall { request, outgoing, stage, price, retries, keeper } = call;
+    reserved.sent = true;
     let reading = Reading::new(stage == Stage::Formation);
     let mut exchange = Exchange {
         request,
         price,
         retries,
         keeper,
-        ticket,
+        reserved,
         reading,
         status: None,
         headers: HeaderMap::new(),
@@ -120,14 +124,14 @@ pub async fn run(call: Call, mut ticket: Ticket, respond: oneshot::Sender<Respon
 }
 
 /// A bank's call as the worker gets it, whether it was just recorded or is replayed.
-pub fn banked(request: &Request, call: &BankCall<Value>) -> Result<Response, Refusal> {
-    let turn = &call.completion.as_ref().ok_or_else(Refusal::token_limit)?.turn;
+pub fn banked(request: &ProviderRequest, call: &BankCall<Value>) -> Result<Response, HttpRefusal> {
+    let turn = &call.completion.as_ref().ok_or_else(HttpRefusal::token_limit)?.turn;
     let reply: Reply = serde_json::from_value(turn.assistant_messages.clone())
-        .map_err(|_| Refusal::conflict("the bank holds no reply that can be replayed"))?;
+        .map_err(|_| HttpRefusal::conflict("the bank holds no reply that can be replayed"))?;
     Ok(rendered(request, &reply, &turn.usage))
 }
 
-fn rendered(request: &Request, reply: &Reply, usage: &Usage) -> Response {
+fn rendered(request: &ProviderRequest, reply: &Reply, usage: &Usage) -> Response {
     let kind = if request.stream { "text/event-stream" } else { "application/json" };
     ([(header::CONTENT_TYPE, kind)], request.protocol.render(request, reply, &usage.tokens))
         .into_response()
@@ -146,7 +150,7 @@ impl Exchange {
     async fn wait<T>(&mut self, step: impl Future<Output = reqwest::Result<T>>) -> Option<T> {
         let result = tokio::select! {
             result = step => result.map_err(|error| Break::of(&error)),
-            _ = self.ticket.abandoned.wait_for(|abandoned| *abandoned) => Err(Break::Abandoned),
+            _ = self.reserved.abandoned.wait_for(|abandoned| *abandoned) => Err(Break::Abandoned),
         };
         result.map_err(|broken| self.broken = Some(broken)).ok()
     }
@@ -233,22 +237,27 @@ impl Exchange {
     }
 
     /// Why the worker cannot be given the provider's reply.
-    fn failure(&self) -> Option<Refusal> {
+    fn failure(&self) -> Option<HttpRefusal> {
         let code = self.reading.provider_code.map_or(String::new(), |code| format!(" ({code})"));
         match (self.broken, self.status) {
-            (Some(broken), _) => Some(Refusal::upstream(broken.words().1)),
+            (Some(broken), _) => Some(HttpRefusal::upstream(broken.words().1)),
             // A worker that followed a redirect would go round the gateway.
-            (_, Some(status)) if status.is_redirection() => {
-                Some(Refusal::upstream("the provider redirected; correct the config's upstream"))
-            }
+            (_, Some(status)) if status.is_redirection() => Some(HttpRefusal::upstream(
+                "the provider redirected; correct the config's upstream",
+            )),
             _ if self.is_success() => {
-                self.reading.trouble().map(|how| Refusal::upstream(format!("{how}{code}")))
+                self.reading.trouble().map(|how| HttpRefusal::upstream(format!("{how}{code}")))
             }
             _ => None,
         }
     }
 
-    async fn deliver(self, stage: Stage, body: Vec<u8>, left: bool) -> Result<Response, Refusal> {
+    async fn deliver(
+        self,
+        stage: Stage,
+        body: Vec<u8>,
+        left: bool,
+    ) -> Result<Response, HttpRefusal> {
         let (failure, status, headers) =
             (self.failure(), self.status.unwrap_or_default(), self.headers.clone());
         let banked = stage == Stage::Formation && self.is_success() && failure.is_none();
@@ -272,22 +281,22 @@ impl Exchange {
     async fn settle(
         self,
         usability: Option<Usability>,
-    ) -> Result<Option<Result<Response, Refusal>>, Refusal> {
+    ) -> Result<Option<Result<Response, HttpRefusal>>, HttpRefusal> {
         let settlement = self.settlement();
 
         let prepared = match (&usability, &settlement) {
             (Some(Usability::Reply(reply)), Settlement::Answered(usage, _)) => {
                 Some(Ok(rendered(&self.request, reply, usage)))
             }
-            (Some(Usability::TokenLimit { .. }), _) => Some(Err(Refusal::token_limit())),
+            (Some(Usability::TokenLimit { .. }), _) => Some(Err(HttpRefusal::token_limit())),
             _ => None,
         };
-        self.ticket.settle(settlement, usability).await.map(|()| prepared)
+        self.reserved.settle(settlement, usability).await.map(|()| prepared)
     }
 
     fn settlement(&self) -> Settlement {
         let header = |name: &str| self.headers.get(name).and_then(|value| value.to_str().ok());
-        let failed = |class, kind| Trouble {
+        let failed = |class, kind| CallFailure {
             http_status: self.status.map(|status| status.as_u16()).filter(|status| *status < 600),
             provider_code: self.reading.provider_code,
             request_id: header("x-request-id")

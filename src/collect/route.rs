@@ -7,7 +7,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
 use reqwest::{Client, RequestBuilder, Url};
 
-use super::protocol::Request;
+use super::protocol::ProviderRequest;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A request sent on a connection that the provider is just closing would have to be held.
@@ -55,7 +55,7 @@ impl Route {
         })
     }
 
-    pub fn request(&self, parts: &Parts, request: &Request) -> RequestBuilder {
+    pub fn request(&self, parts: &Parts, request: &ProviderRequest) -> RequestBuilder {
         let mut url = self.base.clone();
         url.set_path(&format!(
             "{}/{}",

@@ -1,10 +1,10 @@
 //! What `collect` says at the end, and which command comes next.
 
-use super::Request;
+use super::CollectRequest;
 use crate::audit::recoveries::general;
 use crate::audit::{Audit, Segment};
 use crate::base::{Finding, Money, quoted};
-use crate::report::{CollectOutcome, CollectReport, NextStep, SegmentTally, Standing, Stop};
+use crate::report::{CollectOutcome, CollectReport, NextStep, SegmentTally, Stop, StoreTotals};
 
 /// Reported and held.
 pub fn totals(audit: &Audit) -> [Money; 2] {
@@ -15,9 +15,9 @@ pub fn totals(audit: &Audit) -> [Money; 2] {
     ]
 }
 
-fn standing(audit: &Audit) -> Standing {
+fn standing(audit: &Audit) -> StoreTotals {
     let [reported_usd, held_usd] = totals(audit);
-    Standing {
+    StoreTotals {
         slots: audit.plan.slots.len(),
         rows_complete: audit.history.done(),
         unfinished: audit.unfinished.len(),
@@ -53,7 +53,11 @@ pub fn refused(audit: &Audit, findings: Vec<Finding>, next: Vec<NextStep>) -> Co
     }
 }
 
-pub fn aborted(request: &Request, segment: SegmentTally, warnings: Vec<Finding>) -> CollectReport {
+pub fn aborted(
+    request: &CollectRequest,
+    segment: SegmentTally,
+    warnings: Vec<Finding>,
+) -> CollectReport {
     let slots = format!("attestor slots {}", quoted(request.store.as_str()));
     let next = vec![NextStep::run(
         "The ledger is unsealed, as after a crash. See what a recovery can prove:",
@@ -68,7 +72,7 @@ pub fn aborted(request: &Request, segment: SegmentTally, warnings: Vec<Finding>)
 }
 
 pub fn of(
-    request: &Request,
+    request: &CollectRequest,
     audit: &Audit,
     stopped_by: Option<Stop>,
     segment: SegmentTally,

@@ -30,7 +30,7 @@ pub struct Launcher<'a> {
 }
 
 /// Dropping it kills the worker.
-pub struct Process {
+pub struct WorkerProcess {
     watchdog: Child,
     /// Until it has been killed.
     group: Option<Pid>,
@@ -40,7 +40,13 @@ pub struct Process {
 
 impl Launcher<'_> {
     /// The keeper gets `Message::Exited` when the worker ends.
-    pub fn launch(&self, slot: SlotId, key: SlotKey, token: &str, line: &str) -> Result<Process> {
+    pub fn launch(
+        &self,
+        slot: SlotId,
+        key: SlotKey,
+        token: &str,
+        line: &str,
+    ) -> Result<WorkerProcess> {
         let mut input =
             tempfile::Builder::new().prefix("attestor-input-").suffix(".json").tempfile()?;
         writeln!(input, "{line}")?;
@@ -54,7 +60,7 @@ impl Launcher<'_> {
             .stderr(Stdio::null())
             .process_group(0);
         let mut process =
-            Process { watchdog: watchdog.spawn()?, group: None, stdout, _input: input };
+            WorkerProcess { watchdog: watchdog.spawn()?, group: None, stdout, _input: input };
 
         let url = format!("http://{}/{token}", self.gateway);
         let mut worker = Command::new(&self.command[0]);
@@ -94,7 +100,7 @@ fn without_proxy() -> OsString {
     }
 }
 
-impl Process {
+impl WorkerProcess {
     pub fn kill(&mut self) {
         // Only once: later the number may name another group.
         let _ = self.group.take().map(|group| kill_process_group(group, Signal::KILL));
@@ -109,7 +115,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for WorkerProcess {
     fn drop(&mut self) {
         self.kill();
         let _ = self.watchdog.kill().and_then(|()| self.watchdog.wait());

@@ -6,8 +6,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::base::{Digest, Money, Time, label, progress};
-use crate::format::{BankCall, ExecutionRepair, Facts, RequestKey, SlotId, Stage, Tokens, Usage};
-use crate::record::{Formed, Reservation, Segment, Settlement};
+use crate::format::{
+    BankCall, ExecutionRepair, RequestKey, SlotId, Stage, TerminalFacts, Tokens, Usage,
+};
+use crate::record::{FinishedBank, LiveSegment, Reservation, Settlement};
 
 pub const PREPARATION_CALLS: usize = 3;
 const OUTPUT_LIMIT: u64 = 4096;
@@ -118,7 +120,7 @@ impl Invented {
     /// Makes one answered call, and returns what a bank would keep of it.
     pub fn call(
         &mut self,
-        segment: &mut Segment,
+        segment: &mut LiveSegment,
         slot: SlotId,
         stage: Stage,
         cut: bool,
@@ -126,20 +128,20 @@ impl Invented {
         let (reservation, usage) = (self.reservation(stage), self.usage(cut));
         let index = segment.reserve(slot, reservation.clone())?;
         let stop_reason = Some(label(if cut { "max_tokens" } else { "end_turn" }));
-        let facts = Facts {
+        let facts = TerminalFacts {
             stop_reason,
             turn_stop_reason: stop_reason,
             internal_retry_count: Some(0),
             tool_calls: Some(0),
             assistant_parts: Some(vec![label("text")]),
-            ..Facts::default()
+            ..TerminalFacts::default()
         };
         segment.settle(slot, index, Settlement::Answered(usage.clone(), facts))?;
         Ok(self.bank_call(reservation.request, usage, cut))
     }
 
     /// Starts a slot and records all of its preparation but the last call.
-    pub fn begin_preparing(&mut self, segment: &mut Segment, slot: SlotId) -> Result<()> {
+    pub fn begin_preparing(&mut self, segment: &mut LiveSegment, slot: SlotId) -> Result<()> {
         segment.start(slot, 1, Time::now())?;
         for _ in 1..PREPARATION_CALLS {
             let call = self.call(segment, slot, Stage::Formation, false)?;
@@ -149,7 +151,7 @@ impl Invented {
     }
 
     /// The preparation that dies: its last call is paid for and cut short, and never recorded.
-    pub fn die_preparing(&mut self, segment: &mut Segment, slot: SlotId) -> Result<()> {
+    pub fn die_preparing(&mut self, segment: &mut LiveSegment, slot: SlotId) -> Result<()> {
         self.begin_preparing(segment, slot)?;
         self.call(segment, slot, Stage::Formation, true).map(drop)
     }
@@ -158,9 +160,9 @@ impl Invented {
     /// leaves a refusal in its bank.
     pub fn run(
         &mut self,
-        segment: &mut Segment,
+        segment: &mut LiveSegment,
         slot: SlotId,
-        inherited: Option<&Formed>,
+        inherited: Option<&FinishedBank>,
         mark: Option<ExecutionRepair>,
     ) -> Result<()> {
         let own = segment.formed(slot)?;
@@ -183,7 +185,7 @@ impl Invented {
     /// Runs each of these slots that may start.
     pub fn run_all(
         &mut self,
-        segment: &mut Segment,
+        segment: &mut LiveSegment,
         slots: std::ops::Range<SlotId>,
         mark: Option<&ExecutionRepair>,
     ) -> Result<()> {

@@ -12,13 +12,13 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use self::invented::Invented;
 use crate::audit::Audit;
-use crate::audit::claims::Shown;
+use crate::audit::claims::AssessmentDraft;
 use crate::base::{Digest, Digests, Exit, json, unable};
-use crate::recover::{self, Request, Supplied};
-use crate::store::{self, Durability, Source, Writer};
+use crate::recover::{self, RecoveryRequest, Supplied};
+use crate::store::{self, Durability, StorePaths, Writer};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
-pub enum Stage {
+pub enum DemoStage {
     /// The collector has just died
     Stopped,
     /// The recovery is on record
@@ -28,7 +28,7 @@ pub enum Stage {
 }
 
 pub struct Demo {
-    pub source: Source,
+    pub source: StorePaths,
     pub owner: Utf8PathBuf,
     pub assessment: Utf8PathBuf,
     pub successor: Digest,
@@ -50,7 +50,7 @@ impl Demo {
             fs::create_dir_all(folder).with_context(|| format!("cannot create {folder}"))?;
         }
         let mut demo = Self {
-            source: Source { store, parents: vec![parents] },
+            source: StorePaths { store, parents: vec![parents] },
             owner: inputs.join("owner.json"),
             assessment: inputs.join("assessment.json"),
             successor: reference::protocol(4),
@@ -62,7 +62,7 @@ impl Demo {
             None => reference::run_until_it_dies(&mut demo)?,
         }
         let assessment = demo.with_store(|_, audit, _| {
-            let shown = Shown::at(audit, audit.now(), &audit.unfinished);
+            let shown = AssessmentDraft::at(audit, audit.now(), &audit.unfinished);
             Ok(if scenarios.is_some() { shown.draft } else { shown.reference_claims() })
         })?;
         let owner = Supplied::instruction(
@@ -76,20 +76,20 @@ impl Demo {
         Ok(demo)
     }
 
-    pub fn advance_to(&mut self, stage: Stage) -> Result<()> {
-        if stage >= Stage::Recovered {
-            let request = Request {
+    pub fn advance_to(&mut self, stage: DemoStage) -> Result<()> {
+        if stage >= DemoStage::Recovered {
+            let request = RecoveryRequest {
                 owner: Some(Supplied::owner(&self.owner)?),
                 assessment: Some(Supplied::assessment(&self.assessment)?),
                 successor: self.is_reference().then_some(self.successor),
-                ..Request::default()
+                ..RecoveryRequest::default()
             };
             let (_, exit) = recover::recover(&self.source, &request, false)?;
             ensure!(exit == Exit::Done, "the demo's own recovery was refused");
         }
         match stage {
-            Stage::Complete if self.is_reference() => reference::run_the_rest(self),
-            Stage::Complete => native::run_the_rest(self),
+            DemoStage::Complete if self.is_reference() => reference::run_the_rest(self),
+            DemoStage::Complete => native::run_the_rest(self),
             _ => Ok(()),
         }
     }

@@ -4,15 +4,16 @@ use anyhow::Result;
 
 use super::{Demo, invented};
 use crate::base::{Digest, Money, Time, json};
-use crate::format::{Dialect, Limits, NativePlan, Protocol};
-use crate::record::{self, Segment};
+use crate::format::{Dialect, Limits, NativePlan, SegmentProtocol};
+use crate::record::{self, LiveSegment};
 
 const ARMS: [&str; 4] = ["baseline", "sparse", "dense", "hybrid"];
 
-fn open(demo: &mut Demo) -> Result<Segment> {
-    let protocol = Protocol { collector_version: "demo".into(), ..Protocol::default() };
+fn open(demo: &mut Demo) -> Result<LiveSegment> {
+    let protocol =
+        SegmentProtocol { collector_version: "demo".into(), ..SegmentProtocol::default() };
     demo.with_store(|_, audit, writer| {
-        Segment::open(audit, writer, |opening| opening.native(protocol, None))
+        LiveSegment::open(audit, writer, |opening| opening.native(protocol, None))
     })
 }
 

@@ -10,10 +10,10 @@ use super::{Demo, save};
 use crate::base::{Digest, Money, Time, json, label};
 use crate::format::{
     Action, Anchor, Approval, ApprovalVersion, BankCall, BankFile, Change, Dialect, ErrorClass,
-    Failure, ImportVersion, ImportedRow, Line, Outcome, ParentImport, ParentLedger, Plan,
+    Failure, ImportVersion, ImportedRow, LedgerLine, Outcome, ParentImport, ParentLedger, Plan,
     ProviderAttempt, ReferencePlan, RowFile, SlotId, Stage, layout,
 };
-use crate::record::{self, Formed, Journal};
+use crate::record::{self, FinishedBank, Journal};
 use crate::rules::Account;
 
 const SCENARIOS: usize = 400;
@@ -38,7 +38,7 @@ impl Ledger {
     /// A call that is answered, or else cancelled.
     fn call(&mut self, invented: &mut Invented, answered: bool) -> Result<ProviderAttempt> {
         let (call, usage) = (invented.reservation(Stage::Answer), invented.usage(false));
-        let reserved = Line::reservation(
+        let reserved = LedgerLine::reservation(
             self.account.next_index(),
             call.provider,
             call.model,
@@ -46,12 +46,12 @@ impl Ledger {
             call.amount,
         );
         let settled = match answered {
-            true => Line {
+            true => LedgerLine {
                 outcome: Outcome::Completed,
                 actual_cost_usd: Some(usage.cost.clone()),
                 ..reserved.clone()
             },
-            false => Line {
+            false => LedgerLine {
                 outcome: Outcome::Uncertain,
                 error_class: Some(label("CancelledError")),
                 ..reserved.clone()
@@ -84,7 +84,7 @@ fn plan(prior_exposure_usd: Money) -> Vec<u8> {
 }
 
 /// Creates the store. Returns the bank of the scenario that the parent left half done.
-pub fn inherit(demo: &mut Demo) -> Result<Formed> {
+pub fn inherit(demo: &mut Demo) -> Result<FinishedBank> {
     let mut ledgers = Vec::new();
     for (name, calls, cancelled) in EARLIER {
         let mut ledger = Ledger::default();
@@ -136,7 +136,7 @@ fn scenario(
     slots: std::ops::Range<SlotId>,
     ledger: &mut Ledger,
     rows: &mut Vec<(SlotId, Vec<u8>)>,
-) -> Result<Formed> {
+) -> Result<FinishedBank> {
     let invented = &mut demo.invented;
     let mut sent =
         (0..PREPARATION_CALLS).map(|_| ledger.call(invented, true)).collect::<Result<Vec<_>>>()?;
@@ -175,7 +175,7 @@ fn scenario(
         let row = row.into_reference();
         rows.push((slot, row.encode(&invented.measurement(json::row(&row).len()))));
     }
-    Ok(Formed { sha256, bank })
+    Ok(FinishedBank { sha256, bank })
 }
 
 fn import(journal: &mut Journal, rows: Vec<(SlotId, Vec<u8>)>) -> Result<()> {

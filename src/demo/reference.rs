@@ -9,11 +9,11 @@ use crate::audit::recoveries::{self, Addition, earlier};
 use crate::base::{Digest, Time, json, label};
 use crate::format::{
     Action, BoundedManifest, BoundedVersion, Change, Claim, Deadline, DeadlineVersion, ErrorClass,
-    ExecutionRepair, Facts, Failure, Manifest, Operator, RecoveryId, ReferenceOperator,
-    ReferenceOperatorVersion, RepairManifest, RepairVersion, SlotId, Stage, layout,
+    ExecutionRepair, Failure, Manifest, Operator, RecoveryId, ReferenceOperator,
+    ReferenceOperatorVersion, RepairManifest, RepairVersion, SlotId, Stage, TerminalFacts, layout,
 };
-use crate::record::{Ending, Journal, Segment, Settlement, Trouble};
-use crate::recover::{self, Request};
+use crate::record::{AttemptEnding, CallFailure, Journal, LiveSegment, Settlement};
+use crate::recover::{self, RecoveryRequest};
 use crate::store::Writer;
 
 pub const ARMS: usize = 4;
@@ -38,7 +38,7 @@ pub fn run_until_it_dies(demo: &mut Demo) -> Result<()> {
     demo.invented.call(&mut segment, INHERITED[1], Stage::Answer, false)?;
     segment.end(
         INHERITED[1],
-        Ending::Failed(Failure { stage: Stage::Answer, class: ErrorClass::Value }, None),
+        AttemptEnding::Failed(Failure { stage: Stage::Answer, class: ErrorClass::Value }, None),
     )?;
     segment.close(false)?;
     demo.with_store(|_, audit, writer| bounded_recovery(audit, writer))?;
@@ -64,7 +64,7 @@ pub fn run_the_rest(demo: &mut Demo) -> Result<()> {
 }
 
 /// Also returns the mark that this segment's rows must carry.
-fn open(demo: &mut Demo) -> Result<(Segment, Option<ExecutionRepair>)> {
+fn open(demo: &mut Demo) -> Result<(LiveSegment, Option<ExecutionRepair>)> {
     demo.with_store(|_, audit, writer| {
         let number = audit.now().ledgers + 1;
         if number == 1 {
@@ -81,7 +81,7 @@ fn open(demo: &mut Demo) -> Result<(Segment, Option<ExecutionRepair>)> {
         }
         let databases =
             |segment: u32| ["a", "b"].map(|worker| format!("scratch_{segment}{worker}"));
-        let segment = Segment::open(audit, writer, |opening| {
+        let segment = LiveSegment::open(audit, writer, |opening| {
             Operator::Reference(ReferenceOperator {
                 version: ReferenceOperatorVersion::V1,
                 plan_sha256: opening.plan,
@@ -97,18 +97,22 @@ fn open(demo: &mut Demo) -> Result<(Segment, Option<ExecutionRepair>)> {
     })
 }
 
-fn cancel_preparation(demo: &mut Demo, segment: &mut Segment) -> Result<()> {
+fn cancel_preparation(demo: &mut Demo, segment: &mut LiveSegment) -> Result<()> {
     demo.invented.begin_preparing(segment, TROUBLED)?;
     let index = segment.reserve(TROUBLED, demo.invented.reservation(Stage::Formation))?;
-    let facts = Facts { error_class: Some(label("CancelledError")), ..Facts::default() };
+    let facts =
+        TerminalFacts { error_class: Some(label("CancelledError")), ..TerminalFacts::default() };
     segment.settle(
         TROUBLED,
         index,
-        Settlement::Uncertain(Trouble { facts, ..Trouble::default() }),
+        Settlement::Uncertain(CallFailure { facts, ..CallFailure::default() }),
     )?;
     segment.end(
         TROUBLED,
-        Ending::Failed(Failure { stage: Stage::Formation, class: ErrorClass::Cancelled }, None),
+        AttemptEnding::Failed(
+            Failure { stage: Stage::Formation, class: ErrorClass::Cancelled },
+            None,
+        ),
     )
 }
 
@@ -212,8 +216,10 @@ fn record(
         audit.now(),
         permits.iter().map(|permit| permit.clone().source(sha256)),
     ));
-    let request =
-        Request { successor: Some(protocol(audit.now().ledgers + 1)), ..Request::default() };
+    let request = RecoveryRequest {
+        successor: Some(protocol(audit.now().ledgers + 1)),
+        ..RecoveryRequest::default()
+    };
     let additions =
         request.fill(additions, &files.iter().collect::<Vec<_>>()).map_err(anyhow::Error::msg)?;
     recover::write(&mut Journal::resume(audit, writer), &additions)

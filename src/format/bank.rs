@@ -128,7 +128,7 @@ impl<M> BankCall<M> {
 /// The first line of a pending bank.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Header {
+pub struct PendingHeader {
     pub identity: Digest,
     pub state: PendingState,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -173,7 +173,8 @@ impl Bank {
         let (mut started_event, mut calls, mut reserved, mut lines) = (None, Vec::new(), 0, 0);
         for line in bytes.split_inclusive(|byte| *byte == b'\n') {
             let decoded = if lines == 0 {
-                json::decode::<Header>(line).map(|header| started_event = header.started_event)
+                json::decode::<PendingHeader>(line)
+                    .map(|header| started_event = header.started_event)
             } else if json::decode::<Reserved>(line).is_ok() {
                 reserved += 1;
                 Ok(())

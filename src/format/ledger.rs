@@ -33,7 +33,7 @@ impl Outcome {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Line {
+pub struct LedgerLine {
     pub index: u32,
     pub provider: Label,
     pub model: Label,
@@ -79,7 +79,7 @@ fn optional<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Money>,
     raw.map(|raw| raw.get().trim_matches('"').parse().map_err(D::Error::custom)).transpose()
 }
 
-impl Line {
+impl LedgerLine {
     pub fn reservation(
         index: u32,
         provider: Label,

@@ -44,14 +44,14 @@ pub struct NativeOperator {
     pub history_events: u32,
     pub history_sha256: Digest,
     pub started_at: Time,
-    pub protocol: Protocol,
+    pub protocol: SegmentProtocol,
     /// Why the worker differs from the previous segment's.
     pub changed: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Protocol {
+pub struct SegmentProtocol {
     pub collector_version: String,
     pub collector_sha256: Digest,
     pub worker: WorkerIdentity,
@@ -59,7 +59,7 @@ pub struct Protocol {
     pub prices: BTreeMap<String, BTreeMap<String, Money>>,
 }
 
-impl Protocol {
+impl SegmentProtocol {
     pub fn digest(&self) -> Digest {
         Digest::of(json::canonical(self))
     }

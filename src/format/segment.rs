@@ -23,7 +23,7 @@ named! {
 // The fields of this record and the next are in alphabetical order, so that a report on many
 // slots is written with sorted keys without first being copied.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Report {
+pub struct SegmentReport {
     pub attempts: Vec<AttemptRecord>,
     pub completed_slots: usize,
     #[serde(serialize_with = "Time::with_numeric_offset")]

@@ -23,7 +23,7 @@ named! {
 
 /// What the provider's last event said.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Facts {
+pub struct TerminalFacts {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stop_reason: Option<Label>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,7 +51,7 @@ pub struct TerminalFile {
     pub slot: SlotKey,
     pub event: TerminalEvent,
     #[serde(flatten)]
-    pub facts: Facts,
+    pub facts: TerminalFacts,
 }
 
 /// What the audit keeps of a terminal record.

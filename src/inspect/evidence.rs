@@ -9,9 +9,9 @@ use crate::format::SlotKey;
 use crate::store::{File, Stored};
 
 #[derive(Default)]
-pub struct Evidence {
+pub struct InspectEvidence {
     /// Oldest first.
-    pub logs: Vec<Stored<Log>>,
+    pub logs: Vec<Stored<EvalLog>>,
     pub buffers: Vec<Stored<Buffer>>,
     pub traces: Vec<Stored<Trace>>,
     /// The names of logs that other runs of the task wrote, and that were not read.
@@ -24,7 +24,7 @@ pub struct Evidence {
     pub findings: Vec<Finding>,
 }
 
-impl Evidence {
+impl InspectEvidence {
     pub fn files(&self) -> Vec<&File> {
         let buffers = self.buffers.iter().flat_map(|it| it.sidecars.iter().chain([&it.file]));
         let logs = self.logs.iter().map(|log| &log.file);
@@ -62,7 +62,7 @@ pub struct Spec {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub enum LogEnding {
     /// It crashed, or it is still running.
     None,
     /// The run wrote its own final status.
@@ -71,11 +71,11 @@ pub enum Ending {
     Recovered,
 }
 
-pub struct Log {
+pub struct EvalLog {
     /// The file's name, which `Stored::path` changes if two clash.
     pub name: String,
     pub spec: Spec,
-    pub ending: Ending,
+    pub ending: LogEnding,
     /// The total in its final header.
     pub tokens: u64,
     /// Every member could be read.
@@ -111,11 +111,11 @@ pub struct Sample {
     /// Its own total, which its calls should add up to.
     pub tokens: u64,
     pub sha256: Digest,
-    pub calls: Vec<Call>,
+    pub calls: Vec<ModelEvent>,
     /// How often it failed and was queued again.
     pub retries: usize,
     /// The last call of each such failure. Inspect drops the earlier ones.
-    pub retried_calls: Vec<Call>,
+    pub retried_calls: Vec<ModelEvent>,
 }
 
 #[derive(Clone, Copy)]
@@ -126,24 +126,24 @@ pub struct Record<'a> {
 }
 
 /// One version of a model event. A cache hit is not a call.
-pub struct Call {
+pub struct ModelEvent {
     /// The same in every version and every witness.
     pub id: String,
     pub at: Option<Time>,
     pub model: Label,
     pub request_id: Option<String>,
-    pub reply: Reply,
+    pub reply: ModelReply,
 }
 
-pub enum Reply {
+pub enum ModelReply {
     Pending,
     Error,
     /// It returned, and reported no usage.
     Unmetered,
-    Used(Usage),
+    Used(ModelUsage),
 }
 
-pub struct Usage {
+pub struct ModelUsage {
     /// The cached and the cache-written part included.
     pub input: u64,
     pub output: u64,
@@ -151,10 +151,10 @@ pub struct Usage {
     pub cost: Option<Money>,
 }
 
-impl Call {
-    pub fn usage(&self) -> Option<&Usage> {
+impl ModelEvent {
+    pub fn usage(&self) -> Option<&ModelUsage> {
         match &self.reply {
-            Reply::Used(usage) => Some(usage),
+            ModelReply::Used(usage) => Some(usage),
             _ => None,
         }
     }

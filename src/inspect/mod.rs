@@ -18,7 +18,7 @@ use crate::base::{Digests, Money};
 use crate::report::Examined;
 
 /// What the user named. Where no buffer or no trace is named, Inspect's own folders are searched.
-pub struct Request<'a> {
+pub struct InspectFiles<'a> {
     pub logs: &'a [Utf8PathBuf],
     pub buffers: &'a [Utf8PathBuf],
     pub traces: &'a [Utf8PathBuf],
@@ -31,7 +31,7 @@ pub fn is_log(path: &Utf8Path) -> bool {
 }
 
 pub fn examine<T>(
-    request: &Request,
+    request: &InspectFiles,
     digests: Digests,
     read: impl FnOnce(&dyn Examined) -> Result<T>,
 ) -> Result<T> {

@@ -1,6 +1,6 @@
 //! Inspect's file names, which are all that links a log to its buffer and its trace.
 
-use super::evidence::{Log, Spec};
+use super::evidence::{EvalLog, Spec};
 
 pub const RECOVERED: &str = "-recovered.eval";
 
@@ -16,7 +16,7 @@ impl Spec {
     }
 }
 
-impl Log {
+impl EvalLog {
     /// Whether this log's run wrote a log of this name. The log may have been renamed since.
     pub fn run_wrote(&self, name: &str) -> bool {
         name.starts_with(&self.spec.stamp) && (name == self.name || self.spec.task_wrote(name))

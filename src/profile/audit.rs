@@ -10,11 +10,11 @@ use super::codes;
 use super::events::{EventType, Fields};
 use super::gate::{Reason, Scene, Settings};
 use super::members::Membership;
-use super::values::{EventId, Id, Time};
-use crate::base::{Finding, count};
+use super::values::{EventId, Id};
+use crate::base::{Finding, Time, count};
 
 /// The profiler's event that ends a round.
-pub struct Ending {
+pub struct RoundEnding {
     pub event_id: EventId,
     pub project_id: Option<Id>,
     pub session_id: Id,
@@ -23,7 +23,7 @@ pub struct Ending {
     pub created_at: Time,
 }
 
-impl Ending {
+impl RoundEnding {
     /// Only the guard writes a `causa`, and it stops a round before any call.
     fn paid(&self) -> bool {
         let guarded = Fields::of(&self.payload).is_ok_and(|fields| fields.has("causa"));
@@ -32,7 +32,7 @@ impl Ending {
 }
 
 /// One of the profiler's model calls.
-pub struct Call {
+pub struct ProfilerCall {
     pub session_id: Id,
     pub cost_micros: i64,
     pub created_at: Time,
@@ -54,7 +54,7 @@ impl Spend {
 
 /// A round with its calls, before it is judged.
 pub struct PastRound {
-    pub ending: Ending,
+    pub ending: RoundEnding,
     /// The time of its first call, or else of its ending.
     pub at: Time,
     paid: bool,
@@ -63,9 +63,9 @@ pub struct PastRound {
 
 /// Gives each call to the earliest paid ending at or after it in its session.
 /// Returns the rounds by ending time, and the calls left over.
-pub fn attribute(mut endings: Vec<Ending>, calls: &[Call]) -> (Vec<PastRound>, Spend) {
+pub fn attribute(mut endings: Vec<RoundEnding>, calls: &[ProfilerCall]) -> (Vec<PastRound>, Spend) {
     endings.sort_by(|a, b| (a.created_at, &a.event_id).cmp(&(b.created_at, &b.event_id)));
-    let round = |ending: Ending| PastRound {
+    let round = |ending: RoundEnding| PastRound {
         at: ending.created_at,
         paid: ending.paid(),
         spend: Spend::default(),
@@ -96,7 +96,7 @@ pub fn attribute(mut endings: Vec<Ending>, calls: &[Call]) -> (Vec<PastRound>, S
 
 /// What one membership rule finds. With no subjects and no reason, the project had no session.
 #[derive(Debug, Default, Serialize, JsonSchema)]
-pub struct Verdict {
+pub struct RuleResult {
     pub reason: Option<Reason>,
     pub subjects: Vec<Id>,
 }
@@ -114,17 +114,17 @@ pub struct Round {
     #[serde(flatten)]
     pub spend: Spend,
     pub rule_in_force: Membership,
-    pub legacy: Option<Verdict>,
-    pub effective: Option<Verdict>,
+    pub legacy: Option<RuleResult>,
+    pub effective: Option<RuleResult>,
     pub ran_without_subject: bool,
 }
 
 impl PastRound {
     pub fn judge(self, scene: Option<&Scene>, cutover: Time) -> Round {
-        let Ending { event_id, project_id, session_id, kind, .. } = self.ending;
+        let RoundEnding { event_id, project_id, session_id, kind, .. } = self.ending;
         let verdict = |membership| {
             let found = scene.map(|scene| scene.eligibility(membership));
-            let found = found.map(|it| Verdict { reason: it.reason, subjects: it.subjects });
+            let found = found.map(|it| RuleResult { reason: it.reason, subjects: it.subjects });
             project_id.is_some().then(|| found.unwrap_or_default())
         };
         let rule = if self.at < cutover { Membership::Legacy } else { Membership::Effective };
@@ -224,8 +224,8 @@ mod tests {
         format!("2026-10-02T09:{minute:02}:00Z").parse().unwrap()
     }
 
-    fn ending(at: u8, kind: EventType, payload: &str) -> Ending {
-        Ending {
+    fn ending(at: u8, kind: EventType, payload: &str) -> RoundEnding {
+        RoundEnding {
             event_id: EventId::series(minute(at)).next().unwrap(),
             project_id: Some(Id::or_name("p")),
             session_id: Id::or_name("s"),
@@ -235,8 +235,8 @@ mod tests {
         }
     }
 
-    fn call(session: &str, at: u8, cost_micros: i64) -> Call {
-        Call { session_id: Id::or_name(session), cost_micros, created_at: minute(at) }
+    fn call(session: &str, at: u8, cost_micros: i64) -> ProfilerCall {
+        ProfilerCall { session_id: Id::or_name(session), cost_micros, created_at: minute(at) }
     }
 
     #[test]
@@ -271,7 +271,7 @@ mod tests {
 
     #[test]
     fn a_round_in_an_unknown_session_is_not_accused() {
-        let orphan = Ending { project_id: None, ..ending(10, EventType::RunCompleted, "{}") };
+        let orphan = RoundEnding { project_id: None, ..ending(10, EventType::RunCompleted, "{}") };
         let calls = [call("s", 5, i64::MAX), call("s", 6, i64::MAX)];
         let round = attribute(vec![orphan], &calls).0.remove(0).judge(None, minute(0));
         assert!(!round.ran_without_subject && round.effective.is_none());

@@ -4,20 +4,20 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::codes;
-use super::events::{Acceptance, EventType, LocalEvent, NoFact, Payload, Reference, Writer};
+use super::events::{Acceptance, EventAuthor, EventType, LocalEvent, NoFact, Payload, Reference};
 use super::members::{Member, Membership};
-use super::refusal::{Ground, Refusal};
-use super::values::{ActorKind, EventId, HypothesisStatus, Id, Role, Time};
-use crate::base::{Code, Finding};
+use super::refusal::{Ground, ProfileRefusal};
+use super::values::{ActorKind, EventId, HypothesisStatus, Id, Role};
+use crate::base::{Code, Finding, Time};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Action {
+pub enum DecisionAction {
     Accept,
     Dismiss,
 }
 
-pub struct Request {
-    pub action: Action,
+pub struct DecisionRequest {
+    pub action: DecisionAction,
     pub project_id: Id,
     pub hypothesis_id: Id,
     pub user_id: Id,
@@ -51,13 +51,13 @@ pub struct DecisionReport {
 
 /// The role comes first, so that an outsider cannot learn which hypotheses exist.
 fn admit(
-    request: &Request,
+    request: &DecisionRequest,
     member_rows: &[Member],
     hypothesis: Option<Hypothesis>,
-) -> Result<Hypothesis, Refusal> {
-    let Request { project_id, hypothesis_id, user_id, .. } = request;
+) -> Result<Hypothesis, ProfileRefusal> {
+    let DecisionRequest { project_id, hypothesis_id, user_id, .. } = request;
     let refuse = |error, code: Code, message: String| {
-        Err(Refusal { error, findings: vec![code.says(message)] })
+        Err(ProfileRefusal { error, findings: vec![code.says(message)] })
     };
     let members = Membership::Effective.members(member_rows);
     let role = members.iter().find(|member| member.user_id == *user_id).map(|member| member.role);
@@ -80,13 +80,13 @@ fn admit(
 }
 
 pub fn judge(
-    request: &Request,
+    request: &DecisionRequest,
     member_rows: &[Member],
     hypothesis: Option<Hypothesis>,
     ids: impl Iterator<Item = EventId>,
-) -> Result<DecisionReport, Refusal> {
+) -> Result<DecisionReport, ProfileRefusal> {
     let hypothesis = admit(request, member_rows, hypothesis)?;
-    let accepted = request.action == Action::Accept;
+    let accepted = request.action == DecisionAction::Accept;
     let reason = match &hypothesis.author {
         _ if !accepted => None,
         None => Some(NoFact::NoAuthor),
@@ -114,7 +114,7 @@ pub fn judge(
     } else {
         (HypothesisStatus::Dismissed, vec![(EventType::Dismissed, Payload::Reference(reference))])
     };
-    let writer = Writer {
+    let writer = EventAuthor {
         session_id: hypothesis.session_id,
         seq_next: hypothesis.seq_next,
         actor_kind: ActorKind::User,
@@ -137,7 +137,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::profile::members::{Source, member};
+    use crate::profile::members::{RoleSource, member};
 
     fn orphan(status: HypothesisStatus) -> Option<Hypothesis> {
         Some(Hypothesis {
@@ -152,17 +152,17 @@ mod tests {
     }
 
     fn accept(user: &str, hypothesis: Option<Hypothesis>) -> Result<DecisionReport, Ground> {
-        let request = Request {
-            action: Action::Accept,
+        let request = DecisionRequest {
+            action: DecisionAction::Accept,
             project_id: Id::or_name("p"),
             hypothesis_id: Id::or_name("h"),
             user_id: Id::or_name(user),
             at: "2026-10-02T09:00:00Z".parse().unwrap(),
         };
         let rows = [
-            member("developer", Role::Developer, Source::Workspace),
-            member("lowered", Role::Owner, Source::Workspace),
-            member("lowered", Role::Viewer, Source::Project),
+            member("developer", Role::Developer, RoleSource::Workspace),
+            member("lowered", Role::Owner, RoleSource::Workspace),
+            member("lowered", Role::Viewer, RoleSource::Project),
         ];
         judge(&request, &rows, hypothesis, EventId::series(request.at)).map_err(|no| no.error)
     }

@@ -87,7 +87,7 @@ pub struct Skip {
 }
 
 /// Where new events go, and who writes them.
-pub struct Writer {
+pub struct EventAuthor {
     pub session_id: Id,
     pub seq_next: Option<i64>,
     pub actor_kind: ActorKind,
@@ -95,7 +95,7 @@ pub struct Writer {
     pub at: Time,
 }
 
-impl Writer {
+impl EventAuthor {
     pub fn events(
         &self,
         ids: impl Iterator<Item = EventId>,

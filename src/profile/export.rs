@@ -8,7 +8,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 
-use super::rows::{Row, TABLES};
+use super::rows::{TABLES, TableRow};
 use crate::base::{json, unable};
 
 const LINE_BYTES_MAX: usize = 16 << 20;
@@ -40,7 +40,7 @@ impl Export {
         Ok(Self { folder: folder.to_owned() })
     }
 
-    pub fn lines<R: Row>(&self) -> Result<Lines> {
+    pub fn lines<R: TableRow>(&self) -> Result<Lines> {
         let path = self.folder.join(file_name(R::TABLE));
         let file = File::open(&path).with_context(|| format!("cannot open {path}"))?;
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
@@ -58,7 +58,7 @@ pub struct Lines {
 
 impl Lines {
     /// The next line that is not blank: its number, and its row or what is wrong with it.
-    pub fn next_row<R: Row>(&mut self) -> Result<Option<(u32, Result<R, String>)>> {
+    pub fn next_row<R: TableRow>(&mut self) -> Result<Option<(u32, Result<R, String>)>> {
         loop {
             self.line.clear();
             let mut bounded = self.reader.by_ref().take(LINE_BYTES_MAX as u64 + 1);
@@ -124,7 +124,7 @@ mod tests {
 
     const ID: &str = "00000000-0000-4000-8000-000000000001";
 
-    fn fault<R: Row>(line: &str) -> String {
+    fn fault<R: TableRow>(line: &str) -> String {
         parse::<R>(line.as_bytes()).err().unwrap()
     }
 

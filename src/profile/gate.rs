@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::events::{EventType, LocalEvent, PROFILER, Payload, Skip, Writer};
+use super::events::{EventAuthor, EventType, LocalEvent, PROFILER, Payload, Skip};
 use super::members::{Member, Membership};
-use super::values::{ActorKind, EventId, Id, Time};
-use crate::base::{Finding, named};
+use super::values::{ActorKind, EventId, Id};
+use crate::base::{Finding, Time, named};
 
 /// Places in the prompt that the source keeps for other material.
 const PROMPT_EVENTS_RESERVED: u32 = 5;
@@ -92,7 +92,7 @@ pub struct Backlog {
 }
 
 named! {
-    Outcome {
+    GateOutcome {
         Run = "run",
         BelowThreshold = "below_threshold",
         NoSubject = "no_subject",
@@ -139,7 +139,7 @@ impl Scene {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct GateReport {
-    pub outcome: Outcome,
+    pub outcome: GateOutcome,
     /// `sem_sujeito_elegivel` when there is no subject.
     pub cause: Option<&'static str>,
     pub reason: Option<Reason>,
@@ -176,7 +176,7 @@ pub struct Grounds {
 impl GateReport {
     pub fn no_session(question: Question) -> Self {
         Self {
-            outcome: Outcome::NoSession,
+            outcome: GateOutcome::NoSession,
             cause: None,
             reason: None,
             subjects: Vec::new(),
@@ -190,7 +190,11 @@ impl GateReport {
     }
 
     pub fn disabled(question: Question, switch: &'static str) -> Self {
-        Self { outcome: Outcome::Disabled, disabled_by: Some(switch), ..Self::no_session(question) }
+        Self {
+            outcome: GateOutcome::Disabled,
+            disabled_by: Some(switch),
+            ..Self::no_session(question)
+        }
     }
 }
 
@@ -199,11 +203,11 @@ pub fn judge(question: Question, scene: &Scene, backlog: Backlog) -> GateReport 
     let decisions = scene.decisions();
     let material = backlog.window_events.saturating_add(decisions);
     let outcome = if reason.is_some() {
-        Outcome::NoSubject
+        GateOutcome::NoSubject
     } else if backlog.queued > 0 || material >= question.settings.min_events {
-        Outcome::Run
+        GateOutcome::Run
     } else {
-        Outcome::BelowThreshold
+        GateOutcome::BelowThreshold
     };
     GateReport {
         outcome,
@@ -221,7 +225,7 @@ pub fn judge(question: Question, scene: &Scene, backlog: Backlog) -> GateReport 
             queued: backlog.queued,
         }),
         // A periodic round would otherwise leave a notice on every tick.
-        writes_skip_event: outcome == Outcome::NoSubject && question.origin == Origin::Manual,
+        writes_skip_event: outcome == GateOutcome::NoSubject && question.origin == Origin::Manual,
         ..GateReport::no_session(question)
     }
 }
@@ -232,7 +236,7 @@ pub fn skip_events(
     seq_next: Option<i64>,
     ids: impl Iterator<Item = EventId>,
 ) -> Vec<LocalEvent> {
-    let writer = Writer {
+    let writer = EventAuthor {
         session_id: scene.session_id.clone(),
         seq_next,
         actor_kind: ActorKind::Agent,
@@ -246,7 +250,7 @@ pub fn skip_events(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::members::{Source, member};
+    use crate::profile::members::{RoleSource, member};
     use crate::profile::values::Role;
 
     const SETTINGS: Settings =
@@ -257,8 +261,8 @@ mod tests {
             session_id: Id::or_name("session"),
             window: SETTINGS.window("2026-10-02T09:00:00Z".parse().unwrap(), None),
             member_rows: vec![
-                member("active", Role::Viewer, Source::Workspace),
-                member("silent", Role::Owner, Source::Project),
+                member("active", Role::Viewer, RoleSource::Workspace),
+                member("silent", Role::Owner, RoleSource::Project),
             ],
             opted_out: BTreeSet::new(),
             shown: vec![None, Some(Id::or_name("active")), Some(Id::or_name("stranger"))],
@@ -286,7 +290,7 @@ mod tests {
     fn neither_queue_nor_volume_forces_a_round_without_a_subject() {
         let scene = Scene { opted_out: [Id::or_name("active")].into(), ..scene() };
         let report = ask(&scene, Origin::Tick, 1000, 3);
-        assert_eq!(report.outcome, Outcome::NoSubject);
+        assert_eq!(report.outcome, GateOutcome::NoSubject);
         assert_eq!(report.reason, Some(Reason::NoOwnInteraction));
         assert!(!report.writes_skip_event);
         assert!(ask(&scene, Origin::Manual, 1000, 3).writes_skip_event);
@@ -299,10 +303,10 @@ mod tests {
             opted_out: [Id::or_name("silent")].into(),
             ..scene()
         };
-        assert_eq!(ask(&scene, Origin::Tick, 8, 0).outcome, Outcome::Run);
-        assert_eq!(ask(&scene, Origin::Tick, 7, 1).outcome, Outcome::Run);
+        assert_eq!(ask(&scene, Origin::Tick, 8, 0).outcome, GateOutcome::Run);
+        assert_eq!(ask(&scene, Origin::Tick, 7, 1).outcome, GateOutcome::Run);
         let short = ask(&scene, Origin::Manual, 7, 0);
-        assert_eq!((short.outcome, short.writes_skip_event), (Outcome::BelowThreshold, false));
+        assert_eq!((short.outcome, short.writes_skip_event), (GateOutcome::BelowThreshold, false));
     }
 
     #[test]

@@ -11,12 +11,12 @@ use super::audit::{self, AuditReport};
 use super::codes;
 use super::context::{self, ContextReport};
 use super::db::{self, Editor, PATIENCE, Reader};
-use super::decide::{self, DecisionReport, Request};
+use super::decide::{self, DecisionReport, DecisionRequest};
 use super::events::LocalEvent;
 use super::export::Export;
 use super::facts::{EventCounts, FactsReport, Replay};
 use super::gate::{self, GateReport, Origin, Question, Scene, Settings};
-use super::refusal::{Ground, Refusal};
+use super::refusal::{Ground, ProfileRefusal};
 use super::values::{EventId, Id};
 use crate::base::{Finding, Time};
 
@@ -40,14 +40,17 @@ fn unknown_project(db: &Reader, project: &Id) -> Result<Option<Finding>> {
     Ok((!db.knows_project(project)?).then_some(finding))
 }
 
-pub fn import(path: &Utf8Path, folder: &Utf8Path) -> Result<Result<FactsReport, Refusal>> {
+pub fn import(path: &Utf8Path, folder: &Utf8Path) -> Result<Result<FactsReport, ProfileRefusal>> {
     let export = Export::open(folder)?;
     let is_new = path.symlink_metadata().is_err();
     let outcome = using(path, || {
         let db = Editor::open_or_create(path)?;
         let ingested = db.ingest(&export)?;
         if ingested.findings.iter().any(Finding::is_error) {
-            return Ok(Err(Refusal { error: Ground::BadExport, findings: ingested.findings }));
+            return Ok(Err(ProfileRefusal {
+                error: Ground::BadExport,
+                findings: ingested.findings,
+            }));
         }
         let mut report = derive_facts(&db, ingested.counts)?;
         report.findings.extend(ingested.findings);
@@ -106,7 +109,10 @@ fn ask(db: &Reader, question: Question) -> Result<(GateReport, Option<Scene>)> {
     Ok((report, scene))
 }
 
-pub fn decide(path: &Utf8Path, request: &Request) -> Result<Result<DecisionReport, Refusal>> {
+pub fn decide(
+    path: &Utf8Path,
+    request: &DecisionRequest,
+) -> Result<Result<DecisionReport, ProfileRefusal>> {
     using(path, || {
         let db = Editor::open(path)?;
         let member_rows = db.member_rows(&request.project_id, Time::END)?;

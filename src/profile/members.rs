@@ -20,7 +20,7 @@ named! {
 
 named! {
     /// The table that a member's role comes from.
-    Source {
+    RoleSource {
         Project = "project",
         Workspace = "workspace",
     }
@@ -30,7 +30,7 @@ named! {
 pub struct Member {
     pub user_id: Id,
     pub role: Role,
-    pub source: Source,
+    pub source: RoleSource,
 }
 
 impl Membership {
@@ -40,11 +40,11 @@ impl Membership {
         for row in rows {
             match (row.source, self) {
                 // The project's row wins even when it grants less.
-                (Source::Project, _) => _ = members.insert(&row.user_id, row),
-                (Source::Workspace, Self::Effective) => {
+                (RoleSource::Project, _) => _ = members.insert(&row.user_id, row),
+                (RoleSource::Workspace, Self::Effective) => {
                     members.entry(&row.user_id).or_insert(row);
                 }
-                (Source::Workspace, Self::Legacy) => {}
+                (RoleSource::Workspace, Self::Legacy) => {}
             }
         }
         members.into_values().cloned().collect()
@@ -52,7 +52,7 @@ impl Membership {
 }
 
 #[cfg(test)]
-pub fn member(name: &str, role: Role, source: Source) -> Member {
+pub fn member(name: &str, role: Role, source: RoleSource) -> Member {
     Member { user_id: Id::or_name(name), role, source }
 }
 
@@ -62,15 +62,15 @@ mod tests {
 
     #[test]
     fn a_project_row_overrides_the_workspace_both_ways_in_any_order() {
-        let lowered = member("a", Role::Viewer, Source::Project);
-        let raised = member("b", Role::Owner, Source::Project);
-        let inherited = member("c", Role::Developer, Source::Workspace);
+        let lowered = member("a", Role::Viewer, RoleSource::Project);
+        let raised = member("b", Role::Owner, RoleSource::Project);
+        let inherited = member("c", Role::Developer, RoleSource::Workspace);
         let rows = [
             inherited.clone(),
-            member("a", Role::Owner, Source::Workspace),
+            member("a", Role::Owner, RoleSource::Workspace),
             lowered.clone(),
             raised.clone(),
-            member("b", Role::Viewer, Source::Workspace),
+            member("b", Role::Viewer, RoleSource::Workspace),
         ];
         let effective = [lowered, raised, inherited];
         assert_eq!(Membership::Effective.members(&rows), effective);

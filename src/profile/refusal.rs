@@ -16,7 +16,7 @@ named! {
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
-pub struct Refusal {
+pub struct ProfileRefusal {
     pub error: Ground,
     pub findings: Vec<Finding>,
 }

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::values::{ActorKind, EventId, HypothesisStatus, Id, QueueStatus, Role};
 use crate::base::Time;
 
-pub trait Row: DeserializeOwned + Send {
+pub trait TableRow: DeserializeOwned + Send {
     const TABLE: &str;
     const COLUMNS: &[&str];
     /// The columns that identify a row.
@@ -29,7 +29,7 @@ macro_rules! rows {
                 $($(#[$attribute])* pub $column: $kind,)*
             }
 
-            impl Row for $name {
+            impl TableRow for $name {
                 const TABLE: &str = $table;
                 const COLUMNS: &[&str] = &[$(stringify!($column)),*];
                 const KEY: &[&str] = &$key;

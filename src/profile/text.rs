@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::audit::{AuditReport, Round, Spend, Verdict};
+use super::audit::{AuditReport, Round, RuleResult, Spend};
 use super::context::{ContextReport, FIELD_UNITS_MAX, TEXT_UNITS_MAX};
 use super::decide::DecisionReport;
 use super::events::{EventType, LocalEvent, NoFact};
 use super::facts::FactsReport;
-use super::gate::{GateReport, Grounds, Outcome, Reason};
+use super::gate::{GateOutcome, GateReport, Grounds, Reason};
 use super::members::Membership;
-use super::refusal::{Ground, Refusal};
+use super::refusal::{Ground, ProfileRefusal};
 use crate::base::{Money, count};
 use crate::render::{Page, Tone, View};
 
@@ -41,7 +41,7 @@ fn appended(page: &mut Page, events: &[LocalEvent]) {
     page.table(&[">seq", "type", "event"], events.iter().map(row));
 }
 
-impl View for Refusal {
+impl View for ProfileRefusal {
     const SCHEMA: &'static str = "attestor-profile-refusal@1";
 
     fn text(&self, page: &mut Page) {
@@ -106,20 +106,20 @@ impl View for GateReport {
     fn text(&self, page: &mut Page) {
         let subjects = count(self.subjects.len(), "subject");
         let why = match (self.outcome, self.reason) {
-            (Outcome::Run, _) => format!("the round has {subjects}"),
-            (Outcome::BelowThreshold, _) => format!("{subjects}, but too little material"),
-            (Outcome::NoSubject, Some(Reason::NoOwnInteraction)) => {
+            (GateOutcome::Run, _) => format!("the round has {subjects}"),
+            (GateOutcome::BelowThreshold, _) => format!("{subjects}, but too little material"),
+            (GateOutcome::NoSubject, Some(Reason::NoOwnInteraction)) => {
                 "no member has a decision or a shown event of their own".to_owned()
             }
-            (Outcome::NoSubject, _) => "the project has no member to profile".to_owned(),
-            (Outcome::NoSession, _) => {
+            (GateOutcome::NoSubject, _) => "the project has no member to profile".to_owned(),
+            (GateOutcome::NoSession, _) => {
                 format!("the project has no session at {}", self.question.at)
             }
-            (Outcome::Disabled, _) => {
+            (GateOutcome::Disabled, _) => {
                 format!("{} is set, and not to \"true\"", self.disabled_by.unwrap_or_default())
             }
         };
-        if self.outcome == Outcome::Run {
+        if self.outcome == GateOutcome::Run {
             page.headline(Tone::Good, &format!("Run: {why}"));
         } else {
             let name = self.outcome.word();
@@ -154,7 +154,7 @@ impl GateReport {
             counted(grounds.decisions, "decision"),
             grounds.queued,
         ));
-        if self.outcome == Outcome::BelowThreshold {
+        if self.outcome == GateOutcome::BelowThreshold {
             let needed = question.settings.min_events;
             page.item(&format!("Needed    {needed} events and decisions, or a queued hypothesis"));
         }
@@ -279,15 +279,15 @@ impl AuditReport {
 }
 
 fn round_row(round: &Round) -> Vec<String> {
-    let found = |verdict: &Option<Verdict>, rule| {
+    let found = |verdict: &Option<RuleResult>, rule| {
         let found = match verdict {
             None => "unknown".to_owned(),
-            Some(Verdict { reason: Some(Reason::NoMember), .. }) => "no member".to_owned(),
-            Some(Verdict { reason: Some(Reason::NoOwnInteraction), .. }) => {
+            Some(RuleResult { reason: Some(Reason::NoMember), .. }) => "no member".to_owned(),
+            Some(RuleResult { reason: Some(Reason::NoOwnInteraction), .. }) => {
                 "none active".to_owned()
             }
-            Some(Verdict { subjects, .. }) if subjects.is_empty() => "no session".to_owned(),
-            Some(Verdict { subjects, .. }) => count(subjects.len(), "subject"),
+            Some(RuleResult { subjects, .. }) if subjects.is_empty() => "no session".to_owned(),
+            Some(RuleResult { subjects, .. }) => count(subjects.len(), "subject"),
         };
         if round.rule_in_force == rule { found + "*" } else { found }
     };

@@ -6,18 +6,18 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::segment::{Began, Segment};
+use super::segment::{Began, LiveSegment};
 use crate::base::{Digest, Label, Money, Time, json};
 use crate::format::{
     Action, AttemptRecord, AttemptState, BankCall, BankFile, BankName, BankVersion, Change,
-    ExecutionRepair, Facts, Failure, Header, Line, Outcome, PendingState, ProviderAttempt,
-    Reserved, RowFile, SlotId, SlotKey, Stage, TerminalEvent, TerminalFile, TerminalVersion, Usage,
-    layout,
+    ExecutionRepair, Failure, LedgerLine, Outcome, PendingHeader, PendingState, ProviderAttempt,
+    Reserved, RowFile, SlotId, SlotKey, Stage, TerminalEvent, TerminalFacts, TerminalFile,
+    TerminalVersion, Usage, layout,
 };
 use crate::rules::{BankState, Call};
 use crate::store::{self, Log};
 
-pub(super) struct Live {
+pub(super) struct LiveAttempt {
     key: SlotKey,
     started_event: u32,
     began: Began,
@@ -31,7 +31,7 @@ pub(super) struct Live {
     answered: Vec<ProviderAttempt>,
 }
 
-impl Live {
+impl LiveAttempt {
     fn record(&self, state: AttemptState) -> AttemptRecord {
         AttemptRecord {
             error_class: None,
@@ -68,47 +68,47 @@ pub struct Reservation {
 
 #[derive(Clone)]
 pub enum Settlement {
-    /// `Facts::usage` is filled in from the usage.
-    Answered(Usage, Facts),
+    /// `TerminalFacts::usage` is filled in from the usage.
+    Answered(Usage, TerminalFacts),
     /// It never connected, or was turned away at no cost.
-    Unbilled(Trouble),
+    Unbilled(CallFailure),
     /// It may have been billed, so its reservation stays held.
-    Uncertain(Trouble),
+    Uncertain(CallFailure),
 }
 
 #[derive(Clone, Default)]
-pub struct Trouble {
+pub struct CallFailure {
     /// Its class and kind, and whatever else is known of how the call ended.
-    pub facts: Facts,
+    pub facts: TerminalFacts,
     pub http_status: Option<u16>,
     pub provider_code: Option<Label>,
     pub request_id: Option<String>,
 }
 
 /// A finished bank, with its replies.
-pub struct Formed {
+pub struct FinishedBank {
     pub sha256: Digest,
     pub bank: BankFile<Value>,
 }
 
 /// How an attempt ends without a row.
 #[derive(Clone, Copy)]
-pub enum Ending {
+pub enum AttemptEnding {
     /// With a reason that holds no content, which a native report keeps.
     Failed(Failure, Option<Label>),
     /// An orderly stop came before any answer was sent.
     Released,
 }
 
-impl Segment {
-    fn live(&mut self, slot: SlotId) -> Result<&mut Live> {
+impl LiveSegment {
+    fn live(&mut self, slot: SlotId) -> Result<&mut LiveAttempt> {
         self.live.get_mut(&slot).context("the slot has no live attempt")
     }
 
     pub fn start(&mut self, slot: SlotId, worker: u32, now: Time) -> Result<()> {
         let key = self.journal.plan.slots[slot];
         let began = Began(now, Instant::now());
-        let live = Live {
+        let live = LiveAttempt {
             key,
             started_event: self.journal.append(Change::new(key, Action::Started), now)?,
             began,
@@ -151,14 +151,15 @@ impl Segment {
         }
         let live = self.live(slot)?;
         live.calls.push(index);
-        let line = Line::reservation(index, call.provider, call.model, call.request, call.amount);
-        let line = Line { slot: Some(live.key), stage: native.then_some(call.stage), ..line };
+        let line =
+            LedgerLine::reservation(index, call.provider, call.model, call.request, call.amount);
+        let line = LedgerLine { slot: Some(live.key), stage: native.then_some(call.stage), ..line };
         self.append_line(line)?;
         Ok(index)
     }
 
-    fn append_line(&mut self, line: Line) -> Result<()> {
-        let line = Line { recorded_at: self.is_native().then(Time::now), ..line };
+    fn append_line(&mut self, line: LedgerLine) -> Result<()> {
+        let line = LedgerLine { recorded_at: self.is_native().then(Time::now), ..line };
         let bytes = line.encode();
         self.account.apply(line).map_err(|rule| anyhow!(rule))?;
         self.journal.writer.append(&mut self.ledger, &bytes)
@@ -167,8 +168,8 @@ impl Segment {
     /// Writes the settlement, and then the call's terminal facts.
     pub fn settle(&mut self, slot: SlotId, index: u32, settlement: Settlement) -> Result<()> {
         let call = self.account.call(index).context("the call was never reserved")?.clone();
-        let failed = |outcome, trouble: Trouble| {
-            let line = Line {
+        let failed = |outcome, trouble: CallFailure| {
+            let line = LedgerLine {
                 error_class: trouble.facts.error_class,
                 failure_kind: trouble.facts.failure_kind,
                 http_status: trouble.http_status,
@@ -185,8 +186,9 @@ impl Segment {
                 } else {
                     Outcome::Completed
                 };
-                let line = Line { actual_cost_usd: Some(usage.cost.clone()), ..call.line(outcome) };
-                let facts = Facts {
+                let line =
+                    LedgerLine { actual_cost_usd: Some(usage.cost.clone()), ..call.line(outcome) };
+                let facts = TerminalFacts {
                     usage: Some(Usage { provider: None, model: None, ..usage.clone() }),
                     ..facts
                 };
@@ -202,7 +204,11 @@ impl Segment {
             }
             Settlement::Unbilled(trouble) => {
                 let (line, event, facts) = failed(Outcome::Completed, trouble);
-                (Line { actual_cost_usd: Some(Money::ZERO), unbilled: true, ..line }, event, facts)
+                (
+                    LedgerLine { actual_cost_usd: Some(Money::ZERO), unbilled: true, ..line },
+                    event,
+                    facts,
+                )
             }
             Settlement::Uncertain(trouble) => failed(Outcome::Uncertain, trouble),
         };
@@ -231,7 +237,7 @@ impl Segment {
             return Ok(());
         }
         let (bank, started_event) = (live.bank, native.then_some(live.started_event));
-        let header = Header {
+        let header = PendingHeader {
             identity: live.bank_identity(plan),
             state: PendingState::Recording,
             started_event,
@@ -278,20 +284,20 @@ impl Segment {
     }
 
     /// The scenario's finished bank, if it has one.
-    pub fn formed(&self, slot: SlotId) -> Result<Option<Formed>> {
+    pub fn formed(&self, slot: SlotId) -> Result<Option<FinishedBank>> {
         let name = self.journal.history.bank(&self.journal.plan, slot);
         let Some(&(_, Some(sha256))) = self.journal.banks.get(&name) else { return Ok(None) };
         let bytes = store::read_again(self.journal.writer.store(), &name.path(), sha256)?;
         let bank =
             json::decode(&bytes).with_context(|| format!("cannot replay {}", name.path()))?;
-        Ok(Some(Formed { sha256, bank }))
+        Ok(Some(FinishedBank { sha256, bank }))
     }
 
     /// The bytes of the attempt's row.
     pub fn row(
         &mut self,
         slot: SlotId,
-        replayed: Option<&Formed>,
+        replayed: Option<&FinishedBank>,
         execution_repair: Option<ExecutionRepair>,
         measurement: &impl Serialize,
     ) -> Result<Vec<u8>> {
@@ -336,17 +342,17 @@ impl Segment {
         !self.has_sent_an_answer(slot) && !self.billable_calls(slot).any(Call::is_unresolved)
     }
 
-    pub fn end(&mut self, slot: SlotId, ending: Ending) -> Result<()> {
+    pub fn end(&mut self, slot: SlotId, ending: AttemptEnding) -> Result<()> {
         ensure!(
-            matches!(ending, Ending::Failed(..)) || self.may_release(slot),
+            matches!(ending, AttemptEnding::Failed(..)) || self.may_release(slot),
             "the attempt cannot be released"
         );
         let live = self.live.remove(&slot).context("the slot has no live attempt")?;
         let (change, record) = match ending {
-            Ending::Released => {
+            AttemptEnding::Released => {
                 (Change::new(live.key, Action::Released), live.record(AttemptState::Released))
             }
-            Ending::Failed(failure, reason) => (
+            AttemptEnding::Failed(failure, reason) => (
                 Change::new(live.key, Action::Failed).failure(failure),
                 AttemptRecord {
                     stage: Some(failure.stage),

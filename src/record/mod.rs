@@ -9,9 +9,9 @@ mod segment;
 mod simulation;
 
 use anyhow::Result;
-pub use attempt::{Ending, Formed, Reservation, Settlement, Trouble};
+pub use attempt::{AttemptEnding, CallFailure, FinishedBank, Reservation, Settlement};
 pub use journal::Journal;
-pub use segment::Segment;
+pub use segment::LiveSegment;
 
 use crate::format::layout;
 use crate::store::Writer;

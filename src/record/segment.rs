@@ -6,14 +6,14 @@ use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::attempt::Live;
+use super::attempt::LiveAttempt;
 use super::journal::Journal;
 use crate::audit::Audit;
 use crate::base::{Digest, Time, json};
 use crate::format::{
     Admission, Anchor, AttemptRecord, Change, CleanupFailure, CleanupVersion, Dialect,
-    NativeOperator, NativeOperatorVersion, Operator, Protocol, Report, ReportState, ReportVersion,
-    SlotId, Unsealed, UnsealedVersion, layout,
+    NativeOperator, NativeOperatorVersion, Operator, ReportState, ReportVersion, SegmentProtocol,
+    SegmentReport, SlotId, Unsealed, UnsealedVersion, layout,
 };
 use crate::rules::Account;
 use crate::store::{Log, Stored, Writer};
@@ -30,7 +30,7 @@ pub struct Opening {
 }
 
 impl Opening {
-    pub fn native(self, protocol: Protocol, changed: Option<String>) -> Operator {
+    pub fn native(self, protocol: SegmentProtocol, changed: Option<String>) -> Operator {
         Operator::Native(NativeOperator {
             version: NativeOperatorVersion::V1,
             plan_sha256: self.plan,
@@ -56,19 +56,19 @@ impl Began {
 }
 
 /// Dropping it without closing leaves what a killed process leaves.
-pub struct Segment {
+pub struct LiveSegment {
     pub journal: Journal,
     pub account: Account,
     pub(super) number: u32,
     pub(super) ledger: Log,
-    pub(super) live: HashMap<SlotId, Live>,
+    pub(super) live: HashMap<SlotId, LiveAttempt>,
     pub(super) records: Vec<AttemptRecord>,
     /// Failures and releases name the ledger's digest, so they wait for the seal.
     pub(super) deferred: Vec<Change>,
     began: Began,
 }
 
-impl Segment {
+impl LiveSegment {
     /// Writes the admission, the empty ledger and the operator segment.
     pub fn open(
         audit: &Audit,
@@ -158,7 +158,7 @@ impl Segment {
     /// and no retry is granted. Returns the cause.
     pub fn abandon(mut self, cause: anyhow::Error, interrupted: bool) -> anyhow::Error {
         let mut attempts = std::mem::take(&mut self.records);
-        attempts.extend(self.live.values().map(Live::unknown_result));
+        attempts.extend(self.live.values().map(LiveAttempt::unknown_result));
         let record = Unsealed {
             version: UnsealedVersion::V1,
             plan_sha256: self.journal.plan.sha256,
@@ -193,7 +193,7 @@ impl Segment {
         }
         let (plan, done, native) =
             (&self.journal.plan, self.journal.history.done(), self.is_native());
-        let report = json::presorted(&Report {
+        let report = json::presorted(&SegmentReport {
             attempts: std::mem::take(&mut self.records),
             completed_slots: done,
             finished_at: Time::now(),

@@ -9,18 +9,18 @@ use camino::Utf8PathBuf;
 use fastrand::Rng;
 use serde_json::json;
 
-use super::attempt::{Ending, Reservation, Settlement, Trouble};
-use super::segment::Segment;
+use super::attempt::{AttemptEnding, CallFailure, Reservation, Settlement};
+use super::segment::LiveSegment;
 use crate::audit::Audit;
 use crate::base::{Digest, Digests, Money, Severity, Time, label};
 use crate::format::{
-    Action, BankCall, Disposition, ErrorClass, Failure, Protocol, RequestKey, SlotId, Stage,
+    Action, BankCall, Disposition, ErrorClass, Failure, RequestKey, SegmentProtocol, SlotId, Stage,
     Tokens, Usage,
 };
-use crate::recover::{self, Request, Supplied};
+use crate::recover::{self, RecoveryRequest, Supplied};
 use crate::report::Verdict;
 use crate::rules::BankState;
-use crate::store::{self, Durability, Source, Writer};
+use crate::store::{self, Durability, StorePaths, Writer};
 use crate::testing::{self, Fuse};
 
 const SEEDS: u64 = 30;
@@ -40,7 +40,7 @@ struct Worker {
 struct World {
     seed: u64,
     rng: Rng,
-    source: Source,
+    source: StorePaths,
     _folder: tempfile::TempDir,
     /// Whether calls fail and processes die.
     troubled: bool,
@@ -61,7 +61,7 @@ impl World {
         Self {
             seed,
             rng: Rng::with_seed(seed),
-            source: Source { store, parents: Vec::new() },
+            source: StorePaths { store, parents: Vec::new() },
             _folder: folder,
             troubled: true,
             bill: Money::ZERO,
@@ -97,8 +97,9 @@ impl World {
     }
 
     fn collect(&mut self, audit: &Audit, writer: Writer) -> Result<()> {
-        let mut segment =
-            Segment::open(audit, writer, |opening| opening.native(Protocol::default(), None))?;
+        let mut segment = LiveSegment::open(audit, writer, |opening| {
+            opening.native(SegmentProtocol::default(), None)
+        })?;
         match self.run_slots(&mut segment) {
             Ok(()) => segment.close(false).map(drop),
             // The disk was full rather than the process dead, so the segment can leave a note.
@@ -110,7 +111,7 @@ impl World {
         }
     }
 
-    fn run_slots(&mut self, segment: &mut Segment) -> Result<()> {
+    fn run_slots(&mut self, segment: &mut LiveSegment) -> Result<()> {
         let mut workers: Vec<Worker> = Vec::new();
         loop {
             let free = |slot: &SlotId| {
@@ -137,7 +138,7 @@ impl World {
     }
 
     /// Says whether the attempt goes on.
-    fn step(&mut self, segment: &mut Segment, worker: &mut Worker) -> Result<bool> {
+    fn step(&mut self, segment: &mut LiveSegment, worker: &mut Worker) -> Result<bool> {
         let slot = worker.slot;
         if let Some((index, stage, settlement)) = worker.in_flight.take() {
             let usage = match &settlement {
@@ -163,14 +164,14 @@ impl World {
                 Some(_) => (),
                 None if failed => segment.end(
                     slot,
-                    Ending::Failed(Failure { stage, class: ErrorClass::Connection }, None),
+                    AttemptEnding::Failed(Failure { stage, class: ErrorClass::Connection }, None),
                 )?,
                 None => worker.script.push(stage),
             }
             return Ok(!failed);
         }
         if self.chance(4) && segment.may_release(slot) {
-            return segment.end(slot, Ending::Released).map(|()| false);
+            return segment.end(slot, AttemptEnding::Released).map(|()| false);
         }
         let Some(stage) = worker.script.pop() else {
             let recorded =
@@ -207,8 +208,8 @@ impl World {
             model: Some(label("m")),
         };
         match (refused, lost) {
-            (true, _) => Settlement::Unbilled(Trouble::default()),
-            (_, true) => Settlement::Uncertain(Trouble::default()),
+            (true, _) => Settlement::Unbilled(CallFailure::default()),
+            (_, true) => Settlement::Uncertain(CallFailure::default()),
             _ => Settlement::Answered(usage, Default::default()),
         }
     }
@@ -219,7 +220,7 @@ impl World {
         let resend = if self.chance(50) { Vec::new() } else { UNPROVED.into() };
         let owner =
             Supplied::instruction(&format!("decision {}", self.decisions), Vec::new(), resend);
-        let request = Request { owner: Some(owner), ..Request::default() };
+        let request = RecoveryRequest { owner: Some(owner), ..RecoveryRequest::default() };
         let outcome = loop {
             if let Some(outcome) =
                 self.process(12, |_, audit, writer| recover::recover_with(audit, writer, &request))
@@ -311,7 +312,8 @@ fn changing_or_removing_any_bound_file_gives_a_finding() {
         let mut world = World::live_a_life(seed);
         // A last death and recovery bind all that came before.
         world.process(1, |_, audit, writer| {
-            Segment::open(audit, writer, |it| it.native(Protocol::default(), None)).map(drop)
+            LiveSegment::open(audit, writer, |it| it.native(SegmentProtocol::default(), None))
+                .map(drop)
         });
         world.recover();
         let findings = || {

@@ -8,19 +8,19 @@ mod request;
 
 use anyhow::{Result, bail};
 
-use self::outcome::{Plan, Refusal};
+use self::outcome::{RecoveryPlan, RecoveryRefusal};
 use crate::audit::Audit;
 use crate::audit::recoveries::{Addition, Content};
 use crate::base::{Digests, Exit, Time, codes, progress};
 use crate::record::Journal;
 use crate::report::{RecoveryOutcome, RecoveryReport};
-use crate::store::{self, Durability, Locks, Source, Writer};
+use crate::store::{self, Durability, Locks, StorePaths, Writer};
 
-pub use request::{Request, Supplied};
+pub use request::{RecoveryRequest, Supplied};
 
 pub fn recover(
-    source: &Source,
-    request: &Request,
+    source: &StorePaths,
+    request: &RecoveryRequest,
     dry_run: bool,
 ) -> Result<(RecoveryReport, Exit)> {
     let mut locks = Locks::existing(&source.store)?;
@@ -28,7 +28,7 @@ pub fn recover(
         let Some(held) = locks else {
             let busy =
                 codes::STORE_BUSY.says("a writer holds the store, so its process has not stopped");
-            return Ok((Refusal::from(busy).report(dry_run), Exit::Busy));
+            return Ok((RecoveryRefusal::from(busy).report(dry_run), Exit::Busy));
         };
         let evidence = store::load_locked(source, Digests::Sha256)?;
         if held.were_overtaken() {
@@ -57,7 +57,7 @@ pub fn recover(
     }
 }
 
-fn apply(audit: &Audit, writer: Writer, plan: &Plan) -> Result<()> {
+fn apply(audit: &Audit, writer: Writer, plan: &RecoveryPlan) -> Result<()> {
     if plan.outcome == RecoveryOutcome::NothingToDo {
         return Ok(());
     }
@@ -102,7 +102,7 @@ pub fn write(journal: &mut Journal, additions: &[Addition]) -> Result<()> {
 pub fn recover_with(
     audit: &Audit,
     writer: Writer,
-    request: &Request,
+    request: &RecoveryRequest,
 ) -> Result<Option<RecoveryOutcome>> {
     let Ok(plan) = plan::plan(audit, request, Time::now()) else { return Ok(None) };
     apply(audit, writer, &plan)?;

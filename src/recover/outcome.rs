@@ -1,6 +1,6 @@
 //! What planning gives: files to add, or a refusal that says what would work.
 
-use super::request::Request;
+use super::request::RecoveryRequest;
 use crate::audit::Audit;
 use crate::audit::recoveries::Addition;
 use crate::audit::views::StoreViews;
@@ -8,7 +8,7 @@ use crate::base::{Code, Exit, Finding, codes};
 use crate::format::{Manifest, RecoveryId, Treatment};
 use crate::report::{NextStep, RecoveryOutcome, RecoveryReport, TreatedSlot};
 
-pub struct Plan {
+pub struct RecoveryPlan {
     pub outcome: RecoveryOutcome,
     pub recovery: Option<RecoveryId>,
     pub additions: Vec<Addition>,
@@ -17,12 +17,12 @@ pub struct Plan {
     pub next: Vec<NextStep>,
 }
 
-pub struct Refusal {
+pub struct RecoveryRefusal {
     pub findings: Vec<Finding>,
     pub next: Vec<NextStep>,
 }
 
-impl Plan {
+impl RecoveryPlan {
     pub fn new(
         outcome: RecoveryOutcome,
         recovery: Option<RecoveryId>,
@@ -51,13 +51,13 @@ impl Plan {
     }
 }
 
-impl From<Finding> for Refusal {
+impl From<Finding> for RecoveryRefusal {
     fn from(finding: Finding) -> Self {
         Self { findings: vec![finding], next: Vec::new() }
     }
 }
 
-impl Refusal {
+impl RecoveryRefusal {
     pub fn unless_empty(code: &Code, reasons: Vec<String>) -> Result<(), Self> {
         let findings: Vec<_> = reasons.into_iter().map(|reason| code.says(reason)).collect();
         if findings.is_empty() { Ok(()) } else { Err(Self { findings, next: Vec::new() }) }
@@ -74,12 +74,12 @@ impl Refusal {
     }
 
     pub fn report(self, dry_run: bool) -> RecoveryReport {
-        let nothing = Plan::new(RecoveryOutcome::Refused, None, Vec::new()).report(dry_run);
+        let nothing = RecoveryPlan::new(RecoveryOutcome::Refused, None, Vec::new()).report(dry_run);
         RecoveryReport { findings: self.findings, next: self.next, ..nothing }
     }
 }
 
-pub fn usual_steps(audit: &Audit, request: &Request) -> Vec<NextStep> {
+pub fn usual_steps(audit: &Audit, request: &RecoveryRequest) -> Vec<NextStep> {
     StoreViews { audit, arguments: request.arguments.clone() }.next_steps()
 }
 

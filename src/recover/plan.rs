@@ -1,18 +1,22 @@
 //! Decides whether a request finishes a recovery, repeats one, or begins one. It is pure.
 
 use super::general::plan_general;
-use super::outcome::{Plan, Refusal, treated, usual_steps};
+use super::outcome::{RecoveryPlan, RecoveryRefusal, treated, usual_steps};
 use super::reference::{plan_reference, refuse_strays};
-use super::request::Request;
+use super::request::RecoveryRequest;
 use crate::audit::Audit;
 use crate::audit::recoveries::{Recovery, general};
 use crate::base::{Code, Time, codes};
 use crate::format::{Action, RecoveryId, layout};
 use crate::report::{NextStep, RecoveryOutcome, Verdict};
 
-pub fn plan(audit: &Audit, request: &Request, now: Time) -> Result<Plan, Refusal> {
+pub fn plan(
+    audit: &Audit,
+    request: &RecoveryRequest,
+    now: Time,
+) -> Result<RecoveryPlan, RecoveryRefusal> {
     if audit.verdict() == Verdict::Damaged {
-        let mut refusal = Refusal::from(
+        let mut refusal = RecoveryRefusal::from(
             codes::STORE_DAMAGED.says("a recovery would put damaged evidence on record as sound"),
         );
         refusal
@@ -31,9 +35,9 @@ pub fn plan(audit: &Audit, request: &Request, now: Time) -> Result<Plan, Refusal
         } else if let Some(recovery) = audit.recoveries.iter().rfind(repeated) {
             return repeat(audit, request, recovery);
         } else if !is_wanted(audit, request) {
-            return Ok(Plan {
+            return Ok(RecoveryPlan {
                 next: usual_steps(audit, request),
-                ..Plan::new(RecoveryOutcome::NothingToDo, None, Vec::new())
+                ..RecoveryPlan::new(RecoveryOutcome::NothingToDo, None, Vec::new())
             });
         } else if request.general || audit.is_native() {
             plan_general(audit, request)?
@@ -55,7 +59,7 @@ pub fn plan(audit: &Audit, request: &Request, now: Time) -> Result<Plan, Refusal
 }
 
 /// There is something to put on record, or the owner names slots.
-fn is_wanted(audit: &Audit, request: &Request) -> bool {
+fn is_wanted(audit: &Audit, request: &RecoveryRequest) -> bool {
     let resends = request.owner.as_ref().map(|owner| &owner.record).is_some_and(|owner| {
         !owner.resend.is_empty()
             || audit.unfinished.iter().any(|slot| owner.resend_all.contains(&slot.disposition))
@@ -63,9 +67,14 @@ fn is_wanted(audit: &Audit, request: &Request) -> bool {
     resends || general::is_due(audit)
 }
 
-fn finish(audit: &Audit, request: &Request, recovery: &Recovery) -> Result<Plan, Refusal> {
+fn finish(
+    audit: &Audit,
+    request: &RecoveryRequest,
+    recovery: &Recovery,
+) -> Result<RecoveryPlan, RecoveryRefusal> {
     let refuse = |code: &Code, message: String| {
-        Refusal::from(code.at(recovery.manifest.path(), message)).then(usual_steps(audit, request))
+        RecoveryRefusal::from(code.at(recovery.manifest.path(), message))
+            .then(usual_steps(audit, request))
     };
     if recovery.id < RecoveryId::Collector {
         let finding = codes::RECOVERY_UNFINISHED.at(
@@ -92,32 +101,40 @@ fn finish(audit: &Audit, request: &Request, recovery: &Recovery) -> Result<Plan,
         )
     })?;
     let slots = treated(&recovery.manifest.record);
-    Ok(Plan { slots, ..Plan::new(RecoveryOutcome::Finished, Some(recovery.id), additions) })
+    Ok(RecoveryPlan {
+        slots,
+        ..RecoveryPlan::new(RecoveryOutcome::Finished, Some(recovery.id), additions)
+    })
 }
 
-fn repeat(audit: &Audit, request: &Request, recovery: &Recovery) -> Result<Plan, Refusal> {
-    let later_events = audit.evidence.events.iter().skip(recovery.cut.events as usize);
+fn repeat(
+    audit: &Audit,
+    request: &RecoveryRequest,
+    recovery: &Recovery,
+) -> Result<RecoveryPlan, RecoveryRefusal> {
+    let later_events = audit.evidence.events.iter().skip(recovery.moment.events as usize);
     let failed = later_events
         .filter(|event| event.change.action == Action::Failed)
         .map(|event| event.path().to_owned());
     // A segment that reported, yet left an attempt open, has stopped too.
-    let later = audit.attempts.all().iter().filter(|attempt| attempt.started > recovery.cut.events);
+    let later =
+        audit.attempts.all().iter().filter(|attempt| attempt.started > recovery.moment.events);
     let open =
         later.filter(|attempt| attempt.end.is_none()).map(|attempt| layout::event(attempt.started));
     let stopped = audit
         .segments
         .iter()
-        .skip(recovery.cut.ledgers as usize)
+        .skip(recovery.moment.ledgers as usize)
         .filter(|segment| segment.report.is_none());
     if let Some(path) = failed.chain(stopped.map(|segment| segment.path())).chain(open).next() {
         let message = format!(
             "this decision was used in {}, and a successor has since failed or stopped",
             recovery.id.folder()
         );
-        return Err(Refusal::from(codes::DECISION_CONSUMED.at(path, message))
+        return Err(RecoveryRefusal::from(codes::DECISION_CONSUMED.at(path, message))
             .then(usual_steps(audit, request)));
     }
-    let mut plan = Plan::new(RecoveryOutcome::Repeated, Some(recovery.id), Vec::new());
+    let mut plan = RecoveryPlan::new(RecoveryOutcome::Repeated, Some(recovery.id), Vec::new());
     if request.successor.is_some() && request.successor != recovery.successor() {
         plan.warnings.push(
             codes::SUCCESSOR_IGNORED

@@ -1,20 +1,23 @@
 //! Plans a recovery in the reference collector's format.
 
 use super::general::general_alternative;
-use super::outcome::{Plan, Refusal, treated, usual_steps};
-use super::request::Request;
+use super::outcome::{RecoveryPlan, RecoveryRefusal, treated, usual_steps};
+use super::request::RecoveryRequest;
 use crate::audit::Audit;
-use crate::audit::claims::Shown;
+use crate::audit::claims::AssessmentDraft;
 use crate::audit::recoveries::{self, collector, general};
 use crate::base::{Digest, codes, json};
 use crate::format::{Manifest, RecoveryId};
 use crate::report::{NextStep, RecoveryOutcome};
 
-pub fn plan_reference(audit: &Audit, request: &Request) -> Result<Plan, Refusal> {
+pub fn plan_reference(
+    audit: &Audit,
+    request: &RecoveryRequest,
+) -> Result<RecoveryPlan, RecoveryRefusal> {
     let needs_general = |reason: &str| {
         let steps = general_alternative(audit, request)
             .map_or_else(|| usual_steps(audit, request), |step| vec![step]);
-        Refusal::from(
+        RecoveryRefusal::from(
             codes::NEEDS_GENERAL.says(format!("the reference format cannot record this: {reason}")),
         )
         .then(steps)
@@ -24,7 +27,7 @@ pub fn plan_reference(audit: &Audit, request: &Request) -> Result<Plan, Refusal>
     }
     if request.spoken {
         let message = "--instruction is for the general format; this incident fits the reference format, which keeps the collector working";
-        return Err(Refusal::from(codes::NEEDS_GENERAL.says(message))
+        return Err(RecoveryRefusal::from(codes::NEEDS_GENERAL.says(message))
             .then(usual_steps(audit, request))
             .then(general_alternative(audit, request)));
     }
@@ -33,15 +36,18 @@ pub fn plan_reference(audit: &Audit, request: &Request) -> Result<Plan, Refusal>
     else {
         let needed = codes::DECISION_NEEDED
             .says("the reference format needs --owner, --assessment and --successor");
-        return Err(Refusal::from(needed.hint(SUCCESSOR)).then(usual_steps(audit, request)));
+        return Err(RecoveryRefusal::from(needed.hint(SUCCESSOR)).then(usual_steps(audit, request)));
     };
     let mut objections = general::objections(audit, &audit.unfinished, &owner.record);
     objections
         .extend(collector::check_owner(&owner.record).err().filter(|_| objections.is_empty()));
-    Refusal::unless_empty(&codes::DECISION_INVALID, objections)?;
-    let shown = Shown::at(audit, audit.now(), &audit.unfinished);
-    Refusal::unless_empty(&codes::ASSESSMENT_REFUSED, shown.contradictions(&assessment.record))?;
-    Refusal::unless_empty(
+    RecoveryRefusal::unless_empty(&codes::DECISION_INVALID, objections)?;
+    let shown = AssessmentDraft::at(audit, audit.now(), &audit.unfinished);
+    RecoveryRefusal::unless_empty(
+        &codes::ASSESSMENT_REFUSED,
+        shown.contradictions(&assessment.record),
+    )?;
+    RecoveryRefusal::unless_empty(
         &codes::ASSESSMENT_REFUSED,
         shown.unmet_reference_claims(&assessment.record),
     )?;
@@ -61,17 +67,17 @@ pub fn plan_reference(audit: &Audit, request: &Request) -> Result<Plan, Refusal>
                 .says(format!("--successor is {successor}, the protocol that has just stopped"))
                 .hint(SUCCESSOR)
         })?;
-    Ok(Plan {
+    Ok(RecoveryPlan {
         slots: treated(&manifest),
-        ..Plan::new(RecoveryOutcome::Recorded, Some(id), additions)
+        ..RecoveryPlan::new(RecoveryOutcome::Recorded, Some(id), additions)
     })
 }
 
-pub fn refuse_strays(audit: &Audit, request: &Request) -> Result<(), Refusal> {
+pub fn refuse_strays(audit: &Audit, request: &RecoveryRequest) -> Result<(), RecoveryRefusal> {
     let id = RecoveryId::Collector;
     let strays = audit
         .evidence
-        .residue
+        .set_aside
         .strays
         .iter()
         .filter(|path| recoveries::inventories(id, path) || path.starts_with(&id.folder()));
@@ -82,7 +88,7 @@ pub fn refuse_strays(audit: &Audit, request: &Request) -> Result<(), Refusal> {
         })
         .collect();
     if !findings.is_empty() {
-        return Err(Refusal {
+        return Err(RecoveryRefusal {
             findings,
             next: vec![NextStep::run("Once it is moved:", request.command())],
         });

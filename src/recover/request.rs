@@ -69,7 +69,7 @@ impl Supplied<Assessment> {
 }
 
 #[derive(Clone, Default)]
-pub struct Request {
+pub struct RecoveryRequest {
     /// The store and its `--parents` as the user gave them.
     pub arguments: String,
     pub owner: Option<Supplied<Owner>>,
@@ -80,7 +80,7 @@ pub struct Request {
     pub general: bool,
 }
 
-impl Request {
+impl RecoveryRequest {
     /// The command line that makes this request.
     pub fn command(&self) -> String {
         let options = [

@@ -15,7 +15,7 @@ pub struct CollectReport {
     /// This run's attempts.
     pub segment: SegmentTally,
     /// The whole store afterwards. Null if it was not read.
-    pub store: Option<Standing>,
+    pub store: Option<StoreTotals>,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
 }
@@ -68,7 +68,7 @@ pub struct SegmentTally {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Standing {
+pub struct StoreTotals {
     pub slots: usize,
     pub rows_complete: usize,
     pub unfinished: usize,

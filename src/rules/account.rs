@@ -1,7 +1,7 @@
 //! The accounting of one ledger: which lines may follow which, and what they add up to.
 
 use crate::base::{Digest, Label, Money, Time};
-use crate::format::{Charge, Line, Outcome, Seal, SlotKey, Stage};
+use crate::format::{Charge, LedgerLine, Outcome, Seal, SlotKey, Stage};
 
 /// A reservation and what became of it.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub struct Call {
     /// The reservation's line, until there is a settlement.
     pub last_line: u32,
     /// The settlement of a call that failed, for its details.
-    pub failure: Option<Box<Line>>,
+    pub failure: Option<Box<LedgerLine>>,
 }
 
 impl Call {
@@ -35,10 +35,11 @@ impl Call {
     }
 
     /// A line that repeats the reservation, as every settlement must.
-    pub fn line(&self, outcome: Outcome) -> Line {
+    pub fn line(&self, outcome: Outcome) -> LedgerLine {
         let amount = self.reservation.clone();
-        let line = Line::reservation(self.index, self.provider, self.model, self.request, amount);
-        Line { outcome, slot: self.slot, stage: self.stage, ..line }
+        let line =
+            LedgerLine::reservation(self.index, self.provider, self.model, self.request, amount);
+        LedgerLine { outcome, slot: self.slot, stage: self.stage, ..line }
     }
 }
 
@@ -94,12 +95,12 @@ impl Account {
 
     /// Accounts the next line. A reservation that breaks a rule is still held, if it can be told
     /// from the others: its call may have been sent all the same.
-    pub fn apply(&mut self, line: Line) -> Result<(), &'static str> {
+    pub fn apply(&mut self, line: LedgerLine) -> Result<(), &'static str> {
         self.lines += 1;
         if line.outcome == Outcome::Reserved { self.reserve(line) } else { self.settle(line) }
     }
 
-    fn reserve(&mut self, line: Line) -> Result<(), &'static str> {
+    fn reserve(&mut self, line: LedgerLine) -> Result<(), &'static str> {
         if line.index < self.next_index() {
             return Err("a reservation repeats an index");
         }
@@ -137,7 +138,7 @@ impl Account {
         verdict
     }
 
-    fn settle(&mut self, line: Line) -> Result<(), &'static str> {
+    fn settle(&mut self, line: LedgerLine) -> Result<(), &'static str> {
         let position = self.position(line.index).ok_or("a settlement has no reservation")?;
         let call = &mut self.calls[position];
         if call.outcome != Outcome::Reserved {
@@ -196,12 +197,18 @@ mod tests {
     use super::*;
     use crate::base::label;
 
-    fn reservation(index: u32, cents: i64) -> Line {
-        Line::reservation(index, label("p"), label("m"), Digest::of("same"), Money::new(cents, 2))
+    fn reservation(index: u32, cents: i64) -> LedgerLine {
+        LedgerLine::reservation(
+            index,
+            label("p"),
+            label("m"),
+            Digest::of("same"),
+            Money::new(cents, 2),
+        )
     }
 
-    fn settlement(index: u32, cents: i64, outcome: Outcome, cost: Option<i64>) -> Line {
-        Line {
+    fn settlement(index: u32, cents: i64, outcome: Outcome, cost: Option<i64>) -> LedgerLine {
+        LedgerLine {
             outcome,
             actual_cost_usd: cost.map(|cost| Money::new(cost, 2)),
             ..reservation(index, cents)

@@ -8,7 +8,8 @@ use foldhash::HashMap;
 use crate::base::{Digest, Finding};
 use crate::format::{
     Admission, Anchor, Approval, Bank, BankName, CleanupFailure, Deadline, Event, Manifest,
-    Operator, ParentImport, Plan, Raise, RecoveryId, Report, Row, Seal, Terminal, Transition,
+    Operator, ParentImport, Plan, Raise, RecoveryId, Row, Seal, SegmentReport, Terminal,
+    Transition,
 };
 use crate::rules::{Account, BankState};
 
@@ -144,7 +145,7 @@ impl Resaved {
 
 /// What the loader could not take as a record.
 #[derive(Clone, Default)]
-pub struct Residue {
+pub struct SetAside {
     pub findings: Vec<Finding>,
     /// Files that were hashed but not decoded.
     pub files: Vec<File>,
@@ -165,7 +166,7 @@ pub struct Evidence {
     pub banks: HashMap<BankName, BankFiles>,
     /// By segment and call.
     pub terminals: Vec<Stored<Terminal>>,
-    pub reports: Vec<Stored<Report>>,
+    pub reports: Vec<Stored<SegmentReport>>,
     /// Each record's plan.
     pub unsealed: Vec<Stored<Digest>>,
     pub cleanup_failures: Vec<Stored<CleanupFailure>>,
@@ -180,7 +181,7 @@ pub struct Evidence {
     pub recoveries: BTreeMap<RecoveryId, RecoveryFiles>,
     /// `None` without `--parents`.
     pub parents: Option<Parents>,
-    pub residue: Residue,
+    pub set_aside: SetAside,
     /// A writer held the store while it was read.
     pub running: bool,
 }
@@ -210,7 +211,7 @@ impl Evidence {
             segments: Vec::new(),
             recoveries: BTreeMap::new(),
             parents: None,
-            residue: Residue::default(),
+            set_aside: SetAside::default(),
             running: false,
         }
     }
@@ -222,7 +223,7 @@ impl Evidence {
                 files(&segment.admission).chain(files(&segment.ledger)).chain(files(&segment.seal));
             budget.chain(files(&segment.operator))
         });
-        (self.residue.files.iter())
+        (self.set_aside.files.iter())
             .chain(files(&self.events))
             .chain(files(&self.rows))
             .chain(files(self.banks.values().flat_map(BankFiles::iter)))
@@ -249,7 +250,7 @@ impl Evidence {
         keep!(each: then.events, then.rows, then.terminals, then.reports, then.unsealed);
         keep!(each: then.cleanup_failures, then.failures, then.raises);
         keep!(then.parent_import, then.deadline, then.anchor);
-        then.residue.files.retain(|file| existed(&file.path));
+        then.set_aside.files.retain(|file| existed(&file.path));
         then.banks.retain(|_, files| {
             keep!(files.finished, files.pending);
             files.state() != BankState::Absent

@@ -11,7 +11,7 @@ use rayon::slice::ParallelSliceMut;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::evidence::{File, Residue};
+use super::evidence::{File, SetAside};
 use crate::base::{Digests, Hasher, codes, unable};
 use crate::format::layout;
 
@@ -55,7 +55,7 @@ impl Folder {
         Ok(Self { handle, prefix: self.path(name) + "/" })
     }
 
-    pub fn list(&self, residue: &mut Residue) -> Result<Listing> {
+    pub fn list(&self, set_aside: &mut SetAside) -> Result<Listing> {
         let failed = || format!("cannot list ./{}", self.prefix);
         let (mut files, mut folders) = (Vec::new(), Vec::new());
         for entry in Dir::read_from(&self.handle).with_context(failed)? {
@@ -99,11 +99,11 @@ impl Folder {
             };
             let finding = code.at(self.path(&name), message);
             if finding.is_error() {
-                residue.unusable.insert(self.path(&name));
+                set_aside.unusable.insert(self.path(&name));
             } else {
-                residue.strays.push(self.path(&name));
+                set_aside.strays.push(self.path(&name));
             }
-            residue.findings.push(finding);
+            set_aside.findings.push(finding);
         }
         files.par_sort_unstable();
         folders.sort_unstable();

@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use camino::Utf8Path;
 use rayon::prelude::*;
 
-use super::evidence::{Ledger, Resaved, Residue, Stored};
+use super::evidence::{Ledger, Resaved, SetAside, Stored};
 use super::folder;
 use super::loader::too_deep;
 use crate::base::{Digests, Hasher, Malformed, Money, codes, json};
-use crate::format::Line;
+use crate::format::LedgerLine;
 use crate::format::ledger::LINE_BYTES_MAX;
 use crate::rules::Account;
 
@@ -25,7 +25,7 @@ pub fn read(
     (source, size): (impl Read, u64),
     maximum: Option<Money>,
     digests: Digests,
-    residue: &mut Residue,
+    set_aside: &mut SetAside,
 ) -> Result<Stored<Ledger>> {
     let mut ledger = Ledger { account: Account::under(maximum), lawful: true, torn_bytes: None };
     // Growing the list by doubling would, for a moment, need its memory twice.
@@ -45,11 +45,11 @@ pub fn read(
         }
         hasher.update(&block);
         if let Some(mark) = Resaved::of(&block) {
-            residue.resaved.insert(path.clone(), mark);
+            set_aside.resaved.insert(path.clone(), mark);
         }
         let lines: Vec<_> = block.split_inclusive(|byte| *byte == b'\n').collect();
         let decoded: Vec<_> =
-            lines.par_iter().with_min_len(64).map(|line| Line::decode(line)).collect();
+            lines.par_iter().with_min_len(64).map(|line| LedgerLine::decode(line)).collect();
         for (bytes, line) in lines.iter().zip(decoded) {
             let account = &mut ledger.account;
             let place = || format!("{path}:{}", account.lines + 1);
@@ -72,7 +72,7 @@ pub fn read(
                 ledger.lawful = false;
                 faults += 1;
                 if faults <= FAULTS_MAX {
-                    residue
+                    set_aside
                         .findings
                         .push(codes::LEDGER_INVALID.at(&path, fault).line(account.lines));
                 }
@@ -83,7 +83,7 @@ pub fn read(
 }
 
 /// Reads a ledger that lies in no store.
-pub fn read_bare(path: &Utf8Path, residue: &mut Residue) -> Result<Stored<Ledger>> {
+pub fn read_bare(path: &Utf8Path, set_aside: &mut SetAside) -> Result<Stored<Ledger>> {
     let file = std::fs::File::open(path).with_context(|| format!("cannot read {path}"))?;
-    read(path.to_string(), (file, 0), None, Digests::Sha256, residue)
+    read(path.to_string(), (file, 0), None, Digests::Sha256, set_aside)
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::evidence::{Evidence, File, RecoveryFiles, Residue, SegmentFiles, Stored};
+use super::evidence::{Evidence, File, RecoveryFiles, SegmentFiles, SetAside, Stored};
 use super::folder::{self, Folder, Listing};
 use super::loader::{Loader, Reject, claim};
 use super::{ledger, lock, parents};
@@ -28,45 +28,45 @@ const FOREIGN_DEPTH_MAX: usize = 32;
 
 /// Where the evidence is.
 #[derive(Clone)]
-pub struct Source {
+pub struct StorePaths {
     pub store: Utf8PathBuf,
     pub parents: Vec<Utf8PathBuf>,
 }
 
 /// Reads a store that a writer may be holding.
-pub fn load(source: &Source, digests: Digests) -> Result<Evidence> {
+pub fn load(source: &StorePaths, digests: Digests) -> Result<Evidence> {
     let held = lock::is_held(&source.store);
     let mut evidence = load_locked(source, digests)?;
     // A writer that came and went meanwhile has left an event that was not read.
     let next = layout::event(evidence.history_events().saturating_add(1));
     let overtaken = !evidence.plan.slots.is_empty()
-        && !evidence.residue.unusable.contains(&next)
-        && !evidence.residue.unusable.contains(layout::EVENTS)
+        && !evidence.set_aside.unusable.contains(&next)
+        && !evidence.set_aside.unusable.contains(layout::EVENTS)
         && source.store.join(next).exists();
     evidence.running = held || overtaken || lock::is_held(&source.store);
     Ok(evidence)
 }
 
 /// Reads a store whose locks the caller holds.
-pub fn load_locked(source: &Source, digests: Digests) -> Result<Evidence> {
+pub fn load_locked(source: &StorePaths, digests: Digests) -> Result<Evidence> {
     let root = Folder::root(&source.store).map_err(|error| not_a_store(&source.store, error))?;
-    let mut residue = Residue::default();
-    let top = root.list(&mut residue)?;
+    let mut set_aside = SetAside::default();
+    let top = root.list(&mut set_aside)?;
     let has_plan = top.files.iter().any(|name| &**name == layout::PLAN);
     if !has_plan && !source.store.join(layout::event(1)).exists() {
         return Err(not_a_store(&source.store, "it has no plan.json"));
     }
     let mut loader =
-        Loader { root: &root, top, digests, residue, bar: progress::bar("reading", 0) };
+        Loader { root: &root, top, digests, set_aside, bar: progress::bar("reading", 0) };
     let mut evidence = match loader.plan()? {
         Some(plan) => loader.store(plan)?,
         None => Evidence::of(Plan::blank()),
     };
     if !source.parents.is_empty() {
         evidence.parents =
-            Some(parents::find(&source.parents, &evidence, digests, &mut loader.residue)?);
+            Some(parents::find(&source.parents, &evidence, digests, &mut loader.set_aside)?);
     }
-    evidence.residue = loader.residue;
+    evidence.set_aside = loader.set_aside;
     Ok(evidence)
 }
 
@@ -106,19 +106,19 @@ impl Loader<'_> {
         let decode = |_: &File, bytes: &[u8]| Ok(Plan::decode(bytes)?);
         let Some(plan) = self.records(self.root, name.as_slice(), LIST_BYTES_MAX, decode)?.pop()
         else {
-            if !self.residue.unusable.contains(layout::PLAN) {
-                self.residue.findings.push(
+            if !self.set_aside.unusable.contains(layout::PLAN) {
+                self.set_aside.findings.push(
                     codes::FILE_MISSING.at(layout::PLAN, "the store has events, but no plan"),
                 );
             }
             let note = codes::NOT_CHECKED
                 .says("nothing else was checked, because the plan cannot be read");
-            self.residue.findings.push(
+            self.set_aside.findings.push(
                 note.hint("restore plan.json; if its version is a newer one, upgrade attestor"),
             );
             return Ok(None);
         };
-        self.residue.files.push(plan.file);
+        self.set_aside.files.push(plan.file);
         Ok(Some(plan.record))
     }
 
@@ -216,7 +216,7 @@ impl Loader<'_> {
                 Ok(record) => files.pending = Some(Box::new(Stored { file, record })),
                 Err(_) if files.pending.is_some() => {
                     files.torn = true;
-                    self.residue.files.push(file);
+                    self.set_aside.files.push(file);
                 }
                 Err(reason) => self.reject(file, Malformed::Syntax(reason).into())?,
             }
@@ -263,7 +263,7 @@ impl Loader<'_> {
                         segment.admission.as_ref().map(|admission| admission.maximum_usd.clone());
                     let path = folder.path(&ledger);
                     segment.ledger =
-                        Some(ledger::read(path, file, maximum, self.digests, &mut self.residue)?);
+                        Some(ledger::read(path, file, maximum, self.digests, &mut self.set_aside)?);
                 }
             }
             self.unexpected(folder, names)?;
@@ -281,7 +281,7 @@ impl Loader<'_> {
         }
         if claim(&mut self.top.folders, layout::RECOVERIES).is_some() {
             let parent = self.root.folder(layout::RECOVERIES)?;
-            let listing = parent.list(&mut self.residue)?;
+            let listing = parent.list(&mut self.set_aside)?;
             self.unexpected(&parent, &listing.files)?;
             for name in listing.folders {
                 let Some(number) = layout::numbered(&name, "") else {
@@ -335,11 +335,15 @@ impl Loader<'_> {
             } else {
                 "it is no part of a store"
             };
-            self.residue.findings.push(codes::FILE_FOREIGN.at(name, message));
+            self.set_aside.findings.push(codes::FILE_FOREIGN.at(name, message));
         }
         for name in &listing.files {
             if let Some((file, _)) = folder.open(name, u64::MAX)? {
-                self.residue.files.push(folder::hash_file(folder.path(name), file, self.digests)?);
+                self.set_aside.files.push(folder::hash_file(
+                    folder.path(name),
+                    file,
+                    self.digests,
+                )?);
             }
         }
         // A dot folder is some tool's, such as Git's, and changes on its own.
@@ -350,7 +354,7 @@ impl Loader<'_> {
                 folder.path(name)
             );
             let inner = folder.folder(name)?;
-            let listing = inner.list(&mut self.residue)?;
+            let listing = inner.list(&mut self.set_aside)?;
             self.foreign(&inner, listing, depth + 1)?;
         }
         Ok(())

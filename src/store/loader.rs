@@ -5,7 +5,7 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 
-use super::evidence::{File, Resaved, Residue, Stored};
+use super::evidence::{File, Resaved, SetAside, Stored};
 use super::folder::{self, Folder, Listing};
 use crate::base::{Code, Digests, Malformed, codes, unable};
 use crate::format::layout::FILE_BYTES_MAX;
@@ -45,7 +45,7 @@ pub struct Loader<'a> {
     pub root: &'a Folder,
     pub top: Listing,
     pub digests: Digests,
-    pub residue: Residue,
+    pub set_aside: SetAside,
     pub bar: ProgressBar,
 }
 
@@ -61,7 +61,7 @@ impl Loader<'_> {
     }
 
     pub fn files(&mut self, folder: &Folder) -> Result<Vec<Box<str>>> {
-        let listing = folder.list(&mut self.residue)?;
+        let listing = folder.list(&mut self.set_aside)?;
         for name in listing.folders {
             self.unusable(&codes::FILE_IRREGULAR, &folder.path(&name), "it is a folder");
         }
@@ -120,7 +120,7 @@ impl Loader<'_> {
                 .collect();
             for result in results {
                 let Some((resaved, decoded, file)) = result? else { continue };
-                self.residue.resaved.extend(resaved.map(|mark| (file.path.to_string(), mark)));
+                self.set_aside.resaved.extend(resaved.map(|mark| (file.path.to_string(), mark)));
                 match decoded {
                     Ok(record) => records.push(Stored { file, record }),
                     Err(reject) => self.reject(file, reject)?,
@@ -144,12 +144,12 @@ impl Loader<'_> {
                 self.unusable(&codes::FILE_CHANGED, &file.path, "its bytes do not hash to its name")
             }
         }
-        self.residue.files.push(file);
+        self.set_aside.files.push(file);
         Ok(())
     }
 
     pub fn unusable(&mut self, code: &Code, path: &str, message: &str) {
-        self.residue.findings.push(code.at(path, message));
-        self.residue.unusable.insert(path.to_owned());
+        self.set_aside.findings.push(code.at(path, message));
+        self.set_aside.unusable.insert(path.to_owned());
     }
 }

@@ -13,6 +13,6 @@ mod write;
 pub use evidence::*;
 pub use folder::{hash_file, read_supplied};
 pub use ledger::read_bare as read_bare_ledger;
-pub use load::{Source, load, load_locked, load_plan, read_again};
+pub use load::{StorePaths, load, load_locked, load_plan, read_again};
 pub use lock::Locks;
 pub use write::{Durability, Log, Writer};

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use super::evidence::{Evidence, Parents, Resaved, Residue, Stored};
+use super::evidence::{Evidence, Parents, Resaved, SetAside, Stored};
 use super::{folder, ledger};
 use crate::base::{Digest, Digests, codes, unable};
 use crate::format::Bank;
@@ -16,7 +16,7 @@ pub fn find(
     folders: &[Utf8PathBuf],
     evidence: &Evidence,
     digests: Digests,
-    residue: &mut Residue,
+    set_aside: &mut SetAside,
 ) -> Result<Parents> {
     let anchored = evidence.anchor.as_ref().map_or(&[][..], |anchor| &anchor.parents);
     let banks: HashSet<Digest> = evidence.rows.iter().filter_map(|row| row.bank).collect();
@@ -41,7 +41,7 @@ pub fn find(
                             (bytes.as_slice(), bytes.len() as u64),
                             maximum,
                             digests,
-                            residue,
+                            set_aside,
                         )?);
                     }
                 }
@@ -50,7 +50,7 @@ pub fn find(
                 _ = parents.banks.entry(file.sha256).or_insert(Stored { file, record })
             }
             (Some(Err(reason)), _) => {
-                residue.findings.push(codes::FILE_MALFORMED.at(file.path, reason.to_string()))
+                set_aside.findings.push(codes::FILE_MALFORMED.at(file.path, reason.to_string()))
             }
             (None, None) => parents.rest.push(Stored { file, record: resaved }),
         }

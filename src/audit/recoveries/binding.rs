@@ -6,7 +6,7 @@
 
 use super::Recovery;
 use crate::audit::findings::Findings;
-use crate::audit::{Audit, Cut};
+use crate::audit::{Audit, Moment};
 use crate::base::codes;
 use crate::format::{Artifacts, Irregularity, Manifest, RecoveryId, layout};
 use crate::store::File;
@@ -36,9 +36,9 @@ pub fn listed_earlier(audit: &Audit, id: RecoveryId, path: &str) -> bool {
 }
 
 /// The rows that no event had named at the cut.
-fn retained_rows<'e>(audit: &Audit<'e>, cut: Cut) -> impl Iterator<Item = &'e File> {
+fn retained_rows<'e>(audit: &Audit<'e>, moment: Moment) -> impl Iterator<Item = &'e File> {
     let open = audit.attempts.all().iter().filter(move |attempt| {
-        attempt.started <= cut.events && attempt.end.is_none_or(|end| end.event > cut.events)
+        attempt.started <= moment.events && attempt.end.is_none_or(|end| end.event > moment.events)
     });
     open.filter_map(|attempt| Some(&audit.row_of(attempt)?.file))
 }
@@ -95,9 +95,9 @@ fn originals<'a, 'e>(
     audit: &'a Audit<'e>,
     recovery: &'a Recovery,
 ) -> impl Iterator<Item = &'e File> + 'a {
-    let (evidence, cut, manifest) = (audit.evidence, recovery.cut, recovery.manifest);
+    let (evidence, moment, manifest) = (audit.evidence, recovery.moment, recovery.manifest);
     let roots = [layout::PLAN, layout::PARENT_IMPORT, layout::DEADLINE, layout::ANCHOR];
-    let segments = audit.segments.iter().take(cut.ledgers as usize).flat_map(move |segment| {
+    let segments = audit.segments.iter().take(moment.ledgers as usize).flat_map(move |segment| {
         let number = segment.number;
         let added = manifest
             .acknowledged()
@@ -108,7 +108,7 @@ fn originals<'a, 'e>(
             .report
             .filter(|_| audit.is_native() || segment.account().is_some_and(|it| it.lines > 0));
         let sealed_before =
-            !manifest.derives_seal(number) || report.is_some() || number < cut.ledgers;
+            !manifest.derives_seal(number) || report.is_some() || number < moment.ledgers;
         let paths = [
             Some(layout::admission(number)),
             Some(layout::operator(number)),
@@ -121,32 +121,33 @@ fn originals<'a, 'e>(
             .filter_map(|path| audit.file(&path))
             .chain(report.map(|report| &report.file))
     });
-    let attempts = audit.attempts.all().iter().filter(move |attempt| attempt.started <= cut.events);
+    let attempts =
+        audit.attempts.all().iter().filter(move |attempt| attempt.started <= moment.events);
     let banks = attempts
         .filter_map(|attempt| audit.own_bank(attempt))
         .flat_map(|files| files.iter().map(|bank| &bank.file));
     let itemised = !recovery.id.is_general();
     let events =
-        evidence.events.iter().take_while(move |event| itemised && event.index <= cut.events);
+        evidence.events.iter().take_while(move |event| itemised && event.index <= moment.events);
     let rows = events.clone().filter(|event| event.change.action.is_done());
     (roots.into_iter().filter_map(|path| audit.file(path)))
         .chain(segments)
         .chain(banks)
         .chain(events.map(|event| &event.file))
         .chain(rows.filter_map(|event| Some(&audit.rows[audit.plan.id(event.change.key)?]?.file)))
-        .chain(retained_rows(audit, cut))
+        .chain(retained_rows(audit, moment))
         .chain(
             evidence
                 .terminals
                 .iter()
-                .take_while(move |it| it.segment <= cut.ledgers)
+                .take_while(move |it| it.segment <= moment.ledgers)
                 .map(|it| &it.file),
         )
         .chain(
             evidence
                 .raises
                 .iter()
-                .filter(move |it| it.first_segment <= cut.ledgers)
+                .filter(move |it| it.first_segment <= moment.ledgers)
                 .map(|it| &it.file),
         )
         .chain(evidence.recoveries.range(..recovery.id).flat_map(|(_, files)| files.files()))

@@ -4,8 +4,8 @@
 use super::earlier::listed_rows;
 use super::{Addition, Content, Derived, Expected, Recovery};
 use crate::audit::attempts::Attempt;
-use crate::audit::claims::Shown;
-use crate::audit::{Audit, Cut};
+use crate::audit::claims::AssessmentDraft;
+use crate::audit::{Audit, Moment};
 use crate::base::{Digest, Money, count, json};
 use crate::format::{
     Action, Artifacts, Change, CollectorManifest, CollectorVersion, Disposition, Generation,
@@ -43,15 +43,17 @@ fn require(holds: bool, otherwise: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(otherwise.to_owned()) }
 }
 
-fn attempts_in<'a>(audit: &'a Audit, cut: Cut) -> impl Iterator<Item = &'a Attempt<'a>> {
+fn attempts_in<'a>(audit: &'a Audit, moment: Moment) -> impl Iterator<Item = &'a Attempt<'a>> {
     let all = audit.attempts.all().iter();
-    all.filter(move |attempt| attempt.segment == Some(cut.ledgers) && attempt.started <= cut.events)
+    all.filter(move |attempt| {
+        attempt.segment == Some(moment.ledgers) && attempt.started <= moment.events
+    })
 }
 
 /// The manifest that the evidence at the cut gives, or how the incident differs from the shape.
 pub fn manifest(
     audit: &Audit,
-    cut: Cut,
+    moment: Moment,
     artifacts: Artifacts,
     [owner, assessment]: [Digest; 2],
 ) -> Result<CollectorManifest, String> {
@@ -61,7 +63,7 @@ pub fn manifest(
     });
     let (repair, predecessor) =
         repair.ok_or("the store has had no formation repair, which that format must follow")?;
-    let segment = audit.segment(cut.ledgers).filter(|segment| segment.report.is_none());
+    let segment = audit.segment(moment.ledgers).filter(|segment| segment.report.is_none());
     let (segment, ledger) = segment
         .and_then(|it| Some((it, it.ledger()?)))
         .ok_or("the last segment did not stop without a report")?;
@@ -69,14 +71,15 @@ pub fn manifest(
     let settled = ledger.account.calls.iter().all(|call| call.outcome == Outcome::Completed);
     require(settled, "the last ledger has a call that is unresolved or overrun")?;
 
-    let first = attempts_in(audit, cut).map(|attempt| attempt.started).min().unwrap_or(cut.events);
-    let events = (first..=cut.events)
+    let first =
+        attempts_in(audit, moment).map(|attempt| attempt.started).min().unwrap_or(moment.events);
+    let events = (first..=moment.events)
         .map(|index| audit.evidence.event(index).map(|event| event.change.action));
     require(
         { events }.all(|action| matches!(action, Some(Action::Started | Action::Completed))),
         "the last segment has other events than starts and completions",
     )?;
-    let unfinished = audit.unfinished_at(cut);
+    let unfinished = audit.unfinished_at(moment);
     let having = |disposition| {
         unfinished.iter().find(|slot| slot.disposition == disposition && slot.step.event >= first)
     };
@@ -94,7 +97,7 @@ pub fn manifest(
     };
     let (formation_key, reader_key) =
         (audit.plan.slots[formation.slot], audit.plan.slots[reader.slot]);
-    let attempt = audit.attempts.at(formation.slot, cut.events);
+    let attempt = audit.attempts.at(formation.slot, moment.events);
     let torn = attempt.and_then(|attempt| audit.own_bank(attempt)).is_some_and(|files| files.torn);
     require(!torn, "the failed preparation left a torn bank")?;
     let bank = attempt.map(|attempt| attempt.bank(audit.plan));
@@ -112,7 +115,7 @@ pub fn manifest(
         "the unsent slot has calls in the ledger",
     )?;
     let has_row =
-        |slot| audit.history.step_at(slot, cut.events).is_some_and(|step| step.action.is_done());
+        |slot| audit.history.step_at(slot, moment.events).is_some_and(|step| step.action.is_done());
     require(
         !audit.plan.family(formation.slot).any(has_row),
         "the failed preparation's scenario has a row",
@@ -120,8 +123,8 @@ pub fn manifest(
     Ok(CollectorManifest {
         version: CollectorVersion::V1,
         plan_sha256: audit.plan.sha256,
-        history_events: cut.events,
-        history_sha256: audit.evidence.history_head(cut.events).unwrap_or_default(),
+        history_events: moment.events,
+        history_sha256: audit.evidence.history_head(moment.events).unwrap_or_default(),
         assessment_sha256: assessment,
         completed_rows: listed_rows(&artifacts),
         artifacts,
@@ -143,19 +146,24 @@ pub fn additions(audit: &Audit, manifest: &Manifest, sha256: Digest) -> Vec<Addi
 }
 
 fn planned(audit: &Audit, manifest: &Manifest, sha256: Digest) -> Expected {
-    let cut = Cut::of(manifest);
-    let (Manifest::Collector(own), Some(segment)) = (manifest, audit.segment(cut.ledgers)) else {
+    let moment = Moment::of(manifest);
+    let (Manifest::Collector(own), Some(segment)) = (manifest, audit.segment(moment.ledgers))
+    else {
         return Expected::default();
     };
-    let derived = Derived::of(audit, ID, cut, segment, attempts_in(audit, cut).collect());
+    let derived = Derived::of(audit, ID, moment, segment, attempts_in(audit, moment).collect());
     let mut additions = audit.reference_preamble(ID, manifest, sha256);
-    additions
-        .push(Addition::new(ID.derived_report(cut.ledgers), Content::Bytes(derived.bytes.clone())));
+    additions.push(Addition::new(
+        ID.derived_report(moment.ledgers),
+        Content::Bytes(derived.bytes.clone()),
+    ));
     let permit = |key| Change::new(key, Action::CollectorRepair).source(sha256);
-    additions.extend(Addition::events(cut, [own.formation_key, own.reader_key].map(permit)));
-    if manifest.derives_seal(cut.ledgers) {
-        additions
-            .push(Addition::new(layout::seal(cut.ledgers), Content::Bytes(segment.seal_bytes())));
+    additions.extend(Addition::events(moment, [own.formation_key, own.reader_key].map(permit)));
+    if manifest.derives_seal(moment.ledgers) {
+        additions.push(Addition::new(
+            layout::seal(moment.ledgers),
+            Content::Bytes(segment.seal_bytes()),
+        ));
     }
     Expected { additions, derived: vec![derived] }
 }
@@ -178,7 +186,7 @@ pub(super) fn expected(
     stored: &CollectorManifest,
     faults: &mut Vec<String>,
 ) -> Expected {
-    match manifest(audit, recovery.cut, stored.artifacts.clone(), recovery.manifest.supplied()) {
+    match manifest(audit, recovery.moment, stored.artifacts.clone(), recovery.manifest.supplied()) {
         Ok(derived) if json::canonical(&derived) == json::canonical(stored) => (),
         Ok(_) => {
             faults.push("its account of the incident is not the one that the evidence gives".into())
@@ -195,7 +203,8 @@ pub(super) fn expected(
         );
     }
     if let Some(file) = &recovery.files.assessment {
-        let shown = Shown::at(audit, recovery.cut, &audit.unfinished_at(recovery.cut));
+        let shown =
+            AssessmentDraft::at(audit, recovery.moment, &audit.unfinished_at(recovery.moment));
         let reasons = json::decode_saved(file)
             .map_or_else(|it| vec![it.to_string()], |it| shown.unmet_reference_claims(&it));
         faults.extend(reasons.iter().map(|reason| format!("assessment.json: {reason}")));

@@ -152,7 +152,7 @@ fn permits(audit: &Audit, recovery: &Recovery, action: Action, keys: &[SlotKey])
     let sha256 = recovery.manifest.sha256();
     let mut additions = audit.reference_preamble(recovery.id, recovery.manifest, sha256);
     additions.extend(Addition::events(
-        recovery.cut,
+        recovery.moment,
         keys.iter().map(|key| Change::new(*key, action).source(sha256)),
     ));
     Expected { additions, derived: Vec::new() }
@@ -166,10 +166,10 @@ fn proved_failure<'a>(
     event: u32,
     [ledger_file, report_file]: [&String; 2],
 ) -> Option<(&'a Attempt<'a>, Failure)> {
-    let attempt = audit.attempts.at(audit.plan.id(key)?, recovery.cut.events)?;
+    let attempt = audit.attempts.at(audit.plan.id(key)?, recovery.moment.events)?;
     let segment = audit.segment(attempt.segment?)?;
     let proved = attempt.end?.event == event
-        && event <= recovery.cut.events
+        && event <= recovery.moment.events
         && attempt.record.is_some()
         && segment.seal_holds
         && segment.account()?.overrun.is_none()

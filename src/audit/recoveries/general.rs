@@ -1,15 +1,15 @@
 //! attestor's own kind of recovery, for any incident.
 //!
-//! What [`Settlement::of`] derives is stored, and derived again by every later release. So it holds
+//! What [`GeneralRecovery::of`] derives is stored, and derived again by every later release. So it holds
 //! no wording, and a change to what it gives needs a new manifest version.
 
 use super::binding::listed_earlier;
 use super::{Addition, Content, Derived, Expected, Recovery};
 use crate::audit::attempts::Attempt;
-use crate::audit::books::Segment;
-use crate::audit::claims::Shown;
+use crate::audit::claims::AssessmentDraft;
 use crate::audit::dispositions::Unfinished;
-use crate::audit::{Audit, Cut};
+use crate::audit::segments::Segment;
+use crate::audit::{Audit, Moment};
 use crate::base::{Digest, Money, json};
 use crate::format::{
     Acknowledgement, Action, Artifacts, Change, Disposition, GeneralManifest, Irregularity, Owner,
@@ -17,7 +17,7 @@ use crate::format::{
 };
 
 /// What a recovery does, given the evidence at its cut and the owner's decision.
-pub struct Settlement {
+pub struct GeneralRecovery {
     pub slots: Vec<SlotEntry>,
     pub segments: Vec<SegmentEntry>,
     pub acknowledged: Vec<Acknowledgement>,
@@ -30,10 +30,10 @@ pub fn next_number(audit: &Audit) -> u32 {
 
 /// Whether there is something to put on record even if the owner resends nothing.
 pub fn is_due(audit: &Audit) -> bool {
-    let (id, cut) = (RecoveryId::General(next_number(audit)), audit.now());
+    let (id, moment) = (RecoveryId::General(next_number(audit)), audit.now());
     audit.unfinished.iter().any(|slot| treatment(slot.disposition, false) != Treatment::Leave)
-        || !lacking_reports(audit, cut).is_empty()
-        || !unacknowledged(audit, id, cut).is_empty()
+        || !lacking_reports(audit, moment).is_empty()
+        || !unacknowledged(audit, id, moment).is_empty()
 }
 
 fn treatment(disposition: Disposition, named_by_owner: bool) -> Treatment {
@@ -71,11 +71,11 @@ pub fn objections(audit: &Audit, unfinished: &[Unfinished], owner: &Owner) -> Ve
     reasons
 }
 
-impl Settlement {
+impl GeneralRecovery {
     pub fn of(
         audit: &Audit,
         id: RecoveryId,
-        cut: Cut,
+        moment: Moment,
         artifacts: &Artifacts,
         unfinished: &[Unfinished],
         owner: &Owner,
@@ -95,9 +95,9 @@ impl Settlement {
                 treatment,
             }
         };
-        let lacking = lacking_reports(audit, cut).into_iter();
+        let lacking = lacking_reports(audit, moment).into_iter();
         let derived: Vec<_> = lacking
-            .map(|(segment, attempts)| Derived::of(audit, id, cut, segment, attempts))
+            .map(|(segment, attempts)| Derived::of(audit, id, moment, segment, attempts))
             .collect();
         let segments = derived.iter().filter_map(|report| {
             let (segment, seal) = (audit.segment(report.segment)?, layout::seal(report.segment));
@@ -111,7 +111,7 @@ impl Settlement {
         Self {
             slots: unfinished.iter().map(entry).collect(),
             segments: segments.collect(),
-            acknowledged: unacknowledged(audit, id, cut),
+            acknowledged: unacknowledged(audit, id, moment),
             derived,
         }
     }
@@ -153,15 +153,15 @@ impl Settlement {
                 Treatment::Leave => None,
             }
         };
-        let cut = Cut { events: manifest.history_events, ledgers: manifest.ledgers };
-        additions.extend(Addition::events(cut, manifest.slots.iter().filter_map(change)));
+        let moment = Moment { events: manifest.history_events, ledgers: manifest.ledgers };
+        additions.extend(Addition::events(moment, manifest.slots.iter().filter_map(change)));
         let sealed = manifest.segments.iter().filter(|entry| entry.derives_seal);
         let segments =
             sealed.filter_map(|entry| audit.segment(layout::segment_of(&entry.ledger_file)?));
         additions.extend(
             segments.map(|segment| file(layout::seal(segment.number), &segment.seal_bytes())),
         );
-        let history_events = cut.events.saturating_add(super::event_count(&additions));
+        let history_events = moment.events.saturating_add(super::event_count(&additions));
         let receipt =
             Receipt { manifest_sha256: sha256, history_events, history_sha256: Digest::default() };
         additions.push(Addition::new(id.path(layout::RECEIPT), Content::Receipt(receipt)));
@@ -171,10 +171,13 @@ impl Settlement {
 
 /// A stopped segment's report lists all its attempts. Where a segment did report, only the rows
 /// that it did not vouch for are listed.
-fn lacking_reports<'a>(audit: &'a Audit, cut: Cut) -> Vec<(&'a Segment<'a>, Vec<&'a Attempt<'a>>)> {
+fn lacking_reports<'a>(
+    audit: &'a Audit,
+    moment: Moment,
+) -> Vec<(&'a Segment<'a>, Vec<&'a Attempt<'a>>)> {
     let mut lacking = vec![Vec::<&Attempt>::new(); audit.segments.len()];
     for attempt in
-        audit.attempts.all().iter().filter(|it| it.started <= cut.events && !it.is_reported())
+        audit.attempts.all().iter().filter(|it| it.started <= moment.events && !it.is_reported())
     {
         if let Some(segment) = attempt.segment.and_then(|number| audit.segment(number))
             && (segment.is_stopped() || audit.row_of(attempt).is_some())
@@ -182,20 +185,19 @@ fn lacking_reports<'a>(audit: &'a Audit, cut: Cut) -> Vec<(&'a Segment<'a>, Vec<
             lacking[segment.number as usize - 1].push(attempt);
         }
     }
-    let segments = audit.segments.iter().zip(lacking).take(cut.ledgers as usize);
+    let segments = audit.segments.iter().zip(lacking).take(moment.ledgers as usize);
     segments.filter(|(segment, attempts)| segment.is_stopped() || !attempts.is_empty()).collect()
 }
 
-fn unacknowledged(audit: &Audit, id: RecoveryId, cut: Cut) -> Vec<Acknowledgement> {
+fn unacknowledged(audit: &Audit, id: RecoveryId, moment: Moment) -> Vec<Acknowledgement> {
     let ledgers = audit
         .segments
         .iter()
-        .take(cut.ledgers as usize)
+        .take(moment.ledgers as usize)
         .flat_map(|segment| segment.irregularities());
-    let torn =
-        audit.attempts.all().iter().filter(|it| {
-            it.started <= cut.events && audit.own_bank(it).is_some_and(|bank| bank.torn)
-        });
+    let torn = audit.attempts.all().iter().filter(|it| {
+        it.started <= moment.events && audit.own_bank(it).is_some_and(|bank| bank.torn)
+    });
     let banks = torn.map(|attempt| Acknowledgement {
         kind: Irregularity::TornBank,
         path: attempt.bank(audit.plan).path(),
@@ -224,11 +226,19 @@ pub(super) fn expected(
         faults.push("the decision or the assessment that it embeds cannot be read".into());
         return Expected { additions: vec![manifest], derived: Vec::new() };
     };
-    let unfinished = audit.unfinished_at(recovery.cut);
+    let unfinished = audit.unfinished_at(recovery.moment);
     faults.extend(objections(audit, &unfinished, &owner));
-    faults.extend(Shown::at(audit, recovery.cut, &unfinished).contradictions(&assessment));
-    let settlement =
-        Settlement::of(audit, recovery.id, recovery.cut, &stored.artifacts, &unfinished, &owner);
+    faults.extend(
+        AssessmentDraft::at(audit, recovery.moment, &unfinished).contradictions(&assessment),
+    );
+    let derived = GeneralRecovery::of(
+        audit,
+        recovery.id,
+        recovery.moment,
+        &stored.artifacts,
+        &unfinished,
+        &owner,
+    );
     let checks = [
         (recovery.id == RecoveryId::General(stored.number), "its number is not its folder's"),
         (
@@ -236,20 +246,20 @@ pub(super) fn expected(
             "what it embeds does not have the digests that it names",
         ),
         (
-            settlement.slots == stored.slots,
+            derived.slots == stored.slots,
             "its slots and their dispositions are not those that the evidence gives",
         ),
         (
-            settlement.segments == stored.segments,
+            derived.segments == stored.segments,
             "its derived reports and seals are not those that the evidence gives",
         ),
         (
-            settlement.acknowledged == stored.acknowledged,
+            derived.acknowledged == stored.acknowledged,
             "what it acknowledges is not what the evidence shows",
         ),
     ];
     faults.extend(checks.iter().filter(|(holds, _)| !holds).map(|(_, fault)| fault.to_string()));
     let mut additions = vec![manifest];
-    additions.extend(settlement.additions(audit, stored, sha256));
-    Expected { additions, derived: settlement.derived }
+    additions.extend(derived.additions(audit, stored, sha256));
+    Expected { additions, derived: derived.derived }
 }

@@ -1,5 +1,5 @@
 //! Checks recoveries. A manifest's word is never taken: each is derived afresh from the evidence
-//! of its [`Cut`], by the same functions with which `recover` plans a new one.
+//! of its [`Moment`], by the same functions with which `recover` plans a new one.
 //!
 //! This file does what all four kinds share. Each kind's own file knows its version.
 
@@ -10,9 +10,9 @@ pub mod general;
 
 pub use self::binding::{artifacts_now, inventories};
 use super::attempts::Attempt;
-use super::books::Segment;
 use super::findings::Findings;
-use super::{Audit, Cut};
+use super::segments::Segment;
+use super::{Audit, Moment};
 use crate::base::{Digest, codes, json};
 use crate::format::{
     Action, Change, DerivedAttempt, DerivedReport, DerivedState, DerivedVersion, Manifest, Receipt,
@@ -22,7 +22,7 @@ use crate::store::{RecoveryFiles, Stored};
 
 pub struct Recovery<'e> {
     pub id: RecoveryId,
-    pub cut: Cut,
+    pub moment: Moment,
     pub manifest: &'e Stored<Manifest>,
     pub files: &'e RecoveryFiles,
     /// What an interrupted recovery has still to write, in order.
@@ -71,10 +71,10 @@ impl Addition {
 
     /// The events that follow a cut.
     pub fn events(
-        cut: Cut,
+        moment: Moment,
         changes: impl IntoIterator<Item = Change>,
     ) -> impl Iterator<Item = Self> {
-        let numbered = changes.into_iter().zip(u64::from(cut.events) + 1..);
+        let numbered = changes.into_iter().zip(u64::from(moment.events) + 1..);
         numbered.map(|(change, index)| {
             Self::new(layout::event(index as u32), Content::Event(index as u32, change))
         })
@@ -92,13 +92,13 @@ impl Derived {
     fn of(
         audit: &Audit,
         id: RecoveryId,
-        cut: Cut,
+        moment: Moment,
         segment: &Segment,
         mut attempts: Vec<&Attempt>,
     ) -> Self {
         attempts.sort_by_key(|attempt| attempt.started);
         let entry = |attempt: &&Attempt| {
-            let end = attempt.end.filter(|end| end.event <= cut.events);
+            let end = attempt.end.filter(|end| end.event <= moment.events);
             let result_sha256 = audit.row_of(attempt).map(Stored::sha256);
             let state = match end.map(|end| end.action) {
                 Some(Action::Completed) => DerivedState::Completed,
@@ -210,7 +210,7 @@ pub fn check<'e>(audit: &mut Audit<'e>, found: &mut Findings) {
         };
         let mut recovery = Recovery {
             id,
-            cut: Cut::of(manifest),
+            moment: Moment::of(manifest),
             manifest,
             files,
             unwritten: Vec::new(),
@@ -279,12 +279,11 @@ fn check_order(audit: &Audit, recovery: &Recovery, found: &mut Findings) {
     if let Some(id) = required.filter(|id| !audit.evidence.recoveries.contains_key(id)) {
         found.missing(&id.path(layout::MANIFEST), format!("{} follows it", recovery.id.folder()));
     }
-    let (cut, now) = (recovery.cut, audit.now());
-    let ordered = cut.ledgers <= now.ledgers
-        && audit
-            .recoveries
-            .last()
-            .is_none_or(|it| it.cut.events <= cut.events && it.cut.ledgers <= cut.ledgers);
+    let (moment, now) = (recovery.moment, audit.now());
+    let ordered = moment.ledgers <= now.ledgers
+        && audit.recoveries.last().is_none_or(|it| {
+            it.moment.events <= moment.events && it.moment.ledgers <= moment.ledgers
+        });
     let path = recovery.manifest.path();
     found.require(
         ordered,
@@ -331,9 +330,9 @@ fn check_written(
         .iter()
         .rposition(|addition| audit.file(&addition.path).is_some())
         .map_or(0, |at| at + 1);
-    let overtaken = audit.now().ledgers > recovery.cut.ledgers
+    let overtaken = audit.now().ledgers > recovery.moment.ledgers
         || audit.evidence.recoveries.keys().any(|other| *other > recovery.id)
-        || audit.now().events > recovery.cut.events.saturating_add(event_count(&additions));
+        || audit.now().events > recovery.moment.events.saturating_add(event_count(&additions));
     let unwritten = if overtaken { Vec::new() } else { additions.split_off(written) };
     for Addition { path, content } in &additions {
         let Some(file) = audit.file(path) else {

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use crate::audit::{Audit, Cut};
+use crate::audit::{Audit, Moment};
 use crate::format::{Action, layout};
 use crate::store::Stored;
 
@@ -12,11 +12,11 @@ fn paths<'a, T: 'a>(
     records.into_iter().map(|stored| stored.path().to_owned())
 }
 
-pub fn files(audit: &Audit, cut: Cut) -> HashSet<String> {
+pub fn files(audit: &Audit, moment: Moment) -> HashSet<String> {
     let evidence = audit.evidence;
     let mut files: HashSet<_> =
         audit.recoveries.iter().flat_map(|recovery| recovery.adds.clone()).collect();
-    for segment in audit.segments.iter().skip(cut.ledgers as usize) {
+    for segment in audit.segments.iter().skip(moment.ledgers as usize) {
         files.extend(
             [layout::admission, layout::ledger, layout::seal, layout::operator]
                 .map(|path| path(segment.number)),
@@ -27,10 +27,13 @@ pub fn files(audit: &Audit, cut: Cut) -> HashSet<String> {
             .filter(|report| segment.report_in_doubt && report.ledger_sha256 == segment.sha256());
         files.extend(paths(segment.report.into_iter().chain(on_its_digest)));
     }
+    files.extend(paths(
+        evidence.terminals.iter().filter(|terminal| terminal.segment > moment.ledgers),
+    ));
     files
-        .extend(paths(evidence.terminals.iter().filter(|terminal| terminal.segment > cut.ledgers)));
-    files.extend(paths(evidence.raises.iter().filter(|raise| raise.first_segment > cut.ledgers)));
-    for attempt in audit.attempts.all().iter().filter(|attempt| attempt.segment > Some(cut.ledgers))
+        .extend(paths(evidence.raises.iter().filter(|raise| raise.first_segment > moment.ledgers)));
+    for attempt in
+        audit.attempts.all().iter().filter(|attempt| attempt.segment > Some(moment.ledgers))
     {
         files.extend(
             [attempt.started]
@@ -44,27 +47,27 @@ pub fn files(audit: &Audit, cut: Cut) -> HashSet<String> {
                 .extend([attempt.bank(audit.plan).path(), attempt.bank(audit.plan).pending_path()]);
         }
     }
-    let continued = audit.now().ledgers > cut.ledgers;
+    let continued = audit.now().ledgers > moment.ledgers;
     if continued {
         files.extend(paths(&evidence.unsealed).chain(paths(&evidence.cleanup_failures)));
     }
-    if cut.ledgers == 0 {
+    if moment.ledgers == 0 {
         files.extend([layout::ANCHOR, layout::DEADLINE, layout::PARENT_IMPORT].map(String::from));
     }
     if !audit.is_native() {
-        files.extend(reference_preparations(audit, cut));
+        files.extend(reference_preparations(audit, moment));
         // The reference collector seals an unsealed predecessor when it opens a segment.
-        files.extend(continued.then(|| layout::seal(cut.ledgers)));
+        files.extend(continued.then(|| layout::seal(moment.ledgers)));
     }
     files
 }
 
 /// What the reference collector adds before a segment: imports, approvals and replacements.
-fn reference_preparations(audit: &Audit, cut: Cut) -> Vec<String> {
+fn reference_preparations(audit: &Audit, moment: Moment) -> Vec<String> {
     let (evidence, mut files) = (audit.evidence, Vec::new());
     for event in &evidence.events {
         match event.change.action {
-            Action::Importing | Action::Imported if cut.ledgers == 0 => {
+            Action::Importing | Action::Imported if moment.ledgers == 0 => {
                 files.extend(event.change.result.map(|row| layout::row(event.change.key, row)));
             }
             Action::ParentFailed => files.extend(

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use crate::audit::{Audit, books};
+use crate::audit::{Audit, segments};
 use crate::base::{Finding, Money, Time};
 use crate::report::{
     Attribution, CallView, ChargeGroup, LedgerView, ParentName, Reconciliation, SealState, Verdict,
@@ -119,10 +119,10 @@ pub fn reconcile(audit: &Audit) -> Reconciliation {
 
 /// For ledger files that lie in no store. `findings` are those of reading them.
 pub fn reconcile_bare(ledgers: &[Stored<Ledger>], mut findings: Vec<Finding>) -> Reconciliation {
-    findings.extend(books::repeats(ledgers.iter()));
+    findings.extend(segments::repeats(ledgers.iter()));
     for ledger in ledgers {
-        findings.extend(books::overrun(ledger));
-        findings.extend(books::torn_tail(ledger));
+        findings.extend(segments::overrun(ledger));
+        findings.extend(segments::torn_tail(ledger));
     }
     let books: Vec<_> =
         ledgers.iter().map(|ledger| Book::outside(ledger, SealState::Unsealed)).collect();

@@ -83,7 +83,7 @@ pub fn list(audit: &Audit) -> Vec<ReviewItem> {
 fn decisions(audit: &Audit) -> Vec<ReviewItem> {
     let mut items = Vec::new();
     for recovery in &audit.recoveries {
-        let (path, after) = (recovery.manifest.path(), recovery.cut.events);
+        let (path, after) = (recovery.manifest.path(), recovery.moment.events);
         let what = match &recovery.manifest.record {
             Manifest::Bounded(_) => "bounded recovery of two failed slots".to_owned(),
             Manifest::Repair(_) => "formation repair, which changed the code".to_owned(),

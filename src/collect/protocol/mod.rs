@@ -11,7 +11,7 @@ mod responses;
 pub mod sse;
 
 pub use reading::{Flow, Reading, Reply, Usability};
-pub use request::Request;
+pub use request::ProviderRequest;
 use serde_json::Value;
 
 use crate::format::Tokens;
@@ -95,7 +95,7 @@ impl Protocol {
     }
 
     /// A banked reply as the body that `request` asks for.
-    pub fn render(self, request: &Request, reply: &Reply, tokens: &Tokens) -> String {
+    pub fn render(self, request: &ProviderRequest, reply: &Reply, tokens: &Tokens) -> String {
         let (whole, events) = match self {
             Self::Chat => chat::render(reply, tokens, request.wants_usage),
             Self::Responses => responses::render(reply, tokens),
@@ -179,7 +179,7 @@ mod tests {
         let body =
             json!({ "model": "m", "stream": stream, "stream_options": { "include_usage": true } });
         let text = protocol.render(
-            &Request::parse(protocol, body.to_string().into()).unwrap(),
+            &ProviderRequest::parse(protocol, body.to_string().into()).unwrap(),
             &reply,
             &tokens,
         );

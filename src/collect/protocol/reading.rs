@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::{Label, label};
-use crate::format::{Facts, Tokens};
+use crate::format::{TerminalFacts, Tokens};
 
 pub const TEXT: &str = "text";
 pub const REASONING: &str = "reasoning";
@@ -136,14 +136,14 @@ impl Reading {
         self.failure.or(unfinished.then_some("the reply ended before it was finished"))
     }
 
-    pub fn facts(&self, retries: u32) -> Facts {
-        Facts {
+    pub fn facts(&self, retries: u32) -> TerminalFacts {
+        TerminalFacts {
             stop_reason: self.stop_reasons.map(|[_, last]| last),
             turn_stop_reason: self.stop_reasons.map(|[first, _]| first),
             internal_retry_count: Some(retries),
             tool_calls: Some(self.tool_calls),
             assistant_parts: Some(self.parts.clone()),
-            ..Facts::default()
+            ..TerminalFacts::default()
         }
     }
 

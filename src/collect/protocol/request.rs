@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Protocol, items};
 use crate::base::{Digest, Money, json};
 use crate::collect::price::Price;
-use crate::collect::refusal::Refusal;
+use crate::collect::refusal::HttpRefusal;
 use crate::format::ledger::TEXT_CHARS_MAX;
 
 /// For the chat template, and for the instructions that a provider adds when there are tools.
@@ -52,7 +52,7 @@ const TEXT_KINDS: [&str; 12] = [
     "tool_use",
 ];
 
-pub struct Request {
+pub struct ProviderRequest {
     pub protocol: Protocol,
     pub model: String,
     pub stream: bool,
@@ -63,10 +63,13 @@ pub struct Request {
     value: Value,
 }
 
-impl Request {
-    pub fn parse(protocol: Protocol, mut body: Bytes) -> Result<Self, Refusal> {
+impl ProviderRequest {
+    pub fn parse(protocol: Protocol, mut body: Bytes) -> Result<Self, HttpRefusal> {
         let invalid = |reason: &dyn std::fmt::Display| {
-            Refusal::bad_request("invalid_request", format!("the request cannot be read: {reason}"))
+            HttpRefusal::bad_request(
+                "invalid_request",
+                format!("the request cannot be read: {reason}"),
+            )
         };
         let value: Value = json::decode(&body).map_err(|reason| invalid(&reason))?;
         let model = value["model"]
@@ -97,9 +100,9 @@ impl Request {
         names.iter().map(|name| &self.value[name]).filter(|limit| !limit.is_null())
     }
 
-    pub fn worst_case(&self, price: &Price) -> Result<Money, Refusal> {
+    pub fn worst_case(&self, price: &Price) -> Result<Money, HttpRefusal> {
         let unbounded = |reason: String| {
-            Refusal::bad_request(
+            HttpRefusal::bad_request(
                 "unbounded_cost",
                 format!("the request's cost cannot be bounded: {reason}"),
             )
@@ -196,11 +199,11 @@ fn with_usage_chunk(body: &[u8], options: &Value) -> serde_json::Result<Vec<u8>>
 mod tests {
     use super::*;
 
-    fn worst_case(protocol: Protocol, extra: Value) -> Result<Money, Refusal> {
+    fn worst_case(protocol: Protocol, extra: Value) -> Result<Money, HttpRefusal> {
         let mut body = json!({ "model": "m", "max_tokens": 100, "max_output_tokens": 100 });
         body.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
         let price = toml::from_str("input_per_mtok = 0\noutput_per_mtok = 10").unwrap();
-        Request::parse(protocol, body.to_string().into())?.worst_case(&price)
+        ProviderRequest::parse(protocol, body.to_string().into())?.worst_case(&price)
     }
 
     #[test]

@@ -9,10 +9,10 @@ use super::evals::Eval;
 use super::slots::Slot;
 use crate::base::{Label, Money, Time};
 use crate::format::SlotKey;
-use crate::inspect::evidence::{Call, Reply, Sent, Usage};
+use crate::inspect::evidence::{ModelEvent, ModelReply, ModelUsage, Sent};
 use crate::report::Attribution;
 
-pub struct Counted<'a> {
+pub struct CountedCall<'a> {
     pub key: Option<SlotKey>,
     /// The one witness that it is counted in.
     pub witness: &'a str,
@@ -21,13 +21,13 @@ pub struct Counted<'a> {
     pub at: Option<Time>,
     pub model: Option<Label>,
     pub request_id: Option<&'a str>,
-    pub standing: Standing,
-    pub usage: Option<&'a Usage>,
+    pub standing: CallStanding,
+    pub usage: Option<&'a ModelUsage>,
     pub attribution: Attribution,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum CallStanding {
     Answered,
     Pending,
     Error,
@@ -37,9 +37,9 @@ pub enum Standing {
     TraceOnly,
 }
 
-impl Counted<'_> {
+impl CountedCall<'_> {
     pub fn is_answered(&self) -> bool {
-        self.standing == Standing::Answered
+        self.standing == CallStanding::Answered
     }
 
     pub fn cost(&self) -> Option<&Money> {
@@ -55,7 +55,7 @@ pub struct Untraced {
 }
 
 /// All calls, slot by slot, and then those that name no slot.
-pub fn count<'a>(slots: &mut [Slot<'a>], evals: &[Eval<'a>]) -> (Vec<Counted<'a>>, Untraced) {
+pub fn count<'a>(slots: &mut [Slot<'a>], evals: &[Eval<'a>]) -> (Vec<CountedCall<'a>>, Untraced) {
     let records = slots.iter().flat_map(|slot| &slot.records);
     let priced: HashSet<Label> = records
         .flat_map(|record| record.sample.calls.iter().chain(&record.sample.retried_calls))
@@ -94,22 +94,22 @@ pub fn count<'a>(slots: &mut [Slot<'a>], evals: &[Eval<'a>]) -> (Vec<Counted<'a>
 }
 
 impl Untraced {
-    fn add(&mut self, calls: &[&Call]) {
-        let pending = calls.iter().filter(|call| matches!(call.reply, Reply::Pending)).count();
+    fn add(&mut self, calls: &[&ModelEvent]) {
+        let pending = calls.iter().filter(|call| matches!(call.reply, ModelReply::Pending)).count();
         self.pending += pending;
         self.ended += calls.len() - pending;
     }
 }
 
 /// The version of each call that says most, and the first witness that has it. In order of time.
-fn recorded<'a>(slot: &Slot<'a>) -> Vec<(&'a str, &'a Call)> {
-    let worth = |call: &Call| match &call.reply {
-        Reply::Pending => 0,
-        Reply::Error | Reply::Unmetered => 1,
-        Reply::Used(Usage { cost: None, .. }) => 2,
-        Reply::Used(_) => 3,
+fn recorded<'a>(slot: &Slot<'a>) -> Vec<(&'a str, &'a ModelEvent)> {
+    let worth = |call: &ModelEvent| match &call.reply {
+        ModelReply::Pending => 0,
+        ModelReply::Error | ModelReply::Unmetered => 1,
+        ModelReply::Used(ModelUsage { cost: None, .. }) => 2,
+        ModelReply::Used(_) => 3,
     };
-    let (mut calls, mut positions) = (Vec::<(&str, &Call)>::new(), HashMap::default());
+    let (mut calls, mut positions) = (Vec::<(&str, &ModelEvent)>::new(), HashMap::default());
     for record in &slot.records {
         for call in record.sample.retried_calls.iter().chain(&record.sample.calls) {
             let position = *positions.entry(&call.id).or_insert(calls.len());
@@ -127,25 +127,25 @@ fn recorded<'a>(slot: &Slot<'a>) -> Vec<(&'a str, &'a Call)> {
 fn counted<'a>(
     key: SlotKey,
     witness: &'a str,
-    call: &'a Call,
+    call: &'a ModelEvent,
     priced: &HashSet<Label>,
     in_row: bool,
-) -> Counted<'a> {
+) -> CountedCall<'a> {
     let standing = match &call.reply {
-        Reply::Pending => Standing::Pending,
-        Reply::Error => Standing::Error,
-        Reply::Unmetered => Standing::Unmetered,
-        Reply::Used(Usage { cost: None, .. }) if priced.contains(&call.model) => {
-            Standing::CostMissing
+        ModelReply::Pending => CallStanding::Pending,
+        ModelReply::Error => CallStanding::Error,
+        ModelReply::Unmetered => CallStanding::Unmetered,
+        ModelReply::Used(ModelUsage { cost: None, .. }) if priced.contains(&call.model) => {
+            CallStanding::CostMissing
         }
-        Reply::Used(_) => Standing::Answered,
+        ModelReply::Used(_) => CallStanding::Answered,
     };
     let attribution = match standing {
         _ if !in_row => Attribution::Interrupted,
-        Standing::Error => Attribution::Retry,
+        CallStanding::Error => Attribution::Retry,
         _ => Attribution::Row,
     };
-    Counted {
+    CountedCall {
         key: Some(key),
         witness,
         index: 0,
@@ -159,8 +159,8 @@ fn counted<'a>(
     }
 }
 
-fn trace_only<'a>(witness: &'a str, send: &Sent) -> Counted<'a> {
-    Counted {
+fn trace_only<'a>(witness: &'a str, send: &Sent) -> CountedCall<'a> {
+    CountedCall {
         key: send.key,
         witness,
         index: 0,
@@ -168,7 +168,7 @@ fn trace_only<'a>(witness: &'a str, send: &Sent) -> Counted<'a> {
         at: Some(send.at),
         model: send.model,
         request_id: None,
-        standing: Standing::TraceOnly,
+        standing: CallStanding::TraceOnly,
         usage: None,
         attribution: Attribution::Unmatched,
     }
@@ -195,9 +195,14 @@ impl<'a> Traced<'a> {
     }
 
     /// Takes this eval's calls out of `calls`, and returns the lines beyond them.
-    fn pair(&self, key: SlotKey, calls: &mut Vec<&Call>, untraced: &mut Untraced) -> Vec<&'a Sent> {
+    fn pair(
+        &self,
+        key: SlotKey,
+        calls: &mut Vec<&ModelEvent>,
+        untraced: &mut Untraced,
+    ) -> Vec<&'a Sent> {
         let sends = self.of_slot(Some(key));
-        let within = |call: &mut &Call| call.at.is_none_or(|at| self.times.contains(&at));
+        let within = |call: &mut &ModelEvent| call.at.is_none_or(|at| self.times.contains(&at));
         let own: Vec<_> = calls.extract_if(.., within).collect();
         // Each call takes the first free line that is no older than itself.
         let (mut paired, mut left) = (0, Vec::new());

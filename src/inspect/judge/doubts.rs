@@ -4,11 +4,11 @@
 //! silence of a log or a buffer proves nothing. Only a trace's does, and only if every run of the
 //! task has one that is whole, is its own, and shows every call that the other witnesses do.
 
-use super::calls::{Counted, Untraced};
+use super::calls::{CountedCall, Untraced};
 use super::evals::Eval;
 use crate::base::{Finding, count};
 use crate::inspect::codes;
-use crate::inspect::evidence::{Ending, Evidence, Log, Sample};
+use crate::inspect::evidence::{EvalLog, InspectEvidence, LogEnding, Sample};
 use crate::report::Proof;
 use crate::store::Stored;
 
@@ -20,7 +20,12 @@ pub struct Doubts {
     pub findings: Vec<Finding>,
 }
 
-pub fn of(evidence: &Evidence, evals: &[Eval], calls: &[Counted], untraced: Untraced) -> Doubts {
+pub fn of(
+    evidence: &InspectEvidence,
+    evals: &[Eval],
+    calls: &[CountedCall],
+    untraced: Untraced,
+) -> Doubts {
     let others = other_runs(evidence);
     // Reasons why the traces may lack a call of the runs that were named, or of an earlier one.
     let mut gaps = missing_traces(evidence, evals);
@@ -52,34 +57,35 @@ pub fn of(evidence: &Evidence, evals: &[Eval], calls: &[Counted], untraced: Untr
 }
 
 /// The last log of each run: a crashed log and its recovered copy are one run.
-fn runs(evidence: &Evidence) -> impl Iterator<Item = &Stored<Log>> {
+fn runs(evidence: &InspectEvidence) -> impl Iterator<Item = &Stored<EvalLog>> {
     evidence.logs.chunk_by(|a, b| a.spec.stamp == b.spec.stamp).filter_map(<[_]>::last)
 }
 
-fn other_runs(evidence: &Evidence) -> Vec<Finding> {
+fn other_runs(evidence: &InspectEvidence) -> Vec<Finding> {
     let message = "this is another run of the task, and its log was not named";
     evidence.other_logs.iter().map(|log| codes::LOG_NOT_GIVEN.at(log, message)).collect()
 }
 
 /// A retry copies the samples of the run before it, but not all that the run sent.
-fn inherited(evidence: &Evidence) -> Option<Finding> {
+fn inherited(evidence: &InspectEvidence) -> Option<Finding> {
     let first = evidence.logs.first()?;
     let is_older = |sample: &Sample| sample.started_at.is_some_and(|at| at < first.spec.created);
     let message = "it retries an earlier run, whose log was not named";
     first.samples.iter().any(is_older).then(|| codes::LOG_NOT_GIVEN.at(first.path(), message))
 }
 
-fn missing_traces(evidence: &Evidence, evals: &[Eval]) -> Vec<Finding> {
+fn missing_traces(evidence: &InspectEvidence, evals: &[Eval]) -> Vec<Finding> {
     let untraced = runs(evidence).filter(|log| evals.iter().all(|eval| !log.run_wrote(eval.log)));
     let message = "no trace of its run was found";
     untraced.map(|log| codes::TRACE_MISSING.at(log.path(), message)).collect()
 }
 
-fn missing_buffers(evidence: &Evidence) -> impl Iterator<Item = Finding> {
-    let has_buffer = |log: &Log| {
+fn missing_buffers(evidence: &InspectEvidence) -> impl Iterator<Item = Finding> {
+    let has_buffer = |log: &EvalLog| {
         evidence.buffers.iter().any(|it| it.log.as_ref().is_none_or(|name| log.run_wrote(name)))
     };
-    let crashed = runs(evidence).filter(move |log| log.ending == Ending::None && !has_buffer(log));
+    let crashed =
+        runs(evidence).filter(move |log| log.ending == LogEnding::None && !has_buffer(log));
     let message = "no sample buffer was found, so samples since its last write have no record";
     crashed.map(move |log| codes::BUFFER_MISSING.at(log.path(), message))
 }
@@ -120,12 +126,16 @@ fn lacking(evals: &[Eval], untraced: Untraced) -> Option<Finding> {
 }
 
 /// Why the logs and buffers alone may lack a call.
-fn record_gap(evidence: &Evidence, calls: &[Counted], inherited: bool) -> Option<Finding> {
+fn record_gap(
+    evidence: &InspectEvidence,
+    calls: &[CountedCall],
+    inherited: bool,
+) -> Option<Finding> {
     let usages = calls.iter().filter_map(|call| call.usage);
     let tokens = usages.fold(0, |sum: u64, usage| sum.saturating_add(usage.total));
     evidence.logs.iter().find_map(|log| {
         let why = match log.ending {
-            Ending::None | Ending::Recovered => "its run did not end".into(),
+            LogEnding::None | LogEnding::Recovered => "its run did not end".into(),
             _ if !log.whole => "part of it cannot be read".into(),
             _ if log.tokens > tokens => {
                 format!("its calls hold {tokens} of its {} tokens", log.tokens)
@@ -134,7 +144,7 @@ fn record_gap(evidence: &Evidence, calls: &[Counted], inherited: bool) -> Option
                 "Inspect keeps only the last call of an attempt that it retried".into()
             }
             _ if inherited => "a retry does not keep all the calls of the run before it".into(),
-            Ending::Own => return None,
+            LogEnding::Own => return None,
         };
         let message = format!("{why}, and no trace accounts for every call");
         Some(codes::TOTAL_INCOMPLETE.at(log.path(), message))

@@ -3,7 +3,7 @@
 
 use crate::base::{Finding, count};
 use crate::inspect::codes;
-use crate::inspect::evidence::{Evidence, Sent, Spec, Trace, TracedEval};
+use crate::inspect::evidence::{InspectEvidence, Sent, Spec, Trace, TracedEval};
 use crate::store::Stored;
 
 /// One run of the task, as a trace shows it.
@@ -18,7 +18,7 @@ pub struct Eval<'a> {
     pub ambiguous: usize,
 }
 
-pub fn of<'a>(evidence: &'a Evidence, findings: &mut Vec<Finding>) -> Vec<Eval<'a>> {
+pub fn of<'a>(evidence: &'a InspectEvidence, findings: &mut Vec<Finding>) -> Vec<Eval<'a>> {
     let Some(spec) = evidence.logs.last().map(|log| &log.spec) else { return Vec::new() };
     let mut evals = Vec::<Eval>::new();
     for trace in &evidence.traces {

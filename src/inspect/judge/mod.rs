@@ -17,23 +17,23 @@ use std::collections::BTreeMap;
 
 use self::evals::Eval;
 use super::codes;
-use super::evidence::{Ending, Evidence};
+use super::evidence::{InspectEvidence, LogEnding};
 use crate::base::{Finding, Money, count};
 use crate::report::{Proof, Verdict};
 
-pub use self::calls::{Counted, Standing};
+pub use self::calls::{CallStanding, CountedCall};
 pub use self::dispositions::Ruling;
-pub use self::slots::{Slot, Step};
+pub use self::slots::{SampleStep, Slot};
 
 /// One task: a run and its retries.
 pub struct Task<'a> {
-    pub evidence: &'a Evidence,
+    pub evidence: &'a InspectEvidence,
     pub call_usd_max: Option<&'a Money>,
     /// Sample by sample.
     pub slots: Vec<Slot<'a>>,
     /// The starts and ends of all attempts, in the order of time.
-    pub steps: Vec<Step<'a>>,
-    pub calls: Vec<Counted<'a>>,
+    pub steps: Vec<SampleStep<'a>>,
+    pub calls: Vec<CountedCall<'a>>,
     pub evals: Vec<Eval<'a>>,
     /// Why a slot with no call may have sent one all the same.
     pub doubt: Option<Proof>,
@@ -44,7 +44,7 @@ pub struct Task<'a> {
 }
 
 impl<'a> Task<'a> {
-    pub fn of(evidence: &'a Evidence, call_usd_max: Option<&'a Money>) -> Self {
+    pub fn of(evidence: &'a InspectEvidence, call_usd_max: Option<&'a Money>) -> Self {
         let mut findings = evidence.findings.clone();
         let evals = evals::of(evidence, &mut findings);
         let mut slots = slots::of(evidence, &evals);
@@ -75,7 +75,7 @@ impl<'a> Task<'a> {
         Verdict::of(&self.findings, self.evidence.running)
     }
 
-    pub fn calls_of(&self, slot: &Slot) -> &[Counted<'a>] {
+    pub fn calls_of(&self, slot: &Slot) -> &[CountedCall<'a>] {
         &self.calls[slot.calls.clone()]
     }
 
@@ -86,12 +86,12 @@ impl<'a> Task<'a> {
 
     fn open_business(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
-        if let Some(log) = self.evidence.logs.last().filter(|log| log.ending == Ending::None)
+        if let Some(log) = self.evidence.logs.last().filter(|log| log.ending == LogEnding::None)
             && !self.evidence.running
         {
             findings.push(codes::LOG_UNENDED.at(log.path(), "it has no final status"));
         }
-        for log in self.evidence.logs.iter().filter(|log| log.ending == Ending::Recovered) {
+        for log in self.evidence.logs.iter().filter(|log| log.ending == LogEnding::Recovered) {
             let message = "Inspect's recovery wrote it, and gave every running sample an error";
             findings.push(codes::LOG_RECOVERED.at(log.path(), message));
         }
@@ -123,7 +123,7 @@ impl<'a> Task<'a> {
             *unpriced.entry(call.model.map_or("", |model| model.as_ref().as_str())).or_default() +=
                 1;
         }
-        let costs = || self.calls.iter().filter_map(Counted::cost);
+        let costs = || self.calls.iter().filter_map(CountedCall::cost);
         let rest = match costs().count() {
             0 => String::new(),
             calls => {

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::evals::Eval;
 use crate::base::Time;
 use crate::format::{Action, SlotKey};
-use crate::inspect::evidence::{Evidence, Progress, Record};
+use crate::inspect::evidence::{InspectEvidence, Progress, Record};
 
 pub struct Slot<'a> {
     pub key: SlotKey,
@@ -38,7 +38,7 @@ impl<'a> Slot<'a> {
 }
 
 /// The start or the end of an attempt.
-pub struct Step<'a> {
+pub struct SampleStep<'a> {
     pub record: Record<'a>,
     pub action: Action,
     pub at: Option<Time>,
@@ -53,7 +53,7 @@ fn ending(record: Record) -> Option<Action> {
 }
 
 /// The planned slots, and then any that a task added while it ran.
-pub fn of<'a>(evidence: &'a Evidence, evals: &[Eval]) -> Vec<Slot<'a>> {
+pub fn of<'a>(evidence: &'a InspectEvidence, evals: &[Eval]) -> Vec<Slot<'a>> {
     let planned = evidence.logs.iter().flat_map(|log| {
         let epochs = move |id| (1..=log.spec.epochs).map(move |epoch| (id, epoch));
         log.spec.sample_ids.iter().flat_map(epochs)
@@ -113,7 +113,7 @@ fn attempts<'a>(records: &[Record<'a>]) -> Vec<Record<'a>> {
 }
 
 /// Numbers the steps of all slots.
-pub fn steps<'a>(slots: &mut [Slot<'a>]) -> Vec<Step<'a>> {
+pub fn steps<'a>(slots: &mut [Slot<'a>]) -> Vec<SampleStep<'a>> {
     let mut steps = Vec::new();
     for (position, slot) in slots.iter().enumerate() {
         // A step with no time stays behind the one before it.
@@ -123,7 +123,7 @@ pub fn steps<'a>(slots: &mut [Slot<'a>]) -> Vec<Step<'a>> {
             let end = ending(record).map(|action| (action, record.sample.completed_at));
             for (action, at) in [start].into_iter().chain(end) {
                 order = order.max(at);
-                steps.push((order, position, Step { record, action, at }));
+                steps.push((order, position, SampleStep { record, action, at }));
             }
         }
     }

@@ -4,7 +4,7 @@ use crate::format::SlotKey;
 use crate::format::decision::Disposition::{AnswerLost, Failed, NoRecord, SentUnknown, Unsent};
 use crate::inspect::evidence::Progress::{self, Abandoned, Finished, Running};
 use crate::inspect::evidence::{
-    Buffer, Call, Log, Reply, Sample, Sent, Spec, Trace, TracedEval, Usage,
+    Buffer, EvalLog, ModelEvent, ModelReply, ModelUsage, Sample, Sent, Spec, Trace, TracedEval,
 };
 use crate::report::Examined;
 use crate::store::{File, Stored};
@@ -22,21 +22,21 @@ fn stored<T>(name: &str, record: T) -> Stored<T> {
 }
 
 /// Its time is also its id.
-fn call(second: u32, reply: Reply) -> Call {
+fn call(second: u32, reply: ModelReply) -> ModelEvent {
     let (id, at) = (second.to_string(), Some(at(second)));
-    Call { id, at, model: label("acme/small"), request_id: None, reply }
+    ModelEvent { id, at, model: label("acme/small"), request_id: None, reply }
 }
 
-fn used(second: u32, cost: Option<&str>) -> Call {
+fn used(second: u32, cost: Option<&str>) -> ModelEvent {
     let cost = cost.map(|cost| cost.parse().unwrap());
-    call(second, Reply::Used(Usage { input: 2, output: 1, total: 3, cost }))
+    call(second, ModelReply::Used(ModelUsage { input: 2, output: 1, total: 3, cost }))
 }
 
-fn paid(second: u32) -> Call {
+fn paid(second: u32) -> ModelEvent {
     used(second, Some("0.1"))
 }
 
-fn sample(slot: &str, second: u32, progress: Progress, calls: Vec<Call>) -> Sample {
+fn sample(slot: &str, second: u32, progress: Progress, calls: Vec<ModelEvent>) -> Sample {
     Sample {
         key: key(slot),
         uuid: None,
@@ -52,7 +52,7 @@ fn sample(slot: &str, second: u32, progress: Progress, calls: Vec<Call>) -> Samp
     }
 }
 
-fn log(second: u32, samples: Vec<Sample>) -> Stored<Log> {
+fn log(second: u32, samples: Vec<Sample>) -> Stored<EvalLog> {
     let spec = Spec {
         task: "quiz".into(),
         task_id: "ID".into(),
@@ -65,8 +65,14 @@ fn log(second: u32, samples: Vec<Sample>) -> Stored<Log> {
         logs_samples: true,
     };
     let name = format!("{second}_ID.eval");
-    let log =
-        Log { name: name.clone(), spec, ending: Ending::None, tokens: 0, whole: true, samples };
+    let log = EvalLog {
+        name: name.clone(),
+        spec,
+        ending: LogEnding::None,
+        tokens: 0,
+        whole: true,
+        samples,
+    };
     stored(&name, log)
 }
 
@@ -95,29 +101,29 @@ fn trace(second: u32, sends: &[(&str, u32)]) -> Stored<Trace> {
     stored(&format!("trace-{second}.log"), trace)
 }
 
-fn crash(buffered: Vec<Sample>, sends: &[(&str, u32)]) -> Evidence {
+fn crash(buffered: Vec<Sample>, sends: &[(&str, u32)]) -> InspectEvidence {
     let buffer = Buffer { log: Some("0_ID.eval".into()), sidecars: Vec::new(), samples: buffered };
-    Evidence {
+    InspectEvidence {
         logs: vec![log(0, Vec::new())],
         buffers: vec![stored("db", buffer)],
         traces: vec![trace(0, sends)],
-        ..Evidence::default()
+        ..InspectEvidence::default()
     }
 }
 
 /// `a` has paid for a call, `b` has started, and `c` has not.
-fn plain_crash() -> Evidence {
+fn plain_crash() -> InspectEvidence {
     let samples = vec![sample("a/1", 1, Running, vec![paid(2)]), sample("b/1", 1, Running, vec![])];
     crash(samples, &[("a/1", 2)])
 }
 
-fn rulings(evidence: &Evidence) -> Vec<Ruling> {
+fn rulings(evidence: &InspectEvidence) -> Vec<Ruling> {
     let task = Task::of(evidence, None);
     task.slots.iter().map(|slot| task.ruling(slot)).collect()
 }
 
 /// Reported, answered and unknown.
-fn bill(evidence: &Evidence) -> (Option<String>, usize, usize) {
+fn bill(evidence: &InspectEvidence) -> (Option<String>, usize, usize) {
     let money = Task::of(evidence, None).reconciliation();
     let in_ledgers = money.ledgers.iter().map(|ledger| ledger.calls).sum::<usize>();
     assert_eq!(in_ledgers, money.calls_answered + money.calls_unknown);
@@ -137,7 +143,7 @@ fn a_whole_trace_proves_silence() {
 
 #[test]
 fn any_doubt_about_the_trace_voids_its_silence() {
-    type Change = fn(&mut Evidence);
+    type Change = fn(&mut InspectEvidence);
     let doubts: [(&str, Change); 11] = [
         ("missing", |it| it.traces.clear()),
         ("another task's", |it| it.traces[0].record.writes[0].0 = "0_OTHER.eval".into()),
@@ -165,14 +171,15 @@ fn any_doubt_about_the_trace_voids_its_silence() {
 #[test]
 fn a_retry_read_alone_proves_nothing_about_the_run_before() {
     let logs = vec![log(50, vec![sample("a/1", 1, Finished, vec![paid(2)])])];
-    let evidence = Evidence { logs, traces: vec![trace(50, &[])], ..Evidence::default() };
+    let evidence =
+        InspectEvidence { logs, traces: vec![trace(50, &[])], ..InspectEvidence::default() };
     assert_eq!(rulings(&evidence)[1], Ruling::Unfinished(NoRecord));
     assert!(!Task::of(&evidence, None).complete);
 }
 
 #[test]
 fn a_kill_explains_one_pending_call_without_a_line_and_no_more() {
-    let pending = |slot, second| sample(slot, 1, Running, vec![call(second, Reply::Pending)]);
+    let pending = |slot, second| sample(slot, 1, Running, vec![call(second, ModelReply::Pending)]);
     assert_eq!(rulings(&crash(vec![pending("a/1", 2)], &[]))[2], Ruling::Waiting);
     let two = crash(vec![pending("a/1", 2), pending("b/1", 3)], &[]);
     assert_eq!(rulings(&two)[2], Ruling::Unfinished(NoRecord));
@@ -198,7 +205,7 @@ fn a_later_runs_calls_do_not_hide_an_earlier_runs_lines() {
 #[test]
 fn copies_of_a_call_and_of_a_trace_count_once() {
     let mut evidence = plain_crash();
-    let stale = sample("a/1", 1, Abandoned, vec![call(2, Reply::Pending)]);
+    let stale = sample("a/1", 1, Abandoned, vec![call(2, ModelReply::Pending)]);
     let done =
         Sample { retried_calls: vec![paid(2)], ..sample("a/1", 51, Finished, vec![paid(52)]) };
     evidence.logs.push(log(50, vec![stale, done]));
@@ -220,7 +227,7 @@ fn the_buffer_overrules_an_error_that_recovery_made_up() {
 #[test]
 fn an_unknown_call_outranks_an_error() {
     let failed = |slot, call| sample(slot, 1, Progress::Failed, vec![call]);
-    let samples = vec![failed("a/1", call(2, Reply::Error)), failed("b/1", paid(3))];
+    let samples = vec![failed("a/1", call(2, ModelReply::Error)), failed("b/1", paid(3))];
     let evidence = crash(samples, &[("a/1", 2), ("b/1", 3)]);
     assert_eq!(rulings(&evidence)[..2], [SentUnknown, Failed].map(Ruling::Unfinished));
 }
@@ -242,7 +249,7 @@ fn a_missing_cost_is_an_unknown_call_only_under_a_priced_model() {
     let bill_of = |calls| bill(&crash(vec![sample("a/1", 1, Running, calls)], &[]));
     assert_eq!(bill_of(vec![used(2, None), used(3, None)]), (None, 2, 0));
     assert_eq!(bill_of(vec![paid(2), used(3, None)]), (usd("0.1"), 1, 1));
-    let grader = Call { model: label("acme/grader"), ..used(3, None) };
+    let grader = ModelEvent { model: label("acme/grader"), ..used(3, None) };
     assert_eq!(bill_of(vec![paid(2), grader]), (None, 2, 0));
 }
 

@@ -11,10 +11,10 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
 use super::records::{self, SampleId};
-use super::source::{Names, Source, bare_name};
+use super::source::{Names, SourceFile, bare_name};
 use crate::base::{Digest, Digests, Finding, count};
 use crate::format::SlotKey;
-use crate::inspect::evidence::{Buffer, Call, Progress, Sample};
+use crate::inspect::evidence::{Buffer, ModelEvent, Progress, Sample};
 use crate::inspect::{codes, names};
 use crate::store::{File, Stored};
 
@@ -41,7 +41,7 @@ pub fn read(
     let private = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o700)).tempdir();
     let private = private.context("cannot make a folder for a copy of the buffer")?;
     let mut copy = |path: &Utf8Path, suffix: &str| -> Result<File> {
-        let mut source = Source::open(path, digests)?;
+        let mut source = SourceFile::open(path, digests)?;
         fs::File::create(private.path().join(format!("db{suffix}")))
             .and_then(|mut copy| io::copy(&mut source, &mut copy))
             .with_context(|| format!("cannot copy {path} into {}", private.path().display()))?;
@@ -79,7 +79,7 @@ fn is_empty(path: &Utf8Path) -> bool {
 struct Rows {
     samples: BTreeMap<SlotKey, Sample>,
     /// The last version of each call, by its slot and its id.
-    calls: BTreeMap<(SlotKey, String), Call>,
+    calls: BTreeMap<(SlotKey, String), ModelEvent>,
     malformed: usize,
 }
 
@@ -125,7 +125,7 @@ impl Rows {
 }
 
 /// A call was paid for even if its sample has no row.
-fn unlisted(key: SlotKey, call: &Call) -> Sample {
+fn unlisted(key: SlotKey, call: &ModelEvent) -> Sample {
     Sample {
         key,
         uuid: None,

@@ -5,19 +5,19 @@ use std::io::{BufRead, BufReader};
 use anyhow::{Context, Result};
 use camino::Utf8Path;
 
-use super::records::{self, Header};
-use super::source::{Source, bare_name};
+use super::records::{self, LogHeader};
+use super::source::{SourceFile, bare_name};
 use super::zip::{self, End};
 use crate::base::json::content_free;
 use crate::base::{Digests, Finding, count, unable};
-use crate::inspect::evidence::{Ending, Log, Sample};
+use crate::inspect::evidence::{EvalLog, LogEnding, Sample};
 use crate::inspect::{codes, names};
 use crate::store::Stored;
 
 #[derive(Default)]
 struct Members {
     /// A retry starts from a copy of the earlier log, so only the last one is this run's.
-    header: Option<Header>,
+    header: Option<LogHeader>,
     samples: Vec<Sample>,
     damage: Vec<String>,
 }
@@ -45,9 +45,9 @@ pub fn read(
     name: &str,
     digests: Digests,
     findings: &mut Vec<Finding>,
-) -> Result<Stored<Log>> {
+) -> Result<Stored<EvalLog>> {
     let failed = || format!("cannot read {path}");
-    let mut input = BufReader::with_capacity(1 << 16, Source::open(path, digests)?);
+    let mut input = BufReader::with_capacity(1 << 16, SourceFile::open(path, digests)?);
     if !input.fill_buf().with_context(failed)?.starts_with(b"PK") {
         return Err(unable(
             format!("{path} is not an Inspect log: it is not a ZIP file"),
@@ -66,7 +66,7 @@ pub fn read(
     };
     match end {
         End::Whole => (),
-        End::Cut => {
+        End::Moment => {
             let intact = count(samples.len(), "intact sample");
             findings.push(codes::LOG_CUT.at(name, format!("it is cut short, after {intact}")));
         }
@@ -74,11 +74,11 @@ pub fn read(
     }
     let recovered = header.recovered || path.as_str().ends_with(names::RECOVERED);
     let ending = match header.ended {
-        false => Ending::None,
-        true if recovered => Ending::Recovered,
-        true => Ending::Own,
+        false => LogEnding::None,
+        true if recovered => LogEnding::Recovered,
+        true => LogEnding::Own,
     };
-    let record = Log {
+    let record = EvalLog {
         name: bare_name(path).to_owned(),
         spec: header.spec,
         ending,

@@ -16,16 +16,16 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use self::machine::Process;
 use self::source::{Names, bare_name};
-use super::evidence::{Buffer, Ending, Evidence};
-use super::{Request, codes, names};
+use super::evidence::{Buffer, InspectEvidence, LogEnding};
+use super::{InspectFiles, codes, names};
 use crate::base::{Digests, quoted, unable};
 use crate::store::Stored;
 
 /// Samples times epochs, over all the logs.
 const SLOTS_MAX: u64 = 2_000_000;
 
-pub fn load(request: &Request, digests: Digests) -> Result<Evidence> {
-    let evidence = Evidence { arguments: arguments(request), ..Evidence::default() };
+pub fn load(request: &InspectFiles, digests: Digests) -> Result<InspectEvidence> {
+    let evidence = InspectEvidence { arguments: arguments(request), ..InspectEvidence::default() };
     let mut loader = Loader { evidence, names: Names::default(), digests, pids: BTreeSet::new() };
     loader.logs(request.logs)?;
     // The trace comes last, so that on a live run it shows every call that the others do.
@@ -34,7 +34,7 @@ pub fn load(request: &Request, digests: Digests) -> Result<Evidence> {
     Ok(loader.evidence)
 }
 
-fn arguments(request: &Request) -> String {
+fn arguments(request: &InspectFiles) -> String {
     let named = [("", request.logs), ("--buffer ", request.buffers), ("--trace ", request.traces)];
     let words = named.into_iter().flat_map(|(option, paths)| {
         paths.iter().map(move |path| format!("{option}{}", quoted(path.as_str())))
@@ -74,7 +74,7 @@ impl Pulse {
 }
 
 struct Loader {
-    evidence: Evidence,
+    evidence: InspectEvidence,
     names: Names,
     digests: Digests,
     /// The processes that were reported.
@@ -83,7 +83,7 @@ struct Loader {
 
 impl Loader {
     fn logs(&mut self, paths: &[Utf8PathBuf]) -> Result<()> {
-        let Evidence { logs, findings, .. } = &mut self.evidence;
+        let InspectEvidence { logs, findings, .. } = &mut self.evidence;
         for path in distinct(paths) {
             let log = log::read(&path, &self.names.claim(&path), self.digests, findings)?;
             if let Some(first) = logs.first().filter(|it| it.spec.task_id != log.spec.task_id) {
@@ -94,7 +94,7 @@ impl Loader {
             }
             logs.push(log);
         }
-        logs.sort_by_key(|log| (log.spec.created, log.ending != Ending::None));
+        logs.sort_by_key(|log| (log.spec.created, log.ending != LogEnding::None));
         let ids: BTreeSet<_> = logs.iter().flat_map(|log| &log.spec.sample_ids).collect();
         let epochs = logs.iter().map(|log| log.spec.epochs).max().unwrap_or_default();
         if (ids.len() as u64).saturating_mul(epochs.into()) > SLOTS_MAX {
@@ -183,7 +183,7 @@ impl Loader {
             // A process that has ended this eval may live on, to run others.
             let mut open = trace.evals.iter().filter(|eval| eval.last_line.is_none());
             let unended = self.evidence.logs.iter().any(|log| {
-                log.ending != Ending::Own && writes.iter().any(|(name, _)| log.run_wrote(name))
+                log.ending != LogEnding::Own && writes.iter().any(|(name, _)| log.run_wrote(name))
             });
             let open = unended && open.any(|eval| writes.iter().any(|it| eval.covers(it.1)));
             trace.file.path = self.names.claim(&path).into();

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::base::{Digest, Money, Time, label};
 use crate::format::SlotKey;
-use crate::inspect::evidence::{Call, Progress, Reply, Sample, Spec, Usage};
+use crate::inspect::evidence::{ModelEvent, ModelReply, ModelUsage, Progress, Sample, Spec};
 use crate::inspect::names;
 
 type Decoded<T> = serde_json::Result<T>;
@@ -79,7 +79,7 @@ impl SampleId {
 }
 
 /// `_journal/start.json` or `header.json`.
-pub struct Header {
+pub struct LogHeader {
     pub spec: Spec,
     pub ended: bool,
     pub recovered: bool,
@@ -142,7 +142,7 @@ impl Totals {
     }
 }
 
-pub fn header(bytes: &[u8]) -> Decoded<Header> {
+pub fn header(bytes: &[u8]) -> Decoded<LogHeader> {
     let HeaderFile { eval, status, stats, error } = serde_json::from_slice(bytes)?;
     if eval.task_id.is_empty() {
         return Err(serde::de::Error::missing_field("task_id"));
@@ -158,7 +158,7 @@ pub fn header(bytes: &[u8]) -> Decoded<Header> {
         epochs: eval.config.epochs.unwrap_or(1),
         logs_samples: eval.config.log_samples.unwrap_or(true),
     };
-    Ok(Header {
+    Ok(LogHeader {
         spec,
         ended: status.is_some_and(|status| status != "started"),
         recovered: error.is_some_and(|it| it.message.starts_with("Eval recovered from crash")),
@@ -263,7 +263,7 @@ struct RequestId {
     id: String,
 }
 
-fn add_calls(events: &[Event], calls: &mut Vec<Call>) -> Decoded<()> {
+fn add_calls(events: &[Event], calls: &mut Vec<ModelEvent>) -> Decoded<()> {
     for event in events {
         calls.extend(event.call(calls.len())?);
         add_calls(event.events.as_deref().unwrap_or_default(), calls)?;
@@ -272,27 +272,27 @@ fn add_calls(events: &[Event], calls: &mut Vec<Call>) -> Decoded<()> {
 }
 
 /// One row of a buffer's events, if it is a call.
-pub fn call(bytes: &mut [u8]) -> Decoded<Option<Call>> {
+pub fn call(bytes: &mut [u8]) -> Decoded<Option<ModelEvent>> {
     lenient(bytes, |bytes| serde_json::from_slice::<Event>(bytes)?.call(0))
 }
 
 impl Event<'_> {
-    fn call(&self, position: usize) -> Decoded<Option<Call>> {
+    fn call(&self, position: usize) -> Decoded<Option<ModelEvent>> {
         if !self.event.is(r#""model""#) || self.cache.is(r#""read""#) {
             return Ok(None);
         }
         let output = self.output.0.map(|raw| serde_json::from_str::<Output>(raw.get()));
         let reply = match output.transpose()?.and_then(|output| output.usage) {
             // A pending event's output is a placeholder, or the part of a stream that has come.
-            _ if self.pending.is("true") => Reply::Pending,
-            Some(usage) => Reply::Used(usage.into()),
-            None if self.error.0.is_some() => Reply::Error,
-            None => Reply::Unmetered,
+            _ if self.pending.is("true") => ModelReply::Pending,
+            Some(usage) => ModelReply::Used(usage.into()),
+            None if self.error.0.is_some() => ModelReply::Error,
+            None => ModelReply::Unmetered,
         };
         let request_ids = self.request_ids.get::<Vec<RequestId>>();
         // Older events have no uuid.
         let unnamed = || format!("{}#{position}", self.timestamp.0.map_or("", RawValue::get));
-        Ok(Some(Call {
+        Ok(Some(ModelEvent {
             id: self.uuid.get().unwrap_or_else(unnamed),
             at: self.timestamp.get(),
             model: label(&self.model.get::<String>().unwrap_or_default()),
@@ -302,7 +302,7 @@ impl Event<'_> {
     }
 }
 
-impl From<UsageFile<'_>> for Usage {
+impl From<UsageFile<'_>> for ModelUsage {
     fn from(file: UsageFile) -> Self {
         let cached = [file.input_tokens_cache_read, file.input_tokens_cache_write];
         // The digits are taken as Inspect wrote them, and never pass through a float.
@@ -360,7 +360,7 @@ mod tests {
         let replies: Vec<_> = sample.calls.iter().map(|call| &call.reply).collect();
         assert!(matches!(
             replies[..],
-            [Reply::Pending, Reply::Error, Reply::Used(Usage { input: 3, .. })]
+            [ModelReply::Pending, ModelReply::Error, ModelReply::Used(ModelUsage { input: 3, .. })]
         ));
     }
 

@@ -10,13 +10,13 @@ use camino::Utf8Path;
 use crate::base::{Digests, Hasher, unable};
 use crate::store::File;
 
-pub struct Source {
+pub struct SourceFile {
     /// What a live writer appends after the file was opened belongs to a later picture.
     file: io::Take<fs::File>,
     hasher: Hasher,
 }
 
-impl Source {
+impl SourceFile {
     pub fn open(path: &Utf8Path, digests: Digests) -> Result<Self> {
         let failed = || format!("cannot read {path}");
         // Opening a FIFO would wait for a writer.
@@ -36,7 +36,7 @@ impl Source {
     }
 }
 
-impl Read for Source {
+impl Read for SourceFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let filled = self.file.read(buffer)?;
         self.hasher.update(&buffer[..filled]);

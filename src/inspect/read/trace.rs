@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 
 use super::records::{self, Loose, SampleId};
-use super::source::{Source, bare_name};
+use super::source::{SourceFile, bare_name};
 use crate::base::{Digests, Label, Time, label, unable};
 use crate::inspect::evidence::{Sent, Trace, TracedEval};
 use crate::inspect::names;
@@ -20,7 +20,7 @@ const EVALS_MAX: usize = 10_000;
 
 pub fn read(path: &Utf8Path, digests: Digests) -> Result<Stored<Trace>> {
     let failed = || format!("cannot read {path}");
-    let mut input = BufReader::with_capacity(1 << 16, Source::open(path, digests)?);
+    let mut input = BufReader::with_capacity(1 << 16, SourceFile::open(path, digests)?);
     let record = match input.fill_buf().with_context(failed)?.starts_with(b"\x1f\x8b") {
         true => parse(BufReader::new(flate2::bufread::MultiGzDecoder::new(&mut input))),
         false => parse(&mut input),

@@ -23,12 +23,12 @@ const ENCRYPTED_OR_STREAMED: u64 = 0b1001;
 #[derive(Debug, PartialEq, Eq)]
 pub enum End {
     Whole,
-    Cut,
+    Moment,
     /// It has its directory, which lists members that were not found.
     Inconsistent,
 }
 
-struct Header {
+struct LogHeader {
     name: String,
     flags: u64,
     method: u64,
@@ -45,24 +45,24 @@ pub fn read(
     let (mut seen, mut bytes) = (HashSet::default(), Vec::new());
     let mut zstd = zstd::zstd_safe::DCtx::create();
     loop {
-        let Some(signature) = array(&mut input)? else { return Ok(End::Cut) };
+        let Some(signature) = array(&mut input)? else { return Ok(End::Moment) };
         if signature != MEMBER {
             return Ok(directory(signature, input, &seen)?);
         }
-        let Some(header) = header(&mut input)? else { return Ok(End::Cut) };
+        let Some(header) = header(&mut input)? else { return Ok(End::Moment) };
         header.admit()?;
         let mut packed = input.by_ref().take(header.packed);
         let intact = header.expand(&mut packed, &mut zstd, &mut bytes).unwrap_or(false);
         io::copy(&mut packed, &mut io::sink())?;
         if packed.limit() > 0 {
-            return Ok(End::Cut);
+            return Ok(End::Moment);
         }
         member(&header.name, intact.then_some(&mut bytes));
         seen.insert((header.name, header.crc));
     }
 }
 
-impl Header {
+impl LogHeader {
     fn admit(&self) -> Result<()> {
         if self.size >= MEMBER_BYTES_MAX {
             return Err(unable(
@@ -103,7 +103,7 @@ impl Header {
     }
 }
 
-fn header(input: &mut impl Read) -> io::Result<Option<Header>> {
+fn header(input: &mut impl Read) -> io::Result<Option<LogHeader>> {
     let Some(fixed) = array::<26>(input)? else { return Ok(None) };
     let Some(name) = vector(input, number(&fixed[22..24]))? else { return Ok(None) };
     let Some(extra) = vector(input, number(&fixed[24..26]))? else { return Ok(None) };
@@ -113,7 +113,7 @@ fn header(input: &mut impl Read) -> io::Result<Option<Header>> {
         _ => narrow,
     };
     let size = widened(number(&fixed[18..22]));
-    Ok(Some(Header {
+    Ok(Some(LogHeader {
         name: String::from_utf8_lossy(&name).into_owned(),
         flags: number(&fixed[2..4]),
         method: number(&fixed[4..6]),
@@ -144,12 +144,14 @@ fn directory(
 ) -> io::Result<End> {
     let mut consistent = signature == DIRECTORY_ENTRY;
     while signature == DIRECTORY_ENTRY {
-        let Some(fixed) = array::<42>(&mut input)? else { return Ok(End::Cut) };
-        let Some(name) = vector(&mut input, number(&fixed[24..26]))? else { return Ok(End::Cut) };
+        let Some(fixed) = array::<42>(&mut input)? else { return Ok(End::Moment) };
+        let Some(name) = vector(&mut input, number(&fixed[24..26]))? else {
+            return Ok(End::Moment);
+        };
         vector(&mut input, number(&fixed[26..28]) + number(&fixed[28..30]))?;
         let name = String::from_utf8_lossy(&name).into_owned();
         consistent &= seen.contains(&(name, number(&fixed[12..16])));
-        let Some(next) = array(&mut input)? else { return Ok(End::Cut) };
+        let Some(next) = array(&mut input)? else { return Ok(End::Moment) };
         signature = next;
     }
     // The end record may be followed by a comment of up to 64 KiB.
@@ -159,7 +161,7 @@ fn directory(
     }
     let ended = memchr::memmem::find(&tail, &END).is_some_and(|at| tail.len() - at >= END_BYTES);
     Ok(match (ended, consistent) {
-        (false, _) => End::Cut,
+        (false, _) => End::Moment,
         (true, false) => End::Inconsistent,
         (true, true) => End::Whole,
     })
@@ -229,7 +231,7 @@ mod tests {
         let file = closed(&[stored(), stored()]);
         for length in 0..file.len() {
             let whole = (length / stored().len()).min(2);
-            assert_eq!(walk(&file[..length]), (vec![true; whole], End::Cut), "{length}");
+            assert_eq!(walk(&file[..length]), (vec![true; whole], End::Moment), "{length}");
         }
     }
 

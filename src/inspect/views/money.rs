@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use super::next;
 use crate::base::Money;
 use crate::format::Outcome;
-use crate::inspect::evidence::Ending;
-use crate::inspect::judge::{Counted, Standing, Task};
+use crate::inspect::evidence::LogEnding;
+use crate::inspect::judge::{CallStanding, CountedCall, Task};
 use crate::report::{
     Attribution, CallView, ChargeGroup, LedgerView, Reconciliation, SealState, TokenTotals,
 };
 use crate::store::File;
 
 /// `None` unless every answered call has its cost.
-pub fn reported<'a>(calls: impl IntoIterator<Item = &'a Counted<'a>>) -> Option<Money> {
-    calls.into_iter().filter(|call| call.is_answered()).map(Counted::cost).sum()
+pub fn reported<'a>(calls: impl IntoIterator<Item = &'a CountedCall<'a>>) -> Option<Money> {
+    calls.into_iter().filter(|call| call.is_answered()).map(CountedCall::cost).sum()
 }
 
 fn held(task: &Task, unknown: usize) -> Option<Money> {
@@ -63,9 +63,9 @@ pub fn reconcile(task: &Task) -> Reconciliation {
 
 fn ledgers(task: &Task) -> Vec<LedgerView> {
     let logs = task.evidence.logs.iter().map(|log| match log.ending {
-        Ending::None => (&log.file, SealState::Unsealed),
-        Ending::Own => (&log.file, SealState::Original),
-        Ending::Recovered => (&log.file, SealState::Derived),
+        LogEnding::None => (&log.file, SealState::Unsealed),
+        LogEnding::Own => (&log.file, SealState::Original),
+        LogEnding::Recovered => (&log.file, SealState::Derived),
     });
     let buffers = task.evidence.buffers.iter().map(|buffer| &buffer.file);
     let traces = task.evidence.traces.iter().map(|trace| &trace.file);
@@ -89,15 +89,15 @@ fn ledgers(task: &Task) -> Vec<LedgerView> {
     ledgers.collect()
 }
 
-pub fn call(task: &Task, call: &Counted) -> CallView {
+pub fn call(task: &Task, call: &CountedCall) -> CallView {
     // Inspect keeps only an error's message, which may quote a prompt.
     let (outcome, class) = match call.standing {
-        Standing::Answered => (Outcome::Completed, None),
-        Standing::Pending => (Outcome::Reserved, None),
-        Standing::TraceOnly => (Outcome::Reserved, Some("trace-only")),
-        Standing::Error => (Outcome::Uncertain, Some("failed-or-cancelled")),
-        Standing::Unmetered => (Outcome::Uncertain, Some("usage-missing")),
-        Standing::CostMissing => (Outcome::Uncertain, Some("cost-missing")),
+        CallStanding::Answered => (Outcome::Completed, None),
+        CallStanding::Pending => (Outcome::Reserved, None),
+        CallStanding::TraceOnly => (Outcome::Reserved, Some("trace-only")),
+        CallStanding::Error => (Outcome::Uncertain, Some("failed-or-cancelled")),
+        CallStanding::Unmetered => (Outcome::Uncertain, Some("usage-missing")),
+        CallStanding::CostMissing => (Outcome::Uncertain, Some("cost-missing")),
     };
     let (provider, model) = match call.model.map(|model| model.as_ref().as_str()) {
         Some(name) => {

@@ -4,7 +4,7 @@ use super::money;
 use crate::base::Finding;
 use crate::format::{Action, Disposition};
 use crate::inspect::evidence::Progress;
-use crate::inspect::judge::{Counted, Ruling, Slot, Standing, Step, Task};
+use crate::inspect::judge::{CallStanding, CountedCall, Ruling, SampleStep, Slot, Task};
 use crate::report::{
     Attribution, Basis, Episode, EpisodeKind, Explanation, Proof, RowView, UnfinishedSlot,
 };
@@ -37,7 +37,7 @@ fn wording(ruling: Ruling) -> Option<(&'static str, &'static str)> {
     })
 }
 
-fn step_fact(step: &Step) -> Proof {
+fn step_fact(step: &SampleStep) -> Proof {
     let what = match (step.action, step.record.sample.progress) {
         (Action::Started, _) => "started",
         (_, Progress::Abandoned) => "was given an error by Inspect's recovery",
@@ -48,15 +48,15 @@ fn step_fact(step: &Step) -> Proof {
     Proof { path: step.record.witness.into(), line: None, fact: format!("the sample {what}{when}") }
 }
 
-fn call_fact(call: &Counted) -> Proof {
+fn call_fact(call: &CountedCall) -> Proof {
     let what = match (call.standing, call.cost()) {
-        (Standing::Answered, Some(cost)) => &format!("was answered, and cost ${cost}"),
-        (Standing::Answered, None) => "was answered, by a model with no price",
-        (Standing::Pending, _) => "is pending, so it may have been sent",
-        (Standing::Error, _) => "failed or was cancelled, and may have been billed",
-        (Standing::Unmetered, _) => "returned without its usage",
-        (Standing::CostMissing, _) => "returned, and its cost was not recorded",
-        (Standing::TraceOnly, _) => "is only in the trace, and may have been billed",
+        (CallStanding::Answered, Some(cost)) => &format!("was answered, and cost ${cost}"),
+        (CallStanding::Answered, None) => "was answered, by a model with no price",
+        (CallStanding::Pending, _) => "is pending, so it may have been sent",
+        (CallStanding::Error, _) => "failed or was cancelled, and may have been billed",
+        (CallStanding::Unmetered, _) => "returned without its usage",
+        (CallStanding::CostMissing, _) => "returned, and its cost was not recorded",
+        (CallStanding::TraceOnly, _) => "is only in the trace, and may have been billed",
     };
     Proof {
         path: call.witness.into(),
@@ -68,7 +68,7 @@ fn call_fact(call: &Counted) -> Proof {
 fn steps<'a>(
     task: &'a Task,
     slot: &'a Slot,
-) -> impl DoubleEndedIterator<Item = (u32, &'a Step<'a>)> {
+) -> impl DoubleEndedIterator<Item = (u32, &'a SampleStep<'a>)> {
     slot.steps.iter().filter_map(|index| Some((*index, task.steps.get(*index as usize)?)))
 }
 
@@ -120,7 +120,7 @@ fn story(task: &Task, slot: &Slot) -> Vec<Episode> {
     for (position, step) in steps.iter().enumerate() {
         // An end that has no time comes after all the calls before the next start.
         let until = step.at.or_else(|| steps.get(position + 1)?.at);
-        let is_before = |call: &&Counted| match until {
+        let is_before = |call: &&CountedCall| match until {
             Some(_) => call.at < until,
             None => step.action != Action::Started,
         };
@@ -149,7 +149,7 @@ pub fn explain(task: &Task, slot: &Slot) -> Explanation {
 pub fn row(task: &Task, slot: &Slot) -> Option<RowView> {
     let row = slot.row()?;
     let in_row =
-        |call: &&Counted| matches!(call.attribution, Attribution::Row | Attribution::Retry);
+        |call: &&CountedCall| matches!(call.attribution, Attribution::Row | Attribution::Retry);
     let calls = || task.calls_of(slot).iter().filter(in_row);
     let ledger = calls().next().map(|call| call.witness);
     Some(RowView {

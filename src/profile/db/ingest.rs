@@ -10,7 +10,7 @@ use crate::base::{Code, Finding, count};
 use crate::profile::codes;
 use crate::profile::export::{Export, file_name};
 use crate::profile::facts::EventCounts;
-use crate::profile::rows::{self, Event, Row};
+use crate::profile::rows::{self, Event, TableRow};
 use crate::profile::values::{EventId, HypothesisStatus, Id};
 
 /// Reading a file stops at this many bad lines: by then the cause is a common one.
@@ -76,7 +76,7 @@ impl Editor {
         )?)
     }
 
-    fn replace<R: Row>(&self, export: &Export, found: &mut Vec<Finding>) -> Result<()> {
+    fn replace<R: TableRow>(&self, export: &Export, found: &mut Vec<Finding>) -> Result<()> {
         let had = self.connection.execute(&format!("DELETE FROM {}", R::TABLE), ())?;
         let loaded = self.add::<R>(export, found, |_| ())?;
         if had > 0 && loaded.lines == 0 {
@@ -86,7 +86,7 @@ impl Editor {
         Ok(())
     }
 
-    fn add<R: Row>(
+    fn add<R: TableRow>(
         &self,
         export: &Export,
         found: &mut Vec<Finding>,
@@ -176,7 +176,7 @@ struct Table<'db> {
 }
 
 impl<'db> Table<'db> {
-    fn of<R: Row>(db: &'db Editor) -> Result<Self> {
+    fn of<R: TableRow>(db: &'db Editor) -> Result<Self> {
         let table = R::TABLE;
         let columns: Vec<_> = R::COLUMNS.iter().map(|name| name.trim_start_matches("r#")).collect();
         let (names, marks) = (columns.join(", "), vec!["?"; columns.len()].join(", "));

@@ -9,13 +9,13 @@ use serde_json::value::RawValue;
 
 use super::Reader;
 use crate::base::Time;
-use crate::profile::audit::{Call, Ending};
+use crate::profile::audit::{ProfilerCall, RoundEnding};
 use crate::profile::context::{Author, FACTS_MAX};
 use crate::profile::decide::Hypothesis;
 use crate::profile::events::{EventType, LocalEvent, PROFILER};
 use crate::profile::facts::{AcceptedEvent, Fact};
 use crate::profile::gate::{Backlog, Scene, Settings, Window};
-use crate::profile::members::{Member, Source};
+use crate::profile::members::{Member, RoleSource};
 use crate::profile::values::{ActorKind, Id};
 
 /// A query on the events of project ?1, from ?2 until before ?3.
@@ -84,8 +84,8 @@ impl Reader {
                 Ok(Member { user_id: row.get(0)?, role: row.get(1)?, source })
             })
         };
-        let own = from(PROJECT_MEMBERS, Source::Project)?;
-        Ok([own, from(WORKSPACE_MEMBERS, Source::Workspace)?].concat())
+        let own = from(PROJECT_MEMBERS, RoleSource::Project)?;
+        Ok([own, from(WORKSPACE_MEMBERS, RoleSource::Workspace)?].concat())
     }
 
     fn opted_out(&self, project: &Id, at: Time) -> Result<BTreeSet<Id>> {
@@ -182,7 +182,7 @@ impl Reader {
         })
     }
 
-    pub fn endings(&self) -> Result<Vec<Ending>> {
+    pub fn endings(&self) -> Result<Vec<RoundEnding>> {
         let sql = "SELECT e.id, project_id, session_id, payload, e.created_at, type
             FROM session_events e LEFT JOIN sessions s ON s.id = e.session_id
             WHERE actor_kind = ?1 AND actor_id = ?2";
@@ -191,7 +191,7 @@ impl Reader {
             let (event_id, project_id, session_id, payload, created_at, name) = row.try_into()?;
             let name: String = name;
             let kind = kinds.into_iter().find(|kind| kind.word() == name);
-            Ok(kind.map(|kind| Ending {
+            Ok(kind.map(|kind| RoundEnding {
                 event_id,
                 project_id,
                 session_id,
@@ -203,12 +203,12 @@ impl Reader {
         Ok(endings.into_iter().flatten().collect())
     }
 
-    pub fn calls(&self) -> Result<Vec<Call>> {
+    pub fn calls(&self) -> Result<Vec<ProfilerCall>> {
         let sql = "SELECT session_id, cost_micros, created_at FROM token_usage
             WHERE actor_kind = ?1 AND actor_id = ?2";
         self.all(sql, (ActorKind::Agent, PROFILER), |row| {
             let (session_id, cost_micros, created_at) = row.try_into()?;
-            Ok(Call { session_id, cost_micros, created_at })
+            Ok(ProfilerCall { session_id, cost_micros, created_at })
         })
     }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Editor;
-use crate::profile::decide::Request;
+use crate::profile::decide::DecisionRequest;
 use crate::profile::events::LocalEvent;
 use crate::profile::facts::Fact;
 use crate::profile::values::HypothesisStatus;
@@ -46,7 +46,11 @@ impl Editor {
         Ok(())
     }
 
-    pub fn record_decision(&self, request: &Request, status: HypothesisStatus) -> Result<()> {
+    pub fn record_decision(
+        &self,
+        request: &DecisionRequest,
+        status: HypothesisStatus,
+    ) -> Result<()> {
         self.connection.execute(
             "INSERT INTO local_decisions VALUES (?, ?, ?, ?)",
             (&request.hypothesis_id, &request.project_id, status, request.at),

@@ -7,7 +7,8 @@ use foldhash::HashMap;
 use super::findings::Findings;
 use crate::base::{Digest, Finding, Money, codes, json};
 use crate::format::{
-    Acknowledgement, Dialect, Irregularity, RecoveryId, Report, ReportState, ReportVersion, layout,
+    Acknowledgement, Dialect, Irregularity, RecoveryId, ReportState, ReportVersion, SegmentReport,
+    layout,
 };
 use crate::report::SealState;
 use crate::rules::{Account, account};
@@ -26,7 +27,7 @@ pub struct Segment<'e> {
     /// The line of the first call that names no slot.
     pub slotless: Option<u32>,
     /// The segment's own.
-    pub report: Option<&'e Stored<Report>>,
+    pub report: Option<&'e Stored<SegmentReport>>,
     /// Its ledger is empty, and so is that of a segment with no report. The reference format does
     /// not say which of them a report is on, so neither is held to one.
     pub report_in_doubt: bool,
@@ -57,7 +58,7 @@ impl<'e> Segment<'e> {
     }
 
     /// The report that says which attempts it ran.
-    pub fn binding_report(&self) -> Option<&'e Stored<Report>> {
+    pub fn binding_report(&self) -> Option<&'e Stored<SegmentReport>> {
         self.report.filter(|_| !self.report_in_doubt)
     }
 
@@ -115,7 +116,7 @@ pub fn open<'e>(evidence: &'e Evidence, found: &mut Findings) -> Vec<Segment<'e>
             valid: files.ledger.as_ref().is_some_and(|ledger| ledger.lawful),
             unopened: (bare
                 && number == evidence.last_segment()
-                && !evidence.residue.unusable.contains(&path))
+                && !evidence.set_aside.unusable.contains(&path))
                 || is_acknowledged(evidence, Irregularity::NoLedger, &path),
             slotless: { calls }.find(|call| call.slot.is_none()).map(|call| call.reserved_line),
             report,
@@ -147,7 +148,7 @@ pub fn repeats<'a>(ledgers: impl Iterator<Item = &'a Stored<Ledger>>) -> Vec<Fin
 fn assign_reports<'e>(
     evidence: &'e Evidence,
     found: &mut Findings,
-) -> Vec<Option<&'e Stored<Report>>> {
+) -> Vec<Option<&'e Stored<SegmentReport>>> {
     let plan = &evidence.plan;
     let version = match plan.dialect {
         Dialect::Reference => ReportVersion::Reference,
