@@ -8,7 +8,7 @@ use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 
 use super::{Attestation, signers};
 use crate::base::{Finding, codes, json, unable};
-use crate::format::layout::FILE_BYTES_MAX;
+use crate::format::FILE_BYTES_MAX;
 use crate::store::{self, Resaved};
 
 pub const NAMESPACE: &str = "attestor";

@@ -3,7 +3,6 @@
 use super::Audit;
 use super::attempts::Attempt;
 use super::findings::Findings;
-use super::segments::is_acknowledged;
 use crate::base::{Digest, codes, count};
 use crate::format::{Bank, BankName, Irregularity, Row, SlotId, layout};
 use crate::store::{BankFiles, Stored};
@@ -58,7 +57,7 @@ pub fn check(audit: &Audit, found: &mut Findings) {
             found
                 .add(codes::FILE_UNEXPECTED.at(bank.path(), "no attempt recorded under this path"));
         }
-        if files.torn && !is_acknowledged(audit.evidence, Irregularity::TornBank, &name.path()) {
+        if files.torn && !audit.evidence.is_acknowledged(Irregularity::TornBank, &name.path()) {
             found.add(
                 codes::BANK_TORN
                     .at(name.path(), "it was cut short, so the bank counts as still pending"),

@@ -21,11 +21,11 @@ use self::attempts::Attempts;
 use self::charges::Attributions;
 use self::findings::Findings;
 use self::recoveries::Recovery;
-use crate::base::{Finding, Money, Time};
+use crate::base::{Finding, Money};
 use crate::format::{Dialect, Manifest, Plan, Row};
 use crate::report::Verdict;
 use crate::rules::{History, account};
-use crate::store::{Evidence, File, Stored};
+use crate::store::{Evidence, File, HoldsFiles, Stored};
 
 pub use self::attempts::Attempt;
 pub use self::dispositions::Unfinished;
@@ -122,16 +122,10 @@ impl<'e> Audit<'e> {
         self.segments.get((number as usize).checked_sub(1)?)
     }
 
-    pub fn expires_at(&self) -> Option<Time> {
-        self.plan.expires_at.or(self.evidence.deadline.as_ref().map(|deadline| deadline.expires_at))
-    }
-
-    /// With the owner's raises.
-    pub fn allowance(&self) -> &'e Money {
-        self.evidence.raises.last().map_or(&self.plan.allowance, |raise| &raise.allowance_usd)
-    }
-
     pub fn remaining(&self) -> Money {
-        account::remaining(self.allowance(), self.segments.iter().filter_map(Segment::account))
+        account::remaining(
+            self.evidence.allowance(),
+            self.segments.iter().filter_map(Segment::account),
+        )
     }
 }

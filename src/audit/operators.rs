@@ -5,7 +5,8 @@ use super::Audit;
 use super::findings::Findings;
 use super::segments::Segment;
 use crate::base::codes;
-use crate::format::{Deadline, NativeOperator, Operator, ReferenceOperator, layout};
+use crate::format::reference::{Deadline, ReferenceOperator};
+use crate::format::{NativeOperator, Operator, layout};
 
 pub fn check(audit: &Audit, found: &mut Findings) {
     let (evidence, plan) = (audit.evidence, audit.plan);

@@ -15,7 +15,8 @@ pub fn check(audit: &mut Audit, found: &mut Findings) {
     {
         check_approval(audit, event, found);
     }
-    let Some(anchor) = evidence.anchor.as_ref().filter(|anchor| !anchor.parents.is_empty()) else {
+    let Some(anchor) = evidence.budget.anchor.as_ref().filter(|anchor| !anchor.parents.is_empty())
+    else {
         return;
     };
     match &evidence.parents {
@@ -120,7 +121,7 @@ fn check_import(audit: &Audit, found: &mut Findings) {
     let (evidence, plan) = (audit.evidence, audit.plan);
     let imports = || evidence.events.iter().filter(|event| event.change.action == Action::Imported);
     let Some(import) = &evidence.parent_import else {
-        if !evidence.segments.is_empty() && imports().next().is_some() {
+        if !evidence.budget.segments.is_empty() && imports().next().is_some() {
             found.missing(layout::PARENT_IMPORT, "rows were imported");
         }
         return;
@@ -149,7 +150,7 @@ fn check_import(audit: &Audit, found: &mut Findings) {
         require(false, &format!("it does not list the row that {} imported", event.path()));
     }
     require(
-        evidence.segments.is_empty() || imports().count() >= listed.len(),
+        evidence.budget.segments.is_empty() || imports().count() >= listed.len(),
         "it lists rows that were not imported",
     );
 }
@@ -170,6 +171,7 @@ fn check_approval(audit: &Audit, event: &Stored<Event>, found: &mut Findings) {
         && change.ledger.as_deref() == Some(&approval.ledger_sha256)
         && change.failure.is_some_and(|failure| failure.class == approval.error_class)
         && evidence
+            .budget
             .anchor
             .as_ref()
             .is_none_or(|it| it.parents.iter().any(|it| it.sha256 == approval.ledger_sha256));

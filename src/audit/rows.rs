@@ -4,7 +4,8 @@ use super::Audit;
 use super::attempts::Attempt;
 use super::findings::Findings;
 use crate::base::codes;
-use crate::format::{Action, AttemptState, ExecutionRepair, Manifest, Row, layout};
+use crate::format::reference::ExecutionRepair;
+use crate::format::{Action, AttemptState, Manifest, Row, layout};
 use crate::rules::History;
 use crate::store::{Evidence, Stored};
 

@@ -80,12 +80,6 @@ impl<'e> Segment<'e> {
     }
 }
 
-/// The manifest's word. The recovery checks then derive each acknowledgement afresh.
-pub fn is_acknowledged(evidence: &Evidence, kind: Irregularity, path: &str) -> bool {
-    let mut all = evidence.manifests().flat_map(|(_, manifest)| manifest.record.acknowledged());
-    all.any(|entry| entry.kind == kind && entry.path == path)
-}
-
 pub fn open<'e>(evidence: &'e Evidence, found: &mut Findings) -> Vec<Segment<'e>> {
     let reports = assign_reports(evidence, found);
     let is_empty = |files: &SegmentFiles| {
@@ -93,12 +87,13 @@ pub fn open<'e>(evidence: &'e Evidence, found: &mut Findings) -> Vec<Segment<'e>
     };
     let doubt = evidence.plan.dialect == Dialect::Reference
         && evidence
+            .budget
             .segments
             .iter()
             .zip(&reports)
             .any(|(files, report)| is_empty(files) && report.is_none());
     let mut segments = Vec::new();
-    for ((number, files), report) in (1..).zip(&evidence.segments).zip(reports) {
+    for ((number, files), report) in (1..).zip(&evidence.budget.segments).zip(reports) {
         let derived = evidence.manifests().any(|(_, manifest)| manifest.derives_seal(number));
         let path = layout::ledger(number);
         let bare = files.ledger.is_none() && files.seal.is_none() && files.operator.is_none();
@@ -117,7 +112,7 @@ pub fn open<'e>(evidence: &'e Evidence, found: &mut Findings) -> Vec<Segment<'e>
             unopened: (bare
                 && number == evidence.last_segment()
                 && !evidence.set_aside.unusable.contains(&path))
-                || is_acknowledged(evidence, Irregularity::NoLedger, &path),
+                || evidence.is_acknowledged(Irregularity::NoLedger, &path),
             slotless: { calls }.find(|call| call.slot.is_none()).map(|call| call.reserved_line),
             report,
             report_in_doubt: doubt && is_empty(files),
@@ -156,7 +151,7 @@ fn assign_reports<'e>(
     };
     let mut reports: Vec<_> = evidence.reports.iter().collect();
     reports.sort_by_key(|report| (report.started_at, report.path()));
-    let mut assigned = vec![None; evidence.segments.len()];
+    let mut assigned = vec![None; evidence.budget.segments.len()];
     for report in reports {
         let coherent = report.version == version
             && (report.plan_sha256, report.measurement_identity_sha256)
@@ -182,12 +177,13 @@ fn assign_reports<'e>(
                     .is_some_and(|seal| seal.journal_sha256 == report.ledger_sha256)
         };
         let stated = report.ledger_file.as_deref();
-        let free =
-            (1..).zip(&evidence.segments).zip(&mut assigned).find(|((number, files), taken)| {
+        let free = (1..).zip(&evidence.budget.segments).zip(&mut assigned).find(
+            |((number, files), taken)| {
                 taken.is_none()
                     && names(files)
                     && stated.is_none_or(|path| path == layout::ledger(*number))
-            });
+            },
+        );
         match free {
             Some((_, taken)) => *taken = Some(report),
             None => {
@@ -265,7 +261,7 @@ fn check_irregularities(evidence: &Evidence, segment: &mut Segment, found: &mut 
     let ordinary_crash =
         segment.number == evidence.last_segment() && segment.seal == SealState::Unsealed;
     for Acknowledgement { kind, path } in segment.irregularities() {
-        if is_acknowledged(evidence, kind, &path) {
+        if evidence.is_acknowledged(kind, &path) {
             continue;
         }
         match (kind, segment.ledger()) {
@@ -305,7 +301,7 @@ pub fn torn_tail(ledger: &Stored<Ledger>) -> Option<Finding> {
 
 fn check_admissions(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
     let plan = &evidence.plan;
-    if let Some(anchor) = &evidence.anchor {
+    if let Some(anchor) = &evidence.budget.anchor {
         let ours = anchor.plan_sha256 == plan.sha256
             && anchor.allocation_usd == plan.allowance
             && anchor.prior_exposure_usd == plan.prior_exposure;
@@ -333,6 +329,7 @@ fn check_admissions(evidence: &Evidence, segments: &[Segment], found: &mut Findi
                 found.require(holds, &codes::ADMISSION_MISMATCH, &path, message)
             };
             let anchored = evidence
+                .budget
                 .anchor
                 .as_ref()
                 .is_none_or(|anchor| anchor.sha256() == admission.anchor_sha256);

@@ -57,7 +57,7 @@ pub fn decide(
     if !(0..audit.plan.slots.len()).any(startable) {
         return Decision::Idle(None);
     }
-    if let Some(expired) = audit.expires_at().filter(|expires_at| *expires_at < now) {
+    if let Some(expired) = audit.evidence.expires_at().filter(|expires_at| *expires_at < now) {
         return refuse(
             codes::DEADLINE_OVER.says(format!("the run's deadline passed at {expired}")),
         );
@@ -71,7 +71,7 @@ pub fn decide(
         );
         options += " --changed REASON";
     }
-    let (wanted, allowed) = (config.allowance(), audit.allowance());
+    let (wanted, allowed) = (config.allowance(), audit.evidence.allowance());
     if wanted < allowed || (wanted > allowed && request.raise.is_none()) {
         findings.push(
             codes::ALLOWANCE_CHANGED

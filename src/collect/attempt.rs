@@ -13,8 +13,7 @@ use super::keeper::Keeper;
 use super::preparation::Preparation;
 use super::worker::WorkerProcess;
 use crate::base::label;
-use crate::format::layout::FILE_BYTES_MAX;
-use crate::format::{ErrorClass, Failure, Row, SlotId, Stage};
+use crate::format::{ErrorClass, FILE_BYTES_MAX, Failure, Row, SlotId, Stage};
 use crate::record::AttemptEnding;
 use crate::report::Stop;
 

@@ -12,8 +12,7 @@ use serde_json::{Value, json};
 
 use super::price::{Amount, Price};
 use crate::base::{Digest, Digests, Hasher, Money, Time, json, unable};
-use crate::format::layout::FILE_BYTES_MAX;
-use crate::format::{Dialect, Limits, NativePlan, Plan};
+use crate::format::{Dialect, FILE_BYTES_MAX, Limits, NativePlan, Plan};
 use crate::store;
 
 const SCENARIOS_BYTES_MAX: u64 = 1 << 30;

@@ -14,8 +14,7 @@ use tempfile::NamedTempFile;
 
 use super::identity::Watched;
 use super::message::Message;
-use crate::format::layout::FILE_BYTES_MAX;
-use crate::format::{SlotId, SlotKey};
+use crate::format::{FILE_BYTES_MAX, SlotId, SlotKey};
 
 /// Reads the worker's process group, and kills it when its own standard input closes. That happens
 /// however the collector ends, SIGKILL included. `$0` is the worker's input file.

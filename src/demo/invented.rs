@@ -6,9 +6,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::base::{Digest, Money, Time, label, progress};
-use crate::format::{
-    BankCall, ExecutionRepair, RequestKey, SlotId, Stage, TerminalFacts, Tokens, Usage,
-};
+use crate::format::reference::ExecutionRepair;
+use crate::format::{BankCall, RequestKey, SlotId, Stage, TerminalFacts, Tokens, Usage};
 use crate::record::{FinishedBank, LiveSegment, Reservation, Settlement};
 
 pub const PREPARATION_CALLS: usize = 3;

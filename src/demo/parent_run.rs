@@ -8,10 +8,12 @@ use super::invented::{self, Invented, PREPARATION_CALLS};
 use super::reference::{ARMS, TROUBLED};
 use super::{Demo, save};
 use crate::base::{Digest, Money, Time, json, label};
+use crate::format::reference::{
+    Approval, ApprovalVersion, ImportVersion, ImportedRow, ParentImport,
+};
 use crate::format::{
-    Action, Anchor, Approval, ApprovalVersion, BankCall, BankFile, Change, Dialect, ErrorClass,
-    Failure, ImportVersion, ImportedRow, LedgerLine, Outcome, ParentImport, ParentLedger, Plan,
-    ProviderAttempt, ReferencePlan, RowFile, SlotId, Stage, layout,
+    Action, Anchor, BankCall, BankFile, Change, Dialect, ErrorClass, Failure, LedgerLine, Outcome,
+    ParentLedger, Plan, ProviderAttempt, ReferencePlan, RowFile, SlotId, Stage, layout,
 };
 use crate::record::{self, FinishedBank, Journal};
 use crate::rules::Account;

@@ -7,10 +7,13 @@ use super::{Demo, parent_run};
 use crate::audit::Audit;
 use crate::audit::recoveries::{self, Addition, earlier};
 use crate::base::{Digest, Time, json, label};
+use crate::format::reference::{
+    BoundedManifest, BoundedVersion, Claim, Deadline, DeadlineVersion, ExecutionRepair,
+    ReferenceOperator, ReferenceOperatorVersion, RepairManifest, RepairVersion,
+};
 use crate::format::{
-    Action, BoundedManifest, BoundedVersion, Change, Claim, Deadline, DeadlineVersion, ErrorClass,
-    ExecutionRepair, Failure, Manifest, Operator, RecoveryId, ReferenceOperator,
-    ReferenceOperatorVersion, RepairManifest, RepairVersion, SlotId, Stage, TerminalFacts, layout,
+    Action, Change, ErrorClass, Failure, Manifest, Operator, RecoveryId, SlotId, Stage,
+    TerminalFacts, layout,
 };
 use crate::record::{AttemptEnding, CallFailure, Journal, LiveSegment, Settlement};
 use crate::recover::{self, RecoveryRequest};

@@ -1,4 +1,4 @@
-//! The documents around the ledgers: the anchor, admissions, seals and raises of the allowance.
+//! The documents around the ledgers: the anchor, admissions and seals.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::NOT_CANONICAL;
 use crate::base::json::{self, require};
-use crate::base::{Digest, Malformed, Money, Time, named};
+use crate::base::{Digest, Malformed, Money};
 
 /// Decodes a document that has exactly one valid encoding.
 pub fn decode<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
@@ -47,22 +47,4 @@ pub struct Seal {
     pub journal_sha256: Digest,
     pub reported_usd: Money,
     pub held_usd: Money,
-}
-
-named! {
-    RaiseVersion {
-        V1 = "attestor-allowance-raise@1",
-    }
-}
-
-/// The owner's decision to allow more money.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Raise {
-    pub version: RaiseVersion,
-    /// The raise before this one, or else the plan.
-    pub previous_sha256: Digest,
-    pub allowance_usd: Money,
-    pub exact_owner_instruction: String,
-    pub first_segment: u32,
-    pub recorded_at: Time,
 }

@@ -1,32 +1,38 @@
 //! Bytes to typed records and back. Nothing here does I/O.
 //!
-//! A store is in one of two dialects (see [`plan::Dialect`]). Both decode into the same records.
+//! A store is in one of two dialects (see [`Dialect`]). Most records are the same in both. Those
+//! that only one has are in `native` and `reference`.
 
 pub mod bank;
+mod binding;
 pub mod budget;
-pub mod decision;
-pub mod event;
+mod decision;
+mod event;
+mod general;
 pub mod layout;
-pub mod ledger;
-pub mod manifest;
-pub mod operator;
-pub mod parent;
-pub mod plan;
-pub mod row;
-pub mod segment;
-pub mod slot;
-pub mod terminal;
-pub mod usage;
+mod ledger;
+mod manifest;
+mod native;
+mod operator;
+mod plan;
+pub mod reference;
+mod row;
+mod segment;
+mod slot;
+mod terminal;
+mod usage;
 
 pub use bank::*;
+pub use binding::*;
 pub use budget::*;
 pub use decision::*;
 pub use event::*;
-pub use layout::*;
+pub use general::*;
+pub use layout::{BankName, FILE_BYTES_MAX, Generation, RecoveryId};
 pub use ledger::*;
 pub use manifest::*;
+pub use native::*;
 pub use operator::*;
-pub use parent::*;
 pub use plan::*;
 pub use row::*;
 pub use segment::*;

@@ -82,13 +82,34 @@ pub struct Plan {
     ids: HashMap<SlotKey, u32>,
 }
 
+/// Stands in for a plan that cannot be read, so that the damage can still be reported.
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            dialect: Dialect::Reference,
+            sha256: Digest::default(),
+            identity: Digest::default(),
+            inputs_sha256: Digest::default(),
+            parent_archive: None,
+            prior_exposure: Money::ZERO,
+            allowance: Money::ZERO,
+            limits: Limits::default(),
+            expires_at: None,
+            slots: Vec::new(),
+            arms: 1,
+            scenarios: Vec::new(),
+            ids: HashMap::default(),
+        }
+    }
+}
+
 impl Plan {
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         #[derive(Deserialize)]
         struct Versioned {
             version: Dialect,
         }
-        let blank = Self { sha256: Digest::of(bytes), ..Self::blank() };
+        let blank = Self { sha256: Digest::of(bytes), ..Self::default() };
         match json::decode_members::<Versioned>(bytes, &["version"])?.version {
             Dialect::Reference => {
                 let file: ReferencePlan = json::decode(bytes)?;
@@ -119,25 +140,6 @@ impl Plan {
                 let arms: Vec<_> = file.arms.iter().map(|arm| [arm.as_str()]).collect();
                 plan.with_matrix(&file.scenarios, &arms)
             }
-        }
-    }
-
-    /// Stands in for a plan that cannot be read, so that the damage can still be reported.
-    pub fn blank() -> Self {
-        Self {
-            dialect: Dialect::Reference,
-            sha256: Digest::default(),
-            identity: Digest::default(),
-            inputs_sha256: Digest::default(),
-            parent_archive: None,
-            prior_exposure: Money::ZERO,
-            allowance: Money::ZERO,
-            limits: Limits::default(),
-            expires_at: None,
-            slots: Vec::new(),
-            arms: 1,
-            scenarios: Vec::new(),
-            ids: HashMap::default(),
         }
     }
 

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::reference::ExecutionRepair;
 use super::slot::SlotKey;
 use super::usage::{self, Usage};
-use crate::base::{Digest, Label, Malformed, Money, Time, json, named};
+use crate::base::{Digest, Label, Malformed, Money, Time, json};
 
 /// The members of a row that are evidence about the run. The rest is the measurement itself.
 #[derive(Serialize, Deserialize)]
@@ -62,38 +63,6 @@ pub struct ProviderAttempt {
     pub completed: bool,
     pub request_sha256: Digest,
     pub usage: Usage,
-}
-
-named! {
-    ExecutionRepairVersion {
-        V1 = "recall-formation-execution-repair@1",
-    }
-}
-
-/// Marks a row that was collected under the formation repair's changed code.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ExecutionRepair {
-    version: ExecutionRepairVersion,
-    base_identity_sha256: Digest,
-    repair_manifest_sha256: Digest,
-    original_source_sha256: Digest,
-    repaired_source_sha256: Digest,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    execution_identity_sha256: Option<Digest>,
-}
-
-impl ExecutionRepair {
-    pub fn new(identity: Digest, manifest: Digest, [original, repaired]: [Digest; 2]) -> Self {
-        let five = Self {
-            version: ExecutionRepairVersion::V1,
-            base_identity_sha256: identity,
-            repair_manifest_sha256: manifest,
-            original_source_sha256: original,
-            repaired_source_sha256: repaired,
-            execution_identity_sha256: None,
-        };
-        Self { execution_identity_sha256: Some(Digest::of(json::canonical(&five))), ..five }
-    }
 }
 
 /// A paid call as both a row and a ledger know it.

@@ -48,6 +48,12 @@ pub struct SegmentReport {
     pub wall_seconds: f64,
 }
 
+impl ReportState {
+    pub fn of(completed_slots: usize, required_slots: usize) -> Self {
+        if completed_slots == required_slots { Self::Collected } else { Self::Incomplete }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AttemptRecord {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -8,11 +8,12 @@ use serde_json::Value;
 
 use super::segment::{Began, LiveSegment};
 use crate::base::{Digest, Label, Money, Time, json};
+use crate::format::reference::ExecutionRepair;
 use crate::format::{
     Action, AttemptRecord, AttemptState, BankCall, BankFile, BankName, BankVersion, Change,
-    ExecutionRepair, Failure, LedgerLine, Outcome, PendingHeader, PendingState, ProviderAttempt,
-    Reserved, RowFile, SlotId, SlotKey, Stage, TerminalEvent, TerminalFacts, TerminalFile,
-    TerminalVersion, Usage, layout,
+    Failure, LedgerLine, Outcome, PendingHeader, PendingState, ProviderAttempt, Reserved, RowFile,
+    SlotId, SlotKey, Stage, TerminalEvent, TerminalFacts, TerminalFile, TerminalVersion, Usage,
+    layout,
 };
 use crate::rules::{BankState, Call};
 use crate::store::{self, Log};

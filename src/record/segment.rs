@@ -82,7 +82,7 @@ impl LiveSegment {
             audit.segments.iter().all(|segment| segment.seal_holds),
             "an earlier ledger is not sealed"
         );
-        let anchor_sha256 = match &evidence.anchor {
+        let anchor_sha256 = match &evidence.budget.anchor {
             Some(anchor) => anchor.sha256(),
             None => {
                 let anchor = json::canonical(&Anchor {
@@ -112,7 +112,13 @@ impl LiveSegment {
             history_events: journal.events,
             history: journal.head,
         };
-        journal.writer.publish(&layout::operator(number), &operator(opening).encode())?;
+        journal.writer.publish(
+            &layout::operator(number),
+            &match operator(opening) {
+                Operator::Native(it) => json::canonical(&it),
+                Operator::Reference(it) => json::canonical(&it),
+            },
+        )?;
         Ok(Self {
             journal,
             account: Account::under(Some(maximum)),

@@ -84,7 +84,7 @@ pub fn usual_steps(audit: &Audit, request: &RecoveryRequest) -> Vec<NextStep> {
 }
 
 pub fn treated(manifest: &Manifest) -> Vec<TreatedSlot> {
-    use crate::format::decision::Disposition::{PreparationFailed, Unsent};
+    use crate::format::Disposition::{PreparationFailed, Unsent};
     match manifest {
         Manifest::Collector(it) => [(it.formation_key, PreparationFailed), (it.reader_key, Unsent)]
             .map(|(key, disposition)| TreatedSlot {

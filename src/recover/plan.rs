@@ -44,7 +44,7 @@ pub fn plan(
         } else {
             plan_reference(audit, request)?
         };
-    if let Some(expired) = audit.expires_at().filter(|expires_at| *expires_at < now) {
+    if let Some(expired) = audit.evidence.expires_at().filter(|expires_at| *expires_at < now) {
         let message =
             format!("the run's deadline passed at {expired}, so no successor can add a row");
         plan.warnings.push(codes::DEADLINE_PASSED.says(message));

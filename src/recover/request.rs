@@ -6,8 +6,7 @@ use serde::de::DeserializeOwned;
 
 use crate::audit::recoveries::{Addition, Content};
 use crate::base::{Digest, Money, json, quoted, unable};
-use crate::format::layout::FILE_BYTES_MAX;
-use crate::format::{Assessment, Disposition, Manifest, Owner, SlotKey};
+use crate::format::{Assessment, Disposition, FILE_BYTES_MAX, Manifest, Owner, SlotKey};
 use crate::store;
 
 /// A file as it was supplied, and what it says.

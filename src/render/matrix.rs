@@ -31,7 +31,7 @@ const SHADES: [(&str, &str); 5] = [
 ];
 
 fn shade(slot: &SlotView) -> Shade {
-    use crate::format::decision::Disposition::NoRecord;
+    use crate::format::Disposition::NoRecord;
     match (slot.disposition, slot.state) {
         (Some(disposition), _) if disposition.needs_owner() || disposition == NoRecord => {
             Shade::Unproved

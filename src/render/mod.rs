@@ -20,7 +20,7 @@ use serde::Serialize;
 
 use crate::base::Unable;
 
-pub use page::{Page, Tone, plain};
+pub use page::{Page, Tone};
 
 /// A report that has a form for people beside its JSON.
 pub trait View: Serialize {

@@ -11,7 +11,7 @@ use rayon::slice::ParallelSliceMut;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::evidence::{File, SetAside};
+use super::records::{File, SetAside};
 use crate::base::{Digests, Hasher, codes, unable};
 use crate::format::layout;
 

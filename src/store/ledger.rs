@@ -6,12 +6,11 @@ use anyhow::{Context, Result};
 use camino::Utf8Path;
 use rayon::prelude::*;
 
-use super::evidence::{Ledger, Resaved, SetAside, Stored};
 use super::folder;
 use super::loader::too_deep;
+use super::records::{Ledger, Resaved, SetAside, Stored};
 use crate::base::{Digests, Hasher, Malformed, Money, codes, json};
-use crate::format::LedgerLine;
-use crate::format::ledger::LINE_BYTES_MAX;
+use crate::format::{LINE_BYTES_MAX, LedgerLine};
 use crate::rules::Account;
 
 const BLOCK_BYTES: u64 = 1 << 20;

@@ -1,14 +1,14 @@
 //! How a folder's files become records: read, hash and decode on all cores, and set aside with a
-//! finding whatever is no record. `load.rs` says which records each folder holds.
+//! finding whatever is no record. `read.rs` says which records each folder holds.
 
 use anyhow::Result;
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 
-use super::evidence::{File, Resaved, SetAside, Stored};
 use super::folder::{self, Folder, Listing};
+use super::records::{File, Resaved, SetAside, Stored};
 use crate::base::{Code, Digests, Malformed, codes, unable};
-use crate::format::layout::FILE_BYTES_MAX;
+use crate::format::{Dialect, FILE_BYTES_MAX};
 
 const BATCH_FILES: usize = 8192;
 /// Small tasks keep every core busy to the end.
@@ -43,7 +43,10 @@ pub fn claim<S: AsRef<str>>(names: &mut Vec<S>, name: &str) -> Option<S> {
 
 pub struct Loader<'a> {
     pub root: &'a Folder,
+    /// The names in the root that no kind of record has claimed yet.
     pub top: Listing,
+    /// It is known once the plan has been read.
+    pub dialect: Dialect,
     pub digests: Digests,
     pub set_aside: SetAside,
     pub bar: ProgressBar,
@@ -90,6 +93,18 @@ impl Loader<'_> {
         let name = claim(names, name);
         Ok(self
             .records(folder, name.as_slice(), FILE_BYTES_MAX, |_, bytes| Ok(decode(bytes)?))?
+            .pop())
+    }
+
+    pub fn in_root<T: Send>(
+        &mut self,
+        name: &str,
+        bytes_max: u64,
+        decode: impl Fn(&[u8]) -> Result<T, Malformed> + Sync,
+    ) -> Result<Option<Stored<T>>> {
+        let name = claim(&mut self.top.files, name);
+        Ok(self
+            .records(self.root, name.as_slice(), bytes_max, |_, bytes| Ok(decode(bytes)?))?
             .pop())
     }
 

@@ -8,11 +8,14 @@ mod load;
 mod loader;
 mod lock;
 mod parents;
+mod read;
+mod records;
 mod write;
 
-pub use evidence::*;
+pub use evidence::{Evidence, listed_from};
 pub use folder::{hash_file, read_supplied};
 pub use ledger::read_bare as read_bare_ledger;
 pub use load::{StorePaths, load, load_locked, load_plan, read_again};
 pub use lock::Locks;
+pub use records::*;
 pub use write::{Durability, Log, Writer};

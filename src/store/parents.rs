@@ -6,11 +6,11 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use super::evidence::{Evidence, Parents, Resaved, SetAside, Stored};
+use super::evidence::Evidence;
+use super::records::{Parents, Resaved, SetAside, Stored};
 use super::{folder, ledger};
 use crate::base::{Digest, Digests, codes, unable};
-use crate::format::Bank;
-use crate::format::layout::FILE_BYTES_MAX;
+use crate::format::{Bank, FILE_BYTES_MAX};
 
 pub fn find(
     folders: &[Utf8PathBuf],
@@ -18,7 +18,7 @@ pub fn find(
     digests: Digests,
     set_aside: &mut SetAside,
 ) -> Result<Parents> {
-    let anchored = evidence.anchor.as_ref().map_or(&[][..], |anchor| &anchor.parents);
+    let anchored = evidence.budget.anchor.as_ref().map_or(&[][..], |anchor| &anchor.parents);
     let banks: HashSet<Digest> = evidence.rows.iter().filter_map(|row| row.bank).collect();
     let is_ledger = |digest: Digest| anchored.iter().any(|parent| parent.sha256 == digest);
 

@@ -9,22 +9,15 @@ use crate::audit::findings::Findings;
 use crate::audit::{Audit, Moment};
 use crate::base::codes;
 use crate::format::{Artifacts, Irregularity, Manifest, RecoveryId, layout};
-use crate::store::File;
+use crate::store::{File, HoldsFiles, listed_from};
 
 /// Whether a recovery of this kind inventories the folder that `path` is in.
 pub fn inventories(id: RecoveryId, path: &str) -> bool {
-    use layout::*;
-    let Some((folder, _)) = path.split_once('/') else {
-        return [PLAN, PARENT_IMPORT, DEADLINE].contains(&path);
-    };
-    match folder {
-        EVENTS | RESULTS | BANKS | FAILURES | REPORTS | BUDGET | OPERATORS => true,
-        TERMINALS | UNSEALED | CLEANUP_FAILURES => id >= RecoveryId::Collector,
-        RAISES | RECOVERIES => id > RecoveryId::Collector,
-        _ => {
-            RecoveryId::REFERENCE.iter().any(|earlier| *earlier < id && earlier.folder() == folder)
-        }
-    }
+    let place = path.split_once('/').map_or(path, |(folder, _)| folder);
+    let is_earlier_recovery = |earlier: &RecoveryId| *earlier < id && earlier.folder() == place;
+    path == layout::PLAN
+        || listed_from(place).is_some_and(|first| first <= id)
+        || RecoveryId::REFERENCE.iter().any(is_earlier_recovery)
 }
 
 /// Whether a general recovery before `id` lists the file.
@@ -130,25 +123,13 @@ fn originals<'a, 'e>(
     let events =
         evidence.events.iter().take_while(move |event| itemised && event.index <= moment.events);
     let rows = events.clone().filter(|event| event.change.action.is_done());
+    let dated = evidence.dated_files().filter(move |(segment, _)| *segment <= moment.ledgers);
     (roots.into_iter().filter_map(|path| audit.file(path)))
         .chain(segments)
         .chain(banks)
         .chain(events.map(|event| &event.file))
         .chain(rows.filter_map(|event| Some(&audit.rows[audit.plan.id(event.change.key)?]?.file)))
         .chain(retained_rows(audit, moment))
-        .chain(
-            evidence
-                .terminals
-                .iter()
-                .take_while(move |it| it.segment <= moment.ledgers)
-                .map(|it| &it.file),
-        )
-        .chain(
-            evidence
-                .raises
-                .iter()
-                .filter(move |it| it.first_segment <= moment.ledgers)
-                .map(|it| &it.file),
-        )
+        .chain(dated.map(|(_, file)| file))
         .chain(evidence.recoveries.range(..recovery.id).flat_map(|(_, files)| files.files()))
 }

@@ -7,9 +7,10 @@ use crate::audit::attempts::Attempt;
 use crate::audit::claims::AssessmentDraft;
 use crate::audit::{Audit, Moment};
 use crate::base::{Digest, Money, count, json};
+use crate::format::reference::{CollectorManifest, CollectorVersion};
 use crate::format::{
-    Action, Artifacts, Change, CollectorManifest, CollectorVersion, Disposition, Generation,
-    Manifest, Outcome, Owner, RecoveryId, layout,
+    Action, Artifacts, Change, Disposition, Generation, Manifest, Outcome, Owner, RecoveryId,
+    layout,
 };
 
 const ID: RecoveryId = RecoveryId::Collector;
@@ -27,7 +28,8 @@ pub fn misfit(audit: &Audit) -> Option<String> {
             audit.recoveries.iter().all(|it| it.id < ID),
             "that format can be used only once, and before any other",
         )?;
-        let parents = audit.evidence.anchor.as_ref().map_or(0, |anchor| anchor.parents.len());
+        let parents =
+            audit.evidence.budget.anchor.as_ref().map_or(0, |anchor| anchor.parents.len());
         let capped = &audit.plan.prior_exposure + &audit.plan.allowance <= CAP;
         let standard = (audit.plan.scenarios.len(), parents, capped) == (SCENARIOS, PARENTS, true);
         require(

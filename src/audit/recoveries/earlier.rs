@@ -6,9 +6,9 @@ use super::{Addition, Expected, Recovery};
 use crate::audit::Audit;
 use crate::audit::attempts::Attempt;
 use crate::base::json;
+use crate::format::reference::{BoundedManifest, Claim, RepairManifest};
 use crate::format::{
-    Action, Artifacts, BoundedManifest, Change, Claim, ErrorClass, Failure, Generation, Outcome,
-    RepairManifest, SlotKey, Stage, layout,
+    Action, Artifacts, Change, ErrorClass, Failure, Generation, Outcome, SlotKey, Stage, layout,
 };
 use crate::store::Stored;
 

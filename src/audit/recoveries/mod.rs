@@ -14,11 +14,12 @@ use super::findings::Findings;
 use super::segments::Segment;
 use super::{Audit, Moment};
 use crate::base::{Digest, codes, json};
+use crate::format::reference::{Transition, TransitionVersion};
 use crate::format::{
     Action, Change, DerivedAttempt, DerivedReport, DerivedState, DerivedVersion, Manifest, Receipt,
-    RecoveryId, Transition, TransitionVersion, layout,
+    RecoveryId, layout,
 };
-use crate::store::{RecoveryFiles, Stored};
+use crate::store::{HoldsFiles, RecoveryFiles, Stored};
 
 pub struct Recovery<'e> {
     pub id: RecoveryId,

@@ -27,11 +27,8 @@ pub fn files(audit: &Audit, moment: Moment) -> HashSet<String> {
             .filter(|report| segment.report_in_doubt && report.ledger_sha256 == segment.sha256());
         files.extend(paths(segment.report.into_iter().chain(on_its_digest)));
     }
-    files.extend(paths(
-        evidence.terminals.iter().filter(|terminal| terminal.segment > moment.ledgers),
-    ));
-    files
-        .extend(paths(evidence.raises.iter().filter(|raise| raise.first_segment > moment.ledgers)));
+    let dated = evidence.dated_files().filter(|(segment, _)| *segment > moment.ledgers);
+    files.extend(dated.map(|(_, file)| file.path.to_string()));
     for attempt in
         audit.attempts.all().iter().filter(|attempt| attempt.segment > Some(moment.ledgers))
     {

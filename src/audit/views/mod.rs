@@ -15,6 +15,7 @@ use crate::report::{
     RowView, Since, SlotView, SlotsReport, Verification,
 };
 use crate::store::File;
+use crate::store::HoldsFiles;
 
 pub struct StoreViews<'a> {
     pub audit: &'a Audit<'a>,
@@ -98,7 +99,8 @@ impl Examined for StoreViews<'_> {
     }
 
     fn since(&self, existed: &dyn Fn(&str) -> bool) -> Option<Since> {
-        let evidence = self.audit.evidence.restricted(existed);
+        let mut evidence = self.audit.evidence.clone();
+        evidence.keep(existed);
         let then = Audit::of(&evidence);
         let claims = Claims::of(&StoreViews { audit: &then, arguments: String::new() });
         Some(Since { claims, explained: later::files(self.audit, then.now()) })

@@ -88,6 +88,7 @@ pub fn reconcile(audit: &Audit) -> Reconciliation {
     let totals = totals(&books, Some(audit), audit.verdict(), audit.findings.clone());
     let prior = audit
         .evidence
+        .budget
         .anchor
         .as_ref()
         .map_or(&audit.plan.prior_exposure, |anchor| &anchor.prior_exposure_usd);
@@ -99,7 +100,7 @@ pub fn reconcile(audit: &Audit) -> Reconciliation {
         .sum();
     let unread = Some(if read.is_positive() { prior - &read } else { prior.clone() })
         .filter(Money::is_positive);
-    let anchored = audit.evidence.anchor.iter().flat_map(|anchor| &anchor.parents);
+    let anchored = audit.evidence.budget.anchor.iter().flat_map(|anchor| &anchor.parents);
     let rows = audit.rows.iter().flatten();
     Reconciliation {
         exposure_usd: totals
@@ -110,7 +111,7 @@ pub fn reconcile(audit: &Audit) -> Reconciliation {
             .map(|it| ParentName { name: it.name.clone(), sha256: it.sha256 })
             .collect(),
         unread_parents_usd: unread,
-        allowance_usd: Some(audit.allowance().clone()),
+        allowance_usd: Some(audit.evidence.allowance().clone()),
         remaining_usd: Some(audit.remaining()),
         replayed_usd: Some(rows.map(|row| &row.attributed_cost - &row.cost()).sum()),
         ..totals

@@ -77,7 +77,7 @@ pub fn imported_calls(audit: &Audit, slot: SlotId) -> Option<(String, Vec<u32>)>
     let (position, calls) = audit.attributions.imported.get(&slot)?;
     let mut calls = calls.clone();
     calls.sort_unstable();
-    Some((audit.evidence.anchor.as_ref()?.parents.get(*position)?.name.clone(), calls))
+    Some((audit.evidence.budget.anchor.as_ref()?.parents.get(*position)?.name.clone(), calls))
 }
 
 fn earlier_attempt(audit: &Audit, attempt: &Attempt) -> EarlierAttempt {

@@ -13,7 +13,7 @@ use super::{Protocol, items};
 use crate::base::{Digest, Money, json};
 use crate::collect::price::Price;
 use crate::collect::refusal::HttpRefusal;
-use crate::format::ledger::TEXT_CHARS_MAX;
+use crate::format::TEXT_CHARS_MAX;
 
 /// For the chat template, and for the instructions that a provider adds when there are tools.
 const TEMPLATE_TOKENS: u64 = 256;

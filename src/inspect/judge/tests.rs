@@ -1,7 +1,7 @@
 use super::*;
 use crate::base::{Digest, Time, label};
+use crate::format::Disposition::{AnswerLost, Failed, NoRecord, SentUnknown, Unsent};
 use crate::format::SlotKey;
-use crate::format::decision::Disposition::{AnswerLost, Failed, NoRecord, SentUnknown, Unsent};
 use crate::inspect::evidence::Progress::{self, Abandoned, Finished, Running};
 use crate::inspect::evidence::{
     Buffer, EvalLog, ModelEvent, ModelReply, ModelUsage, Sample, Sent, Spec, Trace, TracedEval,

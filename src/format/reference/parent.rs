@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::event::ErrorClass;
-use super::slot::SlotKey;
 use crate::base::{Digest, Time, named};
+use crate::format::event::ErrorClass;
+use crate::format::slot::SlotKey;
 
 named! {
     ImportVersion {

@@ -1,0 +1,72 @@
+//! The records that only attestor's own stores have: what ran a segment, and raises of the allowance.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Digest, Money, Time, json, named};
+
+named! {
+    NativeOperatorVersion {
+        V1 = "attestor-segment@1",
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NativeOperator {
+    pub version: NativeOperatorVersion,
+    pub plan_sha256: Digest,
+    /// The digest of `protocol`.
+    pub protocol_sha256: Digest,
+    pub budget_admission_sha256: Digest,
+    /// The history that the segment found.
+    pub history_events: u32,
+    pub history_sha256: Digest,
+    pub started_at: Time,
+    pub protocol: SegmentProtocol,
+    /// Why the worker differs from the previous segment's.
+    pub changed: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SegmentProtocol {
+    pub collector_version: String,
+    pub collector_sha256: Digest,
+    pub worker: WorkerIdentity,
+    /// Dollars for a million tokens, by model and then by the price's name in the config.
+    pub prices: BTreeMap<String, BTreeMap<String, Money>>,
+}
+
+impl SegmentProtocol {
+    pub fn digest(&self) -> Digest {
+        Digest::of(json::canonical(self))
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WorkerIdentity {
+    /// Only the digest is kept, because a command line may hold a credential.
+    pub command_sha256: Digest,
+    pub files: BTreeMap<String, Digest>,
+}
+
+named! {
+    RaiseVersion {
+        V1 = "attestor-allowance-raise@1",
+    }
+}
+
+/// The owner's decision to allow more money.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Raise {
+    pub version: RaiseVersion,
+    /// The raise before this one, or else the plan.
+    pub previous_sha256: Digest,
+    pub allowance_usd: Money,
+    pub exact_owner_instruction: String,
+    pub first_segment: u32,
+    pub recorded_at: Time,
+}
