@@ -11,13 +11,19 @@ mod cli;
 mod collect;
 mod demo;
 mod format;
-mod inspect;
+#[cfg(feature = "collect")]
+mod gateway;
+
 mod profile;
 mod record;
-mod recover;
+mod recovery;
 mod render;
 mod report;
 mod rules;
+mod run;
+#[cfg(test)]
+mod simulation;
+mod sources;
 mod store;
 #[cfg(test)]
 mod testing;

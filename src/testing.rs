@@ -1,11 +1,15 @@
 //! What the unit tests share.
 
-use std::cell::Cell;
-
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::base::{Digest, Money, Time, json};
-use crate::format::{Dialect, Limits, NativePlan, ReferencePlan};
+use crate::base::{Digest, Digests, Money, Time, json, label};
+use crate::format::{
+    Dialect, Limits, NativePlan, ReferencePlan, SegmentProtocol, Stage, TerminalFacts, Tokens,
+    Usage,
+};
+use crate::record::{LiveSegment, Reservation, Settlement, create_store};
+use crate::recovery::CheckedStore;
+use crate::store::{self, Durability, Evidence, StorePaths, Writer};
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` picks others.
 pub fn seeded() -> Config {
@@ -43,25 +47,49 @@ pub fn reference_plan(scenarios: usize) -> Vec<u8> {
     })
 }
 
-/// Kills a writer: after so many writes, one is torn, and none works again.
-#[derive(Default)]
-pub struct Fuse {
-    writes_left: Cell<Option<u32>>,
-    /// How much of the fatal write reaches the disk, in percent.
-    torn_share: Cell<Option<usize>>,
+pub fn cents(amount: i64) -> Money {
+    Money::new(amount, 2)
 }
 
-impl Fuse {
-    pub fn new(writes: u32, torn_share: usize) -> Self {
-        Self { writes_left: Some(writes).into(), torn_share: Some(torn_share).into() }
+pub fn reservation(stage: Stage, amount: i64) -> Reservation {
+    let (provider, model) = (label("p"), label("m"));
+    Reservation { stage, provider, model, request: Digest::default(), amount: cents(amount) }
+}
+
+pub fn usage(cost: i64) -> Usage {
+    let (provider, model) = (Some(label("p")), Some(label("m")));
+    Usage { tokens: Tokens::default(), cost: cents(cost), cost_source: None, provider, model }
+}
+
+pub fn answered(cost: i64) -> Settlement {
+    Settlement::Answered(usage(cost), TerminalFacts::default())
+}
+
+/// A new native store in a temporary folder.
+pub struct TestStore {
+    pub paths: StorePaths,
+    _folder: tempfile::TempDir,
+}
+
+impl TestStore {
+    pub fn new(scenarios: usize, arms: usize) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let paths = StorePaths::without_parents(folder.path().try_into().unwrap());
+        let store = Self { paths, _folder: folder };
+        create_store(&store.writer(), &native_plan(scenarios, arms, "1000")).unwrap();
+        store
     }
 
-    pub fn burn(&self, tear: impl FnOnce(usize)) -> anyhow::Result<()> {
-        if self.writes_left.get() == Some(0) {
-            self.torn_share.take().map(tear);
-            anyhow::bail!("killed");
-        }
-        self.writes_left.set(self.writes_left.get().map(|left| left - 1));
-        Ok(())
+    pub fn writer(&self) -> Writer {
+        Writer::open(&self.paths.store, Durability::Unsynced).unwrap().unwrap()
+    }
+
+    pub fn load(&self) -> Evidence {
+        store::load_locked(&self.paths, Digests::Sha256).unwrap()
+    }
+
+    pub fn open_segment(&self) -> LiveSegment {
+        let (evidence, protocol) = (self.load(), SegmentProtocol::default());
+        LiveSegment::open(&CheckedStore::of(&evidence), self.writer(), protocol, None).unwrap()
     }
 }

@@ -2,35 +2,36 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Attestation, DigestSet, Statement};
+use super::statement::{Attestation, DigestSet, Statement};
 use crate::base::{Finding, Money, codes};
-use crate::report::{Claims, Examined, LedgerClaim, SealState, Verdict};
+use crate::run::{Claims, LedgerClaim, Run, SealState, Verdict};
 use crate::store::File;
 
 /// `outside` are the files from outside the evidence that could be found.
 pub fn check(
     attestation: &Attestation,
     statement: &Statement,
-    examined: &dyn Examined,
+    run: &Run,
     outside: &[File],
 ) -> Vec<Finding> {
-    let (files, attested) = (examined.files(), &statement.predicate.claims);
+    let (files, attested) = (run.files, &statement.predicate.claims);
     let named: HashSet<&str> = statement.subject.iter().map(|subject| &*subject.name).collect();
-    let mut findings = subjects(statement, &files, outside, &named);
+    let mut findings = subjects(statement, files, outside, &named);
     let intact = findings.is_empty();
 
     let added: Vec<_> = files.iter().filter(|file| !named.contains(&*file.path)).collect();
-    let since = if added.is_empty() { None } else { examined.since(&|name| named.contains(name)) };
+    let earlier =
+        if added.is_empty() { None } else { run.records.look_back(&|name| named.contains(name)) };
     for file in added
         .iter()
-        .filter(|file| !since.as_ref().is_some_and(|it| it.explained.contains(&*file.path)))
+        .filter(|file| !earlier.as_ref().is_some_and(|it| it.explained.contains(&*file.path)))
     {
         findings.push(codes::FILE_UNEXPLAINED.at(
             &*file.path,
             "it is not attested, and no later recovery or segment accounts for it",
         ));
     }
-    let recomputed = since.map_or_else(|| Claims::of(examined), |since| since.claims);
+    let recomputed = earlier.map_or_else(|| run.claims(), |earlier| earlier.claims);
     if recomputed.events < attested.events {
         let message = format!(
             "{} events were attested, and {} of them are left",
@@ -40,7 +41,8 @@ pub fn check(
     }
     // With a file changed, or the store damaged, other figures are only to be expected.
     if intact && recomputed.verdict != Verdict::Damaged {
-        let false_claims = false_claims(attested, &recomputed).into_iter();
+        let false_claims =
+            false_claims(attested, &recomputed, run.spending.holds_are_supplied).into_iter();
         findings.extend(false_claims.map(|key| {
             codes::CLAIM_FALSE.at(
                 attestation.path.as_str(),
@@ -86,15 +88,15 @@ fn subjects(
 }
 
 /// The keys of the claims that do not hold. One side may have read the parents and the other not.
-fn false_claims(attested: &Claims, found: &Claims) -> Vec<&'static str> {
+fn false_claims(attested: &Claims, found: &Claims, holds_are_supplied: bool) -> Vec<&'static str> {
     let [claimed_parents, read_parents] = [attested, found]
         .map(|it| it.ledgers.iter().take_while(|it| it.seal == SealState::Parent).count());
     let ((parents, ledgers), (found_parents, found_ledgers)) =
         (attested.ledgers.split_at(claimed_parents), found.ledgers.split_at(read_parents));
-    // What is held for an Inspect AI run is known only to whoever gives --max-call-usd.
-    let optional = found.history_sha256.is_none();
-    let same_held =
-        |a: &Option<Money>, b: &Option<Money>| a == b || (optional && (a.is_none() || b.is_none()));
+    // Supplied holds are known only to whoever gives the bound, which one side may not have.
+    let same_held = |a: &Option<Money>, b: &Option<Money>| {
+        a == b || (holds_are_supplied && (a.is_none() || b.is_none()))
+    };
     let same_ledgers = |a: &[LedgerClaim], b: &[LedgerClaim]| {
         a.len() == b.len()
             && a.iter().zip(b).all(|(a, b)| {

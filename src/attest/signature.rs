@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 
-use super::{Attestation, signers};
+use super::signers;
+use super::statement::Attestation;
 use crate::base::{Finding, codes, json, unable};
 use crate::format::FILE_BYTES_MAX;
 use crate::store::{self, Resaved};

@@ -1,15 +1,20 @@
-//! Attempts: each `started` event, the ledgers that are open for it, and the segment that ran it.
+//! Attempts: each `started` event, the ledgers that can hold its calls, and the segment that ran it.
+//!
+//! A ledger line names a slot, not an attempt. So each slot's events are walked in order, with a
+//! count of the ledgers that are *closed* for it. A failure or a release closes the ledger that it
+//! names, and a permit closes all that its recovery saw. An attempt's calls are its slot's lines in
+//! the ledgers that were still open when it started, up to the one that closes it.
 
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
-use super::Moment;
 use super::findings::Findings;
+use super::reference::placement::Clues;
 use super::segments::Segment;
 use crate::base::codes;
 use crate::format::{
-    Action, AttemptRecord, AttemptState, BankName, Change, Dialect, Generation, Plan, RecoveryId,
+    Action, AttemptRecord, AttemptState, BankName, Change, Dialect, Generation, Moment, Plan,
     SlotId, SlotKey, layout,
 };
 use crate::rules::{Call, History, Step};
@@ -27,8 +32,6 @@ pub struct Attempt<'e> {
     pub segment: Option<u32>,
     /// Its entry in that segment's own report.
     pub record: Option<&'e AttemptRecord>,
-    /// The recovery whose derived report lists it.
-    pub derived_by: Option<RecoveryId>,
 }
 
 impl Attempt<'_> {
@@ -42,10 +45,6 @@ impl Attempt<'_> {
     /// The segment's own record, if that vouches for a row.
     pub fn completion(&self) -> Option<&AttemptRecord> {
         self.record.filter(|record| record.state == AttemptState::Completed)
-    }
-
-    pub fn is_reported(&self) -> bool {
-        self.completion().is_some() || self.derived_by.is_some()
     }
 }
 
@@ -78,9 +77,7 @@ impl<'e> Attempts<'e> {
         let plan = &evidence.plan;
         let mut calls = vec![Vec::new(); plan.slots.len()];
         for segment in segments {
-            for (position, call) in
-                (0..).zip(segment.account().into_iter().flat_map(|account| &account.calls))
-            {
+            for (position, call) in (0..).zip(segment.calls()) {
                 if let Some(slot) = call.slot.and_then(|key| plan.id(key)) {
                     // Most slots have one call, and a list that grows would make room for four.
                     let room = usize::from(calls[slot].is_empty());
@@ -115,10 +112,6 @@ impl<'e> Attempts<'e> {
 
     pub fn all(&self) -> &[Attempt<'e>] {
         &self.list
-    }
-
-    pub fn all_mut(&mut self) -> &mut [Attempt<'e>] {
-        &mut self.list
     }
 
     pub fn of(&self, slot: SlotId) -> &[Attempt<'e>] {
@@ -208,7 +201,6 @@ impl<'e> Placer<'_, 'e, '_> {
                 ledgers: closed + 1..=last,
                 segment: None,
                 record: None,
-                derived_by: None,
             };
             let ending = end.as_ref().and_then(change);
             attempt.segment = self.home(&attempt, ending, calls);
@@ -232,25 +224,22 @@ impl<'e> Placer<'_, 'e, '_> {
                 .iter()
                 .filter(|it| it.number > ended && attempt.ledgers.contains(&it.number))
         };
-        if self.evidence.plan.dialect == Dialect::Native {
-            let began =
-                |segment: &Segment| Some(segment.files.operator.as_ref()?.native()?.history_events);
-            return open()
-                .rfind(|it| began(it).is_some_and(|events| events < attempt.started))
-                .map(|it| it.number);
-        }
-        // The reference format does not say, so go by what names the attempt, best witness first.
-        let key = self.evidence.plan.slots[attempt.slot];
-        let named = ending.and_then(|change| change.ledger.as_deref());
-        let fitting = || open().filter(|it| named.is_none_or(|digest| it.sha256() == *digest));
-        (fitting().find(|it| self.records.contains_key(&(it.number, key))))
-            .or_else(|| fitting().find(|it| calls.iter().any(|call| call.segment == it.number)))
-            .or_else(|| fitting().find(|it| named.is_some() && it.binding_report().is_none()))
-            .or_else(|| {
-                fitting().rfind(|it| it.binding_report().is_none() && it.files.operator.is_some())
-            })
-            .or_else(|| fitting().next_back())
-            .map(|segment| segment.number)
+        let segment = match self.evidence.plan.dialect {
+            Dialect::Native => open().rfind(|segment| {
+                let operator = segment.files.operator.as_ref().and_then(|it| it.native());
+                operator.is_some_and(|operator| operator.history_events < attempt.started)
+            }),
+            Dialect::Reference => {
+                let key = self.evidence.plan.slots[attempt.slot];
+                let clues = Clues {
+                    named_ledger: ending.and_then(|change| change.ledger.as_deref().copied()),
+                    is_reported_by: &|segment| self.records.contains_key(&(segment, key)),
+                    has_call_in: &|segment| calls.iter().any(|call| call.segment == segment),
+                };
+                clues.likeliest(open())
+            }
+        };
+        segment.map(|segment| segment.number)
     }
 
     /// Holds the attempt against its segment. Says whether its ending closes that segment's ledger.

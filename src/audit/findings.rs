@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::Audit;
 use crate::base::{Code, Digest, Finding, Severity, codes, count};
 use crate::format::layout;
 use crate::store::Evidence;
@@ -75,8 +74,8 @@ impl<'e> Findings<'e> {
         }
     }
 
-    pub fn finish(&mut self) -> Vec<Finding> {
-        let mut list = std::mem::take(&mut self.list);
+    pub fn finish(self) -> Vec<Finding> {
+        let mut list = self.list;
         if self.evidence.running {
             let certain = |finding: &Finding| {
                 CERTAIN_WHILE_RUNNING.iter().any(|code| code.name == finding.code)
@@ -117,30 +116,5 @@ fn name_resaving(list: &mut Vec<Finding>, evidence: &Evidence) {
             mark.mark()
         );
         list.insert(0, codes::FILE_RESAVED.at(*path, message));
-    }
-}
-
-/// What keeps an intact store open, apart from its ledgers.
-pub fn add_open_business(audit: &Audit, found: &mut Findings) {
-    for slot in &audit.unfinished {
-        let message = format!("{} is {}", audit.plan.slots[slot.slot], slot.disposition);
-        found.add(codes::SLOT_UNFINISHED.at(layout::event(slot.step.event), message));
-    }
-    for attempt in audit.attempts.all() {
-        if let Some(end) = attempt.end.filter(|end| end.action.is_done() && !attempt.is_reported())
-        {
-            let message = format!("the row of {} is in no report", audit.plan.slots[attempt.slot]);
-            found.add(codes::ROW_UNREPORTED.at(layout::event(end.event), message));
-        }
-    }
-    let evidence = audit.evidence;
-    for record in &evidence.unsealed {
-        let ours = record.record == audit.plan.sha256;
-        found.require(ours, &codes::RECORD_MISMATCH, record.path(), "it names another plan");
-        found.add(codes::SEGMENT_TROUBLE.at(record.path(), "a segment could not seal its ledger"));
-    }
-    for record in &evidence.cleanup_failures {
-        let message = format!("cleaning up after {} failed", record.ledger_file);
-        found.add(codes::SEGMENT_TROUBLE.at(record.path(), message));
     }
 }

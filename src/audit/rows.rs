@@ -1,15 +1,12 @@
 //! Finds each slot's row, and checks what a row says about the run that made it.
 
-use super::Audit;
-use super::attempts::Attempt;
 use super::findings::Findings;
+use super::timeline::Timeline;
 use crate::base::codes;
 use crate::format::reference::ExecutionRepair;
-use crate::format::{Action, AttemptState, Manifest, Row, layout};
+use crate::format::{Action, AttemptState, Row, layout};
 use crate::rules::History;
 use crate::store::{Evidence, Stored};
-
-const REFERENCE_CALLS: std::ops::RangeInclusive<usize> = 1..=130;
 
 pub fn find<'e>(
     evidence: &'e Evidence,
@@ -44,30 +41,9 @@ pub fn find<'e>(
     rows
 }
 
-impl<'e> Audit<'e> {
-    /// The row that this attempt made. A row bars any permit, so only a slot's last can have one.
-    pub fn row_of(&self, attempt: &Attempt) -> Option<&'e Stored<Row>> {
-        self.rows[attempt.slot]
-            .filter(|_| attempt.end.is_none_or(|end| end.action == Action::Completed))
-    }
-
-    /// The mark of rows that were finished after the formation repair, and the last event before it.
-    pub fn execution_repair(&self) -> Option<(u32, ExecutionRepair)> {
-        self.evidence.manifests().find_map(|(_, stored)| match &stored.record {
-            Manifest::Repair(manifest) => {
-                let mark =
-                    ExecutionRepair::new(self.plan.identity, stored.sha256(), manifest.sources());
-                Some((manifest.history_events, mark))
-            }
-            _ => None,
-        })
-    }
-}
-
-pub fn check(audit: &Audit, found: &mut Findings) {
-    let evidence = audit.evidence;
-    for row in audit.rows.iter().flatten() {
-        let ours = row.identity == audit.plan.identity;
+pub fn check(timeline: &Timeline, found: &mut Findings) {
+    for row in timeline.rows.iter().flatten() {
+        let ours = row.identity == timeline.plan.identity;
         found.require(
             ours,
             &codes::ROW_INVALID,
@@ -75,45 +51,41 @@ pub fn check(audit: &Audit, found: &mut Findings) {
             "it names another measurement identity",
         );
     }
-    let repair = audit.execution_repair();
-    for attempt in audit.attempts.all() {
+
+    for attempt in timeline.attempts.all() {
         let retained =
             attempt.record.filter(|record| record.state == AttemptState::RetainedUnvalidated);
         if let Some(kept) = retained
             .and_then(|record| record.result_sha256)
-            .filter(|kept| audit.row_of(attempt).map(Stored::sha256) != Some(*kept))
+            .filter(|kept| timeline.row_of(attempt).map(Stored::sha256) != Some(*kept))
         {
             found.missing(
-                &layout::row(audit.plan.slots[attempt.slot], kept),
+                &layout::row(timeline.plan.slots[attempt.slot], kept),
                 "its segment's report says that it was kept",
             );
         }
-        let started_at = evidence.event(attempt.started).map(|event| event.recorded_at);
-        let Some(row) = audit.row_of(attempt) else { continue };
-        let mut require =
-            |holds, message: &str| found.require(holds, &codes::ROW_INVALID, row.path(), message);
-        require(row.inconsistency.is_none(), row.inconsistency.unwrap_or_default());
-        let sent = REFERENCE_CALLS.contains(&row.charges.len()) && row.bank.is_some();
-        require(audit.is_native() || sent, "a row has a bank, and from 1 to 130 calls");
-        let final_event = attempt.end.map_or(attempt.started, |end| end.event);
-        let mark =
-            repair.as_ref().filter(|(events, _)| final_event > *events).map(|(_, mark)| mark);
-        require(
-            row.execution_repair.as_deref() == mark,
-            "execution_repair is not that of the code which it ran under",
-        );
-        // `collect` lets a slot that began in time finish.
-        let in_time = match &evidence.deadline {
-            Some(deadline) => {
-                (deadline.started_at..=deadline.expires_at).contains(&row.observed_at)
-            }
-            None => audit.plan.expires_at.is_none_or(|expires_at| started_at <= Some(expires_at)),
-        };
-        found.require(
-            in_time,
-            &codes::ROW_OUTSIDE_DEADLINE,
-            row.path(),
-            "it was collected outside the deadline",
-        );
+        if let Some(row) = timeline.row_of(attempt)
+            && let Some(inconsistency) = row.inconsistency
+        {
+            found.add(codes::ROW_INVALID.at(row.path(), inconsistency));
+        }
     }
+}
+
+/// `mark` is that of the repaired code which the row ran under, if any.
+pub fn check_circumstances(
+    row: &Stored<Row>,
+    mark: Option<&ExecutionRepair>,
+    in_time: bool,
+    found: &mut Findings,
+) {
+    let message = "execution_repair is not that of the code which it ran under";
+    found.require(
+        row.execution_repair.as_deref() == mark,
+        &codes::ROW_INVALID,
+        row.path(),
+        message,
+    );
+    let message = "it was collected outside the deadline";
+    found.require(in_time, &codes::ROW_OUTSIDE_DEADLINE, row.path(), message);
 }

@@ -19,7 +19,7 @@ pub(crate) use finding::catalogue;
 pub use finding::{Code, Finding, Severity, place};
 pub use json::Malformed;
 pub use money::Money;
-pub use names::{Label, label};
+pub use names::{Label, label, text_of};
 pub(crate) use names::{json_text, named};
 pub use outfile::OutFile;
 pub use time::Time;

@@ -7,6 +7,11 @@ pub fn label(text: &str) -> Label {
     Label::from_ref(text)
 }
 
+/// A label is never freed, so its text lives as long as the program.
+pub fn text_of(label: Label) -> &'static str {
+    label.as_ref()
+}
+
 /// Declares an enum whose values have one name in JSON, in messages and on the command line.
 macro_rules! named {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)* }) => {

@@ -1,14 +1,14 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::Output;
+use super::options::Output;
 use super::target::StoreArgs;
-use crate::audit::Audit;
-use crate::audit::claims::{self, AssessmentDraft};
-use crate::audit::recoveries::collector;
-use crate::base::{Digests, Exit, json};
+use crate::base::{Exit, json};
+use crate::recovery::reference::collector;
+use crate::recovery::{AssessmentDraft, CheckedStore, assessment};
 use crate::render::{self, Page};
-use crate::report::{Verdict, describing_exit};
+use crate::report::describing_exit;
+use crate::run::Verdict;
 
 /// Print a draft of the assessment file that `recover` takes
 ///
@@ -25,27 +25,28 @@ pub struct Assess {
 
 impl Assess {
     pub fn run(self) -> Result<Exit> {
-        self.store.examine(Digests::Sha256, |views| {
-            let audit = views.audit;
-            let shown = AssessmentDraft::at(audit, audit.now(), &audit.unfinished);
-            render::stdout(|out| out.write_all(&json::pretty(&shown.draft)))?;
-            guidance(audit, &shown).eprint();
-            Ok(describing_exit(&audit.findings))
+        self.store.check(|checked| {
+            let draft = AssessmentDraft::at(checked, checked.now(), &checked.unfinished);
+            render::stdout(|out| out.write_all(&json::pretty(&draft.claims)))?;
+            guidance(checked, &draft).eprint();
+            Ok(describing_exit(&checked.findings))
         })
     }
 }
 
-fn guidance(audit: &Audit, shown: &AssessmentDraft) -> Page {
+fn guidance(checked: &CheckedStore, draft: &AssessmentDraft) -> Page {
     let mut page = Page::default();
-    page.caveat(audit.verdict(), "`recover` will refuse it, whatever this draft says");
-    let reference = audit.verdict() == Verdict::Open && collector::misfit(audit).is_none();
+    page.caveat(checked.verdict(), "`recover` will refuse it, whatever this draft says");
+    let reference = checked.verdict() == Verdict::Open && collector::misfit(checked).is_none();
     page.line(match reference {
         true => "The evidence cannot show these keys. Check each one yourself, and fill it in:",
         false => "The evidence cannot show these keys. Fill in those that you know; a null claims nothing:",
     });
-    let needed = claims::members(&shown.reference_claims());
-    for ((key, _), (_, needed)) in
-        claims::members(&shown.draft).into_iter().zip(needed).filter(|((_, it), _)| it.is_none())
+    let needed = assessment::members(&draft.reference_claims());
+    for ((key, _), (_, needed)) in assessment::members(&draft.claims)
+        .into_iter()
+        .zip(needed)
+        .filter(|((_, it), _)| it.is_none())
     {
         page.item(
             &needed
@@ -53,8 +54,8 @@ fn guidance(audit: &Audit, shown: &AssessmentDraft) -> Page {
                 .map_or(key.into(), |needed| format!("{key} (recovery needs {needed})")),
         );
     }
-    if audit.verdict() == Verdict::Damaged {
-        page.side_findings(&audit.findings);
+    if checked.verdict() == Verdict::Damaged {
+        page.side_findings(&checked.findings);
     }
     page
 }

@@ -2,12 +2,13 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
-use super::Output;
+use super::options::Output;
 use super::target::Target;
 use crate::attest::signature::{self, Signer};
 use crate::attest::{Outside, Statement};
 use crate::base::{Digests, Exit, OutFile, json};
-use crate::report::{NextStep, Verdict, Written};
+use crate::report::{Verification, Written};
+use crate::run::{NextStep, Verdict};
 
 /// Write a signed inventory of the evidence, for an auditor to check later
 ///
@@ -38,11 +39,11 @@ impl Attest {
         // Also without a key: an old signature beside a new statement would look like a forgery.
         let signature_out = OutFile::new(&signature::path_for(&self.out), &self.target.paths)?;
         let signer = self.key.as_deref().map(Signer::read).transpose()?;
-        let (verification, statement) = self.target.examine(Digests::Both, |examined| {
-            let verification = examined.verification();
+        let (verification, statement) = self.target.examine(Digests::Both, |run| {
+            let verification = Verification::of(run);
             let statement = (verification.verdict <= Verdict::Open).then(|| {
                 let included = Outside::of(&self.target.paths[0])?.hash(&self.include, &[])?;
-                anyhow::Ok(json::ordered(&Statement::of(examined, &included)))
+                anyhow::Ok(json::ordered(&Statement::of(run, &included)))
             });
             Ok((verification, statement.transpose()?))
         })?;

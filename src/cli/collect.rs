@@ -2,7 +2,7 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
-use super::Output;
+use super::options::Output;
 use crate::base::Exit;
 use crate::collect::{self, CollectRequest};
 use crate::report::CollectOutcome;

@@ -5,12 +5,14 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::Output;
+use super::options::Output;
 use super::target::StoreArgs;
-use crate::base::{Digests, Exit, json};
+use crate::base::{Exit, json};
 use crate::format::{Action, SlotKey};
 use crate::render::{self, Page};
-use crate::report::{Verdict, describing_exit};
+use crate::report::describing_exit;
+use crate::run::Verdict;
+use crate::sources::store::banks_report;
 use crate::store;
 
 /// Print each finished slot's key and output, as JSON Lines
@@ -42,18 +44,17 @@ struct Line {
 
 impl Outputs {
     pub fn run(self) -> Result<Exit> {
-        self.store.examine(Digests::Sha256, |views| {
-            let audit = views.audit;
-            let done = (0..audit.rows.len())
-                .filter(|slot| audit.history.state(*slot).is_some_and(Action::is_done));
+        self.store.check(|checked| {
+            let done = (0..checked.rows.len())
+                .filter(|slot| checked.history.state(*slot).is_some_and(Action::is_done));
             let mut lines =
-                done.filter_map(|slot| Some((slot, audit.rows[slot]?))).map(|(slot, row)| {
+                done.filter_map(|slot| Some((slot, checked.rows[slot]?))).map(|(slot, row)| {
                     let bytes = store::read_again(&self.store.store, row.path(), row.sha256())?;
                     let content: Content = json::decode_members(&bytes, &["output", "answer"])?;
                     anyhow::Ok(json::row(&Line {
                         key: row.slot,
                         output: content.output.or(content.answer),
-                        fallback: audit.is_fallback(slot),
+                        fallback: checked.is_fallback(slot),
                     }))
                 });
             let mut failure = Ok(());
@@ -63,13 +64,13 @@ impl Outputs {
                     .map_while(|line| line.map_err(|error| failure = Err(error)).ok())
                     .try_for_each(|line| out.write_all(&line))
             })?;
-            if audit.verdict() == Verdict::Damaged {
+            if checked.verdict() == Verdict::Damaged {
                 let mut page = Page::default();
                 page.caveat(Verdict::Damaged, "outputs may be missing or wrong");
-                page.side_findings(&audit.findings);
+                page.side_findings(&checked.findings);
                 page.eprint();
             }
-            failure.map(|()| describing_exit(&audit.findings))
+            failure.map(|()| describing_exit(&checked.findings))
         })
     }
 }
@@ -85,7 +86,7 @@ pub struct Banks {
 
 impl Banks {
     pub fn run(self) -> Result<Exit> {
-        let report = self.store.examine(Digests::Sha256, |views| Ok(views.banks()))?;
+        let report = self.store.check(|checked| Ok(banks_report(checked)))?;
         self.output.print(&report)?;
         Ok(describing_exit(&report.findings))
     }

@@ -1,12 +1,13 @@
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use clap::{Args, Parser};
+use clap::Args;
 
-use super::{Cli, Output, target};
-use crate::base::{Exit, quoted};
-use crate::demo::{self, DemoStage};
+use super::options::Output;
+use crate::base::Exit;
+use crate::demo::{DemoStage, Incident};
 use crate::render::Page;
-use crate::report::{NextStep, Written};
+use crate::report::Written;
+use crate::run::{NextStep, SuggestedCommand};
 
 /// Generate an incident, and walk through the real commands on it
 ///
@@ -28,18 +29,21 @@ pub struct Demo {
     output: Output,
 }
 
+/// Runs attestor with these words as its command line.
+type Runner = fn(Vec<String>) -> Result<Exit>;
+
 impl Demo {
-    pub fn run(self) -> Result<Exit> {
+    pub fn run(self, attestor: Runner) -> Result<Exit> {
         let generate = |folder: &Utf8Path| {
-            demo::Demo::stopped(folder, self.scenarios.map(|n| n as usize), self.row_kib as usize)
+            Incident::stopped(folder, self.scenarios.map(|n| n as usize), self.row_kib as usize)
         };
         if let Some(stage) = self.stage.or(self.output.json.then_some(DemoStage::Recovered)) {
             let folder = self.dir.clone().unwrap_or_else(|| "attestor-demo".into());
-            let mut demo = generate(&folder)?;
-            demo.advance_to(stage)?;
+            let mut incident = generate(&folder)?;
+            incident.advance_to(stage)?;
             let verify = NextStep::run(
                 "Start with:",
-                format!("attestor verify {}", target::arguments(&demo.source)),
+                SuggestedCommand::OnStore("verify", incident.paths.clone()),
             );
             let written =
                 ["store", "parents", "inputs"].map(|name| folder.join(name).into_string()).into();
@@ -50,12 +54,12 @@ impl Demo {
                 findings: Vec::new(),
             })?;
         } else if let Some(folder) = &self.dir {
-            walk(&generate(folder)?)?;
+            walk(&generate(folder)?, attestor)?;
         } else {
             let scratch = tempfile::tempdir().context("cannot create a temporary folder")?;
             // Inside it, the commands that are shown have short paths.
             std::env::set_current_dir(&scratch).context("cannot enter the temporary folder")?;
-            walk(&generate("".into())?)?;
+            walk(&generate("".into())?, attestor)?;
             let mut page = Page::default();
             page.heading(
                 "These files were temporary. To keep an incident and try the commands yourself:",
@@ -67,36 +71,31 @@ impl Demo {
     }
 }
 
-fn walk(demo: &demo::Demo) -> Result<()> {
-    let mut inputs = format!(
-        "--owner {} --assessment {}",
-        quoted(demo.owner.as_str()),
-        quoted(demo.assessment.as_str())
-    );
-    if demo.is_reference() {
-        inputs += &format!(" --successor {}", demo.successor);
-    }
+fn walk(incident: &Incident, attestor: Runner) -> Result<()> {
+    let on_store = |name| SuggestedCommand::OnStore(name, incident.paths.clone()).to_string();
+    let recover = SuggestedCommand::Recover(incident.paths.clone(), incident.recover_options());
     let steps = [
-        ("A paid evaluation has died. What did it spend?", "reconcile", ""),
-        ("Which slots are unfinished, and which are safe to run again?", "slots", ""),
+        ("A paid evaluation has died. What did it spend?", on_store("reconcile")),
+        ("Which slots are unfinished, and which are safe to run again?", on_store("slots")),
         (
             "Some rows were finished, but no report covers them. What vouches for them?",
-            "provenance",
-            "--basis derived",
+            on_store("provenance") + " --basis derived",
         ),
-        ("The operator drafts an assessment. The demo has filled in its own copy.", "assess", ""),
-        ("With the owner's decision, the recovery is recorded.", "recover", &inputs),
-        ("An auditor or a CI job checks it all.", "verify", ""),
+        (
+            "The operator drafts an assessment. The demo has filled in its own copy.",
+            on_store("assess"),
+        ),
+        ("With the owner's decision, the recovery is recorded.", recover.to_string()),
+        ("An auditor or a CI job checks it all.", on_store("verify")),
     ];
-    for (number, (question, command, options)) in (1..).zip(steps) {
-        let line = format!("attestor {command} {} {options}", target::arguments(&demo.source));
+    for (number, (question, line)) in (1..).zip(steps) {
         let mut page = Page::default();
         page.step(number, question);
-        page.command(&format!("$ {}", line.trim_end()));
+        page.command(&format!("$ {line}"));
         page.blank();
         page.print()?;
-        let exit = Cli::try_parse_from(shlex::split(&line).unwrap_or_default())?.run()?;
-        ensure!(exit == Exit::Done, "`attestor {command}` exited with {}", exit as u8);
+        let exit = attestor(shlex::split(&line).unwrap_or_default())?;
+        ensure!(exit == Exit::Done, "`{line}` exited with {}", exit as u8);
     }
     Ok(())
 }

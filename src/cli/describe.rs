@@ -4,13 +4,12 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
-use super::Output;
+use super::options::{Output, one_of};
 use super::target::{StoreArgs, Target, Witnesses};
-use crate::audit::views;
 use crate::base::{Digests, Exit, unable};
-use crate::inspect;
-use crate::report::{self, Basis, Examined, describing_exit};
-use crate::store::{self, SetAside};
+use crate::report::{ProvenanceReport, Reconciliation, SlotsReport, describing_exit};
+use crate::run::{Basis, RunRecords};
+use crate::sources::{inspect, ledgers};
 
 /// Add up what was spent, what is held, and what is left
 ///
@@ -39,13 +38,10 @@ impl Reconcile {
                     "name the parent ledgers as further files",
                 ));
             }
-            let mut set_aside = SetAside::default();
-            let ledgers =
-                self.paths.iter().map(|path| store::read_bare_ledger(path, &mut set_aside));
-            views::reconcile_bare(&ledgers.collect::<Result<Vec<_>>>()?, set_aside.findings)
+            ledgers::examine(&self.paths, |run| Ok(Reconciliation::of(run)))?
         } else {
             self.witnesses
-                .examine(&self.paths, Digests::Sha256, |examined| Ok(examined.reconciliation()))?
+                .examine(&self.paths, Digests::Sha256, |run| Ok(Reconciliation::of(run)))?
         };
         self.output.print(&report)?;
         Ok(describing_exit(&report.findings))
@@ -66,12 +62,8 @@ pub struct Slots {
 
 impl Slots {
     pub fn run(self) -> Result<Exit> {
-        let report = self.target.examine(Digests::Sha256, |examined| {
-            Ok(report::SlotsReport {
-                all: if self.all { examined.matrix() } else { Vec::new() },
-                ..examined.slots()
-            })
-        })?;
+        let report =
+            self.target.examine(Digests::Sha256, |run| Ok(SlotsReport::of(run, self.all)))?;
         self.output.print(&report)?;
         Ok(describing_exit(&report.findings))
     }
@@ -100,9 +92,8 @@ impl Explain {
                 "give its key after the store; `attestor slots --all` lists every slot",
             ));
         };
-        let report = self
-            .witnesses
-            .examine(paths, Digests::Sha256, |examined| examined.explanation(slot.as_str()))?;
+        let report =
+            self.witnesses.examine(paths, Digests::Sha256, |run| run.explain(slot.as_str()))?;
         self.output.print(&report)?;
         Ok(describing_exit(&report.findings))
     }
@@ -114,7 +105,7 @@ pub struct Provenance {
     #[command(flatten)]
     store: StoreArgs,
     /// Show only the rows with this basis
-    #[arg(long, value_parser = super::named(&[Basis::Import, Basis::Report, Basis::Derived]))]
+    #[arg(long, value_parser = one_of(&[Basis::Import, Basis::Report, Basis::Derived]))]
     basis: Option<Basis>,
     #[command(flatten)]
     output: Output,
@@ -122,11 +113,11 @@ pub struct Provenance {
 
 impl Provenance {
     pub fn run(self) -> Result<Exit> {
-        let mut report = self.store.examine(Digests::Sha256, |views| {
-            Ok(report::Provenance {
-                verdict: views.audit.verdict(),
-                rows: views.rows(),
-                findings: views.audit.findings.clone(),
+        let mut report = self.store.check(|checked| {
+            Ok(ProvenanceReport {
+                verdict: checked.verdict(),
+                rows: checked.rows(),
+                findings: checked.findings.clone(),
             })
         })?;
         report.rows.retain(|row| self.basis.is_none_or(|basis| row.basis == basis));

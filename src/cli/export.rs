@@ -4,11 +4,12 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
-use super::Output;
+use super::options::Output;
 use super::target::Target;
 use crate::base::{Digests, Exit, OutFile};
 use crate::render::{html, sqlite};
-use crate::report::{Examined, Verification, Written, describing_exit};
+use crate::report::{Verification, Written, describing_exit};
+use crate::run::Run;
 
 #[derive(Args)]
 struct Options {
@@ -25,13 +26,13 @@ impl Options {
     /// Damaged evidence is written out too, since that is when someone most needs to look at it.
     fn write(
         &self,
-        write: impl FnOnce(&OutFile, &dyn Examined, &Verification) -> Result<()>,
+        write: impl FnOnce(&OutFile, &Run, &Verification) -> Result<()>,
     ) -> Result<Exit> {
         let out = OutFile::new(&self.out, &self.target.paths)?;
         let Verification { verdict, findings, .. } =
-            self.target.examine(Digests::Sha256, |examined| {
-                let verification = examined.verification();
-                write(&out, examined, &verification).map(|()| verification)
+            self.target.examine(Digests::Sha256, |run| {
+                let verification = Verification::of(run);
+                write(&out, run, &verification).map(|()| verification)
             })?;
         let exit = describing_exit(&findings);
         self.output.print(&Written {
@@ -53,8 +54,8 @@ pub struct Export {
 
 impl Export {
     pub fn run(self) -> Result<Exit> {
-        self.options.write(|out, examined, verification| {
-            out.fill(|path, _| sqlite::write(path, examined, verification))
+        self.options.write(|out, run, verification| {
+            out.fill(|path, _| sqlite::write(path, run, verification))
         })
     }
 }
@@ -69,8 +70,8 @@ pub struct Report {
 impl Report {
     pub fn run(self) -> Result<Exit> {
         let subject = self.options.target.paths[0].file_name().unwrap_or("store");
-        self.options.write(|out, examined, verification| {
-            out.write(html::page(subject, examined, verification)?.as_bytes())
+        self.options.write(|out, run, verification| {
+            out.write(html::page(subject, run, verification)?.as_bytes())
         })
     }
 }

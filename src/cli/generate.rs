@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result};
 use camino::Utf8PathBuf;
+use clap::Args;
 use clap::builder::PossibleValuesParser;
-use clap::{Args, CommandFactory};
 
-use super::{Cli, Output};
+use super::options::Output;
 use crate::base::{Exit, json};
 use crate::format::Assessment;
 use crate::render::{self, schema};
+use crate::run::Explanation;
 use crate::{attest, profile, report};
 
 type Generator = fn() -> schemars::Schema;
@@ -16,8 +17,8 @@ type Generator = fn() -> schemars::Schema;
 const SCHEMAS: &[(&str, Generator)] = &[
     ("reconcile", schema::of::<report::Reconciliation>),
     ("slots", schema::of::<report::SlotsReport>),
-    ("explain", schema::of::<report::Explanation>),
-    ("provenance", schema::of::<report::Provenance>),
+    ("explain", schema::of::<Explanation>),
+    ("provenance", schema::of::<report::ProvenanceReport>),
     ("recover", schema::of::<report::RecoveryReport>),
     ("verify", schema::of::<report::Verification>),
     ("collect", schema::of::<report::CollectReport>),
@@ -47,7 +48,9 @@ impl Codes {
             ("store", crate::base::codes::ALL),
             #[cfg(feature = "collect")]
             ("collect", crate::collect::codes::ALL),
-            ("inspect", crate::inspect::codes::ALL),
+            #[cfg(feature = "collect")]
+            ("collect", crate::gateway::codes::ALL),
+            ("inspect", crate::sources::inspect::codes::ALL),
             ("profile", profile::codes::ALL),
         ];
         let codes = areas.into_iter().flat_map(|(area, codes)| {
@@ -86,10 +89,10 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<Exit> {
+    pub fn run(self, mut attestor: clap::Command) -> Result<Exit> {
         // The generator panics if a write fails, so it writes to memory.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "attestor", &mut script);
+        clap_complete::generate(self.shell, &mut attestor, "attestor", &mut script);
         render::stdout(|out| out.write_all(&script))?;
         Ok(Exit::Done)
     }
@@ -104,12 +107,12 @@ pub struct Man {
 }
 
 impl Man {
-    pub fn run(self) -> Result<Exit> {
+    pub fn run(self, attestor: clap::Command) -> Result<Exit> {
         match self.dir {
             Some(dir) => std::fs::create_dir_all(&dir)
-                .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+                .and_then(|()| clap_mangen::generate_to(attestor, &dir))
                 .with_context(|| format!("cannot write the man pages into {dir}"))?,
-            None => render::stdout(|out| clap_mangen::Man::new(Cli::command()).render(out))?,
+            None => render::stdout(|out| clap_mangen::Man::new(attestor).render(out))?,
         }
         Ok(Exit::Done)
     }

@@ -9,19 +9,16 @@ mod demo;
 mod describe;
 mod export;
 mod generate;
+mod options;
 mod profile;
 mod recover;
 mod target;
 mod verify;
 
-use std::fmt::Display;
-
 use anyhow::Result;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::base::Exit;
-use crate::render::{self, View};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -86,41 +83,11 @@ impl Cli {
             Command::Outputs(command) => command.run(),
             Command::Banks(command) => command.run(),
             Command::Profile(arguments) => profile::run(arguments),
-            Command::Demo(command) => command.run(),
+            Command::Demo(command) => command.run(|words| Self::try_parse_from(words)?.run()),
             Command::Codes(command) => command.run(),
             Command::Schema(command) => command.run(),
-            Command::Completions(command) => command.run(),
-            Command::Man(command) => command.run(),
+            Command::Completions(command) => command.run(Self::command()),
+            Command::Man(command) => command.run(Self::command()),
         }
     }
-}
-
-#[derive(Args, Clone, Copy)]
-struct Output {
-    /// Print one JSON document instead of text
-    #[arg(long)]
-    json: bool,
-}
-
-impl Output {
-    fn print(self, view: &impl View) -> Result<()> {
-        render::print(view, self.json)
-    }
-
-    /// A refusal is an error, so its text goes to standard error. A script still gets its document.
-    fn refuse(self, view: &impl View) -> Result<()> {
-        let mut page = render::Page::default();
-        view.text(&mut page);
-        page.eprint();
-        if self.json { self.print(view) } else { Ok(()) }
-    }
-}
-
-/// Parses one of these values by its name, and lists the names in the help.
-fn named<T: Copy + Display + Send + Sync + 'static>(
-    values: &'static [T],
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(values.iter().map(T::to_string)).try_map(|name| {
-        values.iter().copied().find(|value| value.to_string() == name).ok_or("no such value")
-    })
 }

@@ -2,12 +2,13 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
-use super::Output;
-use super::target::{self, StoreArgs};
+use super::options::{Output, one_of};
+use super::target::StoreArgs;
 use crate::base::{Digest, Exit};
 use crate::format::{Disposition, SlotKey};
-use crate::recover::{self, RecoveryRequest, Supplied};
+use crate::recovery::{self, RecoveryRefusal, RecoveryRequest};
 use crate::report::{RecoveryOutcome, RecoveryReport};
+use crate::run::RecoverOptions;
 use crate::store;
 
 /// Record a recovery, without changing one original byte
@@ -32,7 +33,7 @@ pub struct Recover {
     resend: Vec<String>,
     /// The same for every slot with this disposition (repeatable)
     #[arg(long, value_name = "DISPOSITION", requires = "instruction", conflicts_with = "owner")]
-    #[arg(value_parser = super::named(&[Disposition::Failed, Disposition::SentUnknown, Disposition::AnswerLost]))]
+    #[arg(value_parser = one_of(&[Disposition::Failed, Disposition::SentUnknown, Disposition::AnswerLost]))]
     resend_all: Vec<Disposition>,
     /// Your claims about the stopped process; `attestor assess` drafts the file
     #[arg(long, value_name = "FILE")]
@@ -68,33 +69,21 @@ impl Recover {
 
     fn recover(&self) -> Result<(RecoveryReport, Exit)> {
         if let Some((refusal, next)) = self.store.inspect_refusal() {
-            let report = RecoveryReport {
-                outcome: RecoveryOutcome::Refused,
-                dry_run: self.dry_run,
-                recovery: None,
-                added: Vec::new(),
-                slots: Vec::new(),
-                next: vec![next],
-                findings: vec![refusal],
-            };
-            return Ok((report, Exit::Failed));
+            return Ok((
+                RecoveryRefusal::from(refusal).then([next]).report(self.dry_run),
+                Exit::Failed,
+            ));
         }
-        let source = self.store.source();
-        let owner = match &self.instruction {
-            Some(text) => {
-                Some(Supplied::instruction(text, self.named_slots()?, self.resend_all.clone()))
-            }
-            None => self.owner.as_deref().map(Supplied::owner).transpose()?,
-        };
-        let request = RecoveryRequest {
-            arguments: target::arguments(&source),
-            owner,
-            spoken: self.instruction.is_some(),
-            assessment: self.assessment.as_deref().map(Supplied::assessment).transpose()?,
-            successor: self.successor,
+        let options = RecoverOptions {
             general: self.general,
+            owner: self.owner.clone(),
+            instruction: self.instruction.clone(),
+            resend: self.named_slots()?,
+            resend_all: self.resend_all.clone(),
+            assessment: self.assessment.clone(),
+            successor: self.successor,
         };
-        recover::recover(&source, &request, self.dry_run)
+        recovery::recover(&RecoveryRequest::read(self.store.paths(), options)?, self.dry_run)
     }
 
     fn named_slots(&self) -> Result<Vec<SlotKey>> {

@@ -6,15 +6,15 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
-use crate::audit::Audit;
-use crate::audit::views::StoreViews;
-use crate::base::{Digests, Finding, Money, quoted, unable};
-use crate::inspect;
-use crate::report::{Examined, NextStep};
+use crate::base::{Digests, Finding, Money, unable};
+use crate::recovery::CheckedStore;
+use crate::run::{InspectFiles, NextStep, Run, SuggestedCommand};
+use crate::sources::inspect;
+use crate::sources::store::store_run;
 use crate::store::{self, StorePaths};
 
 #[derive(Args)]
-pub struct Parents {
+pub struct ParentFolders {
     /// Search this folder for parent ledgers and banks, by digest (repeatable)
     #[arg(long = "parents", value_name = "DIR")]
     pub folders: Vec<Utf8PathBuf>,
@@ -25,11 +25,11 @@ pub struct StoreArgs {
     /// The folder that holds plan.json
     pub store: Utf8PathBuf,
     #[command(flatten)]
-    pub parents: Parents,
+    pub parents: ParentFolders,
 }
 
 impl StoreArgs {
-    pub fn source(&self) -> StorePaths {
+    pub fn paths(&self) -> StorePaths {
         StorePaths { store: self.store.clone(), parents: self.parents.folders.clone() }
     }
 
@@ -43,47 +43,35 @@ impl StoreArgs {
             );
             let next = NextStep::run(
                 "Do this before `inspect log recover`, which deletes the buffer:",
-                format!("attestor slots {}", quoted(self.store.as_str())),
+                SuggestedCommand::OnStore("slots", StorePaths::without_parents(&self.store)),
             );
             (inspect::codes::LOG_NOT_RECOVERABLE.says(message), next)
         })
     }
 
-    pub fn examine<T>(
-        &self,
-        digests: Digests,
-        read: impl FnOnce(&StoreViews) -> Result<T>,
-    ) -> Result<T> {
+    pub fn check<T>(&self, read: impl FnOnce(&CheckedStore) -> Result<T>) -> Result<T> {
         if let Some((refusal, _)) = self.inspect_refusal() {
             return Err(unable(refusal.message, refusal.hint));
         }
-        examine_store(&self.source(), digests, read)
+        check_store(&self.paths(), Digests::Sha256, read)
     }
 }
 
-/// A store and its parents, as the arguments of a command to suggest.
-pub fn arguments(source: &StorePaths) -> String {
-    let parents =
-        source.parents.iter().map(|folder| format!(" --parents {}", quoted(folder.as_str())));
-    parents.fold(quoted(source.store.as_str()), |line, option| line + &option)
-}
-
-fn examine_store<T>(
-    source: &StorePaths,
+fn check_store<T>(
+    paths: &StorePaths,
     digests: Digests,
-    read: impl FnOnce(&StoreViews) -> Result<T>,
+    read: impl FnOnce(&CheckedStore) -> Result<T>,
 ) -> Result<T> {
     // The process is about to end, and freeing a large store record by record takes a while.
-    let evidence = ManuallyDrop::new(store::load(source, digests)?);
-    let audit = ManuallyDrop::new(Audit::of(&evidence));
-    read(&StoreViews { audit: &audit, arguments: arguments(source) })
+    let evidence = ManuallyDrop::new(store::load(paths, digests)?);
+    read(&ManuallyDrop::new(CheckedStore::of(&evidence)))
 }
 
 /// The options that go with evidence of any kind.
 #[derive(Args)]
 pub struct Witnesses {
     #[command(flatten)]
-    pub parents: Parents,
+    pub parents: ParentFolders,
     /// Inspect AI: read this sample buffer, with its -wal, and search for no other (repeatable)
     #[arg(long = "buffer", value_name = "DB")]
     buffers: Vec<Utf8PathBuf>,
@@ -117,7 +105,7 @@ impl Witnesses {
         }
     }
 
-    fn inspect_request<'a>(&'a self, logs: &'a [Utf8PathBuf]) -> Result<inspect::InspectFiles<'a>> {
+    fn inspect_files(&self, logs: &[Utf8PathBuf]) -> Result<InspectFiles> {
         if let Some(other) = logs.iter().find(|path| !inspect::is_log(path)) {
             return Err(unable(
                 format!("{other} is not an .eval log, and cannot be read together with one"),
@@ -127,11 +115,10 @@ impl Witnesses {
         if !self.parents.folders.is_empty() {
             return Err(unable("--parents is for a store", "name earlier logs as further files"));
         }
-        Ok(inspect::InspectFiles {
-            logs,
-            buffers: &self.buffers,
-            traces: &self.traces,
-            call_usd_max: self.max_call_usd.as_ref(),
+        Ok(InspectFiles {
+            logs: logs.to_vec(),
+            buffers: self.buffers.clone(),
+            traces: self.traces.clone(),
         })
     }
 
@@ -139,10 +126,15 @@ impl Witnesses {
         &self,
         paths: &[Utf8PathBuf],
         digests: Digests,
-        read: impl FnOnce(&dyn Examined) -> Result<T>,
+        read: impl FnOnce(&Run) -> Result<T>,
     ) -> Result<T> {
         if paths.iter().any(|path| inspect::is_log(path)) {
-            return inspect::examine(&self.inspect_request(paths)?, digests, read);
+            return inspect::examine(
+                &self.inspect_files(paths)?,
+                self.max_call_usd.as_ref(),
+                digests,
+                read,
+            );
         }
         self.refuse_inspect_options()?;
         let [store] = paths else {
@@ -151,8 +143,8 @@ impl Witnesses {
                 "name one store, or Inspect AI logs of one task",
             ));
         };
-        let source = StorePaths { store: store.clone(), parents: self.parents.folders.clone() };
-        examine_store(&source, digests, |views| read(views))
+        let paths = StorePaths { store: store.clone(), parents: self.parents.folders.clone() };
+        check_store(&paths, digests, |checked| read(&store_run(checked, &paths)))
     }
 }
 
@@ -166,11 +158,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn examine<T>(
-        &self,
-        digests: Digests,
-        read: impl FnOnce(&dyn Examined) -> Result<T>,
-    ) -> Result<T> {
+    pub fn examine<T>(&self, digests: Digests, read: impl FnOnce(&Run) -> Result<T>) -> Result<T> {
         self.witnesses.examine(&self.paths, digests, read)
     }
 }

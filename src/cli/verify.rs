@@ -2,12 +2,13 @@ use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 use clap::Args;
 
-use super::Output;
+use super::options::Output;
 use super::target::Target;
 use crate::attest::{self, Attestation, Outside, signature};
 use crate::base::{Digests, Exit, Money, OutFile, codes, unable};
 use crate::render::junit;
-use crate::report::{AttestationCheck, Examined, Gates, Verdict, Verification};
+use crate::report::{AttestationCheck, Gates, Verification};
+use crate::run::{Run, Verdict};
 use crate::store;
 
 /// Check everything, and give a verdict: sound, open, damaged or running
@@ -69,16 +70,16 @@ impl Verify {
             max_held: self.max_held.clone(),
         };
         let digests = if attestation.is_some() { Digests::Both } else { Digests::Sha256 };
-        let report = self.target.examine(digests, |examined| {
-            let mut report = examined.verification();
+        let report = self.target.examine(digests, |run| {
+            let mut report = Verification::of(run);
             if let Some(attestation) =
                 attestation.as_ref().filter(|_| report.verdict != Verdict::Running)
             {
-                self.check_attestation(attestation, examined, &mut report)?;
+                self.check_attestation(attestation, run, &mut report)?;
             }
-            report.gates = gates.judge(examined, &report)?;
+            report.gates = gates.judge(run, report.verdict)?;
             if let Some(junit) = &junit {
-                spare_evidence(junit.path(), examined)?;
+                spare_evidence(junit.path(), run)?;
                 junit.write(junit::document(&report)?.as_bytes())?;
             }
             Ok(report)
@@ -90,7 +91,7 @@ impl Verify {
     fn check_attestation(
         &self,
         attestation: &Attestation,
-        examined: &dyn Examined,
+        run: &Run,
         report: &mut Verification,
     ) -> Result<()> {
         let mut findings = Vec::new();
@@ -113,7 +114,7 @@ impl Verify {
             Ok(statement) => {
                 let outside = Outside::of(&self.target.paths[0])?
                     .hash(&self.include, statement.included())?;
-                findings.extend(attest::check(attestation, &statement, examined, &outside));
+                findings.extend(attest::check(attestation, &statement, run, &outside));
             }
             // The failed signature already says that the file is not what it should be.
             Err(_) if findings.iter().any(|finding| finding.is_error()) => (),
@@ -128,16 +129,16 @@ impl Verify {
 
 /// Parent ledgers and a log's witnesses lie outside the paths that were named, and are known only
 /// by their digests.
-fn spare_evidence(path: &Utf8Path, examined: &dyn Examined) -> Result<()> {
+fn spare_evidence(path: &Utf8Path, run: &Run) -> Result<()> {
     let Some(file) =
         std::fs::File::open(path).ok().filter(|it| it.metadata().is_ok_and(|it| it.len() > 0))
     else {
         return Ok(());
     };
     let digest = store::hash_file(path.to_string(), file, Digests::Sha256)?.sha256;
-    let is_evidence = examined.files().iter().any(|file| file.sha256 == digest)
-        || examined.reconciliation().ledgers.iter().any(|ledger| ledger.sha256 == digest)
-        || examined.rows().iter().any(|row| row.bank_sha256 == Some(digest));
+    let is_evidence = run.files.iter().any(|file| file.sha256 == digest)
+        || run.spending.ledgers.iter().any(|ledger| ledger.sha256 == digest)
+        || run.records.rows().iter().any(|row| row.bank_sha256 == Some(digest));
     if is_evidence {
         Err(unable(format!("{path} is part of the evidence"), "give --junit another name"))
     } else {

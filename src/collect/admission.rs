@@ -1,14 +1,15 @@
 //! Whether a store may be continued with this config and this worker. It is pure.
 
+use super::codes;
 use super::config::Config;
-use super::{CollectRequest, codes};
-use crate::audit::Audit;
-use crate::audit::recoveries::general;
+use super::request::CollectRequest;
 use crate::base::{Finding, Time};
 use crate::format::{Raise, RaiseVersion, WorkerIdentity};
-use crate::report::{NextStep, Stop, Verdict};
+use crate::recovery::{CheckedStore, next_steps};
+use crate::report::Stop;
+use crate::run::{Approvals, NextStep};
 
-pub enum Decision {
+pub enum NextMove {
     Refuse(Vec<Finding>, Vec<NextStep>),
     /// No slot can be started, so no segment is opened.
     Idle(Option<Stop>),
@@ -19,91 +20,86 @@ pub enum Decision {
 }
 
 pub fn decide(
-    audit: &Audit,
+    checked: &CheckedStore,
     config: &Config,
     worker: &WorkerIdentity,
     request: &CollectRequest,
     now: Time,
-) -> Decision {
-    let refuse = |finding| Decision::Refuse(vec![finding], Vec::new());
-    if audit.verdict() == Verdict::Damaged {
-        let damage = audit.findings.iter().filter(|finding| finding.is_error()).cloned();
-        let refusal =
-            crate::base::codes::STORE_DAMAGED.says("nothing is collected into a damaged store");
-        return Decision::Refuse([refusal].into_iter().chain(damage).collect(), Vec::new());
+) -> NextMove {
+    let refuse = |finding| NextMove::Refuse(vec![finding], Vec::new());
+    if let Some(findings) = checked.damage("nothing is collected into a damaged store") {
+        return NextMove::Refuse(findings, Vec::new());
     }
-    if !audit.is_native() {
+    if !checked.is_native() {
         return refuse(codes::NOT_NATIVE.says("this store was made by the reference collector"));
     }
-    if general::is_due(audit)
-        || audit.recoveries.iter().any(|recovery| !recovery.unwritten.is_empty())
-    {
+    if checked.needs_recovery() || checked.recoveries.interrupted().is_some() {
         let finding =
             codes::RECOVERY_NEEDED.says("the last run left something that is not on record yet");
-        return Decision::Refuse(vec![finding], request.views(audit).next_steps());
+        return NextMove::Refuse(vec![finding], next_steps(checked, &request.paths()));
     }
-    if let Some(difference) = difference(audit, config) {
+    if let Some(difference) = difference(checked, config) {
         return refuse(codes::PLAN_CHANGED.says(format!(
             "the config's {difference} are not those that the store was begun with"
         )));
     }
     let startable = |slot| {
-        audit.history.may_start(
-            audit.plan,
+        checked.history.may_start(
+            checked.plan,
             slot,
-            audit.evidence.bank_state(audit.history.bank(audit.plan, slot)),
+            checked.evidence.bank_state(checked.history.bank(checked.plan, slot)),
         )
     };
-    if !(0..audit.plan.slots.len()).any(startable) {
-        return Decision::Idle(None);
+    if !(0..checked.plan.slots.len()).any(startable) {
+        return NextMove::Idle(None);
     }
-    if let Some(expired) = audit.evidence.expires_at().filter(|expires_at| *expires_at < now) {
+    if let Some(expired) = checked.evidence.expires_at().filter(|expires_at| *expires_at < now) {
         return refuse(
             codes::DEADLINE_OVER.says(format!("the run's deadline passed at {expired}")),
         );
     }
 
-    let (mut findings, mut options) = (Vec::new(), String::new());
-    let change = worker_change(audit, worker);
+    let (mut findings, mut approvals) = (Vec::new(), Approvals::default());
+    let change = worker_change(checked, worker);
     if let Some(change) = change.as_ref().filter(|_| request.changed.is_none()) {
         findings.push(
             codes::WORKER_CHANGED.says(format!("the worker is not the last segment's: {change}")),
         );
-        options += " --changed REASON";
+        approvals.changed_worker = true;
     }
-    let (wanted, allowed) = (config.allowance(), audit.evidence.allowance());
+    let (wanted, allowed) = (config.allowance(), checked.evidence.allowance());
     if wanted < allowed || (wanted > allowed && request.raise.is_none()) {
         findings.push(
             codes::ALLOWANCE_CHANGED
                 .says(format!("the config allows ${wanted}, and the store ${allowed}")),
         );
-        options += " --raise-allowance INSTRUCTION";
+        approvals.raised_allowance = true;
     }
     if !findings.is_empty() {
         let next = (wanted >= allowed)
-            .then(|| NextStep::run("If that is intended:", request.command(&options)));
-        return Decision::Refuse(findings, next.into_iter().collect());
+            .then(|| NextStep::run("If that is intended:", request.command(approvals)));
+        return NextMove::Refuse(findings, next.into_iter().collect());
     }
     match &request.raise {
-        Some(instruction) if wanted > allowed => Decision::Raise(Raise {
+        Some(instruction) if wanted > allowed => NextMove::Raise(Raise {
             version: RaiseVersion::V1,
-            previous_sha256: audit
+            previous_sha256: checked
                 .evidence
                 .raises
                 .last()
-                .map_or(audit.plan.sha256, |raise| raise.sha256()),
+                .map_or(checked.plan.sha256, |raise| raise.sha256()),
             allowance_usd: wanted.clone(),
             exact_owner_instruction: instruction.clone(),
-            first_segment: audit.now().ledgers + 1,
+            first_segment: checked.now().ledgers + 1,
             recorded_at: now,
         }),
-        _ if !audit.remaining().is_positive() => Decision::Idle(Some(Stop::Allowance)),
-        _ => Decision::Run(change.and(request.changed.clone())),
+        _ if !checked.remaining().is_positive() => NextMove::Idle(Some(Stop::Allowance)),
+        _ => NextMove::Run(change.and(request.changed.clone())),
     }
 }
 
-fn difference(audit: &Audit, config: &Config) -> Option<&'static str> {
-    let (stored, wanted) = (audit.plan, &config.plan);
+fn difference(checked: &CheckedStore, config: &Config) -> Option<&'static str> {
+    let (stored, wanted) = (checked.plan, &config.plan);
     let parts = [
         (stored.slots == wanted.slots, "scenarios and arms"),
         (stored.inputs_sha256 == wanted.inputs_sha256, "scenario inputs"),
@@ -113,8 +109,8 @@ fn difference(audit: &Audit, config: &Config) -> Option<&'static str> {
 }
 
 /// How the worker differs from the last segment's.
-fn worker_change(audit: &Audit, worker: &WorkerIdentity) -> Option<String> {
-    let last = &audit
+fn worker_change(checked: &CheckedStore, worker: &WorkerIdentity) -> Option<String> {
+    let last = &checked
         .segments
         .iter()
         .rev()

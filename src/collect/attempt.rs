@@ -1,168 +1,126 @@
-//! A live attempt, and how the keeper ends it: with a row, a failure or a release.
+//! What the dispatcher knows of a running attempt, and whether that attempt makes a row.
 
 use std::process::ExitStatus;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
-use serde::Serialize;
-use serde_json::value::RawValue;
 use tokio::sync::watch;
 
-use super::codes;
-use super::keeper::Keeper;
 use super::preparation::Preparation;
-use super::worker::WorkerProcess;
-use crate::base::label;
-use crate::format::{ErrorClass, FILE_BYTES_MAX, Failure, Row, SlotId, Stage};
-use crate::record::AttemptEnding;
-use crate::report::Stop;
+use crate::format::ErrorClass;
+use crate::gateway::HttpRefusal;
+use crate::record::FinishedBank;
 
-pub struct Attempt {
-    pub worker: u32,
-    pub process: Option<WorkerProcess>,
-    pub began: Instant,
-    /// When it last had a call in flight, or its worker ended.
-    pub idle_since: Instant,
-    pub exit: Option<Result<ExitStatus, String>>,
-    pub preparation: Preparation,
-    pub in_flight: usize,
-    pub abandon: watch::Sender<bool>,
-    /// It fails for this reason, whatever its worker does next.
-    pub doomed: Option<(ErrorClass, String)>,
+/// Why an attempt fails. The reason holds no content.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub class: ErrorClass,
+    pub reason: String,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Standing {
+    Running,
     /// An orderly stop has refused it a call, or killed its worker.
-    pub cut_short: bool,
+    CutShort,
+    /// It fails, whatever its worker does next.
+    Doomed(Cause),
+}
+
+/// How a worker's process ended, or else why it never ran.
+pub type WorkerExit = Result<ExitStatus, String>;
+
+pub struct RunningAttempt {
+    pub standing: Standing,
+    pub preparation: Preparation,
+    /// When a call of its was last settled, or its worker ended.
+    pub idle_since: Instant,
+    /// Set to true to stop waiting for its calls in flight.
+    pub abandon: watch::Sender<bool>,
     /// The calls that money or a stop has refused it.
     pub refused_calls: u32,
     /// The last thing that went wrong with a call, which may be why its worker fails.
-    pub setback: Option<(ErrorClass, String)>,
+    pub setback: Option<Cause>,
 }
 
-impl Attempt {
-    /// Why it makes no row.
-    fn failure(&mut self) -> Option<(ErrorClass, String)> {
-        let ending = match self.exit.as_ref()? {
-            _ if self.doomed.is_some() => return self.doomed.take(),
-            Ok(status) if status.success() && !self.preparation.is_under_way() => return None,
-            Ok(status) if status.success() => {
+impl RunningAttempt {
+    /// `bank` is the scenario's finished bank, if it has one.
+    pub fn new(bank: Option<FinishedBank>) -> Self {
+        Self {
+            standing: Standing::Running,
+            preparation: Preparation::Untouched(bank),
+            idle_since: Instant::now(),
+            abandon: watch::Sender::new(false),
+            refused_calls: 0,
+            setback: None,
+        }
+    }
+
+    /// The first cause stands. Returns what to tell the worker.
+    pub fn doom(&mut self, class: ErrorClass, reason: String) -> HttpRefusal {
+        if !matches!(self.standing, Standing::Doomed(_)) {
+            self.standing = Standing::Doomed(Cause { class, reason: reason.clone() });
+        }
+        HttpRefusal::conflict(reason)
+    }
+
+    pub fn cut_short(&mut self) {
+        if self.standing == Standing::Running {
+            self.standing = Standing::CutShort;
+        }
+    }
+
+    pub fn set_back(&mut self, class: ErrorClass, reason: String) {
+        self.setback = Some(Cause { class, reason });
+    }
+
+    pub fn refuse_if_doomed(&self) -> Result<(), HttpRefusal> {
+        let Standing::Doomed(cause) = &self.standing else { return Ok(()) };
+        Err(HttpRefusal::conflict(format!("the slot has failed: {}", cause.reason)))
+    }
+
+    /// Why it makes no row, now that its worker has ended like this.
+    pub fn failure(&self, exit: &WorkerExit) -> Option<Cause> {
+        let ending = match (&self.standing, exit) {
+            (Standing::Doomed(cause), _) => return Some(cause.clone()),
+            (_, Err(reason)) => format!("its worker {reason}"),
+            (_, Ok(status)) if !status.success() => format!("its worker ended with {status}"),
+            _ if self.preparation.is_under_way() => {
                 "its worker ended without finishing its preparation".to_owned()
             }
-            Ok(status) => format!("its worker ended with {status}"),
-            Err(reason) => format!("its worker {reason}"),
+            _ => return None,
         };
-        Some(
-            self.setback
-                .take()
-                .map_or((ErrorClass::Runtime, ending.clone()), |(class, setback)| {
-                    (class, format!("{ending}, after {setback}"))
-                }),
-        )
+        Some(match &self.setback {
+            Some(Cause { class, reason }) => {
+                Cause { class: *class, reason: format!("{ending}, after {reason}") }
+            }
+            None => Cause { class: ErrorClass::Runtime, reason: ending },
+        })
     }
 }
 
-impl Keeper<'_> {
-    /// An attempt ends when its worker has, and its last call is settled.
-    pub fn end_attempts(&mut self) {
-        let over: Vec<_> = self
-            .attempts
-            .extract_if(|_, attempt| attempt.exit.is_some() && attempt.in_flight == 0)
-            .collect();
-        for (slot, attempt) in over {
-            if self.storage_failure.is_none() {
-                self.guarded(|keeper| keeper.end(slot, attempt));
-            }
-        }
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+
+    #[test]
+    fn a_doomed_attempt_fails_for_its_first_cause_whatever_follows() {
+        let mut attempt = RunningAttempt::new(None);
+        attempt.doom(ErrorClass::Timeout, "first".into());
+        attempt.doom(ErrorClass::Value, "second".into());
+        attempt.cut_short();
+        let cause = Cause { class: ErrorClass::Timeout, reason: "first".into() };
+        assert_eq!(attempt.failure(&Ok(ExitStatus::default())), Some(cause));
     }
 
-    fn end(&mut self, slot: SlotId, mut attempt: Attempt) -> Result<()> {
-        if attempt.cut_short && attempt.doomed.is_none() && self.segment.may_release(slot) {
-            self.tally.released += 1;
-            return self.segment.end(slot, AttemptEnding::Released);
-        }
-        let key = self.segment.journal.plan.slots[slot];
-        let row = match attempt.failure() {
-            Some(failure) => Err(failure),
-            None => self.row(slot, &mut attempt)?,
-        };
-        match row {
-            Ok(row) => {
-                if !self
-                    .segment
-                    .billable_calls(slot)
-                    .any(|call| call.stage == Some(Stage::Answer) && call.cost.is_some())
-                {
-                    self.warn(codes::ROW_WITHOUT_ANSWER.says(format!(
-                        "{key} made its row without an answer call that was settled"
-                    )));
-                }
-                if attempt.refused_calls > 0 {
-                    self.warn(
-                        codes::ROW_AFTER_REFUSAL
-                            .says(format!("{key} made its row although a call of its was refused")),
-                    );
-                }
-                self.tally.completed += 1;
-                self.bar.inc(1);
-                self.segment.complete(slot, &row)
-            }
-            Err((class, reason)) => {
-                self.warn(codes::SLOT_FAILED.says(format!("{key} failed: {reason}")));
-                self.tally.failed += 1;
-                if self.tally.failed >= self.config.max_failures {
-                    self.stop_starting(Stop::Failures);
-                }
-                let stage = if attempt.preparation.is_under_way() {
-                    Stage::Formation
-                } else {
-                    Stage::Answer
-                };
-                self.segment.end(
-                    slot,
-                    AttemptEnding::Failed(Failure { stage, class }, Some(label(&reason))),
-                )
-            }
-        }
-    }
-
-    /// The output is the worker's JSON, digit for digit, or else its text.
-    fn row(
-        &mut self,
-        slot: SlotId,
-        attempt: &mut Attempt,
-    ) -> Result<Result<Vec<u8>, (ErrorClass, String)>> {
-        #[derive(Serialize)]
-        struct Measurement<T> {
-            refused_calls: u32,
-            output: T,
-        }
-        let stdout = attempt
-            .process
-            .as_mut()
-            .map(WorkerProcess::stdout)
-            .transpose()
-            .context("cannot read the worker's output")?
-            .unwrap_or_default();
-        let (text, replayed) = (String::from_utf8_lossy(&stdout), attempt.preparation.replayed());
-        let refused_calls = attempt.refused_calls;
-        let output = serde_json::from_str::<&RawValue>(&text).ok();
-        let as_json = output
-            .map(|output| {
-                self.segment.row(slot, replayed, None, &Measurement { refused_calls, output })
-            })
-            .transpose()?;
-        let row = match as_json.filter(|row| Row::decode(row).is_ok()) {
-            Some(row) => row,
-            None => self.segment.row(
-                slot,
-                replayed,
-                None,
-                &Measurement { refused_calls, output: text.trim_end_matches(['\n', '\r']) },
-            )?,
-        };
-        let too_large = stdout.len().max(row.len()) as u64 > FILE_BYTES_MAX;
-        Ok(if too_large {
-            Err((ErrorClass::Value, "its output does not fit a row's 16 MiB".into()))
-        } else {
-            Ok(row)
-        })
+    #[test]
+    fn a_setback_explains_a_failure_and_causes_none() {
+        let mut attempt = RunningAttempt::new(None);
+        attempt.set_back(ErrorClass::Connection, "a lost call".into());
+        assert_eq!(attempt.failure(&Ok(ExitStatus::default())), None);
+        let cause = attempt.failure(&Ok(ExitStatus::from_raw(1 << 8))).unwrap();
+        assert_eq!(cause.class, ErrorClass::Connection);
+        assert!(cause.reason.ends_with("after a lost call"));
     }
 }

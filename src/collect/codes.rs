@@ -13,6 +13,4 @@ catalogue! {
     SLOT_FAILED = Warning, "slot-failed", "A slot failed", "`attestor explain` tells its story";
     ROW_WITHOUT_ANSWER = Warning, "row-without-answer", "A worker made a row without an answered call", "either it swallowed an error, or it bypassed the gateway and that spend is in no ledger";
     ROW_AFTER_REFUSAL = Warning, "row-after-refusal", "A worker made a row although money or a stop had refused it a call", "the row may be incomplete, and is on the review list; have the worker exit non-zero on 402 and 503";
-    REPLY_MAY_BE_CUT = Warning, "reply-may-be-cut", "A banked reply used its whole output limit, yet was reported as complete", "some servers do not report a cut; raise the limit if the text should be whole";
-    CACHE_UNPRICED = Warning, "cache-unpriced", "Tokens were written to a cache, and the model has no price for that", "they were priced as input; providers charge more, so set cache_write_per_mtok";
 }

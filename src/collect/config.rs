@@ -10,9 +10,9 @@ use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::price::{Amount, Price};
 use crate::base::{Digest, Digests, Hasher, Money, Time, json, unable};
 use crate::format::{Dialect, FILE_BYTES_MAX, Limits, NativePlan, Plan};
+use crate::gateway::{ConfigAmount, Price, Upstream};
 use crate::store;
 
 const SCENARIOS_BYTES_MAX: u64 = 1 << 30;
@@ -25,12 +25,12 @@ struct ConfigFile {
     scenarios: Option<Vec<String>>,
     scenarios_file: Option<Utf8PathBuf>,
     arms: Option<Vec<String>>,
-    allowance_usd: Amount,
+    allowance_usd: ConfigAmount,
     workers: Option<NonZeroUsize>,
     max_failures: Option<NonZeroUsize>,
     deadline_seconds: Option<NonZeroU32>,
     slot_seconds: Option<NonZeroU32>,
-    slot_cost_usd: Option<Amount>,
+    slot_cost_usd: Option<ConfigAmount>,
     #[serde(default)]
     pin: Vec<Utf8PathBuf>,
     upstream: UpstreamFile,
@@ -45,17 +45,6 @@ struct UpstreamFile {
     anthropic: Option<String>,
     idle_seconds: Option<NonZeroU32>,
     drain_seconds: Option<u32>,
-}
-
-#[derive(Clone)]
-pub struct Upstream {
-    /// Both end in the API's version, as in `.../v1`.
-    pub openai: Option<Url>,
-    pub anthropic: Option<Url>,
-    /// How long a provider may be silent.
-    pub idle: Duration,
-    /// How long a call is still waited for once its worker has gone.
-    pub drain: Duration,
 }
 
 pub struct Config {

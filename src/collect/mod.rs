@@ -1,73 +1,38 @@
-//! Collects evidence: runs a worker once for each slot, behind a metering gateway.
+//! Collects evidence: runs a worker once for each slot, behind the gateway.
 //!
-//! One synchronous thread, the keeper, owns the ledger and the events. The gateway's async tasks
-//! and the workers' threads only send it messages.
+//! One synchronous thread writes the store. It runs the `scheduler`, which knows processes and time.
+//! Under that is the `dispatcher`, which knows calls and banks, and under that the meter, which knows
+//! only money. The gateway's tasks and the workers' threads do nothing but send it messages.
 
 mod admission;
 mod attempt;
-mod calls;
 pub mod codes;
 mod config;
-mod gateway;
+mod dispatcher;
 mod identity;
-mod keeper;
-mod message;
 mod preparation;
-mod price;
-mod protocol;
-mod refusal;
-mod relay;
-mod route;
+mod request;
+mod scheduler;
 mod summary;
 mod worker;
 
+pub use request::CollectRequest;
+
 use anyhow::Result;
-use camino::Utf8PathBuf;
 
-use self::admission::Decision;
+use self::admission::NextMove;
 use self::config::Config;
-use self::gateway::Gateway;
-use self::keeper::Keeper;
-use self::worker::Launcher;
-use crate::audit::Audit;
-use crate::audit::views::StoreViews;
-use crate::base::{Digests, Time, json, quoted, unable};
+use self::dispatcher::Dispatcher;
+use self::scheduler::Scheduler;
+use self::worker::{Launcher, Notice};
+use crate::base::{Digests, Time, json, unable};
 use crate::format::layout;
-use crate::record::{self, LiveSegment};
+use crate::gateway::{Gateway, Mailbox};
+use crate::record::{LiveSegment, create_store};
+use crate::recovery::CheckedStore;
 use crate::report::{CollectReport, Stop};
-use crate::store::{self, Durability, Locks, StorePaths, Writer};
-
-pub struct CollectRequest {
-    pub store: Utf8PathBuf,
-    pub config: Utf8PathBuf,
-    pub worker: Vec<String>,
-    pub limit: Option<usize>,
-    pub changed: Option<String>,
-    pub raise: Option<String>,
-}
-
-impl CollectRequest {
-    fn source(&self) -> StorePaths {
-        StorePaths { store: self.store.clone(), parents: Vec::new() }
-    }
-
-    fn views<'a>(&self, audit: &'a Audit) -> StoreViews<'a> {
-        StoreViews { audit, arguments: quoted(self.store.as_str()) }
-    }
-
-    /// The command that continues the run. Only the worker's program and files are spelled out,
-    /// because any other argument may be a credential.
-    fn command(&self, options: &str) -> String {
-        let harmless = self.worker.iter().skip(1).all(|word| std::path::Path::new(word).is_file());
-        let words: Vec<_> = self.worker.iter().map(|word| quoted(word)).collect();
-        let worker = if harmless { words.join(" ") } else { "WORKER...".into() };
-        format!(
-            "attestor collect {} --config {}{options} -- {worker}",
-            quoted(self.store.as_str()),
-            quoted(self.config.as_str())
-        )
-    }
-}
+use crate::run::{RecoverOptions, SuggestedCommand};
+use crate::store::{self, Durability, Locks, Writer};
 
 pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
     let config = Config::read(&request.config)?;
@@ -75,18 +40,18 @@ pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
     let mut locks = create_if_new(request, &config)?;
     loop {
         let Some(held) = locks else { return Ok(summary::busy()) };
-        let evidence = store::load_locked(&request.source(), Digests::Sha256)?;
-        let audit = Audit::of(&evidence);
-        locks = match admission::decide(&audit, &config, &protocol.worker, request, Time::now()) {
-            Decision::Refuse(findings, next) => {
-                return Ok(summary::refused(&audit, findings, next));
+        let evidence = store::load_locked(&request.paths(), Digests::Sha256)?;
+        let checked = CheckedStore::of(&evidence);
+        locks = match admission::decide(&checked, &config, &protocol.worker, request, Time::now()) {
+            NextMove::Refuse(findings, next) => {
+                return Ok(summary::refused(&checked, findings, next));
             }
-            Decision::Idle(stop) => {
-                return Ok(summary::of(request, &audit, stop, Default::default(), Vec::new()));
+            NextMove::Idle(stop) => {
+                return Ok(summary::of(request, &checked, stop, Default::default(), Vec::new()));
             }
             // A copy had lost its lock files, so someone else may have written since the audit.
             _ if !held.are_all_held() => held.all()?,
-            Decision::Raise(raise) => {
+            NextMove::Raise(raise) => {
                 let writer = Writer::new(held, Durability::Synced);
                 writer.publish(
                     &layout::raise(evidence.raises.len() as u32 + 1),
@@ -94,24 +59,35 @@ pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
                 )?;
                 Some(writer.into_locks())
             }
-            Decision::Run(changed) => {
-                let (messages, inbox) = std::sync::mpsc::channel();
-                let gateway = Gateway::start(&config, &messages)?;
+            NextMove::Run(changed) => {
+                let (sender, inbox) = std::sync::mpsc::channel();
+                let scheduler = sender.clone();
+                let mailbox: Mailbox = std::sync::Arc::new(move |message| {
+                    sender.send(Notice::Gateway(message)).is_ok()
+                });
+                let gateway = Gateway::start(&config.upstream, &config.prices, &mailbox)?;
                 let writer = Writer::new(held, Durability::Synced);
-                let segment =
-                    LiveSegment::open(&audit, writer, |opening| opening.native(protocol, changed))?;
+                let dispatcher = Dispatcher::new(
+                    LiveSegment::open(&checked, writer, protocol, changed)?,
+                    mailbox,
+                );
                 let launcher = Launcher {
                     command: &request.worker,
                     watched,
                     gateway: gateway.address,
-                    keeper: messages,
+                    scheduler,
                 };
-                let keeper =
-                    Keeper::new(segment, &config, launcher, request.limit, summary::totals(&audit));
+                let scheduler = Scheduler::new(
+                    dispatcher,
+                    &config,
+                    launcher,
+                    request.limit,
+                    summary::totals(&checked),
+                );
                 // A long run has no use for all that was read.
-                drop(audit);
+                drop(checked);
                 drop(evidence);
-                return run(request, keeper, &inbox);
+                return run(request, scheduler, &inbox);
             }
         };
     }
@@ -138,18 +114,19 @@ fn create_if_new(request: &CollectRequest, config: &Config) -> Result<Option<Loc
     }
     let Some(writer) = Writer::open(store, Durability::Synced)? else { return Ok(None) };
     if !has_plan() {
-        record::create(&writer, &config.plan_bytes)?;
+        create_store(&writer, &config.plan_bytes)?;
     }
     Ok(Some(writer.into_locks()))
 }
 
 fn run(
     request: &CollectRequest,
-    mut keeper: Keeper,
-    inbox: &std::sync::mpsc::Receiver<message::Message>,
+    mut scheduler: Scheduler,
+    inbox: &std::sync::mpsc::Receiver<Notice>,
 ) -> Result<CollectReport> {
-    keeper.run(inbox);
-    let Keeper { segment, stop, storage_failure, tally, warnings, .. } = keeper;
+    scheduler.run(inbox);
+    let Scheduler { dispatcher, tally, warnings, .. } = scheduler;
+    let Dispatcher { segment, stop, storage_failure, .. } = dispatcher;
     let interrupted = stop >= Some(Stop::Interrupted);
     let closed = match storage_failure {
         Some(cause) => Err(segment.abandon(cause, interrupted)),
@@ -159,13 +136,12 @@ fn run(
         None => segment.close(interrupted),
     };
     let _writer = closed.map_err(|cause| {
-        let hint = format!(
-            "once the store can be written again, run `attestor recover {} --instruction TEXT`",
-            quoted(request.store.as_str())
-        );
+        let recover =
+            SuggestedCommand::Recover(request.paths(), RecoverOptions::with_placeholder());
+        let hint = format!("once the store can be written again, run `{recover}`");
         unable(format!("the run stopped without closing its books: {cause:#}"), hint)
     })?;
     // The summary comes from the store, so it is also a check of what was written.
-    let evidence = store::load_locked(&request.source(), Digests::Sha256)?;
-    Ok(summary::of(request, &Audit::of(&evidence), stop, tally, warnings))
+    let evidence = store::load_locked(&request.paths(), Digests::Sha256)?;
+    Ok(summary::of(request, &CheckedStore::of(&evidence), stop, tally, warnings))
 }

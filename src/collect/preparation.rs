@@ -3,9 +3,9 @@
 
 use serde_json::Value;
 
-use super::protocol::Usability;
 use crate::base::{Digest, json};
 use crate::format::{BankCall, RequestKey, Usage, bank};
+use crate::gateway::Usability;
 use crate::record::FinishedBank;
 
 /// Room in a bank for all but its calls.
@@ -44,8 +44,8 @@ impl Preparation {
 
     fn begin(&mut self) -> Result<(), String> {
         match self {
-            Self::Untouched(formed) => {
-                *self = formed.take().map_or_else(
+            Self::Untouched(finished) => {
+                *self = finished.take().map_or_else(
                     || Self::Recording(Recording::default()),
                     |it| Self::Replaying(it, 0),
                 )
@@ -64,9 +64,9 @@ impl Preparation {
         if let Self::Recording(recording) = self {
             recording.owed.push(key);
         }
-        let Self::Replaying(formed, position) = self else { return Ok(None) };
+        let Self::Replaying(finished, position) = self else { return Ok(None) };
         *position += 1;
-        match formed.bank.calls.get(*position - 1) {
+        match finished.bank.calls.get(*position - 1) {
             Some(call) if call.request_blake3 == Some(key) => Ok(Some(call.clone())),
             Some(_) => Err(format!(
                 "request {position} of the preparation is not the one in the scenario's bank{FOR_GOOD}"
@@ -136,23 +136,23 @@ impl Preparation {
                     "the preparation went on without the reply to one of its requests".into()
                 );
             }
-            Self::Replaying(formed, position) if *position < formed.bank.calls.len() => {
+            Self::Replaying(finished, position) if *position < finished.bank.calls.len() => {
                 return Err(format!(
                     "the preparation ended after {position} of the bank's {} requests{FOR_GOOD}",
-                    formed.bank.calls.len()
+                    finished.bank.calls.len()
                 ));
             }
-            Self::Replaying(formed, _) if formed.bank.state_sha256 != state => {
+            Self::Replaying(finished, _) if finished.bank.state_sha256 != state => {
                 return Err(format!(
                     "the state that was formed is not the one in the scenario's bank{FOR_GOOD}"
                 ));
             }
             _ => (),
         }
-        let Self::Replaying(formed, _) = std::mem::replace(self, Self::Over(None)) else {
+        let Self::Replaying(finished, _) = std::mem::replace(self, Self::Over(None)) else {
             return Ok(true);
         };
-        *self = Self::Over(Some(formed));
+        *self = Self::Over(Some(finished));
         Ok(false)
     }
 
@@ -167,6 +167,6 @@ impl Preparation {
     }
 
     pub fn replayed(&self) -> Option<&FinishedBank> {
-        if let Self::Over(formed) = self { formed.as_ref() } else { None }
+        if let Self::Over(finished) = self { finished.as_ref() } else { None }
     }
 }

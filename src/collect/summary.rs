@@ -1,29 +1,21 @@
 //! What `collect` says at the end, and which command comes next.
 
-use super::CollectRequest;
-use crate::audit::recoveries::general;
-use crate::audit::{Audit, Segment};
-use crate::base::{Finding, Money, quoted};
-use crate::report::{CollectOutcome, CollectReport, NextStep, SegmentTally, Stop, StoreTotals};
+use super::request::CollectRequest;
+use crate::audit::Segment;
+use crate::base::Finding;
+use crate::recovery::{CheckedStore, next_steps};
+use crate::report::{CollectOutcome, CollectReport, SegmentTally, Stop, StoreTotals};
+use crate::run::{Approvals, NextStep, SuggestedCommand};
 
-/// Reported and held.
-pub fn totals(audit: &Audit) -> [Money; 2] {
-    let accounts = || audit.segments.iter().filter_map(Segment::account);
-    [
-        accounts().map(|account| &account.reported).sum(),
-        accounts().map(|account| &account.held).sum(),
-    ]
-}
-
-fn standing(audit: &Audit) -> StoreTotals {
-    let [reported_usd, held_usd] = totals(audit);
+pub fn totals(checked: &CheckedStore) -> StoreTotals {
+    let accounts = || checked.segments.iter().filter_map(Segment::account);
     StoreTotals {
-        slots: audit.plan.slots.len(),
-        rows_complete: audit.history.done(),
-        unfinished: audit.unfinished.len(),
-        reported_usd,
-        held_usd,
-        remaining_usd: audit.remaining(),
+        slots: checked.plan.slots.len(),
+        rows_complete: checked.history.done(),
+        unfinished: checked.unfinished.len(),
+        reported_usd: accounts().map(|account| &account.reported).sum(),
+        held_usd: accounts().map(|account| &account.held).sum(),
+        remaining_usd: checked.remaining(),
     }
 }
 
@@ -45,9 +37,13 @@ pub fn busy() -> CollectReport {
     )
 }
 
-pub fn refused(audit: &Audit, findings: Vec<Finding>, next: Vec<NextStep>) -> CollectReport {
+pub fn refused(
+    checked: &CheckedStore,
+    findings: Vec<Finding>,
+    next: Vec<NextStep>,
+) -> CollectReport {
     CollectReport {
-        store: Some(standing(audit)),
+        store: Some(totals(checked)),
         next,
         ..report(CollectOutcome::Refused, findings)
     }
@@ -58,7 +54,7 @@ pub fn aborted(
     segment: SegmentTally,
     warnings: Vec<Finding>,
 ) -> CollectReport {
-    let slots = format!("attestor slots {}", quoted(request.store.as_str()));
+    let slots = SuggestedCommand::OnStore("slots", request.paths());
     let next = vec![NextStep::run(
         "The ledger is unsealed, as after a crash. See what a recovery can prove:",
         slots,
@@ -73,33 +69,41 @@ pub fn aborted(
 
 pub fn of(
     request: &CollectRequest,
-    audit: &Audit,
+    checked: &CheckedStore,
     stopped_by: Option<Stop>,
     segment: SegmentTally,
     mut findings: Vec<Finding>,
 ) -> CollectReport {
-    findings.extend(audit.findings.iter().cloned());
+    findings.extend(checked.findings.iter().cloned());
     findings.sort_by_key(|finding| (finding.severity, finding.code));
-    let (store, views) = (standing(audit), request.views(audit));
+    let store = totals(checked);
     let complete = store.rows_complete == store.slots;
-    let mut next = views.next_steps();
+    let mut next = next_steps(checked, &request.paths());
     if complete {
         next.push(NextStep::run(
             "Get the results:",
-            format!("attestor outputs {}", views.arguments),
+            SuggestedCommand::OnStore("outputs", request.paths()),
         ));
     } else if stopped_by == Some(Stop::Allowance) {
         let why = format!(
             "To go on, raise allowance_usd in {}, and give the owner's words:",
             request.config
         );
-        next.push(NextStep::run(why, request.command(" --raise-allowance INSTRUCTION")));
+        next.push(NextStep::run(
+            why,
+            request.command(Approvals { raised_allowance: true, ..Approvals::default() }),
+        ));
     } else if stopped_by != Some(Stop::Deadline) {
-        let why =
-            if next.is_empty() && !general::is_due(audit) { "Continue:" } else { "Then continue:" };
-        let options =
-            if stopped_by == Some(Stop::WorkerChanged) { " --changed REASON" } else { "" };
-        next.push(NextStep::run(why, request.command(options)));
+        let why = if next.is_empty() && !checked.needs_recovery() {
+            "Continue:"
+        } else {
+            "Then continue:"
+        };
+        let changed_worker = stopped_by == Some(Stop::WorkerChanged);
+        next.push(NextStep::run(
+            why,
+            request.command(Approvals { changed_worker, ..Approvals::default() }),
+        ));
     }
     let outcome = if complete { CollectOutcome::Complete } else { CollectOutcome::Incomplete };
     CollectReport { stopped_by, segment, store: Some(store), next, ..report(outcome, findings) }

@@ -12,20 +12,27 @@ use anyhow::Result;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::NamedTempFile;
 
+use super::attempt::WorkerExit;
 use super::identity::Watched;
-use super::message::Message;
 use crate::format::{FILE_BYTES_MAX, SlotId, SlotKey};
+use crate::gateway::GatewayMessage;
 
 /// Reads the worker's process group, and kills it when its own standard input closes. That happens
 /// however the collector ends, SIGKILL included. `$0` is the worker's input file.
 const WATCHDOG: [&str; 3] =
     ["/bin/sh", "-c", r#"read group && { read _; kill -s KILL -- "-$group"; }; rm -f -- "$0""#];
 
+/// What the scheduler hears from other threads.
+pub enum Notice {
+    Gateway(GatewayMessage),
+    Exited(SlotId, WorkerExit),
+}
+
 pub struct Launcher<'a> {
     pub command: &'a [String],
     pub watched: Vec<Watched>,
     pub gateway: SocketAddr,
-    pub keeper: Sender<Message>,
+    pub scheduler: Sender<Notice>,
 }
 
 /// Dropping it kills the worker.
@@ -38,7 +45,7 @@ pub struct WorkerProcess {
 }
 
 impl Launcher<'_> {
-    /// The keeper gets `Message::Exited` when the worker ends.
+    /// The scheduler gets `Notice::Exited` when the worker ends.
     pub fn launch(
         &self,
         slot: SlotId,
@@ -73,7 +80,7 @@ impl Launcher<'_> {
             .env("OPENAI_BASE_URL", format!("{url}/answer/v1"))
             .env("ANTHROPIC_BASE_URL", format!("{url}/answer"))
             .envs(["NO_PROXY", "no_proxy"].map(|name| (name, without_proxy())));
-        let (mut child, keeper) = (worker.spawn()?, self.keeper.clone());
+        let (mut child, scheduler) = (worker.spawn()?, self.scheduler.clone());
         process.group = Some(Pid::from_child(&child));
         let told = process
             .watchdog
@@ -81,8 +88,10 @@ impl Launcher<'_> {
             .as_ref()
             .map(|mut stdin| stdin.write_all(format!("{}\n", child.id()).as_bytes()));
         told.transpose()?;
-        std::thread::Builder::new()
-            .spawn(move || keeper.send(Message::Exited { slot, status: child.wait() }).is_ok())?;
+        std::thread::Builder::new().spawn(move || {
+            let exit = child.wait().map_err(|error| error.to_string());
+            scheduler.send(Notice::Exited(slot, exit)).is_ok()
+        })?;
         Ok(process)
     }
 }
@@ -106,7 +115,7 @@ impl WorkerProcess {
     }
 
     /// One byte more than a row may hold, at most.
-    pub fn stdout(&mut self) -> std::io::Result<Vec<u8>> {
+    pub fn stdout(mut self) -> std::io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.stdout.rewind()?;
         Read::take(&self.stdout, FILE_BYTES_MAX + 1).read_to_end(&mut bytes)?;

@@ -1,14 +1,12 @@
 //! An invented provider and worker. Seeded, so every demo has the same figures.
 
-use anyhow::Result;
 use fastrand::Rng;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::base::{Digest, Money, Time, label, progress};
-use crate::format::reference::ExecutionRepair;
-use crate::format::{BankCall, RequestKey, SlotId, Stage, TerminalFacts, Tokens, Usage};
-use crate::record::{FinishedBank, LiveSegment, Reservation, Settlement};
+use crate::base::{Digest, Money, json, label};
+use crate::format::{BankCall, RequestKey, RowFile, Stage, Tokens, Usage};
+use crate::record::Reservation;
 
 pub const PREPARATION_CALLS: usize = 3;
 const OUTPUT_LIMIT: u64 = 4096;
@@ -21,6 +19,15 @@ pub fn scenario(number: usize) -> String {
     format!("case-{:03}", number + 1)
 }
 
+/// A call that is answered.
+pub struct InventedCall {
+    pub reservation: Reservation,
+    pub usage: Usage,
+    pub cut: bool,
+    /// What a bank keeps of it.
+    pub banked: BankCall<Value>,
+}
+
 pub struct Invented {
     rng: Rng,
     row_bytes: usize,
@@ -28,7 +35,7 @@ pub struct Invented {
 
 /// A real row is mostly a trace: nested, with many small fields.
 #[derive(Serialize)]
-pub struct Measurement {
+struct Measurement {
     output: &'static str,
     trace: Vec<TraceStep>,
 }
@@ -62,7 +69,7 @@ impl Invented {
     }
 
     pub fn reservation(&mut self, stage: Stage) -> Reservation {
-        let request = Digest::of(self.rng.u64(..).to_le_bytes());
+        let request = self.digest();
         Reservation {
             stage,
             provider: label("demo"),
@@ -86,15 +93,8 @@ impl Invented {
     }
 
     pub fn bank_call(&mut self, request: Digest, usage: Usage, cut: bool) -> BankCall<Value> {
-        let reply =
-            json!([{ "kind": "assistant", "content": [{ "kind": "text", "text": self.word() }] }]);
+        let reply = serde_json::json!([{ "kind": "assistant", "content": [{ "kind": "text", "text": self.word() }] }]);
         BankCall::new(RequestKey::Sha256(request), usage, (!cut).then_some(reply))
-    }
-
-    /// `taken` is roughly how much of the row its evidence takes.
-    pub fn measurement(&mut self, taken: usize) -> Measurement {
-        let steps = self.row_bytes.saturating_sub(taken) / STEP_BYTES;
-        Measurement { output: self.word(), trace: (0..steps).map(|step| self.step(step)).collect() }
     }
 
     fn step(&mut self, step: usize) -> TraceStep {
@@ -116,85 +116,30 @@ impl Invented {
         }
     }
 
-    /// Makes one answered call, and returns what a bank would keep of it.
-    pub fn call(
-        &mut self,
-        segment: &mut LiveSegment,
-        slot: SlotId,
-        stage: Stage,
-        cut: bool,
-    ) -> Result<BankCall<Value>> {
+    /// `cut` makes it reach its token limit.
+    pub fn call(&mut self, stage: Stage, cut: bool) -> InventedCall {
         let (reservation, usage) = (self.reservation(stage), self.usage(cut));
-        let index = segment.reserve(slot, reservation.clone())?;
-        let stop_reason = Some(label(if cut { "max_tokens" } else { "end_turn" }));
-        let facts = TerminalFacts {
-            stop_reason,
-            turn_stop_reason: stop_reason,
-            internal_retry_count: Some(0),
-            tool_calls: Some(0),
-            assistant_parts: Some(vec![label("text")]),
-            ..TerminalFacts::default()
-        };
-        segment.settle(slot, index, Settlement::Answered(usage.clone(), facts))?;
-        Ok(self.bank_call(reservation.request, usage, cut))
+        let banked = self.bank_call(reservation.request, usage.clone(), cut);
+        InventedCall { reservation, usage, cut, banked }
     }
 
-    /// Starts a slot and records all of its preparation but the last call.
-    pub fn begin_preparing(&mut self, segment: &mut LiveSegment, slot: SlotId) -> Result<()> {
-        segment.start(slot, 1, Time::now())?;
-        for _ in 1..PREPARATION_CALLS {
-            let call = self.call(segment, slot, Stage::Formation, false)?;
-            segment.record(slot, call)?;
-        }
-        Ok(())
+    /// A whole preparation. `cut` makes its last call reach the token limit.
+    pub fn preparation(&mut self, cut: bool) -> Vec<InventedCall> {
+        (1..=PREPARATION_CALLS)
+            .map(|number| self.call(Stage::Formation, cut && number == PREPARATION_CALLS))
+            .collect()
     }
 
-    /// The preparation that dies: its last call is paid for and cut short, and never recorded.
-    pub fn die_preparing(&mut self, segment: &mut LiveSegment, slot: SlotId) -> Result<()> {
-        self.begin_preparing(segment, slot)?;
-        self.call(segment, slot, Stage::Formation, true).map(drop)
+    pub fn digest(&mut self) -> Digest {
+        Digest::of(self.rng.u64(..).to_le_bytes())
     }
 
-    /// Runs a slot to its row. A preparation that had died before is cut short again, and now
-    /// leaves a refusal in its bank.
-    pub fn run(
-        &mut self,
-        segment: &mut LiveSegment,
-        slot: SlotId,
-        inherited: Option<&FinishedBank>,
-        mark: Option<ExecutionRepair>,
-    ) -> Result<()> {
-        let own = segment.formed(slot)?;
-        let replayed = inherited.or(own.as_ref());
-        if replayed.is_some() {
-            segment.start(slot, 2, Time::now())?;
-        } else {
-            let cut = !segment.journal.history.steps(slot).is_empty();
-            self.begin_preparing(segment, slot)?;
-            let call = self.call(segment, slot, Stage::Formation, cut)?;
-            segment.record(slot, call)?;
-            segment.finish_bank(slot, Digest::of(self.rng.u64(..).to_le_bytes()))?;
-        }
-        self.call(segment, slot, Stage::Answer, false)?;
-        let evidence = segment.row(slot, replayed, mark.clone(), &json!({}))?.len();
-        let row = segment.row(slot, replayed, mark, &self.measurement(evidence))?;
-        segment.complete(slot, &row)
-    }
-
-    /// Runs each of these slots that may start.
-    pub fn run_all(
-        &mut self,
-        segment: &mut LiveSegment,
-        slots: std::ops::Range<SlotId>,
-        mark: Option<&ExecutionRepair>,
-    ) -> Result<()> {
-        let bar = progress::bar("generating", slots.len());
-        for slot in slots {
-            if segment.journal.may_start(slot) {
-                self.run(segment, slot, None, mark.cloned())?;
-            }
-            bar.inc(1);
-        }
-        Ok(())
+    /// The bytes of a row with this evidence, filled up to the size of a row.
+    pub fn row(&mut self, evidence: &RowFile) -> Vec<u8> {
+        let steps = self.row_bytes.saturating_sub(json::row(evidence).len()) / STEP_BYTES;
+        evidence.encode(&Measurement {
+            output: self.word(),
+            trace: (0..steps).map(|step| self.step(step)).collect(),
+        })
     }
 }

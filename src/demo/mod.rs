@@ -1,21 +1,23 @@
-//! Generates an incident through the product's own writers. Every call and reply is invented.
+//! Generates an incident. Every call and reply in it is invented.
 
+mod incident;
 mod invented;
 mod native;
-mod parent_run;
 mod reference;
 
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8Path;
 
+use self::incident::save;
 use self::invented::Invented;
-use crate::audit::Audit;
-use crate::audit::claims::AssessmentDraft;
-use crate::base::{Digest, Digests, Exit, json, unable};
-use crate::recover::{self, RecoveryRequest, Supplied};
-use crate::store::{self, Durability, StorePaths, Writer};
+use crate::base::{Exit, json, unable};
+use crate::recovery::{self, AssessmentDraft, RecoveryRequest, spoken_decision};
+use crate::run::RecoverOptions;
+use crate::store::StorePaths;
+
+pub use incident::Incident;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
 pub enum DemoStage {
@@ -27,17 +29,7 @@ pub enum DemoStage {
     Complete,
 }
 
-pub struct Demo {
-    pub source: StorePaths,
-    pub owner: Utf8PathBuf,
-    pub assessment: Utf8PathBuf,
-    pub successor: Digest,
-    /// With it the store is a native one of that size; without, the reference collector's.
-    scenarios: Option<usize>,
-    invented: Invented,
-}
-
-impl Demo {
+impl Incident {
     /// Makes `store`, `parents` and `inputs` in `folder`, up to the collector's death.
     pub fn stopped(folder: &Utf8Path, scenarios: Option<usize>, row_kib: usize) -> Result<Self> {
         let [store, parents, inputs] = ["store", "parents", "inputs"].map(|name| folder.join(name));
@@ -49,8 +41,8 @@ impl Demo {
         for folder in [&parents, &inputs] {
             fs::create_dir_all(folder).with_context(|| format!("cannot create {folder}"))?;
         }
-        let mut demo = Self {
-            source: StorePaths { store, parents: vec![parents] },
+        let mut incident = Self {
+            paths: StorePaths { store, parents: vec![parents] },
             owner: inputs.join("owner.json"),
             assessment: inputs.join("assessment.json"),
             successor: reference::protocol(4),
@@ -58,33 +50,30 @@ impl Demo {
             invented: Invented::new(row_kib << 10),
         };
         match scenarios {
-            Some(scenarios) => native::run_until_it_dies(&mut demo, scenarios)?,
-            None => reference::run_until_it_dies(&mut demo)?,
+            Some(scenarios) => native::run_until_it_dies(&mut incident, scenarios)?,
+            None => reference::run_until_it_dies(&mut incident)?,
         }
-        let assessment = demo.with_store(|_, audit, _| {
-            let shown = AssessmentDraft::at(audit, audit.now(), &audit.unfinished);
-            Ok(if scenarios.is_some() { shown.draft } else { shown.reference_claims() })
+        let assessment = incident.with_store(|audit, _| {
+            let draft = AssessmentDraft::at(audit, audit.now(), &audit.unfinished);
+            Ok(if scenarios.is_some() { draft.claims } else { draft.reference_claims() })
         })?;
-        let owner = Supplied::instruction(
+        let owner = spoken_decision(
             "Run the unfinished slots again. Keep every row, and add no money.",
-            Vec::new(),
-            Vec::new(),
+            &RecoverOptions::default(),
         );
-        save(&demo.owner, &owner.bytes)?;
-        save(&demo.assessment, &json::pretty(&assessment))?;
-        save(&inputs.join("successor-protocol.txt"), format!("{}\n", demo.successor).as_bytes())?;
-        Ok(demo)
+        save(&incident.owner, &owner.bytes)?;
+        save(&incident.assessment, &json::pretty(&assessment))?;
+        save(
+            &inputs.join("successor-protocol.txt"),
+            format!("{}\n", incident.successor).as_bytes(),
+        )?;
+        Ok(incident)
     }
 
     pub fn advance_to(&mut self, stage: DemoStage) -> Result<()> {
         if stage >= DemoStage::Recovered {
-            let request = RecoveryRequest {
-                owner: Some(Supplied::owner(&self.owner)?),
-                assessment: Some(Supplied::assessment(&self.assessment)?),
-                successor: self.is_reference().then_some(self.successor),
-                ..RecoveryRequest::default()
-            };
-            let (_, exit) = recover::recover(&self.source, &request, false)?;
+            let request = RecoveryRequest::read(self.paths.clone(), self.recover_options())?;
+            let (_, exit) = recovery::recover(&request, false)?;
             ensure!(exit == Exit::Done, "the demo's own recovery was refused");
         }
         match stage {
@@ -93,30 +82,4 @@ impl Demo {
             _ => Ok(()),
         }
     }
-
-    pub fn is_reference(&self) -> bool {
-        self.scenarios.is_none()
-    }
-
-    fn writer(&self) -> Result<Writer> {
-        Writer::open(&self.source.store, Durability::Unsynced)?
-            .context("another process holds the demo's store")
-    }
-
-    /// Locks and audits the store, as every process that takes it over must.
-    fn with_store<T>(
-        &mut self,
-        work: impl FnOnce(&mut Self, &Audit, Writer) -> Result<T>,
-    ) -> Result<T> {
-        let writer = self.writer()?;
-        let evidence = store::load_locked(&self.source, Digests::Sha256)?;
-        work(self, &Audit::of(&evidence), writer)
-    }
-}
-
-fn save(path: &Utf8Path, bytes: &[u8]) -> Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)
-        .and_then(|()| fs::write(path, bytes))
-        .with_context(|| format!("cannot write {path}"))
 }

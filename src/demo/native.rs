@@ -2,22 +2,21 @@
 
 use anyhow::Result;
 
-use super::{Demo, invented};
-use crate::base::{Digest, Money, Time, json};
-use crate::format::{Dialect, Limits, NativePlan, SegmentProtocol};
-use crate::record::{self, LiveSegment};
+use super::incident::Incident;
+use super::invented::{self, Invented, InventedCall};
+use crate::base::{Digest, Money, Time, json, label, progress};
+use crate::format::{Dialect, Limits, NativePlan, SegmentProtocol, SlotId, Stage, TerminalFacts};
+use crate::record::{LiveSegment, Settlement, create_store};
 
 const ARMS: [&str; 4] = ["baseline", "sparse", "dense", "hybrid"];
 
-fn open(demo: &mut Demo) -> Result<LiveSegment> {
+fn open(incident: &mut Incident) -> Result<LiveSegment> {
     let protocol =
         SegmentProtocol { collector_version: "demo".into(), ..SegmentProtocol::default() };
-    demo.with_store(|_, audit, writer| {
-        LiveSegment::open(audit, writer, |opening| opening.native(protocol, None))
-    })
+    incident.with_store(|audit, writer| LiveSegment::open(audit, writer, protocol, None))
 }
 
-pub fn run_until_it_dies(demo: &mut Demo, scenarios: usize) -> Result<()> {
+pub fn run_until_it_dies(incident: &mut Incident, scenarios: usize) -> Result<()> {
     let plan = NativePlan {
         version: Dialect::Native,
         created_at: Time::now(),
@@ -27,19 +26,77 @@ pub fn run_until_it_dies(demo: &mut Demo, scenarios: usize) -> Result<()> {
         allowance_usd: Money::new(scenarios as i64 + 1, 0),
         limits: Limits::default(),
     };
-    record::create(&demo.writer()?, &json::canonical(&plan))?;
-    let mut segment = open(demo)?;
+    create_store(&incident.writer()?, &json::canonical(&plan))?;
+    let mut segment = open(incident)?;
     let reader = scenarios / 4 * ARMS.len() + 2;
-    demo.invented.run_all(&mut segment, 0..reader, None)?;
+    run_all(&mut incident.invented, &mut segment, 0..reader)?;
     if scenarios > 1 {
-        demo.invented.die_preparing(&mut segment, reader + 2)?;
+        // Its last call is paid for and cut short, and the collector dies before it is banked.
+        prepare(&mut segment, reader + 2, incident.invented.preparation(true))?;
     }
     segment.start(reader, 2, Time::now())
 }
 
-pub fn run_the_rest(demo: &mut Demo) -> Result<()> {
-    let mut segment = open(demo)?;
+pub fn run_the_rest(incident: &mut Incident) -> Result<()> {
+    let mut segment = open(incident)?;
     let slots = segment.journal.plan.slots.len();
-    demo.invented.run_all(&mut segment, 0..slots, None)?;
+    run_all(&mut incident.invented, &mut segment, 0..slots)?;
     segment.close(false).map(drop)
+}
+
+fn send(segment: &mut LiveSegment, slot: SlotId, call: &InventedCall) -> Result<()> {
+    let index = segment.reserve(slot, call.reservation.clone())?;
+    let stop_reason = Some(label(if call.cut { "max_tokens" } else { "end_turn" }));
+    let facts = TerminalFacts {
+        stop_reason,
+        turn_stop_reason: stop_reason,
+        internal_retry_count: Some(0),
+        tool_calls: Some(0),
+        assistant_parts: Some(vec![label("text")]),
+        ..TerminalFacts::default()
+    };
+    segment.settle(slot, index, Settlement::Answered(call.usage.clone(), facts))
+}
+
+/// Starts the slot and sends these calls. Returns the last one, which is not banked yet.
+fn prepare(
+    segment: &mut LiveSegment,
+    slot: SlotId,
+    calls: Vec<InventedCall>,
+) -> Result<Option<InventedCall>> {
+    segment.start(slot, 1, Time::now())?;
+    let mut unbanked = None::<InventedCall>;
+    for call in calls {
+        unbanked.map_or(Ok(()), |previous| segment.record(slot, previous.banked))?;
+        send(segment, slot, &call)?;
+        unbanked = Some(call);
+    }
+    Ok(unbanked)
+}
+
+/// Runs each of these slots that may start. A preparation that had died before is cut short
+/// again, and now leaves a refusal in its bank.
+fn run_all(
+    invented: &mut Invented,
+    segment: &mut LiveSegment,
+    slots: std::ops::Range<SlotId>,
+) -> Result<()> {
+    for slot in progress::bar("generating", slots.len()).wrap_iter(slots) {
+        if !segment.journal.may_start(slot) {
+            continue;
+        }
+        let replayed = segment.journal.finished_bank(slot)?;
+        if replayed.is_some() {
+            segment.start(slot, 2, Time::now())?;
+        } else {
+            let died_before = segment.journal.history.state(slot).is_some();
+            let last = prepare(segment, slot, invented.preparation(died_before))?;
+            last.map_or(Ok(()), |call| segment.record(slot, call.banked))?;
+            segment.finish_bank(slot, invented.digest())?;
+        }
+        send(segment, slot, &invented.call(Stage::Answer, false))?;
+        let row = invented.row(&segment.row(slot, replayed.as_ref())?);
+        segment.complete(slot, &row)?;
+    }
+    Ok(())
 }

@@ -47,6 +47,12 @@ pub struct BankFile<M> {
     pub calls: Vec<BankCall<M>>,
 }
 
+impl<M> BankFile<M> {
+    pub fn usages(&self) -> Vec<Usage> {
+        self.calls.iter().filter_map(BankCall::usage).cloned().collect()
+    }
+}
+
 /// A completion, or a refusal, which keeps no text.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

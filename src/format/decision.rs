@@ -42,7 +42,7 @@ impl Disposition {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Owner {
+pub struct OwnerDecision {
     pub exact_owner_instruction: String,
     pub new_allocation_usd: Money,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

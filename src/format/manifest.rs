@@ -87,3 +87,18 @@ impl Manifest {
         }
     }
 }
+
+/// A moment in a store's life: how many events and ledgers it had. Files are written once, so the
+/// evidence of that moment can still be judged, which is how a recovery is derived afresh.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moment {
+    pub events: u32,
+    pub ledgers: u32,
+}
+
+impl Moment {
+    /// The moment at which a recovery was made.
+    pub fn of(manifest: &Manifest) -> Self {
+        Self { events: manifest.binding().history_events, ledgers: manifest.last_ledger() }
+    }
+}

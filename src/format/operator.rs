@@ -19,6 +19,13 @@ impl Operator {
         }
     }
 
+    pub fn plan_and_admission(&self) -> (Digest, Digest) {
+        match self {
+            Self::Reference(record) => (record.plan_sha256, record.budget_admission_sha256),
+            Self::Native(record) => (record.plan_sha256, record.budget_admission_sha256),
+        }
+    }
+
     pub fn protocol(&self) -> Digest {
         match self {
             Self::Reference(record) => record.protocol_sha256,

@@ -65,6 +65,12 @@ pub struct ProviderAttempt {
     pub usage: Usage,
 }
 
+impl ProviderAttempt {
+    pub fn answered(provider: Label, model: Label, request_sha256: Digest, usage: Usage) -> Self {
+        Self { provider, model, completed: true, request_sha256, usage }
+    }
+}
+
 /// A paid call as both a row and a ledger know it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Charge {

@@ -6,7 +6,7 @@ use super::layout;
 use super::slot::SlotKey;
 use super::usage::Usage;
 use crate::base::json::{self, require};
-use crate::base::{Digest, Label, Malformed, Money, named};
+use crate::base::{Digest, Label, Malformed, Money, named, text_of};
 
 named! {
     TerminalVersion {
@@ -74,7 +74,7 @@ impl Terminal {
             json::decode(bytes)?;
         let segment = layout::segment_of(&ledger_file);
         require(segment.is_some(), "ledger_file is not the path of a ledger")?;
-        let word = |text: Option<Label>| text.map_or("unknown", |text| text.as_ref().as_str());
+        let word = |text: Option<Label>| text.map_or("unknown", text_of);
         let ending = match event {
             TerminalEvent::Failed => {
                 format!("failed with {} ({})", word(facts.error_class), word(facts.failure_kind))

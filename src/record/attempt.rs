@@ -1,96 +1,17 @@
 //! An attempt in a live segment: its start, its calls, its bank and its end.
 
-use std::time::Instant;
-
-use anyhow::{Context, Result, anyhow, ensure};
-use serde::Serialize;
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::segment::{Began, LiveSegment};
-use crate::base::{Digest, Label, Money, Time, json};
-use crate::format::reference::ExecutionRepair;
+use super::journal::FinishedBank;
+use super::meter::{Reservation, Settlement};
+use super::segment::{LiveAttempt, LiveSegment, Stopwatch};
+use crate::base::{Digest, Label, Time, json};
 use crate::format::{
-    Action, AttemptRecord, AttemptState, BankCall, BankFile, BankName, BankVersion, Change,
-    Failure, LedgerLine, Outcome, PendingHeader, PendingState, ProviderAttempt, Reserved, RowFile,
-    SlotId, SlotKey, Stage, TerminalEvent, TerminalFacts, TerminalFile, TerminalVersion, Usage,
-    layout,
+    Action, AttemptRecord, AttemptState, BankCall, BankFile, BankVersion, Change, Failure,
+    PendingHeader, PendingState, ProviderAttempt, RowFile, SlotId, SlotKey, Stage,
 };
 use crate::rules::{BankState, Call};
-use crate::store::{self, Log};
-
-pub(super) struct LiveAttempt {
-    key: SlotKey,
-    started_event: u32,
-    began: Began,
-    worker: u32,
-    bank: BankName,
-    pending: Option<Log>,
-    recorded: Vec<BankCall<Value>>,
-    finished_bank: Option<Digest>,
-    /// The indices of its calls.
-    calls: Vec<u32>,
-    answered: Vec<ProviderAttempt>,
-}
-
-impl LiveAttempt {
-    fn record(&self, state: AttemptState) -> AttemptRecord {
-        AttemptRecord {
-            error_class: None,
-            finished_at: Time::now(),
-            key: self.key,
-            reason: None,
-            result_sha256: None,
-            stage: None,
-            started_at: self.began.0,
-            state,
-            wall_seconds: self.began.seconds(),
-            worker: self.worker,
-        }
-    }
-
-    pub fn unknown_result(&self) -> AttemptRecord {
-        self.record(AttemptState::UnknownResult)
-    }
-
-    fn bank_identity(&self, plan: Digest) -> Digest {
-        Digest::of(json::canonical(&(plan, self.key.scenario())))
-    }
-}
-
-#[derive(Clone)]
-pub struct Reservation {
-    pub stage: Stage,
-    pub provider: Label,
-    pub model: Label,
-    pub request: Digest,
-    /// The most that the call can cost.
-    pub amount: Money,
-}
-
-#[derive(Clone)]
-pub enum Settlement {
-    /// `TerminalFacts::usage` is filled in from the usage.
-    Answered(Usage, TerminalFacts),
-    /// It never connected, or was turned away at no cost.
-    Unbilled(CallFailure),
-    /// It may have been billed, so its reservation stays held.
-    Uncertain(CallFailure),
-}
-
-#[derive(Clone, Default)]
-pub struct CallFailure {
-    /// Its class and kind, and whatever else is known of how the call ended.
-    pub facts: TerminalFacts,
-    pub http_status: Option<u16>,
-    pub provider_code: Option<Label>,
-    pub request_id: Option<String>,
-}
-
-/// A finished bank, with its replies.
-pub struct FinishedBank {
-    pub sha256: Digest,
-    pub bank: BankFile<Value>,
-}
 
 /// How an attempt ends without a row.
 #[derive(Clone, Copy)]
@@ -106,143 +27,53 @@ impl LiveSegment {
         self.live.get_mut(&slot).context("the slot has no live attempt")
     }
 
+    pub fn key(&self, slot: SlotId) -> SlotKey {
+        self.journal.plan.slots[slot]
+    }
+
     pub fn start(&mut self, slot: SlotId, worker: u32, now: Time) -> Result<()> {
-        let key = self.journal.plan.slots[slot];
-        let began = Began(now, Instant::now());
+        let (key, stopwatch) = (self.key(slot), Stopwatch::start(now));
         let live = LiveAttempt {
             key,
             started_event: self.journal.append(Change::new(key, Action::Started), now)?,
-            began,
+            stopwatch,
             worker,
             bank: self.journal.history.bank(&self.journal.plan, slot),
             pending: None,
             recorded: Vec::new(),
             finished_bank: None,
-            calls: Vec::new(),
             answered: Vec::new(),
         };
         self.live.insert(slot, live);
         Ok(())
     }
 
-    /// The live attempt's calls that may cost something.
-    pub fn billable_calls(&self, slot: SlotId) -> impl Iterator<Item = &Call> {
-        let indices = self.live.get(&slot).into_iter().flat_map(|live| &live.calls);
-        indices.filter_map(|index| self.account.call(*index)).filter(|call| !call.unbilled)
-    }
-
     /// The call may be sent once this returns its index. The caller has seen that there is room.
     pub fn reserve(&mut self, slot: SlotId, call: Reservation) -> Result<u32> {
-        ensure!(
-            self.account.overrun.is_none() && self.account.has_room_for(&call.amount),
-            "the ledger has no room for the call"
-        );
-        let (native, index) = (self.is_native(), self.account.next_index());
+        let key = self.live(slot)?.key;
         if call.stage == Stage::Formation {
             self.begin_bank(slot)?;
-            if !native {
-                self.append_to_bank(
-                    slot,
-                    &json::journal(&Reserved {
-                        request_sha256: call.request,
-                        state: PendingState::Reserved,
-                    }),
-                )?;
-            }
         }
-        let live = self.live(slot)?;
-        live.calls.push(index);
-        let line =
-            LedgerLine::reservation(index, call.provider, call.model, call.request, call.amount);
-        let line = LedgerLine { slot: Some(live.key), stage: native.then_some(call.stage), ..line };
-        self.append_line(line)?;
-        Ok(index)
+        self.meter.reserve(key, call)
     }
 
-    fn append_line(&mut self, line: LedgerLine) -> Result<()> {
-        let line = LedgerLine { recorded_at: self.is_native().then(Time::now), ..line };
-        let bytes = line.encode();
-        self.account.apply(line).map_err(|rule| anyhow!(rule))?;
-        self.journal.writer.append(&mut self.ledger, &bytes)
-    }
-
-    /// Writes the settlement, and then the call's terminal facts.
     pub fn settle(&mut self, slot: SlotId, index: u32, settlement: Settlement) -> Result<()> {
-        let call = self.account.call(index).context("the call was never reserved")?.clone();
-        let failed = |outcome, trouble: CallFailure| {
-            let line = LedgerLine {
-                error_class: trouble.facts.error_class,
-                failure_kind: trouble.facts.failure_kind,
-                http_status: trouble.http_status,
-                provider_code: trouble.provider_code,
-                request_id: trouble.request_id,
-                ..call.line(outcome)
-            };
-            (line, TerminalEvent::Failed, trouble.facts)
-        };
-        let (line, event, facts) = match settlement {
-            Settlement::Answered(usage, facts) => {
-                let outcome = if usage.cost > call.reservation {
-                    Outcome::Overrun
-                } else {
-                    Outcome::Completed
-                };
-                let line =
-                    LedgerLine { actual_cost_usd: Some(usage.cost.clone()), ..call.line(outcome) };
-                let facts = TerminalFacts {
-                    usage: Some(Usage { provider: None, model: None, ..usage.clone() }),
-                    ..facts
-                };
-                let (provider, model, request_sha256) = (call.provider, call.model, call.request);
-                self.live(slot)?.answered.push(ProviderAttempt {
-                    provider,
-                    model,
-                    completed: true,
-                    request_sha256,
-                    usage,
-                });
-                (line, TerminalEvent::Completed, facts)
-            }
-            Settlement::Unbilled(trouble) => {
-                let (line, event, facts) = failed(Outcome::Completed, trouble);
-                (
-                    LedgerLine { actual_cost_usd: Some(Money::ZERO), unbilled: true, ..line },
-                    event,
-                    facts,
-                )
-            }
-            Settlement::Uncertain(trouble) => failed(Outcome::Uncertain, trouble),
-        };
-        self.append_line(line)?;
-        if !self.is_native() {
-            return Ok(());
+        if let (Settlement::Answered(usage, _), Some(call)) =
+            (&settlement, self.meter.account().call(index))
+        {
+            let answered =
+                ProviderAttempt::answered(call.provider, call.model, call.request, usage.clone());
+            self.live(slot)?.answered.push(answered);
         }
-        let terminal = TerminalFile {
-            version: TerminalVersion::V1,
-            ledger_file: layout::ledger(self.number),
-            index,
-            request_sha256: call.request,
-            slot: self.journal.plan.slots[slot],
-            event,
-            facts,
-        };
-        self.journal
-            .writer
-            .publish(&layout::terminal(self.number, index), &json::canonical(&terminal))
+        self.meter.settle(index, settlement)
     }
 
     fn begin_bank(&mut self, slot: SlotId) -> Result<()> {
-        let (native, plan) = (self.is_native(), self.journal.plan.sha256);
         let live = self.live(slot)?;
         if live.pending.is_some() {
             return Ok(());
         }
-        let (bank, started_event) = (live.bank, native.then_some(live.started_event));
-        let header = PendingHeader {
-            identity: live.bank_identity(plan),
-            state: PendingState::Recording,
-            started_event,
-        };
+        let (bank, started_event) = (live.bank, Some(live.started_event));
         ensure!(
             !self.journal.banks.contains_key(&bank),
             "{} has been recorded before",
@@ -250,6 +81,8 @@ impl LiveSegment {
         );
         self.journal.banks.insert(bank, (BankState::Pending { started_event }, None));
         self.live(slot)?.pending = Some(self.journal.writer.create_log(&bank.pending_path())?);
+        let identity = self.journal.bank_identity(slot);
+        let header = PendingHeader { identity, state: PendingState::Recording, started_event };
         self.append_to_bank(slot, &json::journal(&header))
     }
 
@@ -268,12 +101,12 @@ impl LiveSegment {
     pub fn finish_bank(&mut self, slot: SlotId, state_sha256: Digest) -> Result<()> {
         // A preparation may need no call at all.
         self.begin_bank(slot)?;
-        let (native, plan) = (self.is_native(), self.journal.plan.sha256);
+        let identity = self.journal.bank_identity(slot);
         let live = self.live(slot)?;
         let bytes = json::ordered(&BankFile {
-            version: Some(if native { BankVersion::Native } else { BankVersion::Reference }),
-            identity: live.bank_identity(plan),
-            started_event: native.then_some(live.started_event),
+            version: Some(BankVersion::Native),
+            identity,
+            started_event: Some(live.started_event),
             state_sha256,
             calls: std::mem::take(&mut live.recorded),
         });
@@ -284,54 +117,31 @@ impl LiveSegment {
         Ok(())
     }
 
-    /// The scenario's finished bank, if it has one.
-    pub fn formed(&self, slot: SlotId) -> Result<Option<FinishedBank>> {
-        let name = self.journal.history.bank(&self.journal.plan, slot);
-        let Some(&(_, Some(sha256))) = self.journal.banks.get(&name) else { return Ok(None) };
-        let bytes = store::read_again(self.journal.writer.store(), &name.path(), sha256)?;
-        let bank =
-            json::decode(&bytes).with_context(|| format!("cannot replay {}", name.path()))?;
-        Ok(Some(FinishedBank { sha256, bank }))
-    }
-
-    /// The bytes of the attempt's row.
-    pub fn row(
-        &mut self,
-        slot: SlotId,
-        replayed: Option<&FinishedBank>,
-        execution_repair: Option<ExecutionRepair>,
-        measurement: &impl Serialize,
-    ) -> Result<Vec<u8>> {
-        let (native, identity) = (self.is_native(), self.journal.plan.identity);
+    /// The part of the attempt's row that is evidence about the run.
+    pub fn row(&mut self, slot: SlotId, replayed: Option<&FinishedBank>) -> Result<RowFile> {
+        let identity = self.journal.plan.identity;
         let live = self.live(slot)?;
         ensure!(live.pending.is_none(), "the attempt's bank is still pending");
-        let usages = replayed
-            .iter()
-            .flat_map(|formed| &formed.bank.calls)
-            .filter_map(BankCall::usage)
-            .cloned();
-        let bank = replayed.map(|formed| formed.sha256).or(live.finished_bank);
-        let row = RowFile::new(
-            identity,
-            live.key,
-            bank,
-            usages.collect(),
-            live.answered.clone(),
-            Time::now(),
-        );
-        Ok(if native { row } else { RowFile { execution_repair, ..row.into_reference() } }
-            .encode(measurement))
+        let usages = replayed.map_or(Vec::new(), |finished| finished.bank.usages());
+        let bank = replayed.map(|finished| finished.sha256).or(live.finished_bank);
+        Ok(RowFile::new(identity, live.key, bank, usages, live.answered.clone(), Time::now()))
     }
 
-    /// Writes the row, and then the event that completes the slot.
     pub fn complete(&mut self, slot: SlotId, row: &[u8]) -> Result<()> {
-        let (key, sha256) = (self.live(slot)?.key, Digest::of(row));
-        self.journal.writer.publish(&layout::row(key, sha256), row)?;
-        self.journal.append(Change::new(key, Action::Completed).result(sha256), Time::now())?;
-        let record = self.live.remove(&slot).map(|live| live.record(AttemptState::Completed));
-        self.records
-            .extend(record.map(|record| AttemptRecord { result_sha256: Some(sha256), ..record }));
+        let result_sha256 = Some(self.journal.complete(slot, row)?);
+        let record = self.remove(slot)?.record(AttemptState::Completed);
+        self.records.push(AttemptRecord { result_sha256, ..record });
         Ok(())
+    }
+
+    fn remove(&mut self, slot: SlotId) -> Result<LiveAttempt> {
+        self.meter.forget(self.key(slot));
+        self.live.remove(&slot).context("the slot has no live attempt")
+    }
+
+    /// The live attempt's calls that may cost something.
+    pub fn billable_calls(&self, slot: SlotId) -> impl Iterator<Item = &Call> {
+        self.meter.billable_calls(self.key(slot))
     }
 
     pub fn has_sent_an_answer(&self, slot: SlotId) -> bool {
@@ -348,7 +158,7 @@ impl LiveSegment {
             matches!(ending, AttemptEnding::Failed(..)) || self.may_release(slot),
             "the attempt cannot be released"
         );
-        let live = self.live.remove(&slot).context("the slot has no live attempt")?;
+        let live = self.remove(slot)?;
         let (change, record) = match ending {
             AttemptEnding::Released => {
                 (Change::new(live.key, Action::Released), live.record(AttemptState::Released))

@@ -1,24 +1,14 @@
-//! Writes a run. Every event passes the state machine and every ledger line the accounting, so a
-//! writer cannot store what `verify` would refuse. `collect`, `recover`, `demo` and the simulation
-//! all write through here.
+//! Writes a native store. Every event passes the state machine and every ledger line the
+//! accounting, so a writer cannot store what `verify` would refuse.
 
+mod admission;
 mod attempt;
 mod journal;
+mod meter;
 mod segment;
-#[cfg(test)]
-mod simulation;
 
-use anyhow::Result;
-pub use attempt::{AttemptEnding, CallFailure, FinishedBank, Reservation, Settlement};
-pub use journal::Journal;
-pub use segment::LiveSegment;
-
-use crate::format::layout;
-use crate::store::Writer;
-
-/// Begins a store. It is one from the moment that its plan is there.
-pub fn create(writer: &Writer, plan: &[u8]) -> Result<()> {
-    writer.folder(layout::EVENTS)?;
-    writer.folder(layout::RESULTS)?;
-    writer.publish(layout::PLAN, plan)
-}
+pub use admission::{AdmittedSegment, admit_segment, create_store};
+pub use attempt::AttemptEnding;
+pub use journal::{FinishedBank, Journal};
+pub use meter::{CallFailure, Reservation, Room, Settlement};
+pub use segment::{LiveSegment, Stopwatch};

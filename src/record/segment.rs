@@ -1,152 +1,136 @@
-//! A live segment's opening and closing. `attempt.rs` has what happens in between.
+//! A live segment of a native store: its opening and its closing. `attempt.rs` has what happens in
+//! between.
 
+use std::rc::Rc;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use foldhash::HashMap;
 use serde::Serialize;
+use serde_json::Value;
 
-use super::attempt::LiveAttempt;
+use super::admission::{AdmittedSegment, admit_segment};
 use super::journal::Journal;
+use super::meter::Meter;
 use crate::audit::Audit;
 use crate::base::{Digest, Time, json};
 use crate::format::{
-    Admission, Anchor, AttemptRecord, Change, CleanupFailure, CleanupVersion, Dialect,
-    NativeOperator, NativeOperatorVersion, Operator, ReportState, ReportVersion, SegmentProtocol,
-    SegmentReport, SlotId, Unsealed, UnsealedVersion, layout,
+    AttemptRecord, AttemptState, BankCall, BankName, Change, CleanupFailure, CleanupVersion,
+    NativeOperator, NativeOperatorVersion, ProviderAttempt, ReportState, ReportVersion,
+    SegmentProtocol, SegmentReport, SlotId, SlotKey, Unsealed, UnsealedVersion, layout,
 };
-use crate::rules::Account;
-use crate::store::{Log, Stored, Writer};
+use crate::store::{Log, Writer};
 
 /// The error class of a write that failed.
 const STORAGE_ERROR: &str = "OSError";
 
-/// What a new operator segment must name.
-pub struct Opening {
-    pub plan: Digest,
-    pub admission: Digest,
-    history_events: u32,
-    history: Digest,
+/// When something began, by the calendar and by a clock that cannot be set.
+#[derive(Clone, Copy)]
+pub struct Stopwatch {
+    pub started_at: Time,
+    clock: Instant,
 }
 
-impl Opening {
-    pub fn native(self, protocol: SegmentProtocol, changed: Option<String>) -> Operator {
-        Operator::Native(NativeOperator {
-            version: NativeOperatorVersion::V1,
-            plan_sha256: self.plan,
-            protocol_sha256: protocol.digest(),
-            budget_admission_sha256: self.admission,
-            history_events: self.history_events,
-            history_sha256: self.history,
-            started_at: Time::now(),
-            protocol,
-            changed,
-        })
+impl Stopwatch {
+    pub fn start(started_at: Time) -> Self {
+        Self { started_at, clock: Instant::now() }
+    }
+
+    pub fn seconds(self) -> f64 {
+        self.clock.elapsed().as_millis() as f64 / 1000.0
+    }
+
+    /// A report's entry for an attempt that this has timed, and that ends now.
+    pub fn record(self, key: SlotKey, worker: u32, state: AttemptState) -> AttemptRecord {
+        AttemptRecord {
+            error_class: None,
+            finished_at: Time::now(),
+            key,
+            reason: None,
+            result_sha256: None,
+            stage: None,
+            started_at: self.started_at,
+            state,
+            wall_seconds: self.seconds(),
+            worker,
+        }
     }
 }
 
-/// When something began, by the calendar and by a clock that cannot be set.
-#[derive(Clone, Copy)]
-pub(super) struct Began(pub Time, pub Instant);
+pub(super) struct LiveAttempt {
+    pub key: SlotKey,
+    pub started_event: u32,
+    pub stopwatch: Stopwatch,
+    pub worker: u32,
+    pub bank: BankName,
+    pub pending: Option<Log>,
+    pub recorded: Vec<BankCall<Value>>,
+    pub finished_bank: Option<Digest>,
+    pub answered: Vec<ProviderAttempt>,
+}
 
-impl Began {
-    pub fn seconds(self) -> f64 {
-        self.1.elapsed().as_millis() as f64 / 1000.0
+impl LiveAttempt {
+    pub fn record(&self, state: AttemptState) -> AttemptRecord {
+        self.stopwatch.record(self.key, self.worker, state)
     }
 }
 
 /// Dropping it without closing leaves what a killed process leaves.
 pub struct LiveSegment {
     pub journal: Journal,
-    pub account: Account,
-    pub(super) number: u32,
-    pub(super) ledger: Log,
+    pub meter: Meter,
+    number: u32,
     pub(super) live: HashMap<SlotId, LiveAttempt>,
     pub(super) records: Vec<AttemptRecord>,
     /// Failures and releases name the ledger's digest, so they wait for the seal.
     pub(super) deferred: Vec<Change>,
-    began: Began,
+    stopwatch: Stopwatch,
 }
 
 impl LiveSegment {
-    /// Writes the admission, the empty ledger and the operator segment.
+    /// Writes the admission, the empty ledger and the operator record. `changed` is why the worker
+    /// differs from the last segment's.
     pub fn open(
         audit: &Audit,
         writer: Writer,
-        operator: impl FnOnce(Opening) -> Operator,
+        protocol: SegmentProtocol,
+        changed: Option<String>,
     ) -> Result<Self> {
-        let (evidence, plan, number) = (audit.evidence, audit.plan, audit.now().ledgers + 1);
-        let maximum = audit.remaining();
-        ensure!(maximum.is_positive(), "nothing is left of the allowance");
-        ensure!(
-            audit.segments.iter().all(|segment| segment.seal_holds),
-            "an earlier ledger is not sealed"
-        );
-        let anchor_sha256 = match &evidence.budget.anchor {
-            Some(anchor) => anchor.sha256(),
-            None => {
-                let anchor = json::canonical(&Anchor {
-                    plan_sha256: plan.sha256,
-                    allocation_usd: plan.allowance.clone(),
-                    parents: Vec::new(),
-                    prior_exposure_usd: plan.prior_exposure.clone(),
-                });
-                writer.publish(layout::ANCHOR, &anchor)?;
-                Digest::of(anchor)
-            }
-        };
-        let previous =
-            audit.segments.iter().map(|it| (layout::file_name(&it.path()).to_owned(), it.sha256()));
-        let admission = json::canonical(&Admission {
-            anchor_sha256,
-            maximum_usd: maximum.clone(),
-            previous: previous.collect(),
-            raise_sha256: evidence.raises.last().map(Stored::sha256),
-        });
-        writer.publish(&layout::admission(number), &admission)?;
-        let ledger = writer.create_log(&layout::ledger(number))?;
+        let AdmittedSegment { number, maximum, admission_sha256 } = admit_segment(audit, &writer)?;
         let journal = Journal::resume(audit, writer);
-        let opening = Opening {
-            plan: plan.sha256,
-            admission: Digest::of(admission),
+        let slot_limit = audit.plan.limits.slot_cost_usd.clone();
+        let meter = Meter::open(journal.writer.clone(), number, maximum, slot_limit)?;
+        let operator = NativeOperator {
+            version: NativeOperatorVersion::V1,
+            plan_sha256: audit.plan.sha256,
+            protocol_sha256: protocol.digest(),
+            budget_admission_sha256: admission_sha256,
             history_events: journal.events,
-            history: journal.head,
+            history_sha256: journal.head,
+            started_at: Time::now(),
+            protocol,
+            changed,
         };
-        journal.writer.publish(
-            &layout::operator(number),
-            &match operator(opening) {
-                Operator::Native(it) => json::canonical(&it),
-                Operator::Reference(it) => json::canonical(&it),
-            },
-        )?;
+        journal.writer.publish(&layout::operator(number), &json::canonical(&operator))?;
         Ok(Self {
             journal,
-            account: Account::under(Some(maximum)),
+            meter,
             number,
-            ledger,
             live: HashMap::default(),
             records: Vec::new(),
             deferred: Vec::new(),
-            began: Began(Time::now(), Instant::now()),
+            stopwatch: Stopwatch::start(Time::now()),
         })
     }
 
-    pub(super) fn is_native(&self) -> bool {
-        self.journal.plan.dialect == Dialect::Native
-    }
-
     /// Writes the seal, the deferred events and the report. Every attempt must have ended.
-    pub fn close(mut self, interrupted: bool) -> Result<Writer> {
-        let seal = || {
-            ensure!(self.live.is_empty(), "an attempt is still running");
-            let ledger = self.ledger.sha256()?;
-            self.journal.writer.publish(
-                &layout::seal(self.number),
-                &json::canonical(&self.account.seal(ledger)),
-            )?;
-            Ok(ledger)
+    pub fn close(mut self, interrupted: bool) -> Result<Rc<Writer>> {
+        let sealed = if self.live.is_empty() {
+            self.meter.seal()
+        } else {
+            Err(anyhow::anyhow!("an attempt is still running"))
         };
-        let ledger = match seal() {
+        let ledger = match sealed {
             Ok(ledger) => ledger,
             Err(error) => return Err(self.abandon(error, interrupted)),
         };
@@ -164,16 +148,16 @@ impl LiveSegment {
     /// and no retry is granted. Returns the cause.
     pub fn abandon(mut self, cause: anyhow::Error, interrupted: bool) -> anyhow::Error {
         let mut attempts = std::mem::take(&mut self.records);
-        attempts.extend(self.live.values().map(LiveAttempt::unknown_result));
+        attempts.extend(self.live.values().map(|live| live.record(AttemptState::UnknownResult)));
         let record = Unsealed {
             version: UnsealedVersion::V1,
             plan_sha256: self.journal.plan.sha256,
             state: "unsealed".into(),
             seal_error_class: STORAGE_ERROR.into(),
             interrupted,
-            started_at: self.began.0,
+            started_at: self.stopwatch.started_at,
             finished_at: Time::now(),
-            wall_seconds: self.began.seconds(),
+            wall_seconds: self.stopwatch.seconds(),
             attempts,
         };
         self.leave_note(layout::UNSEALED, &record, cause)
@@ -197,31 +181,47 @@ impl LiveSegment {
         for change in std::mem::take(&mut self.deferred) {
             self.journal.append(change.ledger(ledger), Time::now())?;
         }
-        let (plan, done, native) =
-            (&self.journal.plan, self.journal.history.done(), self.is_native());
-        let report = json::presorted(&SegmentReport {
-            attempts: std::mem::take(&mut self.records),
+        let records = std::mem::take(&mut self.records);
+        self.journal.publish_report(&SegmentReport {
+            history_events: Some(self.journal.events),
+            history_sha256: Some(self.journal.head),
+            interrupted,
+            ledger_file: Some(layout::ledger(self.number)),
+            ..self.journal.report(records, ledger, self.stopwatch)
+        })
+    }
+}
+
+impl Journal {
+    /// The members of a segment's report that both dialects have.
+    pub fn report(
+        &self,
+        attempts: Vec<AttemptRecord>,
+        ledger: Digest,
+        stopwatch: Stopwatch,
+    ) -> SegmentReport {
+        let (plan, done) = (&self.plan, self.history.done());
+        SegmentReport {
+            attempts,
             completed_slots: done,
             finished_at: Time::now(),
-            history_events: native.then_some(self.journal.events),
-            history_sha256: native.then_some(self.journal.head),
-            interrupted,
-            ledger_file: native.then(|| layout::ledger(self.number)),
+            history_events: None,
+            history_sha256: None,
+            interrupted: false,
+            ledger_file: None,
             ledger_sha256: ledger,
             measurement_identity_sha256: plan.identity,
             plan_sha256: plan.sha256,
             required_slots: plan.slots.len(),
-            started_at: self.began.0,
-            state: if done == plan.slots.len() {
-                ReportState::Collected
-            } else {
-                ReportState::Incomplete
-            },
-            version: if native { ReportVersion::Native } else { ReportVersion::Reference },
-            wall_seconds: self.began.seconds(),
-        });
-        self.journal
-            .writer
-            .publish(&layout::addressed(layout::REPORTS, Digest::of(&report)), &report)
+            started_at: stopwatch.started_at,
+            state: ReportState::of(done, plan.slots.len()),
+            version: ReportVersion::Native,
+            wall_seconds: stopwatch.seconds(),
+        }
+    }
+
+    pub fn publish_report(&self, report: &SegmentReport) -> Result<()> {
+        let bytes = json::presorted(report);
+        self.writer.publish(&layout::addressed(layout::REPORTS, Digest::of(&bytes)), &bytes)
     }
 }

@@ -1,7 +1,7 @@
 //! `collect` and `banks`, for people.
 
-use super::View;
 use super::page::{Page, Tone};
+use super::print::View;
 use crate::base::count;
 use crate::format::layout;
 use crate::report::{BankStanding, BanksReport, CollectOutcome, CollectReport, SegmentTally, Stop};

@@ -7,13 +7,14 @@ use super::matrix::Matrix;
 use super::page::plain;
 use super::{money, slots, verification};
 use crate::base::{Money, place};
-use crate::report::{Examined, LedgerView, Reconciliation, SealState, SlotsReport, Verification};
+use crate::report::{Reconciliation, SlotsReport, Verification};
+use crate::run::{Run, RunLedger, SealState, Verdict};
 
 /// The entries of one list that a page shows. `export` has them all.
 const LISTED_MAX: usize = 500;
 
 struct Bar<'a> {
-    ledger: &'a LedgerView,
+    ledger: &'a RunLedger,
     /// In percent of the longest bar.
     reported: f64,
     held: f64,
@@ -52,9 +53,9 @@ fn share(part: Option<&Money>, whole: f64) -> f64 {
     if percent.is_finite() { percent.clamp(0.0, 100.0) } else { 0.0 }
 }
 
-pub fn page(subject: &str, examined: &dyn Examined, verification: &Verification) -> Result<String> {
-    let money = &examined.reconciliation();
-    let exposure = |it: &LedgerView| {
+pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<String> {
+    let money = &Reconciliation::of(run);
+    let exposure = |it: &RunLedger| {
         [&it.reported_usd, &it.held_usd].into_iter().flatten().map(Money::approximate).sum()
     };
     let longest = money.ledgers.iter().map(exposure).fold(0.0, f64::max);
@@ -81,8 +82,8 @@ pub fn page(subject: &str, examined: &dyn Examined, verification: &Verification)
         subject,
         verification,
         money,
-        slots: &examined.slots(),
-        matrix: Matrix::of(&examined.matrix()),
+        slots: &SlotsReport::of(run, false),
+        matrix: Matrix::of(&run.records.slots()),
         bars: bars.collect(),
         allowance,
         review: review.collect(),

@@ -6,7 +6,8 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use super::page::plain;
 use super::verification;
 use crate::base::{Severity, place};
-use crate::report::{Verdict, Verification};
+use crate::report::Verification;
+use crate::run::Verdict;
 
 fn case(name: &str, trouble: Option<NonSuccessKind>, message: &str, details: &str) -> TestCase {
     let mut status = trouble.map_or_else(TestCaseStatus::success, TestCaseStatus::non_success);

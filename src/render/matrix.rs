@@ -4,7 +4,7 @@
 use std::fmt::Write as _;
 
 use crate::format::Action;
-use crate::report::SlotView;
+use crate::run::RunSlot;
 
 /// Unfinished slots that get a mark large enough to find. The rest are still drawn as cells.
 const MARKS_MAX: usize = 1000;
@@ -30,7 +30,7 @@ const SHADES: [(&str, &str); 5] = [
     ("unproved", "unfinished, unproved"),
 ];
 
-fn shade(slot: &SlotView) -> Shade {
+fn shade(slot: &RunSlot) -> Shade {
     use crate::format::Disposition::NoRecord;
     match (slot.disposition, slot.state) {
         (Some(disposition), _) if disposition.needs_owner() || disposition == NoRecord => {
@@ -69,7 +69,7 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    pub fn of(slots: &[SlotView]) -> Self {
+    pub fn of(slots: &[RunSlot]) -> Self {
         let arms = slots
             .chunk_by(|a, b| a.key.scenario() == b.key.scenario())
             .next()

@@ -1,21 +1,16 @@
 //! `reconcile`, for people.
 
-use super::View;
 use super::page::{Page, Tone};
+use super::print::View;
 use crate::base::{Money, count, place};
-use crate::inspect::codes::TOTAL_INCOMPLETE;
-use crate::report::{Attribution, CallView, Reconciliation, Verdict};
+use crate::report::Reconciliation;
+use crate::run::{Attribution, RunCall, Verdict};
 
 /// Calls of one kind that are shown before the rest are counted.
 const CALLS_MAX: usize = 50;
 
 pub fn amount(money: &Option<Money>) -> String {
     money.as_ref().map_or("unknown".into(), Money::to_string)
-}
-
-/// The totals are only a lower bound.
-fn partial(report: &Reconciliation) -> bool {
-    report.findings.iter().any(|finding| finding.code == TOTAL_INCOMPLETE.name)
 }
 
 /// The answer to "what was spent?", in one sentence.
@@ -30,7 +25,8 @@ pub fn spend(report: &Reconciliation) -> String {
             count(report.calls_answered, "answered call")
         ),
     };
-    let spent = if partial(report) { format!("Calls may be missing. {spent}") } else { spent };
+    let spent =
+        if report.calls_may_be_missing { format!("Calls may be missing. {spent}") } else { spent };
     match &report.held_usd {
         _ if report.calls_unknown == 0 => format!("{spent}; nothing is held."),
         Some(held) => format!("{spent}; ${held} is held for {unknown} of unknown outcome."),
@@ -43,7 +39,8 @@ impl View for Reconciliation {
 
     fn text(&self, page: &mut Page) {
         page.caveat(self.verdict, "these figures may be wrong");
-        let settled = self.calls_unknown == 0 && self.verdict <= Verdict::Open && !partial(self);
+        let settled =
+            self.calls_unknown == 0 && self.verdict <= Verdict::Open && !self.calls_may_be_missing;
         page.headline(if settled { Tone::Good } else { Tone::Caution }, &spend(self));
         if let Some(unread) = &self.unread_parents_usd {
             page.line(&format!("Parent ledgers that were not read add ${unread}, spent or held."));
@@ -85,10 +82,10 @@ impl View for Reconciliation {
         self.uncertain(page);
         if !self.leftovers.is_empty() {
             page.heading("Leftover charges, which are in no row");
-            let row = |call: &CallView| {
+            let row = |call: &RunCall| {
                 let slot = call.key.map_or("unknown".into(), |key| key.to_string());
                 vec![
-                    place(&call.ledger, call.line),
+                    place(call.ledger, call.line),
                     call.index.to_string(),
                     amount(&call.cost_usd),
                     slot,
@@ -135,8 +132,7 @@ impl Reconciliation {
             page.heading("Calls of unknown outcome, to look up on the invoice");
         }
         for call in self.uncertain_calls.iter().take(CALLS_MAX) {
-            let model: Vec<_> =
-                [&call.provider, &call.model].into_iter().flatten().map(String::as_str).collect();
+            let model: Vec<_> = [call.provider, call.model].into_iter().flatten().collect();
             let facts = [
                 Some(model.join("/")).filter(|model| !model.is_empty()),
                 call.reservation_usd.as_ref().map(|held| format!("${held} held")),
@@ -147,7 +143,7 @@ impl Reconciliation {
             let facts: Vec<_> = facts.into_iter().flatten().collect();
             page.item(&format!(
                 "{} call {}: {}",
-                place(&call.ledger, call.line),
+                place(call.ledger, call.line),
                 call.index,
                 facts.join(", ")
             ));

@@ -1,7 +1,7 @@
 //! The two reports that are about no evidence of their own.
 
-use super::View;
 use super::page::{Page, Tone};
+use super::print::View;
 use crate::report::{CodeList, CodeView, Written};
 
 impl View for Written {

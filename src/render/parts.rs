@@ -2,7 +2,7 @@
 
 use super::page::{Page, Tone};
 use crate::base::{Finding, codes};
-use crate::report::{NextStep, Verdict};
+use crate::run::{NextStep, Verdict};
 
 impl Tone {
     pub fn of(verdict: Verdict) -> Self {
@@ -51,7 +51,7 @@ impl Page {
         for step in steps {
             self.blank();
             self.line(&step.why);
-            step.command.iter().for_each(|command| self.command(command));
+            step.command.iter().for_each(|command| self.command(&command.to_string()));
         }
     }
 }

@@ -4,7 +4,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};
 use serde_json::json;
 
-use super::View;
+use super::print::View;
 
 /// The schema of a report, with its `schema` key.
 pub fn of<V: View + JsonSchema>() -> Schema {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::View;
 use super::page::{Page, Tone};
+use super::print::View;
 use crate::base::{Digest, count, place};
 use crate::format::{Action, Disposition};
-use crate::report::{Basis, Explanation, Proof, Provenance, RowView, SlotsReport, Verdict};
+use crate::report::{ProvenanceReport, SlotsReport};
+use crate::run::{Basis, Explanation, Proof, RunRow, Verdict};
 
 /// Unfinished slots that are shown with their proof before the rest are counted.
 const SLOTS_MAX: usize = 100;
@@ -122,7 +123,7 @@ fn runs(numbers: &[u32]) -> String {
     text.collect::<Vec<_>>().join(",")
 }
 
-impl View for Provenance {
+impl View for ProvenanceReport {
     const SCHEMA: &'static str = "attestor-provenance@1";
 
     fn text(&self, page: &mut Page) {
@@ -133,7 +134,7 @@ impl View for Provenance {
         let tone =
             if derived == 0 && self.verdict <= Verdict::Open { Tone::Good } else { Tone::Caution };
         page.headline(tone, &format!("{rows}: {derived} derived, {reported} reported by their segment, {imported} imported."));
-        let mut groups = BTreeMap::<_, Vec<&RowView>>::new();
+        let mut groups = BTreeMap::<_, Vec<&RunRow>>::new();
         for row in &self.rows {
             groups
                 .entry((row.basis, &row.ledger, &row.report, row.protocol_sha256))
@@ -175,7 +176,7 @@ impl View for Provenance {
     }
 }
 
-fn remarks(page: &mut Page, row: &RowView) {
+fn remarks(page: &mut Page, row: &RunRow) {
     if row.fallback == Some(true) {
         page.item(&format!("* {} was formed by a fallback, after a token-limit refusal", row.key));
     }

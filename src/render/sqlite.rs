@@ -10,7 +10,8 @@ use rusqlite::{Connection, params_from_iter};
 
 use crate::base::Money;
 use crate::format::SlotKey;
-use crate::report::{CallView, Examined, Verification};
+use crate::report::{Reconciliation, Verification};
+use crate::run::{Run, RunCall};
 
 const TABLES: &str = include_str!("export.sql");
 const INDEXES: &str =
@@ -39,15 +40,15 @@ fn insert<const N: usize>(
     rows.into_iter().try_for_each(|row| Ok(statement.execute(params_from_iter(row)).map(drop)?))
 }
 
-pub fn write(path: &Path, examined: &dyn Examined, verification: &Verification) -> Result<()> {
+pub fn write(path: &Path, run: &Run, verification: &Verification) -> Result<()> {
     let db = Connection::open(path)?;
     // The file is a temporary one until it is whole, so SQLite need not guard it.
     db.execute_batch(
         "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA user_version = 1; BEGIN;",
     )?;
     db.execute_batch(TABLES)?;
-    money(&db, examined, verification)?;
-    work(&db, examined)?;
+    money(&db, run, verification)?;
+    work(&db, run)?;
     let findings = verification.findings.iter();
     insert(
         &db,
@@ -82,8 +83,8 @@ pub fn write(path: &Path, examined: &dyn Examined, verification: &Verification) 
     Ok(db.close().map_err(|(_, error)| error)?)
 }
 
-fn money(db: &Connection, examined: &dyn Examined, verification: &Verification) -> Result<()> {
-    let it = examined.reconciliation();
+fn money(db: &Connection, run: &Run, verification: &Verification) -> Result<()> {
+    let it = Reconciliation::of(run);
     let [reported, held, exposure, allowance, remaining] =
         [it.reported_usd, it.held_usd, it.exposure_usd, it.allowance_usd, it.remaining_usd]
             .map(maybe);
@@ -116,12 +117,12 @@ fn money(db: &Connection, examined: &dyn Examined, verification: &Verification) 
         }),
     )?;
 
-    let calls = examined.calls();
+    let calls: Vec<_> = run.records.calls().collect();
     let totals = totals_by_slot(&calls);
     insert(
         db,
         "slots",
-        (1..).zip(examined.matrix()).map(|(position, it)| {
+        (1..).zip(run.records.slots()).map(|(position, it)| {
             let [reported, held] =
                 totals.get(&it.key).cloned().unwrap_or([const { Some(Money::ZERO) }; 2]).map(maybe);
             let (key, scenario) = (text(it.key.json()), text(it.key.scenario()));
@@ -168,7 +169,7 @@ fn money(db: &Connection, examined: &dyn Examined, verification: &Verification) 
 }
 
 /// Reported and held. SQL cannot add decimal text exactly, so the commonest sum is made here.
-fn totals_by_slot(calls: &[CallView]) -> HashMap<SlotKey, [Option<Money>; 2]> {
+fn totals_by_slot(calls: &[RunCall]) -> HashMap<SlotKey, [Option<Money>; 2]> {
     let mut totals = HashMap::default();
     for (key, call) in calls.iter().filter_map(|call| Some((call.key?, call))) {
         let [reported, held] = totals.entry(key).or_insert([const { Some(Money::ZERO) }; 2]);
@@ -182,11 +183,11 @@ fn totals_by_slot(calls: &[CallView]) -> HashMap<SlotKey, [Option<Money>; 2]> {
     totals
 }
 
-fn work(db: &Connection, examined: &dyn Examined) -> Result<()> {
+fn work(db: &Connection, run: &Run) -> Result<()> {
     insert(
         db,
         "events",
-        examined.events().into_iter().map(|it| {
+        run.records.events().into_iter().map(|it| {
             [
                 number(it.index),
                 text(it.key),
@@ -198,7 +199,7 @@ fn work(db: &Connection, examined: &dyn Examined) -> Result<()> {
             ]
         }),
     )?;
-    let unfinished = examined.slots().unfinished;
+    let unfinished = run.progress.unfinished.clone();
     let proofs =
         unfinished.iter().flat_map(|slot| slot.proof.iter().map(|proof| (slot.key, proof)));
     insert(
@@ -209,7 +210,7 @@ fn work(db: &Connection, examined: &dyn Examined) -> Result<()> {
     insert(
         db,
         "rows",
-        examined.rows().into_iter().map(|it| {
+        run.records.rows().into_iter().map(|it| {
             [
                 text(it.key),
                 text(it.result_sha256),

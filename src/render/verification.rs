@@ -1,10 +1,11 @@
 //! `verify` and `recover`, for people.
 
-use super::View;
 use super::page::{Page, Tone};
+use super::print::View;
 use crate::base::{Severity, count, place};
 use crate::format::Treatment;
-use crate::report::{RecoveryOutcome, RecoveryReport, ReviewItem, Verdict, Verification};
+use crate::report::{RecoveryOutcome, RecoveryReport, Verification};
+use crate::run::{ReviewItem, Verdict};
 
 const REVIEW_ITEMS_MAX: usize = 6;
 const ADDED_MAX: usize = 40;

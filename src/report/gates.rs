@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::verification::{Gate, Verification};
-use super::{Examined, Verdict};
+use super::verification::Gate;
 use crate::base::{Money, unable};
+use crate::run::{Amount, Run, RunProgress, Verdict};
 
 pub struct Gates {
     pub require_complete: bool,
@@ -13,36 +13,47 @@ pub struct Gates {
 }
 
 impl Gates {
-    pub fn judge(&self, examined: &dyn Examined, verification: &Verification) -> Result<Vec<Gate>> {
+    /// `Err` if the evidence can neither pass nor fail a gate.
+    pub fn judge(&self, run: &Run, verdict: Verdict) -> Result<Vec<Gate>> {
         let mut gates = Vec::new();
         if self.require_complete {
-            let Verification { rows_complete, slots, .. } = verification;
+            let RunProgress { rows_complete, slots, .. } = run.progress;
             let detail = format!("{rows_complete} of {slots} slots are done");
-            gates.push(Gate {
-                name: "--require-complete",
-                passed: rows_complete == slots && *slots > 0,
-                detail,
-            });
+            let passed = rows_complete == slots && slots > 0;
+            gates.push(Gate { name: "--require-complete", passed, detail });
         }
-        if self.max_exposure.is_none() && self.max_held.is_none() {
-            return Ok(gates);
-        }
-        let money = examined.reconciliation();
         // The anchor has only the parents' sum, not how much of it is held.
-        let held = money.held_usd.filter(|_| money.unread_parents_usd.is_none());
+        let spending = &run.spending;
+        let held =
+            if spending.unread_parents.is_some() { Amount::Unknown } else { spending.held() };
         for (name, what, limit, amount) in [
-            ("--max-exposure", "exposure", &self.max_exposure, money.exposure_usd),
+            ("--max-exposure", "exposure", &self.max_exposure, spending.exposure()),
             ("--max-held", "held", &self.max_held, held),
         ] {
             let Some(limit) = limit else { continue };
-            gates.push(match amount {
-                Some(amount) => Gate { name, passed: amount <= *limit, detail: format!("{what} is ${amount}, and the limit is ${limit}") },
-                None if verification.verdict == Verdict::Damaged => Gate { name, passed: false, detail: format!("{what} is not known") },
-                None => {
-                    let hint = "supply a store's parent ledgers with --parents DIR, or bound an Inspect AI call with --max-call-usd";
-                    return Err(unable(format!("{name} cannot be judged: part of the amount is not known"), hint));
+            let against = |amount: &Money| format!("${amount}, and the limit is ${limit}");
+            let (passed, state) = match amount {
+                Amount::Exact(amount) => (amount <= *limit, against(&amount)),
+                Amount::AtLeast(amount) if amount > *limit => {
+                    (false, format!("at least {}", against(&amount)))
                 }
-            });
+                _ if verdict == Verdict::Damaged => (false, "not known".into()),
+                Amount::AtLeast(_) => {
+                    return Err(unable(
+                        format!(
+                            "{name} cannot be judged: calls may be missing, so the amount is only a lower bound"
+                        ),
+                        "run `attestor reconcile` on the same files; its findings say which evidence is missing",
+                    ));
+                }
+                Amount::Unknown => {
+                    return Err(unable(
+                        format!("{name} cannot be judged: part of the amount is not known"),
+                        "supply a store's parent ledgers with --parents DIR, or bound an Inspect AI call with --max-call-usd",
+                    ));
+                }
+            };
+            gates.push(Gate { name, passed, detail: format!("{what} is {state}") });
         }
         Ok(gates)
     }

@@ -1,18 +1,21 @@
 //! What was spent.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-use super::{NextStep, Verdict};
-use crate::base::{Digest, Finding, Money, Time, named};
-use crate::format::{Outcome, SlotKey, Stage};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::base::{Finding, Money};
+use crate::run::{
+    Attribution, NextStep, ParentName, Run, RunCall, RunLedger, TokenTotals, Verdict,
+};
 
 /// At the configured prices, the true bill lies between reported and reported + held.
 #[derive(Serialize, JsonSchema)]
 pub struct Reconciliation {
     pub verdict: Verdict,
     /// Parents first.
-    pub ledgers: Vec<LedgerView>,
+    pub ledgers: Vec<RunLedger>,
     /// The parent ledgers that the anchor names, whether or not they were read.
     pub parents: Vec<ParentName>,
     /// What settled calls cost. Null where the evidence has no prices.
@@ -34,64 +37,56 @@ pub struct Reconciliation {
     pub charges: Vec<ChargeGroup>,
     /// What rows attribute to replayed banks. It was paid once, and is no part of any total.
     pub replayed_usd: Option<Money>,
-    pub uncertain_calls: Vec<CallView>,
+    pub uncertain_calls: Vec<RunCall>,
     /// Settled charges that are in no row.
-    pub leftovers: Vec<CallView>,
+    pub leftovers: Vec<RunCall>,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
+    /// Reported and held are only lower bounds. A finding says why.
+    #[serde(skip)]
+    pub calls_may_be_missing: bool,
 }
 
-#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ParentName {
-    pub name: String,
-    pub sha256: Digest,
-}
-
-#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
-pub struct TokenTotals {
-    pub input: u64,
-    pub output: u64,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct LedgerView {
-    pub name: String,
-    pub sha256: Digest,
-    pub calls: usize,
-    pub reported_usd: Option<Money>,
-    pub held_usd: Option<Money>,
-    /// The indices of the calls whose outcome is unknown.
-    pub unresolved: Vec<u32>,
-    pub seal: SealState,
-    /// The length of a last line that was cut short.
-    pub torn_bytes: Option<usize>,
-}
-
-named! {
-    SealState {
-        /// The anchor names its digest.
-        Parent = "parent",
-        /// The segment's own report names the ledger.
-        Original = "original",
-        /// A recovery wrote the seal.
-        Derived = "derived",
-        /// Nothing says who wrote the seal.
-        Unconfirmed = "unconfirmed",
-        Unsealed = "unsealed",
-    }
-}
-
-named! {
-    /// What a call paid for.
-    Attribution {
-        Row = "row",
-        /// An attempt that ended without a row.
-        Interrupted = "interrupted",
-        /// It failed, and its attempt went on to make a row.
-        Retry = "retry",
-        /// Work outside this store, which the store cannot match.
-        Outside = "outside",
-        Unmatched = "unmatched",
+impl Reconciliation {
+    pub fn of(run: &Run) -> Self {
+        let (mut uncertain_calls, mut leftovers, mut calls_answered) = (Vec::new(), Vec::new(), 0);
+        let mut groups = BTreeMap::new();
+        for call in run.records.calls() {
+            let attribution = call.attribution;
+            let empty = ChargeGroup { attribution, calls: 0, reported_usd: Some(Money::ZERO) };
+            let group = groups.entry(attribution).or_insert(empty);
+            group.calls += 1;
+            if call.outcome.is_unresolved() {
+                uncertain_calls.push(call);
+                continue;
+            }
+            let amounts = group.reported_usd.as_ref().zip(call.cost_usd.as_ref());
+            group.reported_usd = amounts.map(|(sum, cost)| sum + cost);
+            calls_answered += usize::from(call.is_answered());
+            leftovers.extend(Some(call).filter(RunCall::is_leftover));
+        }
+        let spending = &run.spending;
+        Self {
+            verdict: run.verdict,
+            ledgers: spending.ledgers.clone(),
+            parents: spending.parents.clone(),
+            reported_usd: spending.reported().figure(),
+            held_usd: spending.held().figure(),
+            exposure_usd: spending.exposure().exact(),
+            unread_parents_usd: spending.unread_parents.clone(),
+            allowance_usd: spending.allowance.clone(),
+            remaining_usd: spending.remaining.clone(),
+            calls_answered,
+            calls_unknown: uncertain_calls.len(),
+            tokens: spending.tokens,
+            charges: groups.into_values().collect(),
+            replayed_usd: spending.replayed.clone(),
+            uncertain_calls,
+            leftovers,
+            next: run.next.after_totals.clone(),
+            findings: run.findings.to_vec(),
+            calls_may_be_missing: spending.calls_may_be_missing,
+        }
     }
 }
 
@@ -100,32 +95,4 @@ pub struct ChargeGroup {
     pub attribution: Attribution,
     pub calls: usize,
     pub reported_usd: Option<Money>,
-}
-
-#[derive(Clone, Serialize, JsonSchema)]
-pub struct CallView {
-    pub ledger: String,
-    /// Of its last record.
-    pub line: Option<u32>,
-    pub index: u32,
-    pub key: Option<SlotKey>,
-    pub stage: Option<Stage>,
-    pub provider: Option<String>,
-    pub model: Option<String>,
-    pub request_sha256: Option<Digest>,
-    /// The provider's id for a request that failed.
-    pub request_id: Option<String>,
-    /// If it was sent, it was sent after this time.
-    pub not_before: Option<Time>,
-    pub outcome: Outcome,
-    pub reservation_usd: Option<Money>,
-    pub cost_usd: Option<Money>,
-    /// Known to be free.
-    pub unbilled: bool,
-    pub error_class: Option<String>,
-    pub http_status: Option<u16>,
-    pub provider_code: Option<String>,
-    pub input_tokens: Option<u64>,
-    pub output_tokens: Option<u64>,
-    pub attribution: Attribution,
 }

@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{NextStep, Verdict};
-use crate::base::{Digest, Exit, Finding, named};
-use crate::format::{Disposition, SlotKey, Treatment};
+use crate::base::{Digest, Exit, Finding};
+use crate::format::Disposition;
+use crate::run::{NextStep, ReviewItem, ReviewKind, Run, RunCall, UnfinishedSlot, Verdict};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Verification {
@@ -38,6 +38,29 @@ pub struct AttestationCheck {
 }
 
 impl Verification {
+    /// Without the gates and the attestation, which are asked for separately.
+    pub fn of(run: &Run) -> Self {
+        let mut review: Vec<_> = run.records.calls().filter_map(review_call).collect();
+        review.extend(run.progress.unfinished.iter().filter_map(review_slot));
+        review.extend(run.review.iter().cloned());
+        review.sort_by_key(|item| item.kind);
+        Self {
+            verdict: run.verdict,
+            files: run.files.len(),
+            events: run.progress.events,
+            history_sha256: run.progress.history_sha256,
+            slots: run.progress.slots,
+            rows_complete: run.progress.rows_complete,
+            ledgers: run.spending.ledgers.len(),
+            recoveries: run.progress.recoveries,
+            attestation: None,
+            gates: Vec::new(),
+            review,
+            next: run.next.after_verdict.clone(),
+            findings: run.findings.to_vec(),
+        }
+    }
+
     /// Adds the findings of a further check, which may change the verdict.
     pub fn add_findings(&mut self, mut findings: Vec<Finding>) {
         findings.sort_by_key(|finding| finding.code);
@@ -68,88 +91,28 @@ pub struct Gate {
     pub detail: String,
 }
 
-#[derive(Serialize, JsonSchema)]
-pub struct ReviewItem {
-    pub kind: ReviewKind,
-    pub key: Option<SlotKey>,
-    pub path: Option<String>,
-    pub line: Option<u32>,
-    pub detail: String,
+fn review_call(call: RunCall) -> Option<ReviewItem> {
+    let kind = if call.outcome.is_unresolved() {
+        ReviewKind::UncertainCall
+    } else {
+        call.is_leftover().then_some(ReviewKind::LeftoverCharge)?
+    };
+    let amount = match (&call.cost_usd, &call.reservation_usd) {
+        (Some(cost), _) => format!("cost ${cost}"),
+        (None, Some(held)) => format!("holds ${held}"),
+        (None, None) => "has no known cost".to_owned(),
+    };
+    let item =
+        ReviewItem::new(kind, call.key, call.ledger, format!("call {} {amount}", call.index));
+    Some(ReviewItem { line: call.line, ..item })
 }
 
-named! {
-    ReviewKind {
-        Recovery = "recovery",
-        /// A resend, a raised allowance or a changed worker.
-        OwnerOverride = "owner-override",
-        UncertainCall = "uncertain-call",
-        LeftoverCharge = "leftover-charge",
-        DerivedRow = "derived-row",
-        FallbackRow = "fallback-row",
-        Unknown = "unknown",
-    }
-}
-
-impl ReviewKind {
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Recovery => "Recoveries",
-            Self::OwnerOverride => "Owner overrides",
-            Self::UncertainCall => "Uncertain calls",
-            Self::LeftoverCharge => "Leftover charges",
-            Self::DerivedRow => "Derived rows",
-            Self::FallbackRow => "Rows formed by a fallback",
-            Self::Unknown => "What remains unknown",
-        }
-    }
-}
-
-impl ReviewItem {
-    /// The uncertain calls and leftover charges of a reconciliation.
-    pub fn of_calls(money: &super::Reconciliation) -> impl Iterator<Item = Self> {
-        let uncertain = money.uncertain_calls.iter().map(|call| (ReviewKind::UncertainCall, call));
-        let leftovers = money.leftovers.iter().map(|call| (ReviewKind::LeftoverCharge, call));
-        uncertain.chain(leftovers).map(|(kind, call)| {
-            let amount = match (&call.cost_usd, &call.reservation_usd) {
-                (Some(cost), _) => format!("cost ${cost}"),
-                (None, Some(held)) => format!("holds ${held}"),
-                (None, None) => "has no known cost".to_owned(),
-            };
-            let detail = format!("call {} {amount}", call.index);
-            Self { kind, key: call.key, path: Some(call.ledger.clone()), line: call.line, detail }
-        })
-    }
-}
-
-/// What `recover` did, or would do.
-#[derive(Serialize, JsonSchema)]
-pub struct RecoveryReport {
-    pub outcome: RecoveryOutcome,
-    pub dry_run: bool,
-    /// The recovery's folder.
-    pub recovery: Option<String>,
-    /// The new paths, in write order.
-    pub added: Vec<String>,
-    pub slots: Vec<TreatedSlot>,
-    pub next: Vec<NextStep>,
-    pub findings: Vec<Finding>,
-}
-
-named! {
-    RecoveryOutcome {
-        Recorded = "recorded",
-        /// An interrupted recovery was brought to its end.
-        Finished = "finished",
-        /// This decision is already on record.
-        Repeated = "repeated",
-        NothingToDo = "nothing-to-do",
-        Refused = "refused",
-    }
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct TreatedSlot {
-    pub key: SlotKey,
-    pub disposition: Disposition,
-    pub treatment: Treatment,
+fn review_slot(slot: &UnfinishedSlot) -> Option<ReviewItem> {
+    let unknown = match slot.disposition {
+        Disposition::SentUnknown => "whether it was answered",
+        Disposition::AnswerLost => "what its answer was",
+        Disposition::NoRecord => "whether it sent anything",
+        _ => return None,
+    };
+    Some(ReviewItem::new(ReviewKind::Unknown, Some(slot.key), &slot.proof.first()?.path, unknown))
 }

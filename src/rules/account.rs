@@ -29,6 +29,11 @@ impl Call {
         self.outcome.is_unresolved()
     }
 
+    /// The most that it can have cost.
+    pub fn exposure(&self) -> &Money {
+        self.cost.as_ref().unwrap_or(&self.reservation)
+    }
+
     pub fn charge(&self) -> Option<Charge> {
         let cost = self.cost.clone().filter(|_| !self.unbilled)?;
         Some(Charge { request: self.request, provider: self.provider, model: self.model, cost })
@@ -144,18 +149,11 @@ impl Account {
         if call.outcome != Outcome::Reserved {
             return Err("a call is settled twice");
         }
-        let reserved =
-            (call.provider, call.model, call.request, call.slot, call.stage, &call.reservation);
-        if reserved
-            != (
-                line.provider,
-                line.model,
-                line.request_sha256,
-                line.slot,
-                line.stage,
-                &line.reservation_usd,
-            )
-        {
+        let repeats_reservation = (call.provider, call.model) == (line.provider, line.model)
+            && (call.request, call.slot, call.stage)
+                == (line.request_sha256, line.slot, line.stage)
+            && call.reservation == line.reservation_usd;
+        if !repeats_reservation {
             return Err("a settlement does not repeat its reservation");
         }
         let fits = match (line.outcome, &line.actual_cost_usd) {

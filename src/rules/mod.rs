@@ -1,7 +1,8 @@
-//! The two rule books that writers and the audit share. Whatever attestor writes has passed
+//! The rules that writers and the audit share. Whatever attestor writes has passed
 //! through the same code that later judges it.
 
 pub mod account;
+pub mod disposition;
 pub mod history;
 
 pub use account::{Account, Call};

@@ -15,34 +15,41 @@ use crate::format::{Dialect, FILE_BYTES_MAX, Plan, layout};
 const FOREIGN_DEPTH_MAX: usize = 32;
 
 /// Where the evidence is.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct StorePaths {
     pub store: Utf8PathBuf,
+    /// The folders to search for parent ledgers and banks.
     pub parents: Vec<Utf8PathBuf>,
 }
 
+impl StorePaths {
+    pub fn without_parents(store: &Utf8Path) -> Self {
+        Self { store: store.to_owned(), parents: Vec::new() }
+    }
+}
+
 /// Reads a store that a writer may be holding.
-pub fn load(source: &StorePaths, digests: Digests) -> Result<Evidence> {
-    let held = lock::is_held(&source.store);
-    let mut evidence = load_locked(source, digests)?;
+pub fn load(paths: &StorePaths, digests: Digests) -> Result<Evidence> {
+    let held = lock::is_held(&paths.store);
+    let mut evidence = load_locked(paths, digests)?;
     // A writer that came and went meanwhile has left an event that was not read.
     let next = layout::event(evidence.history_events().saturating_add(1));
     let overtaken = !evidence.plan.slots.is_empty()
         && !evidence.set_aside.unusable.contains(&next)
         && !evidence.set_aside.unusable.contains(layout::EVENTS)
-        && source.store.join(next).exists();
-    evidence.running = held || overtaken || lock::is_held(&source.store);
+        && paths.store.join(next).exists();
+    evidence.running = held || overtaken || lock::is_held(&paths.store);
     Ok(evidence)
 }
 
 /// Reads a store whose locks the caller holds.
-pub fn load_locked(source: &StorePaths, digests: Digests) -> Result<Evidence> {
-    let root = Folder::root(&source.store).map_err(|error| not_a_store(&source.store, error))?;
+pub fn load_locked(paths: &StorePaths, digests: Digests) -> Result<Evidence> {
+    let root = Folder::root(&paths.store).map_err(|error| not_a_store(&paths.store, error))?;
     let mut set_aside = SetAside::default();
     let top = root.list(&mut set_aside)?;
     let has_plan = top.files.iter().any(|name| &**name == layout::PLAN);
-    if !has_plan && !source.store.join(layout::event(1)).exists() {
-        return Err(not_a_store(&source.store, "it has no plan.json"));
+    if !has_plan && !paths.store.join(layout::event(1)).exists() {
+        return Err(not_a_store(&paths.store, "it has no plan.json"));
     }
     let bar = progress::bar("reading", 0);
     let mut loader = Loader { root: &root, top, dialect: Dialect::Native, digests, set_aside, bar };
@@ -53,9 +60,9 @@ pub fn load_locked(source: &StorePaths, digests: Digests) -> Result<Evidence> {
         let unclaimed = std::mem::take(&mut loader.top);
         loader.foreign(&root, unclaimed, 0)?;
     }
-    if !source.parents.is_empty() {
+    if !paths.parents.is_empty() {
         evidence.parents =
-            Some(parents::find(&source.parents, &evidence, digests, &mut loader.set_aside)?);
+            Some(parents::find(&paths.parents, &evidence, digests, &mut loader.set_aside)?);
     }
     evidence.set_aside = loader.set_aside;
     Ok(evidence)

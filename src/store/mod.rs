@@ -3,6 +3,8 @@
 
 mod evidence;
 mod folder;
+#[cfg(test)]
+mod fuse;
 mod ledger;
 mod load;
 mod loader;

@@ -26,7 +26,7 @@ pub struct Writer {
     locks: Locks,
     durability: Durability,
     #[cfg(test)]
-    pub fuse: crate::testing::Fuse,
+    pub fuse: super::fuse::Fuse,
 }
 
 /// A ledger or a pending bank, which grows a line at a time.

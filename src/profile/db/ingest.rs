@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use rusqlite::types::ValueRef;
 use rusqlite::{OptionalExtension, Statement, ToSql};
 
-use super::Editor;
+use super::connection::Editor;
 use crate::base::{Code, Finding, count};
 use crate::profile::codes;
 use crate::profile::export::{Export, file_name};

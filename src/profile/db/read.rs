@@ -7,7 +7,7 @@ use rusqlite::types::{FromSql, Type};
 use rusqlite::{Error, OptionalExtension, Params, Result, Row};
 use serde_json::value::RawValue;
 
-use super::Reader;
+use super::connection::Reader;
 use crate::base::Time;
 use crate::profile::audit::{ProfilerCall, RoundEnding};
 use crate::profile::context::{Author, FACTS_MAX};
@@ -240,7 +240,7 @@ impl Reader {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::db::Editor;
+    use crate::profile::db::connection::Editor;
 
     #[test]
     fn gate_and_context_scan_no_table() {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Editor;
+use super::connection::Editor;
 use crate::profile::decide::DecisionRequest;
 use crate::profile::events::LocalEvent;
 use crate::profile::facts::Fact;

@@ -1,0 +1,116 @@
+//! The attestation file: an in-toto Statement.
+
+use anyhow::Result;
+use camino::{Utf8Path, Utf8PathBuf};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Digest, Time, json, named, unable};
+use crate::run::{Claims, Run};
+use crate::store::{self, File};
+
+const BYTES_MAX: u64 = 2 << 30;
+
+named! {
+    StatementType {
+        V1 = "https://in-toto.io/Statement/v1",
+    }
+}
+
+named! {
+    PredicateType {
+        V1 = "urn:attestor:evidence:v1",
+    }
+}
+
+/// An in-toto Statement.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Statement {
+    #[serde(rename = "_type")]
+    kind: StatementType,
+    /// Names are relative to the store.
+    pub subject: Vec<Subject>,
+    #[serde(rename = "predicateType")]
+    predicate_type: PredicateType,
+    pub predicate: Predicate,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Subject {
+    pub name: Box<str>,
+    pub digest: DigestSet,
+}
+
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DigestSet {
+    pub sha256: Digest,
+    blake3: Digest,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Predicate {
+    attestor_version: String,
+    attested_at: Time,
+    #[serde(flatten)]
+    pub claims: Claims,
+    /// The subjects that lie outside the evidence, and were bound with `--include`.
+    pub included: Vec<String>,
+}
+
+impl DigestSet {
+    pub fn of(file: &File) -> Self {
+        Self { sha256: file.sha256, blake3: file.blake3.as_deref().copied().unwrap_or_default() }
+    }
+}
+
+impl Statement {
+    pub fn included(&self) -> &[String] {
+        &self.predicate.included
+    }
+
+    /// The evidence must have been read with both digests.
+    pub fn of(run: &Run, included: &[File]) -> Self {
+        let mut files = run.files.to_vec();
+        let own = files.len();
+        let outside: Vec<_> = included
+            .iter()
+            .filter(|file| files.binary_search_by(|it| it.path.cmp(&file.path)).is_err())
+            .collect();
+        files.extend(outside);
+        Self {
+            kind: StatementType::V1,
+            subject: files
+                .iter()
+                .map(|file| Subject { name: file.path.clone(), digest: DigestSet::of(file) })
+                .collect(),
+            predicate_type: PredicateType::V1,
+            predicate: Predicate {
+                attestor_version: env!("CARGO_PKG_VERSION").into(),
+                attested_at: Time::now(),
+                claims: run.claims(),
+                included: files[own..].iter().map(|file| file.path.to_string()).collect(),
+            },
+        }
+    }
+}
+
+/// A statement as it was supplied.
+pub struct Attestation {
+    pub path: Utf8PathBuf,
+    pub bytes: Vec<u8>,
+}
+
+impl Attestation {
+    pub fn read(path: &Utf8Path) -> Result<Self> {
+        Ok(Self { path: path.to_owned(), bytes: store::read_supplied(path, BYTES_MAX)? })
+    }
+
+    pub fn statement(&self) -> Result<Statement> {
+        json::decode_saved(&self.bytes).map_err(|reason| {
+            unable(
+                format!("{} is not an attestation: {reason}", self.path),
+                "name the file that `attestor attest --out` wrote",
+            )
+        })
+    }
+}

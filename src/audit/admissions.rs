@@ -1,0 +1,99 @@
+//! The chain of money: each admission follows from the anchor, the raises of the allowance, and
+//! the ledgers before it.
+
+use std::collections::BTreeMap;
+
+use super::findings::Findings;
+use super::segments::Segment;
+use crate::base::{Money, codes};
+use crate::format::layout;
+use crate::rules::{Account, account};
+use crate::store::{Evidence, Stored};
+
+pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
+    let plan = &evidence.plan;
+    if let Some(anchor) = &evidence.budget.anchor {
+        let ours = anchor.plan_sha256 == plan.sha256
+            && anchor.allocation_usd == plan.allowance
+            && anchor.prior_exposure_usd == plan.prior_exposure;
+        found.require(
+            ours,
+            &codes::RECORD_MISMATCH,
+            anchor.path(),
+            "it does not name this plan and its amounts",
+        );
+    } else if !segments.is_empty() {
+        found.missing(layout::ANCHOR, "a segment was admitted, so there was an anchor");
+    }
+    check_raises(evidence, found);
+    let mut previous = BTreeMap::new();
+    for (before, segment) in segments.iter().enumerate() {
+        let path = layout::admission(segment.number);
+        if let Some(admission) = &segment.files.admission {
+            let raise = evidence.raises.iter().rfind(|raise| raise.first_segment <= segment.number);
+            let allowance = raise.map_or(&plan.allowance, |raise| &raise.allowance_usd);
+            let accounts = || segments[..before].iter().filter_map(Segment::account);
+            let left = account::remaining(allowance, accounts());
+            // The format does not say whether to subtract one by one; past 28 digits that shows.
+            let left_at_once = allowance - &accounts().map(Account::exposure).sum::<Money>();
+            let mut require = |holds, message: &str| {
+                found.require(holds, &codes::ADMISSION_MISMATCH, &path, message)
+            };
+            let anchored = evidence
+                .budget
+                .anchor
+                .as_ref()
+                .is_none_or(|anchor| anchor.sha256() == admission.anchor_sha256);
+            require(anchored, "it does not name the digest of budget/anchor.json");
+            require(
+                admission.previous == previous,
+                "it does not name the digests of the earlier ledgers",
+            );
+            require(
+                admission.raise_sha256 == raise.map(Stored::sha256),
+                "it does not name the latest raise of the allowance",
+            );
+            let maximum = admission.maximum_usd.to_string();
+            let granted = left.is_positive()
+                && [&left, &left_at_once].iter().any(|it| it.to_string() == maximum);
+            require(
+                granted,
+                &format!("its maximum is {maximum}, but {left} was left of the allowance"),
+            );
+            if !anchored {
+                found.changed(layout::ANCHOR, format!("its digest is not the one in {path}"));
+            }
+        } else {
+            found.missing(&path, "its segment or a later one exists, so it was admitted");
+        }
+        if let Some(operator) = &segment.files.operator {
+            let (named_plan, named_admission) = operator.plan_and_admission();
+            let holds = named_plan == plan.sha256
+                && segment.files.admission.iter().all(|it| it.sha256() == named_admission);
+            let message = "it does not name the digests of the plan and of its admission";
+            found.require(holds, &codes::RECORD_MISMATCH, operator.path(), message);
+        }
+        previous.insert(layout::file_name(&segment.path()).to_owned(), segment.sha256());
+    }
+}
+
+fn check_raises(evidence: &Evidence, found: &mut Findings) {
+    let (mut previous, mut allowance, mut first_segment) =
+        (evidence.plan.sha256, &evidence.plan.allowance, 1);
+    for (number, raise) in (1..).zip(&evidence.raises) {
+        if raise.path() != layout::raise(number) {
+            found.missing(&layout::raise(number), "a later raise exists");
+        }
+        let follows = raise.previous_sha256 == previous
+            && raise.allowance_usd > *allowance
+            && (first_segment..=evidence.last_segment() + 1).contains(&raise.first_segment);
+        found.require(
+            follows,
+            &codes::RECORD_MISMATCH,
+            raise.path(),
+            "it does not follow from the allowance before it",
+        );
+        (previous, allowance, first_segment) =
+            (raise.sha256(), &raise.allowance_usd, raise.first_segment);
+    }
+}

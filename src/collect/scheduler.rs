@@ -1,0 +1,329 @@
+//! The loop of the one thread that writes. It starts a worker for each slot, keeps time, ends
+//! attempts, and passes the gateway's messages to the dispatcher.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+use indicatif::ProgressBar;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::attempt::{Cause, RunningAttempt, Standing, WorkerExit};
+use super::codes;
+use super::config::Config;
+use super::dispatcher::Dispatcher;
+use super::identity::Watched;
+use super::worker::{Launcher, Notice, WorkerProcess};
+use crate::base::{Finding, Time, label, progress};
+use crate::format::{ErrorClass, FILE_BYTES_MAX, Failure, Row, RowFile, SlotId, Stage};
+use crate::gateway::GatewayMessage;
+use crate::record::AttemptEnding;
+use crate::render::{Page, Tone};
+use crate::report::{SegmentTally, Stop, StoreTotals};
+use crate::rules::BankState;
+
+const TICK: Duration = Duration::from_millis(100);
+/// After Ctrl-C, how long a worker with nothing in flight gets to finish its preparation or leave.
+const GRACE: Duration = Duration::from_secs(2);
+
+struct Worker {
+    /// The lowest that was free, counted from 1.
+    number: u32,
+    began: Instant,
+    /// `None` if it could not be started.
+    process: Option<WorkerProcess>,
+    exit: Option<WorkerExit>,
+}
+
+pub struct Scheduler<'a> {
+    pub dispatcher: Dispatcher,
+    config: &'a Config,
+    launcher: Launcher<'a>,
+    /// The slots that are still to be started, in order.
+    queue: VecDeque<SlotId>,
+    starts_left: usize,
+    workers: HashMap<SlotId, Worker>,
+    pub tally: SegmentTally,
+    pub warnings: Vec<Finding>,
+    bar: ProgressBar,
+    /// The store before this segment, for the progress bar.
+    earlier: StoreTotals,
+}
+
+impl<'a> Scheduler<'a> {
+    pub fn new(
+        dispatcher: Dispatcher,
+        config: &'a Config,
+        launcher: Launcher<'a>,
+        limit: Option<usize>,
+        earlier: StoreTotals,
+    ) -> Self {
+        let journal = &dispatcher.segment.journal;
+        Self {
+            queue: (0..earlier.slots).filter(|slot| journal.may_start(*slot)).collect(),
+            dispatcher,
+            config,
+            launcher,
+            starts_left: limit.unwrap_or(usize::MAX),
+            workers: HashMap::default(),
+            tally: SegmentTally::default(),
+            warnings: Vec::new(),
+            bar: progress::bar("slots", earlier.slots).with_position(earlier.rows_complete as u64),
+            earlier,
+        }
+    }
+
+    /// Runs until nothing is left to do. `Stop::Aborted` leaves the segment as a kill would.
+    pub fn run(&mut self, inbox: &Receiver<Notice>) {
+        while self.dispatcher.stop != Some(Stop::Aborted) {
+            self.keep_time();
+            self.dispatcher.admit_waiting();
+            if let Err(error) = self.end_attempts().and_then(|()| self.start_attempts()) {
+                self.dispatcher.storage_failure.get_or_insert(error);
+            }
+            if self.workers.is_empty() {
+                break;
+            }
+            self.show_progress();
+            match inbox.recv_timeout(TICK) {
+                Ok(Notice::Gateway(message)) => self.handle(message),
+                Ok(Notice::Exited(slot, exit)) => self.exited(slot, exit),
+                Err(_) => (),
+            }
+        }
+        self.workers.clear();
+        for notice in inbox.try_iter() {
+            if let Notice::Gateway(GatewayMessage::Warn(finding)) = notice {
+                self.warn(finding);
+            }
+        }
+        self.bar.finish_and_clear();
+    }
+
+    fn handle(&mut self, message: GatewayMessage) {
+        match message {
+            GatewayMessage::Admit { token, call, answer } => {
+                self.dispatcher.receive(&token, call, answer)
+            }
+            GatewayMessage::Settle { call, settlement, usability, answer } => {
+                let result = self.dispatcher.settle(call, *settlement, usability);
+                drop(answer.map(|answer| answer.send(result)));
+            }
+            GatewayMessage::Finish { token, state, answer } => {
+                drop(answer.send(self.dispatcher.finish_preparation(&token, state)))
+            }
+            GatewayMessage::Warn(finding) => self.warn(finding),
+            GatewayMessage::Interrupt if self.dispatcher.stop == Some(Stop::Interrupted) => {
+                self.dispatcher.stop_starting(Stop::Aborted)
+            }
+            GatewayMessage::Interrupt => {
+                self.dispatcher.stop_starting(Stop::Interrupted);
+                self.say("stopping", "answers in flight are kept; press Ctrl-C again to stop at once, which needs a recovery");
+            }
+        }
+    }
+
+    fn warn(&mut self, finding: Finding) {
+        if !self.warnings.iter().rev().take(100).any(|known| *known == finding) {
+            self.say("warning", &finding.message);
+            self.warnings.push(finding);
+        }
+    }
+
+    fn say(&self, label: &str, text: &str) {
+        let mut page = Page::default();
+        page.labelled(Tone::Caution, label, text);
+        self.bar.suspend(|| page.eprint());
+    }
+
+    fn show_progress(&self) {
+        if !self.bar.is_hidden() {
+            let account = self.dispatcher.segment.meter.account();
+            let reported = &self.earlier.reported_usd + &account.reported;
+            let (held, failed) = (&self.earlier.held_usd + &account.held, self.tally.failed);
+            self.bar.set_message(format!("${reported} spent, ${held} held, {failed} failed"));
+        }
+    }
+
+    /// A slot waits while a sibling may be recording the bank that it would replay.
+    fn start_attempts(&mut self) -> Result<()> {
+        let mut position = 0;
+        while let Some(&slot) = self.queue.get(position)
+            && self.dispatcher.stop.is_none()
+            && self.dispatcher.storage_failure.is_none()
+            && self.workers.len() < self.config.workers
+        {
+            let journal = &self.dispatcher.segment.journal;
+            let family = journal.plan.family(slot);
+            let may_record = |(live, attempt): (&SlotId, &RunningAttempt)| {
+                family.contains(live) && !attempt.preparation.is_over()
+            };
+            if journal.bank_state(slot) != BankState::Finished
+                && self.dispatcher.attempts.iter().any(may_record)
+            {
+                position += 1;
+            } else if !journal.may_start(slot) {
+                self.queue.remove(position);
+            } else if self.starts_left == 0 {
+                self.dispatcher.stop_starting(Stop::Limit);
+            } else {
+                self.starts_left -= 1;
+                self.queue.remove(position);
+                self.start(slot)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, slot: SlotId) -> Result<()> {
+        let (dispatcher, now) = (&mut self.dispatcher, Time::now());
+        let edited = self.launcher.watched.iter_mut().any(Watched::has_changed);
+        if edited || dispatcher.is_past_deadline(now) {
+            dispatcher.stop_starting(if edited { Stop::WorkerChanged } else { Stop::Deadline });
+            return Ok(());
+        }
+        let mut secret = [0; 16];
+        getrandom::fill(&mut secret)
+            .map_err(|error| anyhow::anyhow!("cannot make an attempt's URL: {error}"))?;
+        let token = hex::encode(secret);
+        let is_free = |number: &u32| self.workers.values().all(|worker| worker.number != *number);
+        let number = (1..).find(is_free).unwrap_or(0);
+        let segment = &mut dispatcher.segment;
+        let bank = segment.journal.finished_bank(slot)?;
+        segment.start(slot, number, now)?;
+        let input = &self.config.inputs[segment.journal.plan.scenario_of(slot)];
+        let (process, exit) = match self.launcher.launch(slot, segment.key(slot), &token, input) {
+            Ok(process) => (Some(process), None),
+            Err(error) => (None, Some(Err(format!("could not be started: {error:#}")))),
+        };
+        dispatcher.tokens.extend(process.is_some().then_some((token, slot)));
+        dispatcher.attempts.insert(slot, RunningAttempt::new(bank));
+        self.workers.insert(slot, Worker { number, began: Instant::now(), process, exit });
+        self.tally.started += 1;
+        Ok(())
+    }
+
+    fn exited(&mut self, slot: SlotId, exit: WorkerExit) {
+        self.dispatcher.tokens.retain(|_, live| *live != slot);
+        self.dispatcher.attempts.entry(slot).and_modify(|it| it.idle_since = Instant::now());
+        if let Some(worker) = self.workers.get_mut(&slot) {
+            worker.exit = Some(exit);
+            worker.process.iter_mut().for_each(WorkerProcess::kill);
+        }
+    }
+
+    /// Kills the workers whose time is up, and stops waiting for the calls of those long gone.
+    fn keep_time(&mut self) {
+        let dispatcher = &mut self.dispatcher;
+        let limit = dispatcher.segment.journal.plan.limits.slot_seconds;
+        for (&slot, worker) in &mut self.workers {
+            let may_release =
+                dispatcher.stop == Some(Stop::Interrupted) && dispatcher.segment.may_release(slot);
+            let Some(attempt) = dispatcher.attempts.get_mut(&slot) else { continue };
+            let (idle, seconds) = (attempt.idle_since.elapsed(), worker.began.elapsed().as_secs());
+            if worker.exit.is_some() {
+                if idle >= self.config.upstream.drain {
+                    attempt.abandon.send_replace(true);
+                }
+                continue;
+            }
+            if let Some(limit) = limit.filter(|limit| seconds >= u64::from(*limit)) {
+                attempt
+                    .doom(ErrorClass::Timeout, format!("it passed its limit of {limit} seconds"));
+            } else if may_release && idle > GRACE {
+                attempt.cut_short();
+            } else if dispatcher.storage_failure.is_none() {
+                continue;
+            }
+            worker.process.iter_mut().for_each(WorkerProcess::kill);
+        }
+    }
+
+    /// An attempt ends when its worker has, and its last call is settled.
+    fn end_attempts(&mut self) -> Result<()> {
+        let is_over = |slot: &SlotId, worker: &mut Worker| {
+            worker.exit.is_some() && !self.dispatcher.has_in_flight(*slot)
+        };
+        for (slot, worker) in self.workers.extract_if(is_over).collect::<Vec<_>>() {
+            if let Some(attempt) = self.dispatcher.attempts.remove(&slot)
+                && self.dispatcher.storage_failure.is_none()
+            {
+                self.end(slot, &attempt, worker)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, slot: SlotId, attempt: &RunningAttempt, worker: Worker) -> Result<()> {
+        let segment = &mut self.dispatcher.segment;
+        if attempt.standing == Standing::CutShort && segment.may_release(slot) {
+            self.tally.released += 1;
+            return segment.end(slot, AttemptEnding::Released);
+        }
+        if let Some(cause) = worker.exit.and_then(|exit| attempt.failure(&exit)) {
+            return self.fail(slot, attempt, cause);
+        }
+        let stdout = worker.process.map(WorkerProcess::stdout).transpose();
+        let stdout = stdout.context("cannot read the worker's output")?.unwrap_or_default();
+        let row = encode_row(
+            &segment.row(slot, attempt.preparation.replayed())?,
+            attempt.refused_calls,
+            &stdout,
+        );
+        if stdout.len().max(row.len()) as u64 > FILE_BYTES_MAX {
+            let reason = "its output does not fit a row's 16 MiB".into();
+            return self.fail(slot, attempt, Cause { class: ErrorClass::Value, reason });
+        }
+        let key = segment.key(slot);
+        if !segment
+            .billable_calls(slot)
+            .any(|call| call.stage == Some(Stage::Answer) && call.cost.is_some())
+        {
+            let message = format!("{key} made its row without an answer call that was settled");
+            self.warn(codes::ROW_WITHOUT_ANSWER.says(message));
+        }
+        if attempt.refused_calls > 0 {
+            let message = format!("{key} made its row although a call of its was refused");
+            self.warn(codes::ROW_AFTER_REFUSAL.says(message));
+        }
+        self.tally.completed += 1;
+        self.bar.inc(1);
+        self.dispatcher.segment.complete(slot, &row)
+    }
+
+    fn fail(
+        &mut self,
+        slot: SlotId,
+        attempt: &RunningAttempt,
+        Cause { class, reason }: Cause,
+    ) -> Result<()> {
+        let key = self.dispatcher.segment.key(slot);
+        self.warn(codes::SLOT_FAILED.says(format!("{key} failed: {reason}")));
+        self.tally.failed += 1;
+        if self.tally.failed >= self.config.max_failures {
+            self.dispatcher.stop_starting(Stop::Failures);
+        }
+        let stage =
+            if attempt.preparation.is_under_way() { Stage::Formation } else { Stage::Answer };
+        let ending = AttemptEnding::Failed(Failure { stage, class }, Some(label(&reason)));
+        self.dispatcher.segment.end(slot, ending)
+    }
+}
+
+/// The output is the worker's JSON, digit for digit, or else its text.
+fn encode_row(evidence: &RowFile, refused_calls: u32, stdout: &[u8]) -> Vec<u8> {
+    #[derive(Serialize)]
+    struct Measurement<T> {
+        refused_calls: u32,
+        output: T,
+    }
+    let text = String::from_utf8_lossy(stdout);
+    let as_json = serde_json::from_str::<&RawValue>(&text)
+        .map(|output| evidence.encode(&Measurement { refused_calls, output }));
+    as_json.ok().filter(|row| Row::decode(row).is_ok()).unwrap_or_else(|| {
+        evidence.encode(&Measurement { refused_calls, output: text.trim_end_matches(['\n', '\r']) })
+    })
+}

@@ -1,0 +1,124 @@
+//! The two recoveries that the reference collector made before the incident.
+
+use anyhow::{Context, Result};
+
+use super::collector::protocol;
+use super::parent_run::{INHERITED, TROUBLED};
+use crate::base::{Digest, json};
+use crate::format::reference::{
+    BoundedManifest, BoundedVersion, Claim, RepairManifest, RepairVersion,
+};
+use crate::format::{Action, Change, Manifest, RecoveryId, SlotId, Stage};
+use crate::record::Journal;
+use crate::recovery::reference::earlier;
+use crate::recovery::reference::transition::opening_files;
+use crate::recovery::{Addition, CheckedStore, artifacts_now, write_additions};
+use crate::store::Writer;
+
+const SOURCES: [&str; 2] = ["FORMATION_SECONDS = 20\n", "FORMATION_SECONDS = 600\n"];
+
+fn claim(audit: &CheckedStore, slot: SlotId, stage: Stage) -> Result<Claim> {
+    let claim = || {
+        let attempt = audit.attempts.of(slot).last()?;
+        let (segment, failed) =
+            (audit.segment(attempt.segment?)?, audit.evidence.event(attempt.end?.event)?);
+        Some(Claim {
+            key: audit.plan.slots[slot],
+            stage,
+            failed_event: failed.index,
+            failed_event_sha256: failed.sha256(),
+            ledger_file: segment.path(),
+            report_file: segment.report?.path().into(),
+            bank_file: (stage == Stage::Formation).then(|| attempt.bank(audit.plan).pending_path()),
+        })
+    };
+    claim().context("the slot has no reported failure")
+}
+
+pub fn bounded_recovery(audit: &CheckedStore, writer: Writer) -> Result<()> {
+    let events = audit.now().events;
+    let mut manifest = BoundedManifest {
+        version: BoundedVersion::V1,
+        plan_sha256: audit.plan.sha256,
+        history_events: events,
+        history_sha256: audit.evidence.history_head(events).unwrap_or_default(),
+        assessment_sha256: Digest::default(),
+        artifacts: artifacts_now(audit, &audit.recoveries, RecoveryId::Bounded),
+        predecessor_protocol_sha256: protocol(1),
+        parent_archive_sha256: audit.plan.parent_archive.unwrap_or_default(),
+        owner_authorization_sha256: Digest::default(),
+        claims: [
+            claim(audit, TROUBLED, Stage::Formation)?,
+            claim(audit, INHERITED[1], Stage::Answer)?,
+        ],
+    };
+    // The owner's file names the assessment's digest.
+    let assessment =
+        json::pretty(&earlier::bounded_statements(&manifest, audit.plan.slots.len())[1]);
+    manifest.assessment_sha256 = Digest::of(&assessment);
+    let [mut owner, _] = earlier::bounded_statements(&manifest, audit.plan.slots.len());
+    owner["answer"] = "Try both slots one more time.".into();
+    let owner = json::pretty(&owner);
+    manifest.owner_authorization_sha256 = Digest::of(&owner);
+    let files = [json::canonical(&manifest), owner, assessment];
+    let permits = [TROUBLED, INHERITED[1]]
+        .map(|slot| Change::new(audit.plan.slots[slot], Action::BoundedReplacement));
+    record(audit, writer, RecoveryId::Bounded, &Manifest::Bounded(manifest), &files, &permits)
+}
+
+pub fn formation_repair(audit: &CheckedStore, writer: Writer) -> Result<()> {
+    let (events, rows, claim) =
+        (audit.now().events, audit.history.done(), claim(audit, TROUBLED, Stage::Formation)?);
+    let [mut owner, assessment] = earlier::repair_statements(rows);
+    owner["exact_owner_instruction"] = "Give the preparation more time.".into();
+    let (owner, assessment) = (json::pretty(&owner), json::pretty(&assessment));
+    let manifest = RepairManifest {
+        version: RepairVersion::V1,
+        plan_sha256: audit.plan.sha256,
+        history_events: events,
+        history_sha256: audit.evidence.history_head(events).unwrap_or_default(),
+        assessment_sha256: Digest::of(&assessment),
+        artifacts: artifacts_now(audit, &audit.recoveries, RecoveryId::Repair),
+        predecessor_protocol_sha256: protocol(2),
+        owner_sha256: Digest::of(&owner),
+        completed_rows: rows,
+        key: claim.key,
+        failed_event: claim.failed_event,
+        ledger_file: claim.ledger_file,
+        report_file: claim.report_file,
+        bank_file: claim.bank_file.unwrap_or_default(),
+        original_source_sha256: Digest::of(SOURCES[0]),
+        repaired_source_sha256: Digest::of(SOURCES[1]),
+    };
+    let files =
+        [json::canonical(&manifest), owner, assessment, SOURCES[0].into(), SOURCES[1].into()];
+    record(
+        audit,
+        writer,
+        RecoveryId::Repair,
+        &Manifest::Repair(manifest),
+        &files,
+        &[Change::new(claim.key, Action::FormationRepair)],
+    )
+}
+
+/// `files` starts with the manifest's bytes.
+fn record(
+    audit: &CheckedStore,
+    writer: Writer,
+    id: RecoveryId,
+    manifest: &Manifest,
+    files: &[Vec<u8>],
+    permits: &[Change],
+) -> Result<()> {
+    let sha256 = Digest::of(&files[0]);
+    let mut additions = opening_files(audit.evidence, id, manifest, sha256);
+    additions.extend(Addition::events(
+        audit.now(),
+        permits.iter().map(|permit| permit.clone().source(sha256)),
+    ));
+    let successor = Some(protocol(audit.now().ledgers + 1));
+    let files: Vec<_> = files.iter().collect();
+    let additions = Addition::fill(additions, &files, successor).map_err(anyhow::Error::msg)?;
+    write_additions(&mut Journal::resume(audit, writer), &additions)
+}

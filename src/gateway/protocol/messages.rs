@@ -1,0 +1,106 @@
+//! Anthropic Messages.
+
+use serde_json::{Value, json};
+
+use super::fields::items;
+use super::reading::{END_TURN, REASONING, Reading, Reply, TEXT};
+use crate::format::Tokens;
+
+pub fn read(reply: &Value, reading: &mut Reading) {
+    reading.identify(reply, "created");
+    items(&reply["content"]).for_each(|part| block(part, reading));
+    reply["stop_reason"].as_str().into_iter().for_each(|reason| reading.stop(reason));
+    reading.tokens = tokens(&reply["usage"]);
+}
+
+pub fn read_event(event: &Value, reading: &mut Reading) {
+    let delta = &event["delta"];
+    match event["type"].as_str().unwrap_or_default() {
+        "message_start" => {
+            reading.identify(&event["message"], "created");
+            // The opening count of output is not a usage that a call may be settled on.
+            overwrite_usage(&event["message"]["usage"], reading);
+            reading.usage_so_far.remove("output_tokens");
+        }
+        "content_block_start" => block(&event["content_block"], reading),
+        "content_block_delta" => {
+            delta["text"].as_str().into_iter().for_each(|text| reading.text(text, false))
+        }
+        "message_delta" => {
+            delta["stop_reason"].as_str().into_iter().for_each(|reason| reading.stop(reason));
+            overwrite_usage(&event["usage"], reading);
+        }
+        "message_stop" => {
+            reading.tokens = tokens(&Value::Object(std::mem::take(&mut reading.usage_so_far)));
+            reading.terminated = true;
+        }
+        _ => (),
+    }
+}
+
+fn overwrite_usage(usage: &Value, reading: &mut Reading) {
+    let given = usage.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    reading.usage_so_far.extend(given.map(|(key, value)| (key.clone(), value.clone())));
+}
+
+fn block(block: &Value, reading: &mut Reading) {
+    match block["type"].as_str().unwrap_or_default() {
+        TEXT => reading.text(block["text"].as_str().unwrap_or_default(), true),
+        "thinking" | "redacted_thinking" => reading.part(REASONING),
+        kind if kind.ends_with("tool_use") => reading.tool_calls += 1,
+        kind => reading.part(kind),
+    }
+}
+
+/// Anthropic counts cached tokens beside the input, not inside it.
+fn tokens(usage: &Value) -> Option<Tokens> {
+    let count = |value: &Value| value.as_u64().unwrap_or(0);
+    let (read, hour) = (
+        count(&usage["cache_read_input_tokens"]),
+        count(&usage["cache_creation"]["ephemeral_1h_input_tokens"]),
+    );
+    let written = count(&usage["cache_creation_input_tokens"]).max(hour);
+    Some(Tokens {
+        input_tokens: usage["input_tokens"].as_u64()?.checked_add(read)?.checked_add(written)?,
+        cached_input_tokens: read,
+        cache_write_input_tokens: written - hour,
+        cache_write_1h_input_tokens: hour,
+        output_tokens: usage["output_tokens"].as_u64()?,
+        reasoning_tokens: usage["output_tokens_details"]["thinking_tokens"].as_u64(),
+    })
+}
+
+pub fn render(reply: &Reply, tokens: &Tokens) -> (Value, Vec<Value>) {
+    let written =
+        tokens.cache_write_input_tokens.saturating_add(tokens.cache_write_1h_input_tokens);
+    let usage = json!({
+        "input_tokens": tokens.input_tokens.saturating_sub(tokens.cached_input_tokens).saturating_sub(written),
+        "cache_read_input_tokens": tokens.cached_input_tokens,
+        "cache_creation_input_tokens": written,
+        "output_tokens": tokens.output_tokens,
+        "output_tokens_details": tokens.reasoning_tokens.map(|thinking| json!({ "thinking_tokens": thinking })),
+    });
+    let message = |content: Vec<Value>, stop_reason: Option<&str>| {
+        json!({
+            "id": reply.id, "type": "message", "role": "assistant", "model": reply.model, "content": content,
+            "stop_reason": stop_reason, "stop_sequence": null, "usage": usage,
+        })
+    };
+    let mut events = vec![json!({ "type": "message_start", "message": message(Vec::new(), None) })];
+    for (index, text) in reply.texts.iter().enumerate() {
+        events.extend([
+            json!({ "type": "content_block_start", "index": index, "content_block": { "type": TEXT, "text": "" } }),
+            json!({ "type": "content_block_delta", "index": index, "delta": { "type": "text_delta", "text": text } }),
+            json!({ "type": "content_block_stop", "index": index }),
+        ]);
+    }
+    events.push(json!({ "type": "message_delta", "delta": { "stop_reason": END_TURN, "stop_sequence": null }, "usage": usage }));
+    events.push(json!({ "type": "message_stop" }));
+    (
+        message(
+            reply.texts.iter().map(|text| json!({ "type": TEXT, "text": text })).collect(),
+            Some(END_TURN),
+        ),
+        events,
+    )
+}

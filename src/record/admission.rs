@@ -1,0 +1,55 @@
+//! Beginning a store, and admitting a segment to spend what is left of its allowance.
+
+use anyhow::{Result, ensure};
+
+use crate::audit::Audit;
+use crate::base::{Digest, Money, json};
+use crate::format::{Admission, Anchor, layout};
+use crate::store::{Stored, Writer};
+
+/// Begins a store. It is one from the moment that its plan is there.
+pub fn create_store(writer: &Writer, plan: &[u8]) -> Result<()> {
+    writer.folder(layout::EVENTS)?;
+    writer.folder(layout::RESULTS)?;
+    writer.publish(layout::PLAN, plan)
+}
+
+pub struct AdmittedSegment {
+    pub number: u32,
+    pub maximum: Money,
+    pub admission_sha256: Digest,
+}
+
+/// Writes the next segment's admission, and before the first one the anchor.
+pub fn admit_segment(audit: &Audit, writer: &Writer) -> Result<AdmittedSegment> {
+    let (evidence, plan, number) = (audit.evidence, audit.plan, audit.now().ledgers + 1);
+    let maximum = audit.remaining();
+    ensure!(maximum.is_positive(), "nothing is left of the allowance");
+    ensure!(
+        audit.segments.iter().all(|segment| segment.seal_holds),
+        "an earlier ledger is not sealed"
+    );
+    let anchor_sha256 = match &evidence.budget.anchor {
+        Some(anchor) => anchor.sha256(),
+        None => {
+            let anchor = json::canonical(&Anchor {
+                plan_sha256: plan.sha256,
+                allocation_usd: plan.allowance.clone(),
+                parents: Vec::new(),
+                prior_exposure_usd: plan.prior_exposure.clone(),
+            });
+            writer.publish(layout::ANCHOR, &anchor)?;
+            Digest::of(anchor)
+        }
+    };
+    let previous =
+        audit.segments.iter().map(|it| (layout::file_name(&it.path()).to_owned(), it.sha256()));
+    let admission = json::canonical(&Admission {
+        anchor_sha256,
+        maximum_usd: maximum.clone(),
+        previous: previous.collect(),
+        raise_sha256: evidence.raises.last().map(Stored::sha256),
+    });
+    writer.publish(&layout::admission(number), &admission)?;
+    Ok(AdmittedSegment { number, maximum, admission_sha256: Digest::of(admission) })
+}

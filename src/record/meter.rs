@@ -1,0 +1,297 @@
+//! The meter: the one place where money is reserved, settled and held to its cap.
+//!
+//! A call is reserved at the most that it can cost, on disk, before it is sent. It is settled when
+//! its outcome is known. So at any moment, a crash included, the ledger's exposure is at least the
+//! true bill, and at most the segment's maximum. The meter knows nothing of processes or HTTP.
+
+use std::rc::Rc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use foldhash::HashMap;
+
+use crate::base::{Digest, Label, Money, Time, json};
+use crate::format::{
+    LedgerLine, Outcome, SlotKey, Stage, TerminalEvent, TerminalFacts, TerminalFile,
+    TerminalVersion, Usage, layout,
+};
+use crate::rules::{Account, Call};
+use crate::store::{Log, Writer};
+
+#[derive(Clone)]
+pub struct Reservation {
+    pub stage: Stage,
+    pub provider: Label,
+    pub model: Label,
+    pub request: Digest,
+    /// The most that the call can cost.
+    pub amount: Money,
+}
+
+#[derive(Clone)]
+pub enum Settlement {
+    /// `TerminalFacts::usage` is filled in from the usage.
+    Answered(Usage, TerminalFacts),
+    /// It never connected, or was turned away at no cost.
+    Unbilled(CallFailure),
+    /// It may have been billed, so its reservation stays held.
+    Uncertain(CallFailure),
+}
+
+#[derive(Clone, Default)]
+pub struct CallFailure {
+    /// Its class and kind, and whatever else is known of how the call ended.
+    pub facts: TerminalFacts,
+    pub http_status: Option<u16>,
+    pub provider_code: Option<Label>,
+    pub request_id: Option<String>,
+}
+
+/// Whether a call fits.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Room {
+    Now,
+    /// Not yet, but a call in flight may cost less than it reserved.
+    Later,
+    /// A call cost more than its reservation, so no reservation can be trusted any more.
+    Overrun,
+    OverSlotLimit(Money),
+    OverAllowance,
+}
+
+#[derive(Default)]
+struct SlotCalls {
+    indices: Vec<u32>,
+    in_flight: usize,
+}
+
+pub struct Meter {
+    writer: Rc<Writer>,
+    segment: u32,
+    ledger: Log,
+    account: Account,
+    slot_limit: Option<Money>,
+    /// Only the slots that have a live attempt.
+    slots: HashMap<SlotKey, SlotCalls>,
+}
+
+impl Meter {
+    /// Creates the segment's empty ledger.
+    pub fn open(
+        writer: Rc<Writer>,
+        segment: u32,
+        maximum: Money,
+        slot_limit: Option<Money>,
+    ) -> Result<Self> {
+        let ledger = writer.create_log(&layout::ledger(segment))?;
+        let account = Account::under(Some(maximum));
+        Ok(Self { writer, segment, ledger, account, slot_limit, slots: HashMap::default() })
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
+    /// The slot's calls that may cost something.
+    pub fn billable_calls(&self, slot: SlotKey) -> impl Iterator<Item = &Call> {
+        let indices = self.slots.get(&slot).into_iter().flat_map(|calls| &calls.indices);
+        indices.filter_map(|index| self.account.call(*index)).filter(|call| !call.unbilled)
+    }
+
+    pub fn has_in_flight(&self, slot: SlotKey) -> bool {
+        self.slots.get(&slot).is_some_and(|calls| calls.in_flight > 0)
+    }
+
+    pub fn room_for(&self, slot: SlotKey, amount: &Money) -> Room {
+        let slot_exposure = || self.billable_calls(slot).map(Call::exposure).sum::<Money>();
+        match &self.slot_limit {
+            _ if self.account.overrun.is_some() => Room::Overrun,
+            Some(limit) if &slot_exposure() + amount > *limit => {
+                if self.has_in_flight(slot) {
+                    Room::Later
+                } else {
+                    Room::OverSlotLimit(limit.clone())
+                }
+            }
+            _ if self.account.has_room_for(amount) => Room::Now,
+            _ if self.slots.values().any(|calls| calls.in_flight > 0) => Room::Later,
+            _ => Room::OverAllowance,
+        }
+    }
+
+    /// The call may be sent once this returns its index.
+    pub fn reserve(&mut self, slot: SlotKey, call: Reservation) -> Result<u32> {
+        ensure!(
+            self.room_for(slot, &call.amount) == Room::Now,
+            "the ledger has no room for the call"
+        );
+        let index = self.account.next_index();
+        self.slots.entry(slot).or_default().indices.push(index);
+        let line =
+            LedgerLine::reservation(index, call.provider, call.model, call.request, call.amount);
+        self.append(LedgerLine { slot: Some(slot), stage: Some(call.stage), ..line })?;
+        self.slots.entry(slot).or_default().in_flight += 1;
+        Ok(index)
+    }
+
+    /// Writes the settlement, and then the call's terminal facts.
+    pub fn settle(&mut self, index: u32, settlement: Settlement) -> Result<()> {
+        let call = self.account.call(index).filter(|call| call.outcome == Outcome::Reserved);
+        let call = call.context("the call is not in flight")?;
+        let (slot, request_sha256) = (call.slot.context("the call has no slot")?, call.request);
+        let (line, event, facts) = settlement.into_records(call);
+        self.slots
+            .entry(slot)
+            .and_modify(|calls| calls.in_flight = calls.in_flight.saturating_sub(1));
+        self.append(line)?;
+        let (version, ledger_file) = (TerminalVersion::V1, layout::ledger(self.segment));
+        let terminal =
+            TerminalFile { version, ledger_file, index, request_sha256, slot, event, facts };
+        self.writer.publish(&layout::terminal(self.segment, index), &json::canonical(&terminal))
+    }
+
+    /// The slot's attempt is over. Its calls stay in the totals.
+    pub fn forget(&mut self, slot: SlotKey) {
+        self.slots.remove(&slot);
+    }
+
+    /// Writes the seal, and returns the ledger's digest.
+    pub fn seal(&self) -> Result<Digest> {
+        let ledger = self.ledger.sha256()?;
+        let seal = json::canonical(&self.account.seal(ledger));
+        self.writer.publish(&layout::seal(self.segment), &seal).map(|()| ledger)
+    }
+
+    fn append(&mut self, line: LedgerLine) -> Result<()> {
+        let line = LedgerLine { recorded_at: Some(Time::now()), ..line };
+        let bytes = line.encode();
+        self.account.apply(line).map_err(|rule| anyhow!(rule))?;
+        self.writer.append(&mut self.ledger, &bytes)
+    }
+}
+
+impl Settlement {
+    /// The ledger line, and what the terminal record says.
+    fn into_records(self, call: &Call) -> (LedgerLine, TerminalEvent, TerminalFacts) {
+        let (line, failure) = match self {
+            Self::Answered(usage, facts) => {
+                let outcome = if usage.cost > call.reservation {
+                    Outcome::Overrun
+                } else {
+                    Outcome::Completed
+                };
+                let line =
+                    LedgerLine { actual_cost_usd: Some(usage.cost.clone()), ..call.line(outcome) };
+                let usage = Some(Usage { provider: None, model: None, ..usage });
+                return (line, TerminalEvent::Completed, TerminalFacts { usage, ..facts });
+            }
+            Self::Unbilled(failure) => {
+                let completed = call.line(Outcome::Completed);
+                (
+                    LedgerLine { actual_cost_usd: Some(Money::ZERO), unbilled: true, ..completed },
+                    failure,
+                )
+            }
+            Self::Uncertain(failure) => (call.line(Outcome::Uncertain), failure),
+        };
+        let line = LedgerLine {
+            error_class: failure.facts.error_class,
+            failure_kind: failure.facts.failure_kind,
+            http_status: failure.http_status,
+            provider_code: failure.provider_code,
+            request_id: failure.request_id,
+            ..line
+        };
+        (line, TerminalEvent::Failed, failure.facts)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{self, TestStore, answered, cents, reservation};
+
+    fn meter(store: &TestStore, maximum: i64, slot_limit: Option<i64>) -> Meter {
+        Meter::open(store.writer().into(), 1, cents(maximum), slot_limit.map(cents)).unwrap()
+    }
+
+    fn slot(number: usize) -> SlotKey {
+        SlotKey::new([number.to_string()])
+    }
+
+    #[test]
+    fn a_call_waits_only_while_one_in_flight_may_free_money() {
+        let store = TestStore::new(1, 1);
+        let mut meter = meter(&store, 100, None);
+        let first = meter.reserve(slot(0), reservation(Stage::Answer, 60)).unwrap();
+        assert_eq!(meter.room_for(slot(1), &cents(40)), Room::Now);
+        assert_eq!(meter.room_for(slot(1), &cents(41)), Room::Later);
+        meter.settle(first, answered(10)).unwrap();
+        assert_eq!(meter.room_for(slot(1), &cents(90)), Room::Now);
+        assert_eq!(meter.room_for(slot(1), &cents(91)), Room::OverAllowance);
+        assert!(meter.reserve(slot(1), reservation(Stage::Answer, 91)).is_err());
+    }
+
+    #[test]
+    fn a_slots_limit_counts_its_own_holds_and_no_free_call() {
+        let store = TestStore::new(1, 1);
+        let mut meter = meter(&store, 1000, Some(50));
+        for settlement in [Settlement::Unbilled, Settlement::Uncertain] {
+            let index = meter.reserve(slot(0), reservation(Stage::Answer, 30)).unwrap();
+            assert_eq!(meter.room_for(slot(0), &cents(21)), Room::Later);
+            meter.settle(index, settlement(CallFailure::default())).unwrap();
+        }
+        assert_eq!(meter.room_for(slot(0), &cents(21)), Room::OverSlotLimit(cents(50)));
+        assert_eq!(meter.room_for(slot(1), &cents(50)), Room::Now);
+    }
+
+    #[test]
+    fn an_overrun_is_booked_in_full_and_stops_all_spending() {
+        let store = TestStore::new(1, 1);
+        let mut meter = meter(&store, 1000, None);
+        let index = meter.reserve(slot(0), reservation(Stage::Answer, 10)).unwrap();
+        meter.settle(index, answered(11)).unwrap();
+        assert_eq!(meter.account().reported, cents(11));
+        assert_eq!(meter.room_for(slot(1), &cents(1)), Room::Overrun);
+        assert!(meter.settle(index, answered(1)).is_err());
+    }
+
+    #[test]
+    fn a_reservation_that_was_not_written_is_not_in_flight_and_bars_the_seal() {
+        let store = TestStore::new(1, 1);
+        let mut meter = meter(&store, 100, None);
+        meter.writer.fuse.arm(0, 50);
+        assert!(meter.reserve(slot(0), reservation(Stage::Answer, 10)).is_err());
+        meter.writer.fuse.disarm();
+        assert!(!meter.has_in_flight(slot(0)) && meter.seal().is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 48, ..testing::seeded() })]
+
+        #[test]
+        fn the_bill_stays_within_the_exposure_and_that_within_the_cap(
+            steps in prop::collection::vec((0..3_usize, 1..60_i64, 0..5_u8), 0..60),
+        ) {
+            let store = TestStore::new(1, 1);
+            let (mut meter, mut in_flight, mut bill) = (meter(&store, 200, Some(120)), Vec::new(), 0);
+            for (number, amount, fate) in steps {
+                if fate > 2 && let Ok(index) = meter.reserve(slot(number), reservation(Stage::Answer, amount)) {
+                    in_flight.push((index, amount));
+                } else if !in_flight.is_empty() {
+                    let (index, reserved) = in_flight.swap_remove(number % in_flight.len());
+                    let (cost, settlement) = match fate {
+                        0 => (0, Settlement::Unbilled(CallFailure::default())),
+                        1 => (reserved, Settlement::Uncertain(CallFailure::default())),
+                        _ => (amount.min(reserved), answered(amount.min(reserved))),
+                    };
+                    bill += cost;
+                    meter.settle(index, settlement).unwrap();
+                }
+                let exposure = meter.account().exposure();
+                prop_assert!(cents(bill) <= exposure && exposure <= cents(200));
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What an operator can do about an open store.
+
+use super::checked::CheckedStore;
+use super::reference::collector;
+use crate::audit::{Audit, Unfinished};
+use crate::base::count;
+use crate::format::{Disposition, RecoveryId};
+use crate::run::{NextStep, RecoverOptions, SuggestedCommand, Verdict};
+use crate::store::StorePaths;
+
+pub fn slot_advice(verdict: Verdict, disposition: Disposition) -> &'static str {
+    match (verdict, disposition) {
+        (Verdict::Running, _) => "wait: a writer holds the store, and may be running this slot",
+        (Verdict::Damaged, _) => {
+            "do not run it again: the store is damaged, so this proof cannot be relied on"
+        }
+        (_, Disposition::Unsent) => "safe to run again; `recover` permits one new attempt",
+        (_, Disposition::PreparationFailed) => {
+            "safe to run again; `recover` permits one new attempt, with a new bank"
+        }
+        (_, Disposition::ResultRetained) => {
+            "do not run it again; `recover` checks the row and completes it"
+        }
+        (_, Disposition::ImportInterrupted) => "nothing to do; the collector resumes the import",
+        (_, Disposition::Failed) => {
+            "fix the cause; only the owner can have it run again, with --resend"
+        }
+        (_, Disposition::AnswerLost) => {
+            "running it again pays for a second answer; only the owner can decide that, with --resend"
+        }
+        (_, Disposition::SentUnknown | Disposition::NoRecord) => {
+            "check the provider's invoice; only the owner can risk paying twice, with --resend"
+        }
+    }
+}
+
+pub fn next_steps(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
+    if checked.verdict() != Verdict::Open {
+        return Vec::new();
+    }
+    let in_reference_format = SuggestedCommand::RecoverInReferenceFormat(paths.clone());
+    if let Some(recovery) = checked.recoveries.interrupted() {
+        const FINISH: &str = "Finish the recovery that was interrupted:";
+        return vec![match recovery.id {
+            RecoveryId::Bounded | RecoveryId::Repair => NextStep::note(
+                "Finish the interrupted recovery with the reference collector, which began it.",
+            ),
+            RecoveryId::Collector => NextStep::run(FINISH, in_reference_format),
+            RecoveryId::General(_) => NextStep::run(
+                FINISH,
+                SuggestedCommand::Recover(paths.clone(), RecoverOptions::default()),
+            ),
+        }];
+    }
+    if collector::misfit(checked).is_none() {
+        return vec![
+            NextStep::run(
+                "Draft the assessment, and fill in what only you can know:",
+                SuggestedCommand::Assess(paths.clone()),
+            ),
+            NextStep::run(
+                "Record the recovery, so that the collector can carry on:",
+                in_reference_format,
+            ),
+        ];
+    }
+    let options =
+        RecoverOptions { general: !checked.is_native(), ..RecoverOptions::with_placeholder() };
+    let record = checked.needs_recovery().then(|| {
+        let command = SuggestedCommand::Recover(paths.clone(), options.clone());
+        NextStep::run("Record a recovery, with the owner's words as TEXT:", command)
+    });
+    record.into_iter().chain(resend(checked, paths, options)).collect()
+}
+
+/// How to run the slots again that only the owner can decide on, if there are any.
+fn resend(audit: &Audit, paths: &StorePaths, mut options: RecoverOptions) -> Option<NextStep> {
+    let unproved: Vec<_> =
+        audit.unfinished.iter().filter(|slot| slot.disposition.needs_owner()).collect();
+    match unproved[..] {
+        [] => return None,
+        [slot] => options.resend.push(audit.plan.slots[slot.slot]),
+        _ => options.resend_all.extend(unproved.iter().map(|slot| slot.disposition)),
+    }
+    options.resend_all.sort_by_key(|disposition| disposition.word());
+    options.resend_all.dedup();
+    let failed_for_free = |slot: &&Unfinished| {
+        let attempt = audit.attempts.of(slot.slot).last();
+        slot.disposition == Disposition::Failed
+            && attempt.is_some_and(|it| audit.billable_calls(it, u32::MAX).is_empty())
+    };
+    let why = if unproved.iter().all(failed_for_free) {
+        let slots = count(unproved.len(), "failed slot");
+        format!("Once the cause is fixed, run {slots} again; no billed call is repeated:")
+    } else {
+        let slots = count(unproved.len(), "unproved slot");
+        format!("If the owner accepts that it may pay twice, run {slots} again:")
+    };
+    Some(NextStep::run(why, SuggestedCommand::Recover(paths.clone(), options)))
+}

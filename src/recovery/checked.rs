@@ -1,0 +1,50 @@
+//! [`CheckedStore`]: the audit and the recoveries together, which is all that is known of a store.
+
+use std::ops::Deref;
+
+use super::stored::Recoveries;
+use super::{check, general_v1};
+use crate::audit::{Audit, Findings};
+use crate::base::{Finding, codes};
+use crate::run::Verdict;
+use crate::store::Evidence;
+
+pub struct CheckedStore<'e> {
+    audit: Audit<'e>,
+    pub recoveries: Recoveries<'e>,
+    /// Worst first.
+    pub findings: Vec<Finding>,
+}
+
+impl<'e> CheckedStore<'e> {
+    pub fn of(evidence: &'e Evidence) -> Self {
+        let mut found = Findings::new(evidence);
+        let audit = Audit::of(evidence, &mut found);
+        let recoveries = check::all(&audit, &mut found);
+        Self { audit, recoveries, findings: found.finish() }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        Verdict::of(&self.findings, self.evidence.running)
+    }
+
+    /// Whether there is something to put on record even if the owner resends nothing.
+    pub fn needs_recovery(&self) -> bool {
+        general_v1::is_due(self, &self.recoveries)
+    }
+
+    /// Why nothing is added to a damaged store, followed by the damage. `None` if there is none.
+    pub fn damage(&self, consequence: &str) -> Option<Vec<Finding>> {
+        let errors = self.findings.iter().filter(|finding| finding.is_error()).cloned();
+        let refusal = std::iter::once(codes::STORE_DAMAGED.says(consequence));
+        (self.verdict() == Verdict::Damaged).then(|| refusal.chain(errors).collect())
+    }
+}
+
+impl<'e> Deref for CheckedStore<'e> {
+    type Target = Audit<'e>;
+
+    fn deref(&self) -> &Audit<'e> {
+        &self.audit
+    }
+}

@@ -1,0 +1,149 @@
+//! Decides whether a request finishes a recovery, repeats one, or begins one. It is pure.
+
+use super::advice::next_steps;
+use super::checked::CheckedStore;
+use super::outcome::{RecoveryPlan, RecoveryRefusal, treated};
+use super::plan_general;
+use super::reference::plan::{plan_reference, refuse_strays};
+use super::request::RecoveryRequest;
+use super::stored::CheckedRecovery;
+use crate::base::{Code, Time, codes};
+use crate::format::{Action, RecoveryId, layout};
+use crate::report::RecoveryOutcome;
+use crate::run::{NextStep, SuggestedCommand};
+
+pub fn plan(
+    checked: &CheckedStore,
+    request: &RecoveryRequest,
+    now: Time,
+) -> Result<RecoveryPlan, RecoveryRefusal> {
+    if let Some(findings) =
+        checked.damage("a recovery would put damaged evidence on record as sound")
+    {
+        return Err(RecoveryRefusal { findings, next: Vec::new() });
+    }
+    let repeated = |it: &&CheckedRecovery| {
+        it.id >= RecoveryId::Collector
+            && request.owner.is_some()
+            && request.agrees_with(it.manifest)
+    };
+    let mut plan = if let Some(recovery) = checked.recoveries.interrupted() {
+        finish(checked, request, recovery)?
+    } else if let Some(recovery) = checked.recoveries.list.iter().rfind(repeated) {
+        return repeat(checked, request, recovery);
+    } else if !is_wanted(checked, request) {
+        return Ok(RecoveryPlan {
+            next: next_steps(checked, &request.paths),
+            ..RecoveryPlan::new(RecoveryOutcome::NothingToDo, None, Vec::new())
+        });
+    } else if request.options.general || checked.is_native() {
+        plan_general::plan(checked, request)?
+    } else {
+        plan_reference(checked, request)?
+    };
+    if let Some(expired) = checked.evidence.expires_at().filter(|expires_at| *expires_at < now) {
+        let message =
+            format!("the run's deadline passed at {expired}, so no successor can add a row");
+        plan.warnings.push(codes::DEADLINE_PASSED.says(message));
+    }
+    if !checked.is_native() && plan.recovery.is_some_and(RecoveryId::is_general) {
+        let message = "the reference collector cannot reopen the store after this, and `collect` does not continue it";
+        plan.warnings.push(codes::COLLECTOR_CANNOT_REOPEN.says(message));
+    }
+    plan.next.push(NextStep::run(
+        "Check the result:",
+        SuggestedCommand::OnStore("verify", request.paths.clone()),
+    ));
+    Ok(plan)
+}
+
+/// There is something to put on record, or the owner names slots.
+fn is_wanted(checked: &CheckedStore, request: &RecoveryRequest) -> bool {
+    let resends = request.owner.as_ref().map(|owner| &owner.record).is_some_and(|owner| {
+        !owner.resend.is_empty()
+            || checked.unfinished.iter().any(|slot| owner.resend_all.contains(&slot.disposition))
+    });
+    resends || checked.needs_recovery()
+}
+
+fn finish(
+    checked: &CheckedStore,
+    request: &RecoveryRequest,
+    recovery: &CheckedRecovery,
+) -> Result<RecoveryPlan, RecoveryRefusal> {
+    let refuse = |code: &Code, message: String| {
+        RecoveryRefusal::from(code.at(recovery.manifest.path(), message))
+            .then(next_steps(checked, &request.paths))
+    };
+    if recovery.id < RecoveryId::Collector {
+        let finding = codes::RECOVERY_UNFINISHED.at(
+            recovery.manifest.path(),
+            "this recovery was interrupted, and is not of a kind that attestor makes",
+        );
+        return Err(finding.hint("finish it with the reference collector, which began it").into());
+    }
+    if recovery.id == RecoveryId::Collector {
+        refuse_strays(checked, request)?;
+    }
+    let same_successor = request
+        .options
+        .successor
+        .zip(recovery.files.successor())
+        .is_none_or(|(given, bound)| given == bound);
+    if !request.agrees_with(recovery.manifest) || !same_successor {
+        return Err(refuse(
+            &codes::RECOVERY_UNFINISHED,
+            "this recovery was interrupted, and had other inputs".into(),
+        ));
+    }
+    let additions = request.fill(recovery.unwritten.clone(), None).map_err(|path| {
+        refuse(
+            &codes::DECISION_NEEDED,
+            format!("writing {path} needs the inputs that this recovery was begun with"),
+        )
+    })?;
+    let slots = treated(&recovery.manifest.record);
+    Ok(RecoveryPlan {
+        slots,
+        ..RecoveryPlan::new(RecoveryOutcome::Finished, Some(recovery.id), additions)
+    })
+}
+
+fn repeat(
+    checked: &CheckedStore,
+    request: &RecoveryRequest,
+    recovery: &CheckedRecovery,
+) -> Result<RecoveryPlan, RecoveryRefusal> {
+    let later_events = checked.evidence.events.iter().skip(recovery.moment.events as usize);
+    let failed = later_events
+        .filter(|event| event.change.action == Action::Failed)
+        .map(|event| event.path().to_owned());
+    // A segment that reported, yet left an attempt open, has stopped too.
+    let later =
+        checked.attempts.all().iter().filter(|attempt| attempt.started > recovery.moment.events);
+    let open =
+        later.filter(|attempt| attempt.end.is_none()).map(|attempt| layout::event(attempt.started));
+    let stopped = checked
+        .segments
+        .iter()
+        .skip(recovery.moment.ledgers as usize)
+        .filter(|segment| segment.report.is_none());
+    if let Some(path) = failed.chain(stopped.map(|segment| segment.path())).chain(open).next() {
+        let message = format!(
+            "this decision was used in {}, and a successor has since failed or stopped",
+            recovery.id.folder()
+        );
+        return Err(RecoveryRefusal::from(codes::DECISION_CONSUMED.at(path, message))
+            .then(next_steps(checked, &request.paths)));
+    }
+    let mut plan = RecoveryPlan::new(RecoveryOutcome::Repeated, Some(recovery.id), Vec::new());
+    if request.options.successor.is_some()
+        && request.options.successor != recovery.files.successor()
+    {
+        plan.warnings.push(
+            codes::SUCCESSOR_IGNORED
+                .at(recovery.manifest.path(), "it was recorded with another successor"),
+        );
+    }
+    Ok(plan)
+}

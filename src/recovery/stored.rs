@@ -1,0 +1,85 @@
+//! A recovery that is on disk, and what the recoveries so far have put on record.
+
+use std::ops::Deref;
+
+use super::addition::Addition;
+use super::derived::Derived;
+use crate::audit::{Attempt, Segment};
+use crate::format::{Manifest, Moment, RecoveryId};
+use crate::store::{RecoveryFiles, Stored};
+
+pub struct StoredRecovery<'e> {
+    pub id: RecoveryId,
+    pub moment: Moment,
+    pub manifest: &'e Stored<Manifest>,
+    pub files: &'e RecoveryFiles,
+}
+
+/// What the rules of a recovery's version derive from the evidence.
+#[derive(Default)]
+pub struct Expected {
+    /// In write order.
+    pub additions: Vec<Addition>,
+    pub derived: Vec<Derived>,
+}
+
+/// A stored recovery that has been compared with what is expected of it.
+pub struct CheckedRecovery<'e> {
+    pub stored: StoredRecovery<'e>,
+    /// The paths of all that it adds.
+    pub adds: Vec<String>,
+    /// What an interrupted recovery has still to write, in order.
+    pub unwritten: Vec<Addition>,
+    /// The derived reports that it has written.
+    pub derived: Vec<Derived>,
+}
+
+impl<'e> Deref for CheckedRecovery<'e> {
+    type Target = StoredRecovery<'e>;
+
+    fn deref(&self) -> &StoredRecovery<'e> {
+        &self.stored
+    }
+}
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Recoveries<'e> {
+    pub list: Vec<CheckedRecovery<'e>>,
+}
+
+impl<'e> Recoveries<'e> {
+    pub fn interrupted(&self) -> Option<&CheckedRecovery<'e>> {
+        self.list.last().filter(|recovery| !recovery.unwritten.is_empty())
+    }
+
+    pub fn next_number(&self) -> u32 {
+        self.list.iter().filter(|recovery| recovery.id.is_general()).count() as u32 + 1
+    }
+
+    /// The recovery whose derived report lists the attempt.
+    pub fn reporter_of(&self, attempt: &Attempt) -> Option<RecoveryId> {
+        let lists_it = |report: &Derived| {
+            attempt.segment == Some(report.segment)
+                && report.started.binary_search(&attempt.started).is_ok()
+        };
+        self.list.iter().rfind(|recovery| recovery.derived.iter().any(lists_it)).map(|it| it.id)
+    }
+
+    /// Whether its segment's own report, or a derived one, vouches for the attempt.
+    pub fn is_reported(&self, attempt: &Attempt) -> bool {
+        attempt.completion().is_some() || self.reporter_of(attempt).is_some()
+    }
+
+    /// Whether the segment ended without a report, and no recovery has given it one.
+    pub fn lacks_report(&self, segment: &Segment) -> bool {
+        let mut derived = self.list.iter().flat_map(|recovery| &recovery.derived);
+        segment.report.is_none() && !derived.any(|report| report.segment == segment.number)
+    }
+
+    /// Whether a general recovery lists the file. Later ones need not list it again.
+    pub fn lists(&self, path: &str) -> bool {
+        let mut general = self.list.iter().filter(|recovery| recovery.id.is_general());
+        general.any(|recovery| recovery.manifest.binding().artifacts.contains_key(path))
+    }
+}

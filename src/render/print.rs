@@ -1,0 +1,55 @@
+//! Prints a report as text or as JSON, and an error as text.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::page::{Page, Tone};
+use crate::base::Unable;
+
+/// A report that has a form for people beside its JSON.
+pub trait View: Serialize {
+    /// The value of the JSON document's `schema` key.
+    const SCHEMA: &'static str;
+
+    fn text(&self, page: &mut Page);
+}
+
+#[derive(Serialize)]
+struct Document<'a, V> {
+    schema: &'static str,
+    #[serde(flatten)]
+    view: &'a V,
+}
+
+pub fn print<V: View>(view: &V, json: bool) -> Result<()> {
+    if json {
+        return stdout(|out| {
+            serde_json::to_writer_pretty(&mut *out, &Document { schema: V::SCHEMA, view })?;
+            writeln!(out)
+        });
+    }
+    let mut page = Page::default();
+    view.text(&mut page);
+    page.print()
+}
+
+/// Writes to standard output. A reader that has gone away is no error: it has what it wanted.
+pub fn stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+/// Reports on standard error why the job could not be done.
+pub fn failure(error: &anyhow::Error) {
+    let mut page = Page::default();
+    page.labelled(Tone::Bad, "error", &format!("{error:#}"));
+    if let Some(unable) = error.downcast_ref::<Unable>() {
+        page.labelled(Tone::Plain, "hint", &unable.hint);
+    }
+    page.eprint();
+}

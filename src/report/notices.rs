@@ -1,0 +1,35 @@
+//! The reports of commands that have little to say.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::base::{Code, Exit, Finding};
+use crate::run::{NextStep, Verdict};
+
+/// The exit code of a command that only describes.
+pub fn describing_exit(findings: &[Finding]) -> Exit {
+    if findings.iter().any(Finding::is_error) { Exit::Failed } else { Exit::Done }
+}
+
+/// The result of a command whose answer is in files.
+#[derive(Serialize, JsonSchema)]
+pub struct Written {
+    pub written: Vec<String>,
+    /// Of the evidence that they are about.
+    pub verdict: Option<Verdict>,
+    pub next: Vec<NextStep>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct CodeList {
+    pub codes: Vec<CodeView>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct CodeView {
+    pub area: &'static str,
+    #[serde(flatten)]
+    pub code: &'static Code,
+}

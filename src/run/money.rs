@@ -1,0 +1,124 @@
+//! Ledgers, calls and amounts, as any source of evidence gives them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Digest, Money, Time, named};
+use crate::format::{Outcome, SlotKey, Stage};
+
+/// A total, and how far the evidence pins it down.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Amount {
+    Exact(Money),
+    /// The true amount may be higher, by any sum.
+    AtLeast(Money),
+    Unknown,
+}
+
+impl Amount {
+    /// The figure, whether or not it is only a lower bound.
+    pub fn figure(self) -> Option<Money> {
+        match self {
+            Self::Exact(figure) | Self::AtLeast(figure) => Some(figure),
+            Self::Unknown => None,
+        }
+    }
+
+    pub fn exact(self) -> Option<Money> {
+        if let Self::Exact(figure) = self { Some(figure) } else { None }
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ParentName {
+    pub name: String,
+    pub sha256: Digest,
+}
+
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
+pub struct TokenTotals {
+    pub input: u64,
+    pub output: u64,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct RunLedger {
+    pub name: String,
+    pub sha256: Digest,
+    pub calls: usize,
+    pub reported_usd: Option<Money>,
+    pub held_usd: Option<Money>,
+    /// The indices of the calls whose outcome is unknown.
+    pub unresolved: Vec<u32>,
+    pub seal: SealState,
+    /// The length of a last line that was cut short.
+    pub torn_bytes: Option<usize>,
+}
+
+named! {
+    SealState {
+        /// The anchor names its digest.
+        Parent = "parent",
+        /// The segment's own report names the ledger.
+        Original = "original",
+        /// A recovery wrote the seal.
+        Derived = "derived",
+        /// Nothing says who wrote the seal.
+        Unconfirmed = "unconfirmed",
+        Unsealed = "unsealed",
+    }
+}
+
+named! {
+    /// What a call paid for.
+    Attribution {
+        Row = "row",
+        /// An attempt that ended without a row.
+        Interrupted = "interrupted",
+        /// It failed, and its attempt went on to make a row.
+        Retry = "retry",
+        /// Work outside this store, which the store cannot match.
+        Outside = "outside",
+        Unmatched = "unmatched",
+    }
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct RunCall {
+    pub ledger: &'static str,
+    /// Of its last record.
+    pub line: Option<u32>,
+    pub index: u32,
+    pub key: Option<SlotKey>,
+    pub stage: Option<Stage>,
+    pub provider: Option<&'static str>,
+    pub model: Option<&'static str>,
+    pub request_sha256: Option<Digest>,
+    /// The provider's id for a request that failed.
+    pub request_id: Option<String>,
+    /// If it was sent, it was sent after this time.
+    pub not_before: Option<Time>,
+    pub outcome: Outcome,
+    pub reservation_usd: Option<Money>,
+    pub cost_usd: Option<Money>,
+    /// Known to be free.
+    pub unbilled: bool,
+    pub error_class: Option<String>,
+    pub http_status: Option<u16>,
+    pub provider_code: Option<String>,
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub attribution: Attribution,
+}
+
+impl RunCall {
+    /// It was billed, and its outcome is known.
+    pub fn is_answered(&self) -> bool {
+        !self.outcome.is_unresolved() && !self.unbilled
+    }
+
+    /// It was paid for in this run, and no row came of it.
+    pub fn is_leftover(&self) -> bool {
+        self.is_answered() && !matches!(self.attribution, Attribution::Row | Attribution::Outside)
+    }
+}

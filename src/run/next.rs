@@ -1,0 +1,178 @@
+//! What to do next, as a value. Every command that attestor suggests is spelled out here, and
+//! nowhere else, so that quoting and the names of options have one home.
+
+use std::fmt;
+
+use camino::Utf8PathBuf;
+use schemars::JsonSchema;
+use serde::{Serialize, Serializer};
+
+use crate::base::{Digest, quoted};
+use crate::format::{Disposition, SlotKey};
+use crate::store::StorePaths;
+
+/// Something for the reader to do.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct NextStep {
+    pub why: String,
+    /// For a POSIX shell. Words in capitals are for the reader to replace.
+    #[schemars(with = "Option<String>")]
+    pub command: Option<SuggestedCommand>,
+}
+
+impl NextStep {
+    pub fn run(why: impl Into<String>, command: SuggestedCommand) -> Self {
+        Self { why: why.into(), command: Some(command) }
+    }
+
+    pub fn note(why: impl Into<String>) -> Self {
+        Self { why: why.into(), command: None }
+    }
+}
+
+#[derive(Clone)]
+pub enum SuggestedCommand {
+    /// An attestor command that needs only the store, such as `verify`.
+    OnStore(&'static str, StorePaths),
+    /// Drafts the assessment into a file.
+    Assess(StorePaths),
+    Recover(StorePaths, RecoverOptions),
+    /// With placeholders for the three inputs that the format needs.
+    RecoverInReferenceFormat(StorePaths),
+    Collect {
+        store: Utf8PathBuf,
+        config: Utf8PathBuf,
+        approvals: Approvals,
+        /// `None` if it must not be shown.
+        worker: Option<Vec<String>>,
+    },
+    ProfileImport {
+        db: Utf8PathBuf,
+    },
+    SlotsOfInspect(InspectFiles),
+    CopyIntoNewFolder {
+        files: Vec<Utf8PathBuf>,
+        folder: String,
+    },
+    InspectEval {
+        task: String,
+        model: String,
+        epochs: u32,
+        sample_ids: Vec<&'static str>,
+    },
+}
+
+/// The options of `recover` that say what to record.
+#[derive(Clone, Default)]
+pub struct RecoverOptions {
+    pub general: bool,
+    pub owner: Option<Utf8PathBuf>,
+    /// The owner's words, which only the general format takes in place of a file.
+    pub instruction: Option<String>,
+    pub resend: Vec<SlotKey>,
+    pub resend_all: Vec<Disposition>,
+    pub assessment: Option<Utf8PathBuf>,
+    pub successor: Option<Digest>,
+}
+
+impl RecoverOptions {
+    /// With the owner's words left for the reader to fill in.
+    pub fn with_placeholder() -> Self {
+        Self { instruction: Some("TEXT".into()), ..Self::default() }
+    }
+}
+
+/// What someone must approve before a store can be continued.
+#[derive(Clone, Copy, Default)]
+pub struct Approvals {
+    pub changed_worker: bool,
+    pub raised_allowance: bool,
+}
+
+/// The files of an Inspect AI task that the user named. Where no buffer or no trace is named,
+/// Inspect's own folders are searched.
+#[derive(Clone, Default)]
+pub struct InspectFiles {
+    pub logs: Vec<Utf8PathBuf>,
+    pub buffers: Vec<Utf8PathBuf>,
+    pub traces: Vec<Utf8PathBuf>,
+}
+
+/// A shell command that is being put together.
+struct ShellLine(String);
+
+impl ShellLine {
+    fn attestor(name: &str, paths: &StorePaths) -> Self {
+        Self(format!("attestor {name}")).words([&paths.store]).option("--parents", &paths.parents)
+    }
+
+    /// Adds text of our own, which the shell is meant to interpret.
+    fn raw(self, text: &str) -> Self {
+        Self(format!("{} {text}", self.0))
+    }
+
+    fn words(self, words: impl IntoIterator<Item = impl ToString>) -> Self {
+        words.into_iter().fold(self, |line, word| line.raw(&quoted(&word.to_string())))
+    }
+
+    /// Gives the option once for each value, and so not at all for `None`.
+    fn option(self, name: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
+        values.into_iter().fold(self, |line, value| line.raw(name).words([value]))
+    }
+}
+
+/// A path that no program takes for an option.
+fn operand(path: &str) -> String {
+    if path.starts_with('-') { format!("./{path}") } else { path.to_owned() }
+}
+
+impl fmt::Display for SuggestedCommand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let program = |text: &str| ShellLine(text.to_owned());
+        let line = match self {
+            Self::OnStore(name, paths) => ShellLine::attestor(name, paths),
+            Self::Assess(paths) => ShellLine::attestor("assess", paths).raw("> assessment.json"),
+            Self::Recover(paths, options) => ShellLine::attestor("recover", paths)
+                .words(options.general.then_some("--general"))
+                .option("--owner", &options.owner)
+                .option("--instruction", &options.instruction)
+                .option("--resend", &options.resend)
+                .option("--resend-all", &options.resend_all)
+                .option("--assessment", &options.assessment)
+                .option("--successor", options.successor),
+            Self::RecoverInReferenceFormat(paths) => ShellLine::attestor("recover", paths)
+                .raw("--owner owner.json --assessment assessment.json --successor SHA256"),
+            Self::Collect { store, config, approvals, worker } => program("attestor collect")
+                .words([store])
+                .option("--config", [config])
+                .option("--changed", approvals.changed_worker.then_some("REASON"))
+                .option("--raise-allowance", approvals.raised_allowance.then_some("INSTRUCTION"))
+                .raw("--")
+                .words(worker.as_ref().unwrap_or(&vec!["WORKER...".into()])),
+            Self::ProfileImport { db } => {
+                program("attestor profile import EXPORT_DIR").option("--db", [db])
+            }
+            Self::SlotsOfInspect(files) => program("attestor slots")
+                .words(&files.logs)
+                .option("--buffer", &files.buffers)
+                .option("--trace", &files.traces),
+            Self::CopyIntoNewFolder { files, folder } => program("mkdir")
+                .words([folder])
+                .raw("&& cp -p")
+                .words(files.iter().map(|file| operand(file.as_str())))
+                .words([folder]),
+            Self::InspectEval { task, model, epochs, sample_ids } => program("inspect eval")
+                .words([operand(task)])
+                .option("--model", [model])
+                .option("--epochs", Some(epochs).filter(|epochs| **epochs != 1))
+                .option("--sample-id", [sample_ids.join(",")]),
+        };
+        f.write_str(&line.0)
+    }
+}
+
+impl Serialize for SuggestedCommand {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

@@ -1,0 +1,26 @@
+//! The one word for the state of some evidence.
+
+use crate::base::{Finding, Severity, named};
+
+named! {
+    Verdict {
+        /// Every check passed, and nothing is left to settle. No person has reviewed it.
+        Sound = "sound",
+        /// Intact, but something is left to settle.
+        Open = "open",
+        Damaged = "damaged",
+        /// A writer holds it.
+        Running = "running",
+    }
+}
+
+impl Verdict {
+    pub fn of(findings: &[Finding], running: bool) -> Self {
+        match findings.iter().map(|finding| finding.severity).min() {
+            _ if running => Self::Running,
+            Some(Severity::Error) => Self::Damaged,
+            Some(Severity::Open) => Self::Open,
+            _ => Self::Sound,
+        }
+    }
+}

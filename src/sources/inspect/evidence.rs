@@ -1,0 +1,200 @@
+//! A task's witnesses as they were read. Nothing is judged yet, and no content is kept.
+
+use std::collections::BTreeSet;
+
+use camino::Utf8PathBuf;
+
+use crate::base::{Digest, Finding, Label, Money, Time};
+use crate::format::SlotKey;
+use crate::run::InspectFiles;
+use crate::store::{File, Stored};
+
+#[derive(Default)]
+pub struct InspectEvidence {
+    /// Oldest first.
+    pub logs: Vec<Stored<EvalLog>>,
+    pub buffers: Vec<Stored<Buffer>>,
+    pub traces: Vec<Stored<Trace>>,
+    /// The names of logs that other runs of the task wrote, and that were not read.
+    pub other_logs: BTreeSet<String>,
+    /// The buffers and traces that lie where Inspect will delete them.
+    pub perishable: Vec<Utf8PathBuf>,
+    /// The logs, buffers and traces as the user named them, for the commands that are suggested.
+    pub named: InspectFiles,
+    pub running: bool,
+    pub findings: Vec<Finding>,
+}
+
+impl InspectEvidence {
+    pub fn files(&self) -> Vec<&File> {
+        let buffers = self.buffers.iter().flat_map(|it| it.sidecars.iter().chain([&it.file]));
+        let logs = self.logs.iter().map(|log| &log.file);
+        let mut files: Vec<_> =
+            logs.chain(buffers).chain(self.traces.iter().map(|trace| &trace.file)).collect();
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        files
+    }
+
+    /// Every record of a sample: the logs' in the order written, then the buffers'.
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        let logs = self.logs.iter().map(|log| (log.path(), false, &log.samples));
+        let buffers = self.buffers.iter().map(|buffer| (buffer.path(), true, &buffer.samples));
+        logs.chain(buffers).flat_map(|(witness, buffered, samples)| {
+            samples.iter().map(move |sample| Record { witness, buffered, sample })
+        })
+    }
+}
+
+/// One run of a task, as its log describes it.
+pub struct Spec {
+    pub task: String,
+    /// Retries keep it.
+    pub task_id: String,
+    pub task_file: Option<String>,
+    pub model: String,
+    /// To the second.
+    pub created: Time,
+    /// How the names of the run's files start.
+    pub stamp: String,
+    pub sample_ids: Vec<String>,
+    pub epochs: u32,
+    /// False under `--no-log-samples`.
+    pub logs_samples: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LogEnding {
+    /// It crashed, or it is still running.
+    None,
+    /// The run wrote its own final status.
+    Own,
+    /// Inspect's recovery wrote one after a crash.
+    Recovered,
+}
+
+pub struct EvalLog {
+    /// The file's name, which `Stored::path` changes if two clash.
+    pub name: String,
+    pub spec: Spec,
+    pub ending: LogEnding,
+    /// The total in its final header.
+    pub tokens: u64,
+    /// Every member could be read.
+    pub whole: bool,
+    pub samples: Vec<Sample>,
+}
+
+pub struct Buffer {
+    /// The name of the log that it was kept for, unless it was renamed.
+    pub log: Option<String>,
+    /// Its `-wal` and `-journal` files.
+    pub sidecars: Vec<File>,
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Running,
+    /// It has an error and no end time: Inspect's recovery gives one to every running sample.
+    Abandoned,
+    Failed,
+    Finished,
+}
+
+/// One attempt at a slot, as one witness recorded it.
+pub struct Sample {
+    pub key: SlotKey,
+    pub uuid: Option<String>,
+    pub started_at: Option<Time>,
+    pub completed_at: Option<Time>,
+    pub progress: Progress,
+    pub seconds: Option<f64>,
+    /// Its own total, which its calls should add up to.
+    pub tokens: u64,
+    pub sha256: Digest,
+    pub calls: Vec<ModelEvent>,
+    /// How often it failed and was queued again.
+    pub retries: usize,
+    /// The last call of each such failure. Inspect drops the earlier ones.
+    pub retried_calls: Vec<ModelEvent>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub witness: &'a str,
+    pub buffered: bool,
+    pub sample: &'a Sample,
+}
+
+/// One version of a model event. A cache hit is not a call.
+pub struct ModelEvent {
+    /// The same in every version and every witness.
+    pub id: String,
+    pub at: Option<Time>,
+    pub model: Label,
+    pub request_id: Option<String>,
+    pub reply: ModelReply,
+}
+
+pub enum ModelReply {
+    Pending,
+    Error,
+    /// It returned, and reported no usage.
+    Unmetered,
+    Used(ModelUsage),
+}
+
+pub struct ModelUsage {
+    /// The cached and the cache-written part included.
+    pub input: u64,
+    pub output: u64,
+    pub total: u64,
+    pub cost: Option<Money>,
+}
+
+impl ModelEvent {
+    pub fn usage(&self) -> Option<&ModelUsage> {
+        match &self.reply {
+            ModelReply::Used(usage) => Some(usage),
+            _ => None,
+        }
+    }
+}
+
+/// What one process did.
+#[derive(Default)]
+pub struct Trace {
+    pub evals: Vec<TracedEval>,
+    /// The first time that each log was written during an eval: its name, and the line.
+    pub writes: Vec<(String, u32)>,
+    pub sends: Vec<Sent>,
+    pub lines: u32,
+    /// The first line that is cut or is not a record.
+    pub flaw: Option<u32>,
+}
+
+pub struct TracedEval {
+    pub id: String,
+    /// `task: NAME (MODEL)`.
+    pub title: String,
+    pub at: Time,
+    pub first_line: u32,
+    pub last_line: Option<u32>,
+}
+
+impl TracedEval {
+    pub fn covers(&self, line: u32) -> bool {
+        self.first_line < line && self.last_line.is_none_or(|last| line < last)
+    }
+}
+
+/// A model call, which Inspect traces before it sends it.
+pub struct Sent {
+    pub line: u32,
+    pub at: Time,
+    pub task: Option<Label>,
+    pub key: Option<SlotKey>,
+    pub model: Option<Label>,
+    /// A later line shows that it returned or failed.
+    pub ended: bool,
+}

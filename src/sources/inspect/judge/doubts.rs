@@ -1,0 +1,152 @@
+//! What the witnesses may have missed.
+//!
+//! Inspect deletes a failed attempt's records before it tries again, and syncs nothing, so the
+//! silence of a log or a buffer proves nothing. Only a trace's does, and only if every run of the
+//! task has one that is whole, is its own, and shows every call that the other witnesses do.
+
+use super::calls::{CountedCall, Untraced};
+use super::evals::Eval;
+use crate::base::{Finding, count};
+use crate::run::Proof;
+use crate::sources::inspect::codes;
+use crate::sources::inspect::evidence::{EvalLog, InspectEvidence, LogEnding, Sample};
+use crate::store::Stored;
+
+pub struct Doubts {
+    /// The first reason why silence proves nothing.
+    pub silence: Option<Proof>,
+    /// No call can have gone uncounted.
+    pub complete: bool,
+    pub findings: Vec<Finding>,
+}
+
+pub fn of(
+    evidence: &InspectEvidence,
+    evals: &[Eval],
+    calls: &[CountedCall],
+    untraced: Untraced,
+) -> Doubts {
+    let others = other_runs(evidence);
+    // Reasons why the traces may lack a call of the runs that were named, or of an earlier one.
+    let mut gaps = missing_traces(evidence, evals);
+    gaps.extend(evals.iter().filter_map(cut));
+    gaps.extend(evals.iter().filter_map(ambiguous));
+    let inherited = inherited(evidence);
+    if gaps.is_empty() && inherited.is_none() {
+        gaps.extend(lacking(evals, untraced));
+    }
+    let gap = (!gaps.is_empty() || inherited.is_some())
+        .then(|| record_gap(evidence, calls, inherited.is_some()))
+        .flatten();
+    let mut findings = others;
+    findings.extend(inherited.filter(|_| findings.is_empty()));
+    findings.extend(gaps);
+    findings.extend(evals.iter().filter_map(shared));
+    let unsafe_picture =
+        evidence.findings.iter().filter(|it| it.is_error() || it.code == codes::RUN_ALIVE.name);
+    let silence = unsafe_picture.chain(&findings).next().map(|finding| Proof {
+        path: finding.path.clone().unwrap_or_default(),
+        line: finding.line,
+        fact: format!("silence proves nothing: {}", finding.message),
+    });
+    findings.extend(missing_buffers(evidence));
+    let complete = gap.is_none() && !evidence.running;
+    findings.extend(gap);
+    findings.dedup();
+    Doubts { silence, complete, findings }
+}
+
+/// The last log of each run: a crashed log and its recovered copy are one run.
+fn runs(evidence: &InspectEvidence) -> impl Iterator<Item = &Stored<EvalLog>> {
+    evidence.logs.chunk_by(|a, b| a.spec.stamp == b.spec.stamp).filter_map(<[_]>::last)
+}
+
+fn other_runs(evidence: &InspectEvidence) -> Vec<Finding> {
+    let message = "this is another run of the task, and its log was not named";
+    evidence.other_logs.iter().map(|log| codes::LOG_NOT_GIVEN.at(log, message)).collect()
+}
+
+/// A retry copies the samples of the run before it, but not all that the run sent.
+fn inherited(evidence: &InspectEvidence) -> Option<Finding> {
+    let first = evidence.logs.first()?;
+    let is_older = |sample: &Sample| sample.started_at.is_some_and(|at| at < first.spec.created);
+    let message = "it retries an earlier run, whose log was not named";
+    first.samples.iter().any(is_older).then(|| codes::LOG_NOT_GIVEN.at(first.path(), message))
+}
+
+fn missing_traces(evidence: &InspectEvidence, evals: &[Eval]) -> Vec<Finding> {
+    let untraced = runs(evidence).filter(|log| evals.iter().all(|eval| !log.run_wrote(eval.log)));
+    let message = "no trace of its run was found";
+    untraced.map(|log| codes::TRACE_MISSING.at(log.path(), message)).collect()
+}
+
+fn missing_buffers(evidence: &InspectEvidence) -> impl Iterator<Item = Finding> {
+    let has_buffer = |log: &EvalLog| {
+        evidence.buffers.iter().any(|it| it.log.as_ref().is_none_or(|name| log.run_wrote(name)))
+    };
+    let crashed =
+        runs(evidence).filter(move |log| log.ending == LogEnding::None && !has_buffer(log));
+    let message = "no sample buffer was found, so samples since its last write have no record";
+    crashed.map(move |log| codes::BUFFER_MISSING.at(log.path(), message))
+}
+
+fn cut(eval: &Eval) -> Option<Finding> {
+    let message = "this line is cut short or damaged, or a line before it is missing";
+    Some(codes::TRACE_INCOMPLETE.at(eval.trace.path(), message).line(eval.trace.flaw?))
+}
+
+fn ambiguous(eval: &Eval) -> Option<Finding> {
+    let calls = count(eval.ambiguous, "call");
+    let message = format!("{calls} in it may be of an eval that ran beside this one");
+    (eval.ambiguous > 0).then(|| codes::TRACE_SHARED.at(eval.trace.path(), message))
+}
+
+fn shared(eval: &Eval) -> Option<Finding> {
+    let finding = |message: String| codes::TRACE_SHARED.at(eval.trace.path(), message);
+    match eval.trace.evals.len() {
+        _ if eval.ambiguous > 0 => None,
+        1 => {
+            let send = eval.sends.iter().find(|send| send.key.is_none())?;
+            Some(finding("this call names no sample, so it may be any".into()).line(send.line))
+        }
+        evals => Some(finding(format!("its process ran {evals} evals"))),
+    }
+}
+
+/// A trace that was cut between two lines looks whole.
+fn lacking(evals: &[Eval], untraced: Untraced) -> Option<Finding> {
+    // A kill can fall between the record of a call and its line, but only for one call.
+    let killed = evals.iter().filter(|eval| eval.span.last_line.is_none()).count();
+    if untraced.ended == 0 && untraced.pending <= killed {
+        return None;
+    }
+    let calls = count(untraced.ended + untraced.pending, "recorded call");
+    let message = format!("it lacks the lines of {calls}, so it may lack others");
+    Some(codes::TRACE_INCOMPLETE.at(evals.last()?.trace.path(), message))
+}
+
+/// Why the logs and buffers alone may lack a call.
+fn record_gap(
+    evidence: &InspectEvidence,
+    calls: &[CountedCall],
+    inherited: bool,
+) -> Option<Finding> {
+    let usages = calls.iter().filter_map(|call| call.usage);
+    let tokens = usages.fold(0, |sum: u64, usage| sum.saturating_add(usage.total));
+    evidence.logs.iter().find_map(|log| {
+        let why = match log.ending {
+            LogEnding::None | LogEnding::Recovered => "its run did not end".into(),
+            _ if !log.whole => "part of it cannot be read".into(),
+            _ if log.tokens > tokens => {
+                format!("its calls hold {tokens} of its {} tokens", log.tokens)
+            }
+            _ if log.samples.iter().any(|sample| sample.retries > 0) => {
+                "Inspect keeps only the last call of an attempt that it retried".into()
+            }
+            _ if inherited => "a retry does not keep all the calls of the run before it".into(),
+            LogEnding::Own => return None,
+        };
+        let message = format!("{why}, and no trace accounts for every call");
+        Some(codes::TOTAL_INCOMPLETE.at(log.path(), message))
+    })
+}

@@ -1,0 +1,40 @@
+//! The sample ids to give `inspect eval --sample-id`.
+
+use foldhash::HashMap;
+
+use super::task::Task;
+use crate::base::Finding;
+use crate::sources::inspect::codes;
+
+/// The option runs every epoch of a sample, so every epoch must be safe.
+pub fn safe_ids(task: &Task, findings: &mut Vec<Finding>) -> Vec<&'static str> {
+    let samples = || task.slots.chunk_by(|a, b| a.key.scenario() == b.key.scenario());
+    let mut spellings = HashMap::<&str, usize>::default();
+    for slot in samples().filter_map(<[_]>::first) {
+        *spellings.entry(normalised(slot.key.scenario())).or_default() += 1;
+    }
+    let name = task.evidence.logs.last().map_or("", |log| &log.spec.task);
+    let safe = samples().filter(|slots| slots.iter().all(|it| task.ruling(it).is_safe_to_run()));
+    let (ids, unselectable): (Vec<_>, Vec<_>) = safe
+        .filter_map(|slots| Some(slots.first()?.key.scenario()))
+        .partition(|id| is_literal(id, name) && spellings.get(normalised(id)) == Some(&1));
+    findings.extend(unselectable.into_iter().map(|id| {
+        codes::ID_UNSELECTABLE.says(format!("Inspect would not take {id:?} for that one sample"))
+    }));
+    ids
+}
+
+/// Inspect takes `7` and `007` for one id.
+fn normalised(id: &str) -> &str {
+    match id.bytes().all(|byte| byte.is_ascii_digit()) {
+        true => id.trim_start_matches('0'),
+        false => id,
+    }
+}
+
+/// Inspect splits the option at commas, trims each part, strips `TASK:`, and expands patterns.
+fn is_literal(id: &str, task: &str) -> bool {
+    let scoped = id.split_once(':').is_some_and(|(it, _)| it.to_lowercase() == task.to_lowercase());
+    let special = |c: char| matches!(c, ',' | '*' | '?' | '[') || c.is_control();
+    !id.is_empty() && id.trim() == id && !id.contains(special) && !scoped
+}

@@ -1,0 +1,63 @@
+//! What this machine knows about a run: Inspect's data folder, and live processes.
+
+use std::{env, fs};
+
+use camino::{Utf8Path, Utf8PathBuf};
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+
+use crate::sources::inspect::names;
+
+pub fn data_folder() -> Option<Utf8PathBuf> {
+    let set = |name| env::var(name).ok().filter(|it| !it.trim().is_empty()).map(Utf8PathBuf::from);
+    let usual =
+        if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
+    Some(set("XDG_DATA_HOME").or_else(|| Some(set("HOME")?.join(usual)))?.join("inspect_ai"))
+}
+
+/// Sorted. A folder that cannot be listed is taken for empty, and its witnesses for missing.
+pub fn entries(folder: &Utf8Path) -> Vec<Utf8PathBuf> {
+    let folder = if folder.as_str().is_empty() { Utf8Path::new(".") } else { folder };
+    let entries = folder.read_dir_utf8().into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.into_path()).collect();
+    paths.sort();
+    paths
+}
+
+/// Inspect names a buffer's folder after the log's. All are listed, because the log may have moved.
+pub fn buffers() -> Vec<Utf8PathBuf> {
+    let folders = data_folder().into_iter().flat_map(|data| entries(&data.join("samplebuffer")));
+    folders.flat_map(|folder| entries(&folder)).collect()
+}
+
+pub fn traces() -> Vec<Utf8PathBuf> {
+    data_folder().map(|data| entries(&data.join("traces"))).unwrap_or_default()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Process {
+    Gone,
+    /// Process ids are reused, and evidence is copied between machines.
+    Stranger,
+    /// It is the run's, or nothing shows that it is not.
+    Alive,
+}
+
+pub fn process(pid: i32) -> Process {
+    let signalled = Some(pid).filter(|pid| *pid > 0).and_then(Pid::from_raw).map(test_kill_process);
+    if matches!(signalled, None | Some(Err(Errno::SRCH))) {
+        return Process::Gone;
+    }
+    let Ok(open) = fs::read_dir(format!("/proc/{pid}/fd")) else { return Process::Alive };
+    let is_inspects = |target: std::path::PathBuf| {
+        let name = target.file_name().unwrap_or_default().to_string_lossy();
+        let name = name.trim_end_matches(" (deleted)");
+        names::of_trace(name).or(names::of_buffer(name).map(|(_, pid)| pid)) == Some(pid)
+    };
+    let mut targets = open.flatten().map(|entry| fs::read_link(entry.path()));
+    let hidden = |error: std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
+    match targets.any(|target| target.map_or_else(hidden, is_inspects)) {
+        true => Process::Alive,
+        false => Process::Stranger,
+    }
+}

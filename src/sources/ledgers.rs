@@ -1,0 +1,91 @@
+//! Ledger files that lie in no store, and what any ledger gives to a run.
+
+use anyhow::Result;
+use camino::Utf8PathBuf;
+
+use crate::audit;
+use crate::base::{label, text_of};
+use crate::rules::Call;
+use crate::run::{
+    Attribution, NextSteps, Run, RunCall, RunLedger, RunProgress, RunRecords, SealState, Spending,
+    Verdict,
+};
+use crate::store::{self, Ledger, SetAside, Stored};
+
+struct BareLedgers(Vec<Stored<Ledger>>);
+
+impl RunRecords for BareLedgers {
+    fn calls(&self) -> Box<dyn Iterator<Item = RunCall> + '_> {
+        Box::new(self.0.iter().flat_map(|ledger| run_calls(ledger).map(|(_, call)| call)))
+    }
+}
+
+pub fn examine<T>(paths: &[Utf8PathBuf], read: impl FnOnce(&Run) -> Result<T>) -> Result<T> {
+    let mut set_aside = SetAside::default();
+    let ledgers = paths.iter().map(|path| store::read_bare_ledger(path, &mut set_aside));
+    let records = BareLedgers(ledgers.collect::<Result<_>>()?);
+    let (ledgers, mut findings) = (&records.0, set_aside.findings);
+    findings.extend(audit::repeated_ledgers(ledgers.iter()));
+    findings
+        .extend(ledgers.iter().flat_map(|it| [audit::overrun(it), audit::torn_tail(it)]).flatten());
+    let mut files: Vec<_> = ledgers.iter().map(|ledger| &ledger.file).collect();
+    files.sort_by_key(|file| &file.path);
+    let ledgers = ledgers.iter().map(|ledger| run_ledger(ledger, SealState::Unsealed)).collect();
+    read(&Run {
+        // Nothing seals a bare ledger, so it is never sound.
+        verdict: Verdict::of(&findings, false).max(Verdict::Open),
+        findings: &findings,
+        files: &files,
+        progress: RunProgress::default(),
+        spending: Spending { ledgers, ..Spending::default() },
+        review: Vec::new(),
+        next: NextSteps::default(),
+        records: &records,
+    })
+}
+
+pub fn run_ledger(ledger: &Stored<Ledger>, seal: SealState) -> RunLedger {
+    let account = &ledger.account;
+    let unresolved = account.calls.iter().filter(|call| call.is_unresolved());
+    RunLedger {
+        name: ledger.path().to_owned(),
+        sha256: ledger.sha256(),
+        calls: account.calls.len(),
+        reported_usd: Some(account.reported.clone()),
+        held_usd: Some(account.held.clone()),
+        unresolved: unresolved.map(|call| call.index).collect(),
+        seal,
+        torn_bytes: ledger.torn_bytes,
+    }
+}
+
+/// Each call, with what the ledger alone says of it.
+pub fn run_calls(ledger: &Stored<Ledger>) -> impl Iterator<Item = (&Call, RunCall)> {
+    let name = text_of(label(ledger.path()));
+    ledger.record.account.calls.iter().map(move |call| {
+        let failure = call.failure.as_deref();
+        let run_call = RunCall {
+            ledger: name,
+            line: Some(call.last_line),
+            index: call.index,
+            key: call.slot,
+            stage: call.stage,
+            provider: Some(text_of(call.provider)),
+            model: Some(text_of(call.model)),
+            request_sha256: Some(call.request),
+            request_id: failure.and_then(|line| line.request_id.clone()),
+            not_before: call.reserved_at,
+            outcome: call.outcome,
+            reservation_usd: Some(call.reservation.clone()),
+            cost_usd: call.cost.clone(),
+            unbilled: call.unbilled,
+            error_class: failure.and_then(|line| Some(line.error_class?.to_string())),
+            http_status: failure.and_then(|line| line.http_status),
+            provider_code: failure.and_then(|line| Some(line.provider_code?.to_string())),
+            input_tokens: None,
+            output_tokens: None,
+            attribution: Attribution::Outside,
+        };
+        (call, run_call)
+    })
+}

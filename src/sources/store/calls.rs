@@ -1,0 +1,73 @@
+//! A store's ledgers and calls, parents first.
+
+use crate::audit::Audit;
+use crate::base::{Money, Time};
+use crate::rules::Call;
+use crate::run::{Attribution, ParentName, RunCall, SealState, Spending};
+use crate::sources::ledgers::{run_calls, run_ledger};
+use crate::store::{Ledger, Stored};
+
+fn parent_ledgers<'e>(audit: &Audit<'e>) -> impl Iterator<Item = &'e Stored<Ledger>> + use<'e> {
+    audit.evidence.parents.iter().flat_map(|parents| parents.ledgers.iter().flatten())
+}
+
+pub fn spending(audit: &Audit) -> Spending {
+    let parents = parent_ledgers(audit).map(|ledger| run_ledger(ledger, SealState::Parent));
+    let segments = audit.segments.iter().filter_map(|it| Some(run_ledger(it.ledger()?, it.seal)));
+    let anchor = &audit.evidence.budget.anchor;
+    let anchored = anchor.iter().flat_map(|anchor| &anchor.parents);
+    // The anchor vouches for the parents' sum, so whatever part of it was not read is known too.
+    let prior = anchor.as_ref().map_or(&audit.plan.prior_exposure, |it| &it.prior_exposure_usd);
+    let read: Money = parent_ledgers(audit).map(|ledger| ledger.account.exposure()).sum();
+    let unread = if read.is_positive() { prior - &read } else { prior.clone() };
+    let rows = audit.rows.iter().flatten();
+    Spending {
+        ledgers: parents.chain(segments).collect(),
+        parents: anchored
+            .map(|it| ParentName { name: it.name.clone(), sha256: it.sha256 })
+            .collect(),
+        unread_parents: Some(unread).filter(Money::is_positive),
+        allowance: Some(audit.evidence.allowance().clone()),
+        remaining: Some(audit.remaining()),
+        replayed: Some(rows.map(|row| &row.attributed_cost - &row.cost()).sum()),
+        ..Spending::default()
+    }
+}
+
+pub fn all<'a>(audit: &'a Audit) -> impl Iterator<Item = RunCall> + 'a {
+    let parents = parent_ledgers(audit).enumerate().flat_map(|(position, ledger)| {
+        let imported = audit.imported.values().filter(|(ledger, _)| *ledger == position);
+        let in_rows: foldhash::HashSet<_> = imported.flat_map(|(_, calls)| calls).collect();
+        run_calls(ledger).map(move |(call, run_call)| match in_rows.contains(&call.index) {
+            true => RunCall { attribution: Attribution::Row, ..run_call },
+            false => run_call,
+        })
+    });
+    let segments =
+        audit.segments.iter().zip(&audit.attributions).flat_map(move |(segment, attributions)| {
+            let calls = segment.ledger().into_iter().flat_map(run_calls).zip(attributions);
+            calls.map(move |((call, run_call), &attribution)| {
+                let tokens =
+                    audit.evidence.terminal(segment.number, call.index).and_then(|it| it.tokens);
+                RunCall {
+                    not_before: call
+                        .reserved_at
+                        .or_else(|| attempt_began(audit, segment.number, call)),
+                    input_tokens: tokens.map(|[input, _]| input.into()),
+                    output_tokens: tokens.map(|[_, output]| output.into()),
+                    attribution,
+                    ..run_call
+                }
+            })
+        });
+    parents.chain(segments)
+}
+
+fn attempt_began(audit: &Audit, segment: u32, call: &Call) -> Option<Time> {
+    let attempt = audit
+        .attempts
+        .of(audit.plan.id(call.slot?)?)
+        .iter()
+        .find(|it| it.ledgers.contains(&segment))?;
+    Some(audit.evidence.event(attempt.started)?.recorded_at)
+}

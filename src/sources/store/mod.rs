@@ -1,0 +1,12 @@
+//! A checked store as a run.
+
+mod added_since;
+mod banks;
+mod calls;
+mod review;
+mod rows;
+mod story;
+mod whole;
+
+pub use banks::banks_report;
+pub use whole::store_run;

@@ -1,0 +1,112 @@
+//! The review items that only a store can have: decisions, unusual rows and stopped segments.
+
+use super::rows;
+use crate::base::count;
+use crate::format::{Manifest, Treatment, layout};
+use crate::recovery::CheckedStore;
+use crate::run::{Basis, ReviewItem, ReviewKind, SealState};
+
+pub fn list(checked: &CheckedStore) -> Vec<ReviewItem> {
+    let mut items = decisions(checked);
+
+    for (slot, key) in checked.plan.slots.iter().enumerate() {
+        let Some(done) = checked.history.steps(slot).last().filter(|step| step.action.is_done())
+        else {
+            continue;
+        };
+        if rows::basis(checked.attempts.of(slot).last()) == Basis::Derived {
+            items.push(ReviewItem::new(
+                ReviewKind::DerivedRow,
+                Some(*key),
+                layout::event(done.event),
+                "its timing is missing",
+            ));
+        }
+        if let Some(row) = checked.rows[slot].filter(|row| row.refused_calls > 0) {
+            let detail = format!(
+                "its worker was refused {}, and went on",
+                count(row.refused_calls as usize, "call")
+            );
+            items.push(ReviewItem::new(
+                ReviewKind::FallbackRow,
+                Some(*key),
+                layout::event(done.event),
+                detail,
+            ));
+        }
+        if let Some(bank) = checked.bank_of(slot).filter(|bank| bank.refusals > 0) {
+            let detail =
+                format!("its bank has {}", count(bank.refusals as usize, "token-limit refusal"));
+            items.push(ReviewItem::new(
+                ReviewKind::FallbackRow,
+                Some(*key),
+                layout::event(done.event),
+                detail,
+            ));
+        }
+    }
+    for segment in checked.segments.iter().filter(|segment| segment.report.is_none()) {
+        let seal = if segment.seal == SealState::Unconfirmed { ", and who sealed it" } else { "" };
+        items.push(ReviewItem::new(
+            ReviewKind::Unknown,
+            None,
+            segment.path(),
+            format!("why its segment stopped{seal}"),
+        ));
+    }
+
+    items
+}
+
+fn decisions(checked: &CheckedStore) -> Vec<ReviewItem> {
+    let mut items = Vec::new();
+    for recovery in &checked.recoveries.list {
+        let (path, after) = (recovery.manifest.path(), recovery.moment.events);
+        let what = match &recovery.manifest.record {
+            Manifest::Bounded(_) => "bounded recovery of two failed slots".to_owned(),
+            Manifest::Repair(_) => "formation repair, which changed the code".to_owned(),
+            Manifest::Collector(_) => "collector recovery of two slots".to_owned(),
+            Manifest::General(manifest) => {
+                for slot in manifest.slots.iter().filter(|slot| slot.treatment == Treatment::Resend)
+                {
+                    let detail = format!("resent although it was {}", slot.disposition);
+                    items.push(ReviewItem::new(
+                        ReviewKind::OwnerOverride,
+                        Some(slot.key),
+                        path,
+                        detail,
+                    ));
+                }
+                let treated =
+                    manifest.slots.iter().filter(|slot| slot.treatment != Treatment::Leave).count();
+                let noted: String = manifest
+                    .acknowledged
+                    .iter()
+                    .map(|it| format!("; {} at {}", it.kind, it.path))
+                    .collect();
+                format!("general recovery of {}{noted}", count(treated, "slot"))
+            }
+        };
+        items.push(ReviewItem::new(
+            ReviewKind::Recovery,
+            None,
+            path,
+            format!("after event {after}, {what}"),
+        ));
+    }
+    for raise in &checked.evidence.raises {
+        let detail = format!("the allowance was raised to ${}", raise.allowance_usd);
+        items.push(ReviewItem::new(ReviewKind::OwnerOverride, None, raise.path(), detail));
+    }
+    for operator in checked.segments.iter().filter_map(|segment| segment.files.operator.as_ref()) {
+        if let Some(reason) = operator.native().and_then(|record| record.changed.as_ref()) {
+            items.push(ReviewItem::new(
+                ReviewKind::OwnerOverride,
+                None,
+                operator.path(),
+                format!("the worker changed: {reason}"),
+            ));
+        }
+    }
+    items
+}

@@ -1,0 +1,159 @@
+//! One slot's events, calls, banks and terminal facts, in order.
+
+use super::rows;
+use crate::audit::Attempt;
+use crate::base::count;
+use crate::format::{Bank, Disposition, Event, SlotId, layout};
+use crate::recovery::{CheckedStore, slot_advice};
+use crate::rules::Call;
+use crate::run::{Episode, EpisodeKind, Explanation, Proof};
+use crate::store::Stored;
+
+fn episode(kind: EpisodeKind, path: impl Into<String>, line: Option<u32>, fact: String) -> Episode {
+    Episode { kind, proof: Proof::new(path, line, fact) }
+}
+
+pub fn explain(checked: &CheckedStore, slot: SlotId) -> Explanation {
+    let mut story = Vec::new();
+    for step in checked.history.steps(slot) {
+        if step.action.is_done() {
+            story.extend(row(checked, slot));
+        }
+        story.extend(checked.evidence.event(step.event).map(|it| event(checked, it)));
+        for attempt in checked.attempts.of(slot) {
+            if attempt.started == step.event {
+                tell_attempt(checked, attempt, &mut story);
+            }
+            if attempt.end.map_or(attempt.started, |end| end.event) == step.event {
+                story.extend(report(checked, attempt));
+            }
+        }
+    }
+    let unfinished = checked.unfinished.iter().find(|unfinished| unfinished.slot == slot);
+    let disposition = unfinished.map(|unfinished| unfinished.disposition);
+    Explanation {
+        key: checked.plan.slots[slot],
+        state: checked.history.state(slot),
+        disposition,
+        rule: disposition.map(|disposition| rule(disposition).to_owned()),
+        proof: unfinished.map_or(Vec::new(), |unfinished| unfinished.proof.clone()),
+        next: disposition.map(|disposition| slot_advice(checked.verdict(), disposition).to_owned()),
+        story,
+        findings: checked.findings.clone(),
+    }
+}
+
+fn rule(disposition: Disposition) -> &'static str {
+    match disposition {
+        Disposition::Failed => "its last event is a recorded failure",
+        Disposition::ImportInterrupted => "its last event is `importing`",
+        Disposition::ResultRetained => "its row is on disk without the `completed` event",
+        Disposition::SentUnknown => {
+            "one of its calls has no known outcome, or a ledger that is open for it cannot be trusted to be complete"
+        }
+        Disposition::Unsent => {
+            "it has no call, or only the calls of a preparation that it finished"
+        }
+        Disposition::PreparationFailed => {
+            "all its calls settled, and all went to a bank that is still only pending"
+        }
+        Disposition::AnswerLost | Disposition::NoRecord => {
+            "no other rule fits: an answer may have been paid for, and there is no row"
+        }
+    }
+}
+
+fn event(checked: &CheckedStore, event: &Stored<Event>) -> Episode {
+    let change = &event.change;
+    let mut fact = format!("`{}` at {}", change.action, event.recorded_at);
+    if let Some(failure) = change.failure {
+        fact += &format!(", with {} at stage {}", failure.class, failure.stage);
+    }
+    if let Some(recovery) = checked
+        .recoveries
+        .list
+        .iter()
+        .find(|it| change.source.as_deref() == Some(&it.manifest.sha256()))
+    {
+        fact += &format!(", by {}", recovery.manifest.path());
+    }
+    episode(EpisodeKind::Event, event.path(), None, fact)
+}
+
+fn call(ledger: &str, call: &Call) -> Episode {
+    let stage = call.stage.map_or(String::new(), |stage| format!(" ({stage})"));
+    let failure = call.failure.iter().flat_map(|line| {
+        [
+            line.error_class.map(|class| class.to_string()),
+            line.http_status.map(|status| format!("HTTP {status}")),
+        ]
+    });
+    let detail: String = failure.flatten().map(|detail| format!(", {detail}")).collect();
+    let fate = match &call.cost {
+        _ if call.unbilled => "unbilled".to_owned(),
+        Some(cost) => format!("{} at ${cost}", call.outcome),
+        None => format!("{}, holding ${}", call.outcome, call.reservation),
+    };
+    let fact =
+        format!("call {}{stage} to {}/{}: {fate}{detail}", call.index, call.provider, call.model);
+    episode(EpisodeKind::Call, ledger, Some(call.last_line), fact)
+}
+
+fn bank(verb: &str, bank: &Stored<Bank>) -> Episode {
+    let state =
+        bank.version.map_or("pending bank".into(), |version| format!("version {version} bank"));
+    let (calls, refusals) =
+        (count(bank.costs.len(), "call"), count(bank.refusals as usize, "refusal"));
+    episode(
+        EpisodeKind::Bank,
+        bank.path(),
+        None,
+        format!("{verb} this {state}: {calls}, {refusals}"),
+    )
+}
+
+fn tell_attempt(checked: &CheckedStore, attempt: &Attempt, story: &mut Vec<Episode>) {
+    let own = checked.own_bank(attempt);
+    let replayed = checked
+        .finished_bank(attempt.bank(checked.plan))
+        .or_else(|| checked.row_of(attempt).and(checked.bank_of(attempt.slot)));
+    story.extend(replayed.filter(|_| own.is_none()).map(|it| bank("ran under", it)));
+    for it in checked.attempts.calls(attempt) {
+        story.push(call(&layout::ledger(it.segment), it.call));
+        if let Some(terminal) = checked.evidence.terminal(it.segment, it.call.index) {
+            let tokens = terminal
+                .tokens
+                .map(|[input, output]| format!(", {input} tokens in and {output} out"));
+            let fact = format!("{}{}", terminal.ending, tokens.unwrap_or_default());
+            story.push(episode(EpisodeKind::Terminal, terminal.path(), None, fact));
+        }
+    }
+    story.extend(own.into_iter().flat_map(|files| files.iter()).map(|it| bank("recorded", it)));
+    if attempt.end.is_none() {
+        story.extend(row(checked, attempt.slot));
+    }
+}
+
+fn row(checked: &CheckedStore, slot: SlotId) -> Vec<Episode> {
+    let Some(row) = checked.rows[slot] else { return Vec::new() };
+    let mut fact = format!(
+        "{} of its own for ${}, and {} replayed",
+        count(row.charges.len(), "call"),
+        row.cost(),
+        row.replayed_calls
+    );
+    if let Some((ledger, _)) = rows::imported_calls(checked, slot) {
+        fact += &format!("; paid for in {ledger}");
+    }
+    vec![episode(EpisodeKind::Row, row.path(), None, fact)]
+}
+
+fn report(checked: &CheckedStore, attempt: &Attempt) -> Option<Episode> {
+    let fact = match attempt.record.filter(|_| checked.recoveries.reporter_of(attempt).is_none()) {
+        Some(record) => {
+            format!("its segment reports it {} after {:.1} s", record.state, record.wall_seconds)
+        }
+        None => "a derived report lists it; its timing is missing".to_owned(),
+    };
+    Some(episode(EpisodeKind::Report, rows::report(checked, attempt)?, None, fact))
+}
