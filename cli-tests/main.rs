@@ -13,7 +13,7 @@ mod gateway;
 mod incident;
 mod inspect;
 mod profile;
-#[cfg(feature = "collect")]
-mod puppets;
 mod reading;
 mod recovering;
+#[cfg(feature = "collect")]
+mod scripted;

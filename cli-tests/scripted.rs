@@ -11,14 +11,14 @@ use serde_json::{Value, json};
 
 use crate::common::{Sandbox, Transcript};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// What an answered call costs: 100 tokens in at $0, and 20 out at $50 a million.
-pub const PRICE: f64 = 0.001;
+pub const CALL_COST_USD: f64 = 0.001;
 /// What its 200 tokens could have cost.
-pub const RESERVATION: f64 = 0.01;
+pub const RESERVATION_USD: f64 = 0.01;
 
 /// Announces itself, and then waits to be told what to print and how to exit.
-const WORKER: &str = r#"
+const WORKER_SCRIPT: &str = r#"
 name=$(echo "$ATTESTOR_SLOT" | tr -cd 'a-z0-9')
 echo "$$ ${OPENAI_BASE_URL%/answer/v1} $(cat "$ATTESTOR_INPUT")" > "$name.new"; mv "$name.new" "$name.here"
 until [ -f "$name.go" ]; do sleep 0.02; done
@@ -26,28 +26,31 @@ until [ -f "$name.go" ]; do sleep 0.02; done
 "#;
 
 #[track_caller]
-pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
         match attempt() {
             Some(found) => return found,
-            None => assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}"),
+            None => assert!(began.elapsed() < TIMEOUT, "gave up waiting for {what}"),
         }
         std::thread::sleep(Duration::from_millis(5));
     }
 }
 
-pub struct Stage {
+/// A folder with a config and a worker script, and the loopback provider that the config names.
+pub struct CollectSetup {
     pub sandbox: Sandbox,
     provider: TcpListener,
     /// The requests that have reached the provider.
-    pub bill: Cell<usize>,
+    pub requests_received: Cell<usize>,
 }
 
-pub struct Run(Option<Child>);
+/// An `attestor collect` process. Dropping this kills it.
+pub struct RunningCollector(Option<Child>);
 
-pub struct Worker<'a> {
-    stage: &'a Stage,
+/// A worker process that only waits. The test makes its requests, and tells it when to exit.
+pub struct ScriptedWorker<'a> {
+    setup: &'a CollectSetup,
     name: String,
     pid: i32,
     url: String,
@@ -55,31 +58,32 @@ pub struct Worker<'a> {
 }
 
 /// A worker's request whose response has not been read.
-pub struct Pending(pub BufReader<TcpStream>);
+pub struct PendingResponse(pub BufReader<TcpStream>);
 
-pub struct Response {
+/// What the gateway sent back to a worker.
+pub struct GatewayResponse {
     pub status: u16,
     pub head: String,
     pub body: String,
 }
 
 /// A request as the provider sees it.
-pub struct Incoming {
+pub struct ProviderRequest {
     stream: TcpStream,
     pub head: String,
     pub body: Value,
 }
 
-pub fn request(text: &str) -> Value {
+pub fn chat_request(text: &str) -> Value {
     json!({ "model": "m", "max_tokens": 200, "messages": [{ "role": "user", "content": format!("{text} SECRET") }] })
 }
 
-pub fn completion(text: &str, finish_reason: &str) -> Value {
+pub fn chat_completion(text: &str, finish_reason: &str) -> Value {
     let choice = json!({ "message": { "content": text, "reasoning_content": null }, "finish_reason": finish_reason });
     json!({ "id": "c1", "model": "m", "choices": [choice], "usage": { "prompt_tokens": 100, "completion_tokens": 20 } })
 }
 
-fn head(reader: &mut impl BufRead) -> String {
+fn read_head(reader: &mut impl BufRead) -> String {
     reader
         .lines()
         .map(Result::unwrap)
@@ -88,7 +92,7 @@ fn head(reader: &mut impl BufRead) -> String {
         .collect()
 }
 
-impl Stage {
+impl CollectSetup {
     /// `settings` are the config's lines before its tables. Each of `a`, `b`... is a scenario.
     pub fn new(settings: &str) -> Self {
         let (sandbox, provider) = (Sandbox::empty(), TcpListener::bind("127.0.0.1:0").unwrap());
@@ -98,35 +102,35 @@ impl Stage {
             "[upstream]\nopenai = 'http://{address}/v1'\ndrain_seconds = 30\n[prices.m]\ninput_per_mtok = 0\noutput_per_mtok = 50\n"
         );
         sandbox.write("run.toml", format!("{}\n{tables}", settings.replace("; ", "\n")));
-        sandbox.write("worker.sh", WORKER);
-        Self { sandbox, provider, bill: Cell::new(0) }
+        sandbox.write("worker.sh", WORKER_SCRIPT);
+        Self { sandbox, provider, requests_received: Cell::new(0) }
     }
 
-    pub fn line(options: &str) -> String {
+    pub fn command_line(options: &str) -> String {
         format!("collect store --config run.toml {options} -- /bin/sh worker.sh")
     }
 
-    pub fn collect(&self, options: &str) -> Run {
-        let mut command = self.sandbox.command(&Self::line(options));
+    pub fn start_collector(&self, options: &str) -> RunningCollector {
+        let mut command = self.sandbox.command(&Self::command_line(options));
         command
             .env("PATH", "/usr/bin:/bin")
             .env("TMPDIR", self.sandbox.path(""))
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        Run(Some(command.spawn().unwrap()))
+        RunningCollector(Some(command.spawn().unwrap()))
     }
 
     /// Waits for the worker of the slot whose key's letters and digits are `name`.
     #[track_caller]
-    pub fn worker(&self, name: &str) -> Worker<'_> {
+    pub fn next_worker(&self, name: &str) -> ScriptedWorker<'_> {
         let path = self.sandbox.path(&format!("{name}.here"));
-        let here = eventually(name, || std::fs::read_to_string(&path).ok());
+        let here = wait_for(name, || std::fs::read_to_string(&path).ok());
         std::fs::remove_file(path).unwrap();
         let [pid, url, input] = here.trim().splitn(3, ' ').collect::<Vec<_>>()[..] else {
             panic!("{here}")
         };
-        Worker {
-            stage: self,
+        ScriptedWorker {
+            setup: self,
             name: name.into(),
             pid: pid.parse().unwrap(),
             url: url.into(),
@@ -135,36 +139,40 @@ impl Stage {
     }
 
     #[track_caller]
-    pub fn incoming(&self) -> Incoming {
-        let (stream, _) = eventually("a request", || self.provider.accept().ok());
+    pub fn next_provider_request(&self) -> ProviderRequest {
+        let (stream, _) = wait_for("a request", || self.provider.accept().ok());
         stream.set_nonblocking(false).unwrap();
         let mut reader = BufReader::new(stream);
-        let head = head(&mut reader);
+        let head = read_head(&mut reader);
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
         let mut body = vec![0; length.parse().unwrap()];
         reader.read_exact(&mut body).unwrap();
-        self.bill.set(self.bill.get() + 1);
-        Incoming { stream: reader.into_inner(), head, body: serde_json::from_slice(&body).unwrap() }
+        self.requests_received.set(self.requests_received.get() + 1);
+        ProviderRequest {
+            stream: reader.into_inner(),
+            head,
+            body: serde_json::from_slice(&body).unwrap(),
+        }
     }
 
     /// After a kill, the workers' input files are removed by what outlives the collector.
-    pub fn wait_until_tidy(&self) {
+    pub fn wait_until_inputs_are_removed(&self) {
         let tidy = || self.sandbox.files().keys().all(|path| !path.starts_with("attestor-input"));
-        eventually("the inputs to be removed", || tidy().then_some(()));
+        wait_for("the inputs to be removed", || tidy().then_some(()));
     }
 
-    pub fn provider_is_idle(&self) -> bool {
+    pub fn no_request_is_waiting(&self) -> bool {
         self.provider.accept().is_err()
     }
 
-    /// Reported and held.
-    pub fn money(&self) -> [f64; 2] {
+    /// In US dollars, as `reconcile` gives them.
+    pub fn reported_and_held(&self) -> [f64; 2] {
         let report = self.sandbox.json("reconcile store", 0);
         ["reported_usd", "held_usd"].map(|key| report[key].as_str().unwrap().parse().unwrap())
     }
 
     /// Each unfinished slot and its disposition.
-    pub fn unfinished(&self) -> Vec<String> {
+    pub fn unfinished_slots(&self) -> Vec<String> {
         let report = self.sandbox.json("slots store", 0);
         let line = |slot: &Value| {
             format!(
@@ -176,79 +184,81 @@ impl Stage {
         report["unfinished"].as_array().unwrap().iter().map(line).collect()
     }
 
-    pub fn store_holds(&self, text: &str) -> bool {
+    pub fn store_contains(&self, text: &str) -> bool {
         let mut files =
             self.sandbox.files().into_iter().filter(|(path, _)| path.starts_with("store/"));
         files.any(|(_, bytes)| String::from_utf8_lossy(&bytes).contains(text))
     }
 }
 
-impl Run {
-    pub fn signal(&self, signal: Signal) {
+impl RunningCollector {
+    pub fn send_signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
     }
 
     /// Sends Ctrl-C, and waits until the collector has taken it in.
-    pub fn interrupt(&mut self) {
-        self.signal(Signal::INT);
+    pub fn press_ctrl_c(&mut self) {
+        self.send_signal(Signal::INT);
         let stderr = BufReader::new(self.0.as_mut().unwrap().stderr.as_mut().unwrap());
         assert!(stderr.lines().any(|line| line.unwrap().starts_with("stopping")));
     }
 
     #[track_caller]
-    pub fn end(mut self) -> Transcript {
-        eventually("the collector to end", || self.0.as_mut().unwrap().try_wait().unwrap());
+    pub fn wait_for_exit(mut self) -> Transcript {
+        wait_for("the collector to end", || self.0.as_mut().unwrap().try_wait().unwrap());
         Transcript::of("collect", self.0.take().unwrap().wait_with_output().unwrap())
     }
 }
 
-impl Drop for Run {
+impl Drop for RunningCollector {
     fn drop(&mut self) {
         self.0.iter_mut().for_each(|child| drop(child.kill()));
     }
 }
 
-impl Worker<'_> {
+impl ScriptedWorker<'_> {
     /// `path` follows the attempt's own URL.
-    pub fn post(&self, path: &str, headers: &str, body: &Value) -> Pending {
+    pub fn post(&self, path: &str, headers: &str, body: &Value) -> PendingResponse {
         let (address, token) = self.url.trim_start_matches("http://").split_once('/').unwrap();
         let (mut stream, body) = (TcpStream::connect(address).unwrap(), body.to_string());
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         let head = format!(
             "POST /{token}{path} HTTP/1.0\r\nAuthorization: Bearer SECRET\r\n{headers}Content-Length: {}",
             body.len()
         );
         stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
-        Pending(BufReader::new(stream))
+        PendingResponse(BufReader::new(stream))
     }
 
-    pub fn ask(&self, body: &Value) -> Pending {
+    pub fn request_answer(&self, body: &Value) -> PendingResponse {
         self.post("/answer/v1/chat/completions", "", body)
     }
 
-    pub fn prepare(&self, text: &str) -> Pending {
-        self.post("/formation/v1/chat/completions", "", &request(text))
+    pub fn request_preparation(&self, text: &str) -> PendingResponse {
+        self.post("/formation/v1/chat/completions", "", &chat_request(text))
     }
 
-    pub fn finish(&self, state: &str) -> Response {
+    pub fn finish_preparation(&self, state: &str) -> GatewayResponse {
         self.post(
             "/formation/finish",
             "",
             &json!({ "state_sha256": crate::incident::sha256(state) }),
         )
-        .response()
+        .read_response()
     }
 
     /// Makes one answered call, and exits with a row.
-    pub fn answer_and_leave(self) {
-        self.ask(&request("question")).answered(self.stage, &completion("answer", "stop")).is(200);
-        self.leave("echo done");
+    pub fn answer_and_exit(self) {
+        self.request_answer(&chat_request("question"))
+            .answered_with(self.setup, &chat_completion("answer", "stop"))
+            .has_status(200);
+        self.run_and_exit("echo done");
     }
 
-    /// Runs this shell text, and ends.
-    pub fn leave(&self, last_words: &str) {
-        let (sandbox, name) = (&self.stage.sandbox, &self.name);
-        sandbox.write("next", format!("rm {name}.go; {last_words}"));
+    /// Has the worker run this shell text, and waits until it has exited.
+    pub fn run_and_exit(&self, script: &str) {
+        let (sandbox, name) = (&self.setup.sandbox, &self.name);
+        sandbox.write("next", format!("rm {name}.go; {script}"));
         std::fs::rename(sandbox.path("next"), sandbox.path(&format!("{name}.go"))).unwrap();
         self.wait_until_gone();
     }
@@ -263,26 +273,27 @@ impl Worker<'_> {
             rustix::process::test_kill_process(Pid::from_raw(self.pid).unwrap()).is_err()
                 || zombie()
         };
-        eventually("the worker to end", || gone().then_some(()));
+        wait_for("the worker to end", || gone().then_some(()));
     }
 }
 
-impl Pending {
-    pub fn answered(self, stage: &Stage, reply: &Value) -> Response {
-        stage.incoming().reply(200, reply);
-        self.response()
+impl PendingResponse {
+    /// Has the provider give this reply to its next request, and reads what the worker gets.
+    pub fn answered_with(self, setup: &CollectSetup, reply: &Value) -> GatewayResponse {
+        setup.next_provider_request().reply(200, reply);
+        self.read_response()
     }
 
-    pub fn response(mut self) -> Response {
-        let head = head(&mut self.0);
-        Response {
+    pub fn read_response(mut self) -> GatewayResponse {
+        let head = read_head(&mut self.0);
+        GatewayResponse {
             status: head.split(' ').nth(1).unwrap().parse().unwrap(),
             head,
-            body: self.rest(),
+            body: self.read_to_end(),
         }
     }
 
-    pub fn rest(mut self) -> String {
+    pub fn read_to_end(mut self) -> String {
         let mut body = String::new();
         self.0.read_to_string(&mut body).unwrap();
         body
@@ -296,27 +307,27 @@ impl Pending {
     }
 }
 
-impl Response {
+impl GatewayResponse {
     #[track_caller]
-    pub fn is(self, status: u16) -> Self {
+    pub fn has_status(self, status: u16) -> Self {
         assert_eq!(self.status, status, "{}", self.body);
         self
     }
 
     /// The gateway's own refusal, which an SDK must not retry.
     #[track_caller]
-    pub fn refuses(self, status: u16, text: &str) {
+    pub fn is_refusal(self, status: u16, text: &str) {
         assert!(
             self.head.contains("x-should-retry: false") && self.body.contains(text),
             "{}{}",
             self.head,
             self.body
         );
-        self.is(status);
+        self.has_status(status);
     }
 }
 
-impl Incoming {
+impl ProviderRequest {
     pub fn reply(mut self, status: u16, body: &Value) {
         let (body, headers) = (
             body.to_string(),
@@ -334,7 +345,7 @@ impl Incoming {
         );
     }
 
-    pub fn event(&mut self, data: impl std::fmt::Display) {
+    pub fn send_event(&mut self, data: impl std::fmt::Display) {
         self.send(&format!("data: {data}\n\n"));
     }
 
