@@ -17,3 +17,4 @@ mod reading;
 mod recovering;
 #[cfg(feature = "collect")]
 mod scripted;
+mod stored_recoveries;
