@@ -14,6 +14,7 @@ mod incident;
 mod inspect;
 mod profile;
 mod reading;
+mod real_inspect;
 mod recovering;
 #[cfg(feature = "collect")]
 mod scripted;
