@@ -9,7 +9,7 @@ use insta::assert_snapshot;
 use rusqlite::config::DbConfig;
 use serde_json::{Value, json};
 
-use crate::common::{Sandbox, Transcript};
+use crate::common::{Sandbox, Transcript, assert_finding, column};
 
 const LOG: &str = "2026-03-01T10-00-00-00-00_quiz_T4sk.eval";
 const RETRY: &str = "2026-03-01T10-00-30-00-00_quiz_T4sk.eval";
@@ -158,6 +158,12 @@ fn run(sandbox: &Sandbox, line: &str) -> Transcript {
     transcript
 }
 
+/// Runs `line --json` where Inspect's data folder can be found. It must exit with `code`.
+#[track_caller]
+fn json_report(sandbox: &Sandbox, line: &str, code: i32) -> Value {
+    serde_json::from_str(&run(sandbox, &format!("{line} --json")).exits(code).stdout).unwrap()
+}
+
 /// The money, the dispositions and the warnings, in brief.
 fn summary(sandbox: &Sandbox, arguments: &str) -> String {
     let [money, slots] = ["reconcile", "slots"].map(|command| {
@@ -243,6 +249,113 @@ fn each_missing_or_damaged_witness_is_named() {
         format!("# {name}\n{}\n", summary(&sandbox, LOG))
     });
     assert_snapshot!(summaries.join("\n"));
+}
+
+#[test]
+fn a_damaged_buffer_leaves_no_sample_safe() {
+    let sandbox = crashed();
+    sandbox.remove("*.db-wal");
+    sandbox.write(&buffer_path(), CONTENT.repeat(100));
+    let slots = json_report(&sandbox, &format!("slots {LOG}"), 1);
+    assert_finding(&slots, "buffer-damaged");
+    assert_eq!(slots["safe_sample_ids"], json!([]));
+}
+
+#[test]
+fn a_renamed_buffer_is_read_with_a_warning() {
+    let sandbox = crashed();
+    write_buffer(sandbox.path("copy.db"));
+    let money = json_report(&sandbox, &format!("reconcile {LOG} --buffer copy.db"), 0);
+    assert_finding(&money, "buffer-unlinked");
+    // The log has two answered calls, and the buffer has the other two.
+    assert_eq!(money["calls_answered"], 4);
+}
+
+#[test]
+fn the_trace_of_another_task_proves_nothing() {
+    let line = format!("slots {LOG} --trace data/inspect_ai/traces/trace-1.log");
+    let slots = json_report(&crashed(), &line, 0);
+    assert_finding(&slots, "trace-foreign");
+    assert_eq!(slots["safe_sample_ids"], json!([]));
+}
+
+/// A line of a trace, for a call that was made outside any sample.
+fn call_without_a_sample(second: u32) -> String {
+    let line = json!({"timestamp": time(second), "action": "Model", "event": "enter",
+        "detail": "generate (acme/small)", "trace_id": "no sample"});
+    format!("{line}\n")
+}
+
+#[test]
+fn a_traced_call_that_names_no_sample_leaves_no_sample_safe() {
+    let sandbox = crashed();
+    sandbox.append(&trace_path(), &call_without_a_sample(8));
+    let slots = json_report(&sandbox, &format!("slots {LOG}"), 0);
+    assert_finding(&slots, "trace-shared");
+    assert_eq!(slots["safe_sample_ids"], json!([]));
+}
+
+#[test]
+fn a_call_before_the_eval_is_named_and_is_in_no_total() {
+    let sandbox = crashed();
+    sandbox.write(&trace_path(), call_without_a_sample(0) + &sandbox.read(&trace_path()));
+    let money = json_report(&sandbox, &format!("reconcile {LOG}"), 0);
+    assert_finding(&money, "trace-outside");
+    assert_eq!([&money["calls_answered"], &money["calls_unknown"]], [4, 2]);
+}
+
+#[test]
+fn a_model_without_a_price_has_its_calls_counted_and_no_cost() {
+    let (sandbox, mut call) = (Sandbox::empty(), answered(2));
+    call["output"]["usage"]["total_cost"] = Value::Null;
+    let members = [("_journal/start.json".into(), start(0)), member(ended("done", 1, &[call]))];
+    sandbox.write(LOG, zip(&members));
+    let money = json_report(&sandbox, &format!("reconcile {LOG}"), 0);
+    assert_finding(&money, "price-missing");
+    assert_eq!((&money["calls_answered"], &money["reported_usd"]), (&json!(1), &Value::Null));
+}
+
+#[test]
+fn a_bound_below_the_cost_of_an_answered_call_draws_a_warning() {
+    let sandbox = crashed();
+    for (bound, warns) in [("0.09", true), ("0.1", false)] {
+        let money = json_report(&sandbox, &format!("reconcile {LOG} --max-call-usd {bound}"), 0);
+        let codes = column(&money["findings"], "code");
+        assert_eq!(codes.contains(&"call-bound-low".into()), warns, "{bound}");
+    }
+}
+
+#[test]
+fn an_id_that_inspect_would_misread_is_not_offered() {
+    let (sandbox, mut members) = (crashed(), crashed_members());
+    let ids = members[0].1["eval"]["dataset"]["sample_ids"].as_array_mut().unwrap();
+    ids.push("done,paid".into());
+    sandbox.write(LOG, zip(&members));
+    let slots = json_report(&sandbox, &format!("slots {LOG}"), 0);
+    assert_finding(&slots, "id-unselectable");
+    assert_eq!(slots["safe_sample_ids"], json!(["idle", "not yet"]));
+}
+
+#[test]
+fn a_run_that_logged_no_samples_has_only_unknown_calls() {
+    let (sandbox, mut header) = (Sandbox::empty(), start(0));
+    header["eval"]["config"]["log_samples"] = false.into();
+    sandbox.write(LOG, zip(&[("_journal/start.json".into(), header)]));
+    sandbox.write(&trace_path(), trace(LOG, 0, &[("done", 2)]));
+    let money = json_report(&sandbox, &format!("reconcile {LOG}"), 0);
+    assert_finding(&money, "log-without-samples");
+    assert_eq!([&money["calls_answered"], &money["calls_unknown"]], [0, 1]);
+}
+
+#[test]
+fn a_log_that_inspects_recovery_wrote_has_a_derived_seal() {
+    let (sandbox, mut members) = (Sandbox::empty(), crashed_members());
+    let ending = json!({"status": "error", "error": {"message": "Eval recovered from crash"}});
+    members.push(("header.json".into(), with(start(0), ending)));
+    sandbox.write(LOG, zip(&members));
+    let money = json_report(&sandbox, &format!("reconcile {LOG}"), 0);
+    assert_finding(&money, "log-recovered");
+    assert_eq!(column(&money["ledgers"], "seal"), ["derived"]);
 }
 
 #[test]

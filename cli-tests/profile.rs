@@ -190,6 +190,13 @@ fn contexts() {
 }
 
 #[test]
+fn a_user_who_opted_out_keeps_their_facts_with_a_warning() {
+    let report = imported().json(&context(OPTED_OUT), 0);
+    assert_eq!(each(&report["findings"], "code"), json!(["profile-opted-out"]));
+    assert_eq!(report["hypothesis_ids"], json!([hypothesis(5)]));
+}
+
+#[test]
 fn a_context_keeps_the_five_newest_and_stays_text() {
     let sandbox = Sandbox::with("profile");
     for number in 1..=6 {
@@ -380,6 +387,17 @@ fn a_malformed_acceptance_fails_the_import_but_not_the_other_facts() {
     assert_snapshot!(sandbox.run(IMPORT));
     assert_eq!(sandbox.json("profile rebuild --db p.db", 1)["failures"], 1);
     assert_eq!(sandbox.json(&context(OWNER), 0)["total"], 1);
+}
+
+#[test]
+fn an_acceptance_that_claims_no_fact_and_gives_no_reason_draws_a_warning() {
+    let sandbox = Sandbox::with("profile");
+    edit(&sandbox, "session_events", |rows| {
+        rows.replacen(r#""fatoDoPerfil":true"#, r#""fatoDoPerfil":false"#, 1)
+    });
+    let report = sandbox.json(IMPORT, 0);
+    assert_eq!(each(&report["findings"], "code"), json!(["profile-unexplained-acceptance"]));
+    assert_eq!(sandbox.json(&context(OWNER), 0)["hypothesis_ids"], json!([hypothesis(3)]));
 }
 
 #[test]
