@@ -9,6 +9,8 @@ use std::process::{Command, Output};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::findings::note_printed_codes;
+
 /// A working folder. Commands run inside it, so that transcripts hold only relative paths.
 pub struct Sandbox {
     folder: TempDir,
@@ -150,12 +152,11 @@ impl Sandbox {
 
 impl Transcript {
     pub fn of(line: &str, output: Output) -> Self {
-        Self {
-            line: line.to_owned(),
-            code: output.status.code(),
-            stdout: String::from_utf8(output.stdout).unwrap(),
-            stderr: String::from_utf8(output.stderr).unwrap(),
-        }
+        let stdout = String::from_utf8(output.stdout).unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        note_printed_codes(&stdout);
+        note_printed_codes(&stderr);
+        Self { line: line.to_owned(), code: output.status.code(), stdout, stderr }
     }
 
     #[track_caller]

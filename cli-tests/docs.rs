@@ -50,10 +50,8 @@ fn the_command_reference_is_the_help() {
 }
 
 #[test]
-fn every_finding_code_is_listed_and_a_stores_are_tested() {
+fn every_finding_code_is_listed() {
     let (mut page, report) = (preamble("docs/findings.md"), Sandbox::empty().json("codes", 0));
-    let sources = walkdir::WalkDir::new(project("cli-tests")).into_iter().map(Result::unwrap);
-    let tests: String = sources.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect();
     for area in report["codes"].as_array().unwrap().chunk_by(|a, b| a["area"] == b["area"]) {
         writeln!(
             page,
@@ -62,14 +60,9 @@ fn every_finding_code_is_listed_and_a_stores_are_tested() {
         )
         .unwrap();
         for code in area {
-            let [area, code, severity, meaning, hint] =
-                ["area", "code", "severity", "meaning", "hint"]
-                    .map(|key| code[key].as_str().unwrap());
+            let [code, severity, meaning, hint] =
+                ["code", "severity", "meaning", "hint"].map(|key| code[key].as_str().unwrap());
             writeln!(page, "| `{code}` | {severity} | {meaning} | {hint} |").unwrap();
-            assert!(
-                !matches!(area, "store" | "collect") || tests.contains(code),
-                "no test meets {code}"
-            );
         }
     }
     assert_current("docs/findings.md", &page);

@@ -8,6 +8,7 @@ mod common;
 mod damage;
 #[cfg(feature = "collect")]
 mod docs;
+mod findings;
 #[cfg(feature = "collect")]
 mod gateway;
 mod incident;
