@@ -69,13 +69,13 @@ fn ctrl_c_keeps_the_answer_in_flight_and_releases_what_had_sent_none() {
     preparing
         .request_preparation("one")
         .answered_with(&setup, &chat_completion("notes", "stop"))
-        .has_status(200);
+        .assert_status(200);
     let (call, at_provider) =
         (answering.request_answer(&chat_request("question")), setup.next_provider_request());
     run.press_ctrl_c();
     idle.wait_until_gone();
     at_provider.reply(200, &chat_completion("answer", "stop"));
-    call.read_response().has_status(200);
+    call.read_response().assert_status(200);
     answering.run_and_exit("echo kept");
     assert_snapshot!(run.wait_for_exit().exits(130));
     setup.sandbox.run("verify store").exits(0);
@@ -83,7 +83,7 @@ fn ctrl_c_keeps_the_answer_in_flight_and_releases_what_had_sent_none() {
     let run = setup.start_collector("--limit 1");
     let worker = setup.next_worker("bdefault");
     worker.request_preparation("one").answered_with(&setup, &chat_completion("new notes", "stop"));
-    worker.finish_preparation("state").has_status(200);
+    worker.finish_preparation("state").assert_status(200);
     worker.answer_and_exit();
     run.wait_for_exit().exits(3).says("Stopped at --limit");
     assert_eq!(
@@ -117,7 +117,7 @@ fn running_out_of_allowance_releases_the_slot_until_the_owner_raises_it() {
     worker
         .request_answer(&chat_request("question"))
         .read_response()
-        .is_refusal(402, "allowance_exhausted");
+        .assert_refusal(402, "allowance_exhausted");
     worker.run_and_exit("echo 'no answer, so no row'");
     let stopped = run.wait_for_exit().exits(3);
     sandbox.edit("run.toml", "0.0105", "2");
@@ -163,8 +163,8 @@ fn a_slot_has_its_limits_and_the_run_its_deadline() {
     worker
         .request_answer(&chat_request("one"))
         .answered_with(&setup, &chat_completion("answer", "stop"))
-        .has_status(200);
-    worker.request_answer(&chat_request("two")).read_response().is_refusal(402, "slot's limit");
+        .assert_status(200);
+    worker.request_answer(&chat_request("two")).read_response().assert_refusal(402, "slot's limit");
     worker.run_and_exit("exit 1");
     run.wait_for_exit().exits(3);
     setup.sandbox.edit("run.toml", "0.0105", "5");
@@ -183,7 +183,10 @@ fn an_overrun_stops_the_run_until_it_is_on_record() {
     let (run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));
     let mut long = chat_completion("answer", "stop");
     long["usage"]["completion_tokens"] = json!(1000);
-    worker.request_answer(&chat_request("question")).answered_with(&setup, &long).has_status(200);
+    worker
+        .request_answer(&chat_request("question"))
+        .answered_with(&setup, &long)
+        .assert_status(200);
     worker.run_and_exit("echo paid");
     run.wait_for_exit().exits(3).says("cost more than its reservation");
     setup.sandbox.run_harmless(&CollectSetup::command_line("")).exits(1);
@@ -280,8 +283,8 @@ fn a_row_that_was_made_after_a_refusal_stays_on_the_review_list() {
     worker
         .request_answer(&chat_request("one"))
         .answered_with(&setup, &chat_completion("answer", "stop"))
-        .has_status(200);
-    worker.request_answer(&chat_request("two")).read_response().has_status(402);
+        .assert_status(200);
+    worker.request_answer(&chat_request("two")).read_response().assert_status(402);
     worker.run_and_exit("echo partial");
     run.wait_for_exit().exits(0).says("row-after-refusal");
     setup.sandbox.run("verify store").exits(0).says("its worker was refused 1 call");

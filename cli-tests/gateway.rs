@@ -99,7 +99,10 @@ fn a_worker_that_leaves_is_still_settled_and_its_url_dies() {
     end_stream(&mut at_provider);
     drop(at_provider);
     let sibling = setup.next_worker("a2");
-    worker.request_answer(&chat_request("late")).read_response().is_refusal(404, "no_such_attempt");
+    worker
+        .request_answer(&chat_request("late"))
+        .read_response()
+        .assert_refusal(404, "no_such_attempt");
     sibling.answer_and_exit();
     run.wait_for_exit().exits(3);
     assert_eq!(setup.reported_and_held(), [2.0 * CALL_COST_USD, 0.0]);
@@ -146,7 +149,7 @@ fn a_status_that_is_free_costs_nothing_and_any_other_failure_is_held() {
         let call = worker.request_answer(&chat_request("question"));
         setup.next_provider_request().reply(status, &body);
         assert!(
-            call.read_response().has_status(seen).head.contains("retry-after: 7") || seen == 502
+            call.read_response().assert_status(seen).head.contains("retry-after: 7") || seen == 502
         );
         assert_eq!(setup.reported_and_held(), [0.0, held], "{status}");
     }
@@ -168,7 +171,7 @@ fn a_request_that_never_connected_costs_nothing() {
     worker
         .post("/answer/v1/messages", "", &chat_request("question"))
         .read_response()
-        .has_status(502);
+        .assert_status(502);
     worker.run_and_exit("exit 1");
     run.wait_for_exit().exits(3).says("slot-failed");
     assert_eq!(setup.reported_and_held(), [0.0, 0.0]);
@@ -181,19 +184,19 @@ fn what_cannot_be_metered_is_refused_before_it_is_sent() {
     worker
         .request_answer(&with(chat_request("q"), "model", json!("other")))
         .read_response()
-        .is_refusal(400, "model other has no price");
+        .assert_refusal(400, "model other has no price");
     worker
         .request_answer(&with(chat_request("q"), "max_tokens", Value::Null))
         .read_response()
-        .is_refusal(400, "has no max_output_tokens");
+        .assert_refusal(400, "has no max_output_tokens");
     worker
         .post("/answer/v1/batches", "", &json!({}))
         .read_response()
-        .is_refusal(404, "unmetered_endpoint");
+        .assert_refusal(404, "unmetered_endpoint");
     worker
         .post("/answer/v1/messages", "", &chat_request("q"))
         .read_response()
-        .is_refusal(400, "no upstream.anthropic");
+        .assert_refusal(400, "no upstream.anthropic");
     worker.run_and_exit("echo guessed");
     run.wait_for_exit().exits(0).says("call-refused").says("row-without-answer");
     assert!(setup.no_request_is_waiting());
@@ -228,7 +231,7 @@ fn a_call_waits_for_the_room_that_one_in_flight_will_free() {
     let mut written = chat_completion("answer", "length");
     written["usage"]["prompt_tokens_details"] = json!({ "cache_write_tokens": 50 });
     (0..2).for_each(|_| setup.next_provider_request().reply(200, &written));
-    calls.into_iter().for_each(|call| drop(call.read_response().has_status(200)));
+    calls.into_iter().for_each(|call| drop(call.read_response().assert_status(200)));
     worker.run_and_exit("echo done");
     run.wait_for_exit().exits(0).says("cache-unpriced");
     assert_eq!(setup.reported_and_held(), [2.0 * CALL_COST_USD, 0.0]);
@@ -240,28 +243,31 @@ fn a_sibling_replays_the_same_bytes_and_the_same_refusal_for_free() {
     let (run, recorder) = (setup.start_collector(""), setup.next_worker("a1"));
     let limited = recorder.request_preparation("one");
     setup.next_provider_request().reply(429, &json!({}));
-    limited.read_response().has_status(429);
+    limited.read_response().assert_status(429);
     let mut thoughtful = chat_completion("notes", "stop");
     thoughtful["choices"][0]["message"]["reasoning_content"] = json!("SECRET");
-    let first =
-        recorder.request_preparation("one").answered_with(&setup, &thoughtful).has_status(200).body;
+    let first = recorder
+        .request_preparation("one")
+        .answered_with(&setup, &thoughtful)
+        .assert_status(200)
+        .body;
     let second = recorder
         .request_preparation("two")
         .answered_with(&setup, &chat_completion("SECRET", "length"))
-        .has_status(422)
+        .assert_status(422)
         .body;
-    recorder.finish_preparation("state").has_status(200);
+    recorder.finish_preparation("state").assert_status(200);
     recorder.answer_and_exit();
 
     let replayer = setup.next_worker("a2");
     assert_eq!(
         [
-            replayer.request_preparation("one").read_response().has_status(200).body,
-            replayer.request_preparation("two").read_response().has_status(422).body
+            replayer.request_preparation("one").read_response().assert_status(200).body,
+            replayer.request_preparation("two").read_response().assert_status(422).body
         ],
         [first, second]
     );
-    replayer.finish_preparation("state").has_status(200);
+    replayer.finish_preparation("state").assert_status(200);
     replayer.answer_and_exit();
     run.wait_for_exit().exits(0);
     assert_eq!(
@@ -280,7 +286,7 @@ fn a_replay_that_differs_fails_its_slot_whatever_the_worker_makes_of_it() {
     );
     let (run, recorder) = (setup.start_collector(""), setup.next_worker("a1"));
     recorder.request_preparation("one").answered_with(&setup, &chat_completion("notes", "stop"));
-    recorder.finish_preparation("state").has_status(200);
+    recorder.finish_preparation("state").assert_status(200);
     recorder.answer_and_exit();
     type Stray = fn(&ScriptedWorker) -> GatewayResponse;
     let strays: [(&str, Stray); 4] = [
@@ -306,11 +312,11 @@ fn a_replay_that_differs_fails_its_slot_whatever_the_worker_makes_of_it() {
     ];
     for (arm, (reason, stray)) in (2..).zip(strays) {
         let worker = setup.next_worker(&format!("a{arm}"));
-        stray(&worker).is_refusal(409, reason);
+        stray(&worker).assert_refusal(409, reason);
         worker
             .request_answer(&chat_request("anyway"))
             .read_response()
-            .is_refusal(409, "the slot has failed");
+            .assert_refusal(409, "the slot has failed");
         worker.run_and_exit("echo fine");
     }
     run.wait_for_exit().exits(3);
@@ -331,8 +337,8 @@ fn a_recording_with_a_gap_is_never_finished_and_its_siblings_wait() {
         let (run, worker) = (setup.start_collector(""), setup.next_worker("a1"));
         let call = worker.request_preparation("one");
         setup.next_provider_request().reply(status, &reply);
-        call.read_response().has_status(seen);
-        worker.finish_preparation("fallback").has_status(409);
+        call.read_response().assert_status(seen);
+        worker.finish_preparation("fallback").assert_status(409);
         worker.run_and_exit("echo fine");
         run.wait_for_exit().exits(3).says("This run started 1 slot");
         assert_eq!(column(&setup.sandbox.json("banks store", 0)["banks"], "state"), ["pending"]);
@@ -349,7 +355,7 @@ fn a_bank_holds_only_what_reached_the_worker_and_a_free_try_is_no_retry() {
     slow.reply(200, &chat_completion("late", "stop"));
     let mut full = chat_completion("notes", "stop");
     full["usage"]["completion_tokens"] = json!(200);
-    worker.request_preparation("one").answered_with(&setup, &full).has_status(200);
+    worker.request_preparation("one").answered_with(&setup, &full).assert_status(200);
 
     let retry = |text| {
         worker.post(
@@ -360,11 +366,11 @@ fn a_bank_holds_only_what_reached_the_worker_and_a_free_try_is_no_retry() {
     };
     let limited = worker.request_preparation("two");
     setup.next_provider_request().reply(429, &json!({}));
-    limited.read_response().has_status(429);
-    retry("two").answered_with(&setup, &chat_completion("half", "length")).has_status(422);
+    limited.read_response().assert_status(429);
+    retry("two").answered_with(&setup, &chat_completion("half", "length")).assert_status(422);
     retry("three")
         .answered_with(&setup, &chat_completion("half", "length"))
-        .is_refusal(409, "on a retry");
+        .assert_refusal(409, "on a retry");
     worker.run_and_exit("exit 1");
     run.wait_for_exit().exits(3).says("reply-may-be-cut");
     assert_eq!(column(&setup.sandbox.json("banks store", 0)["banks"], "calls"), ["2"]);
@@ -379,7 +385,7 @@ fn siblings_without_a_preparation_run_side_by_side() {
         (first.request_answer(&chat_request("question")), setup.next_provider_request());
     setup.next_worker("a2").answer_and_exit();
     at_provider.reply(200, &chat_completion("answer", "stop"));
-    call.read_response().has_status(200);
+    call.read_response().assert_status(200);
     first.run_and_exit("echo done");
     run.wait_for_exit().exits(0);
 }

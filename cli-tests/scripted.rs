@@ -251,7 +251,7 @@ impl ScriptedWorker<'_> {
     pub fn answer_and_exit(self) {
         self.request_answer(&chat_request("question"))
             .answered_with(self.setup, &chat_completion("answer", "stop"))
-            .has_status(200);
+            .assert_status(200);
         self.run_and_exit("echo done");
     }
 
@@ -309,21 +309,21 @@ impl PendingResponse {
 
 impl GatewayResponse {
     #[track_caller]
-    pub fn has_status(self, status: u16) -> Self {
+    pub fn assert_status(self, status: u16) -> Self {
         assert_eq!(self.status, status, "{}", self.body);
         self
     }
 
     /// The gateway's own refusal, which an SDK must not retry.
     #[track_caller]
-    pub fn is_refusal(self, status: u16, text: &str) {
+    pub fn assert_refusal(self, status: u16, text: &str) {
         assert!(
             self.head.contains("x-should-retry: false") && self.body.contains(text),
             "{}{}",
             self.head,
             self.body
         );
-        self.has_status(status);
+        self.assert_status(status);
     }
 }
 
