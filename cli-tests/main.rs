@@ -20,3 +20,4 @@ mod recovering;
 #[cfg(feature = "collect")]
 mod scripted;
 mod stored_recoveries;
+mod structure;

@@ -6,22 +6,15 @@ use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 
-use super::signers;
+use super::signers::{self, NAMESPACE, read_text};
 use super::statement::Attestation;
-use crate::base::{Finding, codes, json, unable};
-use crate::format::FILE_BYTES_MAX;
-use crate::store::{self, Resaved};
+use crate::base::{Finding, codes, unable};
+use crate::store::Resaved;
 
-pub const NAMESPACE: &str = "attestor";
 const PASSPHRASE_VARIABLE: &str = "ATTESTOR_KEY_PASSPHRASE";
 
 pub fn path_for(statement: &Utf8Path) -> Utf8PathBuf {
     format!("{statement}.sig").into()
-}
-
-pub(super) fn read_text(path: &Utf8Path) -> Result<String> {
-    let bytes = store::read_supplied(path, FILE_BYTES_MAX)?;
-    Ok(json::saved_text(&bytes).with_context(|| format!("cannot read {path}"))?.into_owned())
 }
 
 pub struct Signer(PrivateKey);

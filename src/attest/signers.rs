@@ -1,6 +1,6 @@
 //! OpenSSH's `allowed_signers` file.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use camino::Utf8Path;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
@@ -8,8 +8,16 @@ use jiff::tz::TimeZone;
 use ssh_key::public::KeyData;
 use wildmatch::WildMatch;
 
-use super::signature::{NAMESPACE, read_text};
-use crate::base::unable;
+use crate::base::{json, unable};
+use crate::format::FILE_BYTES_MAX;
+use crate::store;
+
+pub const NAMESPACE: &str = "attestor";
+
+pub fn read_text(path: &Utf8Path) -> Result<String> {
+    let bytes = store::read_supplied(path, FILE_BYTES_MAX)?;
+    Ok(json::saved_text(&bytes).with_context(|| format!("cannot read {path}"))?.into_owned())
+}
 
 pub struct Allowed {
     pub principals: String,

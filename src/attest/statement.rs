@@ -5,23 +5,15 @@ use camino::{Utf8Path, Utf8PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, Time, json, named, unable};
+use crate::base::{Digest, Time, json, unable, version};
 use crate::run::{Claims, Run};
 use crate::store::{self, File};
 
 const BYTES_MAX: u64 = 2 << 30;
 
-named! {
-    StatementType {
-        V1 = "https://in-toto.io/Statement/v1",
-    }
-}
+version!(StatementType = "https://in-toto.io/Statement/v1");
 
-named! {
-    PredicateType {
-        V1 = "urn:attestor:evidence:v1",
-    }
-}
+version!(PredicateType = "urn:attestor:evidence:v1");
 
 /// An in-toto Statement.
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -16,12 +16,8 @@ pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
         let ours = anchor.plan_sha256 == plan.sha256
             && anchor.allocation_usd == plan.allowance
             && anchor.prior_exposure_usd == plan.prior_exposure;
-        found.require(
-            ours,
-            &codes::RECORD_MISMATCH,
-            anchor.path(),
-            "it does not name this plan and its amounts",
-        );
+        let message = "it does not name this plan and its amounts";
+        found.require(ours, &codes::RECORD_MISMATCH, anchor.path(), message);
     } else if !segments.is_empty() {
         found.missing(layout::ANCHOR, "a segment was admitted, so there was an anchor");
     }
@@ -45,14 +41,10 @@ pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
                 .as_ref()
                 .is_none_or(|anchor| anchor.sha256() == admission.anchor_sha256);
             require(anchored, "it does not name the digest of budget/anchor.json");
-            require(
-                admission.previous == previous,
-                "it does not name the digests of the earlier ledgers",
-            );
-            require(
-                admission.raise_sha256 == raise.map(Stored::sha256),
-                "it does not name the latest raise of the allowance",
-            );
+            let message = "it does not name the digests of the earlier ledgers";
+            require(admission.previous == previous, message);
+            let message = "it does not name the latest raise of the allowance";
+            require(admission.raise_sha256 == raise.map(Stored::sha256), message);
             let maximum = admission.maximum_usd.to_string();
             let granted = left.is_positive()
                 && [&left, &left_at_once].iter().any(|it| it.to_string() == maximum);
@@ -87,12 +79,8 @@ fn check_raises(evidence: &Evidence, found: &mut Findings) {
         let follows = raise.previous_sha256 == previous
             && raise.allowance_usd > *allowance
             && (first_segment..=evidence.last_segment() + 1).contains(&raise.first_segment);
-        found.require(
-            follows,
-            &codes::RECORD_MISMATCH,
-            raise.path(),
-            "it does not follow from the allowance before it",
-        );
+        let message = "it does not follow from the allowance before it";
+        found.require(follows, &codes::RECORD_MISMATCH, raise.path(), message);
         (previous, allowance, first_segment) =
             (raise.sha256(), &raise.allowance_usd, raise.first_segment);
     }

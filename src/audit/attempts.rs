@@ -136,12 +136,8 @@ fn records<'e>(history: &History, segments: &[Segment<'e>], found: &mut Findings
     {
         records.reserve(report.attempts.len());
         let counted = report.completed_slots <= done;
-        found.require(
-            counted,
-            &codes::REPORT_MISMATCH,
-            report.path(),
-            "it counts more finished slots than the history has",
-        );
+        let message = "it counts more finished slots than the history has";
+        found.require(counted, &codes::REPORT_MISMATCH, report.path(), message);
         for record in
             report.record.attempts.iter().filter(|record| record.state != AttemptState::Refused)
         {

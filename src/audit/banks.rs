@@ -44,12 +44,8 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
             (None, None) => {
                 let unprepared = row.replayed_calls == 0
                     && attempt.is_none_or(|it| timeline.own_bank(it).is_none());
-                found.require(
-                    unprepared,
-                    &codes::ROW_INVALID,
-                    row.path(),
-                    "it was prepared, yet names no bank",
-                );
+                let message = "it was prepared, yet names no bank";
+                found.require(unprepared, &codes::ROW_INVALID, row.path(), message);
             }
         }
     }

@@ -45,25 +45,13 @@ fn check_operator(
     let follows = timeline.evidence.history_head(record.history_events)
         == Some(record.history_sha256)
         && before.is_none_or(|before| before.history_events <= record.history_events);
-    found.require(
-        follows,
-        &codes::RECORD_MISMATCH,
-        path,
-        "the history that it found is not this store's",
-    );
+    let message = "the history that it found is not this store's";
+    found.require(follows, &codes::RECORD_MISMATCH, path, message);
     let pinned = record.protocol.digest() == record.protocol_sha256;
-    found.require(
-        pinned,
-        &codes::PROTOCOL_MISMATCH,
-        path,
-        "its protocol does not have the digest that it names",
-    );
+    let message = "its protocol does not have the digest that it names";
+    found.require(pinned, &codes::PROTOCOL_MISMATCH, path, message);
     let explained = record.changed.is_some()
         || before.is_none_or(|it| it.protocol.worker == record.protocol.worker);
-    found.require(
-        explained,
-        &codes::PROTOCOL_MISMATCH,
-        path,
-        "its worker changed, and no reason is given",
-    );
+    let message = "its worker changed, and no reason is given";
+    found.require(explained, &codes::PROTOCOL_MISMATCH, path, message);
 }

@@ -160,12 +160,8 @@ fn assign_reports<'e>(
                 == (plan.sha256, plan.identity)
             && report.required_slots == plan.slots.len()
             && report.state == ReportState::of(report.completed_slots, plan.slots.len());
-        found.require(
-            coherent,
-            &codes::RECORD_MISMATCH,
-            report.path(),
-            "it is not a report on this plan",
-        );
+        let message = "it is not a report on this plan";
+        found.require(coherent, &codes::RECORD_MISMATCH, report.path(), message);
         if let Some(events) = report.history_events {
             found.bound_history(events, report.history_sha256.unwrap_or_default(), report.path());
         }

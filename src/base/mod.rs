@@ -20,7 +20,7 @@ pub use finding::{Code, Finding, Severity, place};
 pub use json::Malformed;
 pub use money::Money;
 pub use names::{Label, label, text_of};
-pub(crate) use names::{json_text, named};
+pub(crate) use names::{json_text, named, version};
 pub use outfile::OutFile;
 pub use time::Time;
 pub use words::{count, quoted};

@@ -76,3 +76,11 @@ macro_rules! json_text {
     };
 }
 pub(crate) use json_text;
+
+/// Declares the type of a field that can have only one value, such as a record's version.
+macro_rules! version {
+    ($name:ident = $text:literal) => {
+        $crate::base::named! { $name { V1 = $text, } }
+    };
+}
+pub(crate) use version;

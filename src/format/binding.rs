@@ -18,7 +18,7 @@ pub struct Binding<'a> {
 /// Adds the members that all manifests share. `flatten` cannot refuse unknown fields.
 macro_rules! manifest {
     ($name:ident, $version:ident = $text:literal, { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
-        $crate::base::named! { $version { V1 = $text, } }
+        $crate::base::version!($version = $text);
 
         #[derive(Clone, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]

@@ -119,10 +119,8 @@ impl LedgerLine {
         require(status.is_none_or(|status| (100..600).contains(&status)), "no such HTTP status")?;
         let detailed =
             details.iter().any(Option::is_some) || line.error_class.is_some() || status.is_some();
-        require(
-            !detailed || line.outcome == Outcome::Uncertain || line.unbilled,
-            "only a call that failed has failure details",
-        )?;
+        let message = "only a call that failed has failure details";
+        require(!detailed || line.outcome == Outcome::Uncertain || line.unbilled, message)?;
         Ok(line)
     }
 

@@ -4,13 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, Money, Time, json, named};
+use crate::base::{Digest, Money, Time, json, version};
 
-named! {
-    NativeOperatorVersion {
-        V1 = "attestor-segment@1",
-    }
-}
+version!(NativeOperatorVersion = "attestor-segment@1");
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -53,11 +49,7 @@ pub struct WorkerIdentity {
     pub files: BTreeMap<String, Digest>,
 }
 
-named! {
-    RaiseVersion {
-        V1 = "attestor-allowance-raise@1",
-    }
-}
+version!(RaiseVersion = "attestor-allowance-raise@1");
 
 /// The owner's decision to allow more money.
 #[derive(Clone, Serialize, Deserialize)]

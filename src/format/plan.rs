@@ -151,10 +151,8 @@ impl Plan {
         let size = scenarios.len().saturating_mul(arms.len());
         require((1..=SLOTS_MAX).contains(&size), "a plan has between 1 and 1,000,000 slots")?;
         let mut names = scenarios.iter().map(String::as_str).chain(arms.iter().flatten().copied());
-        require(
-            names.all(|name| NAME_CHARS.contains(&name.chars().count())),
-            "the name of a scenario or an arm has 1 to 256 characters",
-        )?;
+        let message = "the name of a scenario or an arm has 1 to 256 characters";
+        require(names.all(|name| NAME_CHARS.contains(&name.chars().count())), message)?;
         require(self.allowance.is_positive(), "the allowance must be above zero")?;
         require(!self.prior_exposure.is_negative(), "the prior exposure cannot be negative")?;
         self.arms = arms.len();

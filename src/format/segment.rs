@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::event::{ErrorClass, Stage};
 use super::slot::SlotKey;
-use crate::base::{Digest, Label, Time, named};
+use crate::base::{Digest, Label, Time, named, version};
 
 named! {
     ReportVersion {
@@ -87,11 +87,7 @@ named! {
     }
 }
 
-named! {
-    UnsealedVersion {
-        V1 = "recall-continuation-unsealed@1",
-    }
-}
+version!(UnsealedVersion = "recall-continuation-unsealed@1");
 
 /// Takes the report's place when sealing fails. It claims no seal and grants no retry.
 #[derive(Serialize, Deserialize)]
@@ -109,11 +105,7 @@ pub struct Unsealed {
     pub attempts: Vec<AttemptRecord>,
 }
 
-named! {
-    CleanupVersion {
-        V1 = "recall-checkpoint-cleanup-failure@1",
-    }
-}
+version!(CleanupVersion = "recall-checkpoint-cleanup-failure@1");
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CleanupFailure {

@@ -6,13 +6,9 @@ use super::layout;
 use super::slot::SlotKey;
 use super::usage::Usage;
 use crate::base::json::{self, require};
-use crate::base::{Digest, Label, Malformed, Money, named, text_of};
+use crate::base::{Digest, Label, Malformed, Money, named, text_of, version};
 
-named! {
-    TerminalVersion {
-        V1 = "recall-provider-terminal@1",
-    }
-}
+version!(TerminalVersion = "recall-provider-terminal@1");
 
 named! {
     TerminalEvent {

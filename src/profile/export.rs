@@ -14,7 +14,7 @@ use crate::base::{json, unable};
 const LINE_BYTES_MAX: usize = 16 << 20;
 const MESSAGE_CHARS_MAX: usize = 240;
 
-pub struct Export {
+pub struct ExportFolder {
     folder: Utf8PathBuf,
 }
 
@@ -22,7 +22,7 @@ pub fn file_name(table: &str) -> String {
     format!("{table}.jsonl")
 }
 
-impl Export {
+impl ExportFolder {
     /// Every file must be there: an absent one read as empty would, say, drop all opt-outs.
     pub fn open(folder: &Utf8Path) -> Result<Self> {
         if !folder.is_dir() {

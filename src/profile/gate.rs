@@ -66,6 +66,7 @@ impl Origin {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Question {
     pub project_id: Id,
+    #[serde(serialize_with = "Time::with_six_digits")]
     pub at: Time,
     pub membership: Membership,
     pub origin: Origin,

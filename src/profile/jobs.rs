@@ -13,7 +13,7 @@ use super::context::{self, ContextReport};
 use super::db::{self, Editor, PATIENCE, Reader};
 use super::decide::{self, DecisionReport, DecisionRequest};
 use super::events::LocalEvent;
-use super::export::Export;
+use super::export::ExportFolder;
 use super::facts::{EventCounts, FactsReport, Replay};
 use super::gate::{self, GateReport, Origin, Question, Scene, Settings};
 use super::refusal::{Ground, ProfileRefusal};
@@ -41,7 +41,7 @@ fn unknown_project(db: &Reader, project: &Id) -> Result<Option<Finding>> {
 }
 
 pub fn import(path: &Utf8Path, folder: &Utf8Path) -> Result<Result<FactsReport, ProfileRefusal>> {
-    let export = Export::open(folder)?;
+    let export = ExportFolder::open(folder)?;
     let is_new = path.symlink_metadata().is_err();
     let outcome = using(path, || {
         let db = Editor::open_or_create(path)?;

@@ -48,10 +48,8 @@ pub fn check(audit: &Audit, before: &Recoveries, recovery: &StoredRecovery, foun
     require(binding.plan == audit.plan.sha256, "it names another plan");
     if !recovery.id.is_general() {
         let events = binding.artifacts.keys().filter(|path| path.starts_with("events/")).count();
-        require(
-            events == binding.history_events as usize,
-            "it does not list exactly the events of its history",
-        );
+        let message = "it does not list exactly the events of its history";
+        require(events == binding.history_events as usize, message);
     }
     found.bound_history(binding.history_events, binding.history, source);
     for (path, digest) in binding.artifacts {

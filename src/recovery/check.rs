@@ -100,20 +100,12 @@ fn check_order(
             it.moment.events <= moment.events && it.moment.ledgers <= moment.ledgers
         });
     let path = recovery.manifest.path();
-    found.require(
-        ordered,
-        &codes::RECOVERY_INVALID,
-        path,
-        "its place in the store's life is not one that there was",
-    );
+    let message = "its place in the store's life is not one that there was";
+    found.require(ordered, &codes::RECOVERY_INVALID, path, message);
     let Some(predecessor) = recovery.manifest.predecessor() else { return };
     let follows = protocol_after(audit.evidence, |id, _| id < recovery.id) == Some(predecessor);
-    found.require(
-        follows,
-        &codes::PROTOCOL_MISMATCH,
-        path,
-        "its predecessor is not the protocol that was in force",
-    );
+    let message = "its predecessor is not the protocol that was in force";
+    found.require(follows, &codes::PROTOCOL_MISMATCH, path, message);
 }
 
 /// Compares the disk with what is expected, and returns what an interrupted recovery has left to

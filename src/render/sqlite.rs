@@ -8,36 +8,57 @@ use foldhash::HashMap;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 
-use crate::base::Money;
-use crate::format::SlotKey;
-use crate::report::{Reconciliation, Verification};
-use crate::run::{Run, RunCall};
+use crate::base::{Digest, Money, Severity, Time};
+use crate::format::{Action, Disposition, Outcome, SlotKey, Stage};
+use crate::report::Verification;
+use crate::run::{Attribution, Basis, ReviewKind, Run, SealState, Verdict};
 
 const TABLES: &str = include_str!("export.sql");
 const INDEXES: &str =
     "CREATE INDEX calls_by_slot ON calls (slot); CREATE INDEX events_by_slot ON events (slot);
     CREATE INDEX slots_by_slot ON slots (slot); CREATE INDEX rows_by_slot ON rows (slot);";
 
-fn text(value: impl Display) -> Value {
+/// A value as the export stores it. Money is text, so that no digit is lost.
+trait Cell {
+    fn value(&self) -> Value;
+}
+
+macro_rules! cells {
+    ($convert:expr, $($type:ty),*) => {
+        $(impl Cell for $type {
+            fn value(&self) -> Value {
+                $convert(self)
+            }
+        })*
+    };
+}
+
+fn text(value: &impl Display) -> Value {
     Value::Text(value.to_string())
 }
 
-fn maybe(value: Option<impl Display>) -> Value {
-    value.map_or(Value::Null, text)
+fn integer(value: &(impl TryInto<i64> + Copy)) -> Value {
+    (*value).try_into().map_or(Value::Null, Value::Integer)
 }
 
-fn number(value: impl TryInto<i64>) -> Value {
-    value.try_into().map_or(Value::Null, Value::Integer)
+cells!(text, &str, String, Money, Digest, Time, SlotKey, Severity, Verdict, SealState, ReviewKind);
+cells!(text, Action, Stage, Outcome, Disposition, Attribution, Basis);
+cells!(integer, bool, u16, u32, u64, usize);
+cells!(|seconds: &f64| Value::Real(*seconds), f64);
+
+impl<T: Cell> Cell for Option<T> {
+    fn value(&self) -> Value {
+        self.as_ref().map_or(Value::Null, T::value)
+    }
 }
 
-fn insert<const N: usize>(
-    db: &Connection,
-    table: &str,
-    rows: impl IntoIterator<Item = [Value; N]>,
-) -> Result<()> {
-    let mut statement =
-        db.prepare(&format!("INSERT INTO {table} VALUES ({})", ["?"; N].join(", ")))?;
-    rows.into_iter().try_for_each(|row| Ok(statement.execute(params_from_iter(row)).map(drop)?))
+/// Adds a row with these values to a table.
+macro_rules! insert {
+    ($db:expr, $table:literal: $($cell:expr),*) => {{
+        let values = [$($cell.value()),*];
+        let sql = format!("INSERT INTO {} VALUES ({})", $table, vec!["?"; values.len()].join(", "));
+        $db.prepare_cached(&sql)?.execute(params_from_iter(values))?;
+    }};
 }
 
 pub fn write(path: &Path, run: &Run, verification: &Verification) -> Result<()> {
@@ -47,132 +68,68 @@ pub fn write(path: &Path, run: &Run, verification: &Verification) -> Result<()> 
         "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA user_version = 1; BEGIN;",
     )?;
     db.execute_batch(TABLES)?;
-    money(&db, run, verification)?;
+    money(&db, run)?;
     work(&db, run)?;
-    let findings = verification.findings.iter();
-    insert(
-        &db,
-        "findings",
-        findings.map(|it| {
-            [
-                text(it.code),
-                text(it.severity.word()),
-                maybe(it.path.as_ref()),
-                it.line.into(),
-                text(&it.message),
-                text(&it.hint),
-            ]
-        }),
-    )?;
-    let review = verification.review.iter();
-    insert(
-        &db,
-        "review",
-        review.map(|it| {
-            [
-                text(it.kind),
-                maybe(it.key),
-                maybe(it.path.as_ref()),
-                it.line.into(),
-                text(&it.detail),
-            ]
-        }),
-    )?;
+    for it in &verification.findings {
+        insert!(db, "findings": it.code, it.severity, it.path, it.line, it.message, it.hint);
+    }
+    for it in &verification.review {
+        insert!(db, "review": it.kind, it.key, it.path, it.line, it.detail);
+    }
     db.execute_batch(INDEXES)?;
     db.execute_batch("COMMIT")?;
     Ok(db.close().map_err(|(_, error)| error)?)
 }
 
-fn money(db: &Connection, run: &Run, verification: &Verification) -> Result<()> {
-    let it = Reconciliation::of(run);
-    let [reported, held, exposure, allowance, remaining] =
-        [it.reported_usd, it.held_usd, it.exposure_usd, it.allowance_usd, it.remaining_usd]
-            .map(maybe);
-    insert(
-        db,
-        "summary",
-        [[
-            text(it.verdict),
-            reported,
-            held,
-            exposure,
-            allowance,
-            remaining,
-            maybe(verification.history_sha256),
-        ]],
-    )?;
-    insert(
-        db,
-        "ledgers",
-        (1..).zip(it.ledgers).map(|(position, it)| {
-            [
-                number(position),
-                text(it.name),
-                text(it.sha256),
-                number(it.calls),
-                maybe(it.reported_usd),
-                maybe(it.held_usd),
-                text(it.seal),
-            ]
-        }),
-    )?;
-
-    let calls: Vec<_> = run.records.calls().collect();
-    let totals = totals_by_slot(&calls);
-    insert(
-        db,
-        "slots",
-        (1..).zip(run.records.slots()).map(|(position, it)| {
-            let [reported, held] =
-                totals.get(&it.key).cloned().unwrap_or([const { Some(Money::ZERO) }; 2]).map(maybe);
-            let (key, scenario) = (text(it.key.json()), text(it.key.scenario()));
-            [
-                number(position),
-                text(it.key),
-                key,
-                scenario,
-                maybe(it.state),
-                number(it.attempts),
-                maybe(it.disposition),
-                reported,
-                held,
-            ]
-        }),
-    )?;
-    insert(
-        db,
-        "calls",
-        calls.into_iter().map(|it| {
-            [
-                text(it.ledger),
-                number(it.index),
-                it.line.into(),
-                maybe(it.key),
-                maybe(it.stage),
-                maybe(it.provider),
-                maybe(it.model),
-                maybe(it.request_sha256),
-                maybe(it.request_id),
-                maybe(it.not_before),
-                text(it.outcome),
-                maybe(it.reservation_usd),
-                maybe(it.cost_usd),
-                it.unbilled.into(),
-                maybe(it.error_class),
-                it.http_status.into(),
-                it.input_tokens.map_or(Value::Null, number),
-                it.output_tokens.map_or(Value::Null, number),
-                text(it.attribution),
-            ]
-        }),
-    )
+fn money(db: &Connection, run: &Run) -> Result<()> {
+    let spending = &run.spending;
+    insert!(db, "summary": run.verdict, spending.reported().figure(), spending.held().figure(),
+        spending.exposure().exact(), spending.allowance, spending.remaining,
+        run.progress.history_sha256);
+    for (position, it) in (1_u32..).zip(&spending.ledgers) {
+        insert!(db, "ledgers": position, it.name, it.sha256, it.calls, it.reported_usd, it.held_usd,
+            it.seal);
+    }
+    for it in run.records.calls() {
+        insert!(db, "calls": it.ledger, it.index, it.line, it.key, it.stage, it.provider, it.model,
+            it.request_sha256, it.request_id, it.not_before, it.outcome, it.reservation_usd,
+            it.cost_usd, it.unbilled, it.error_class, it.http_status, it.input_tokens,
+            it.output_tokens, it.attribution);
+    }
+    Ok(())
 }
 
+fn work(db: &Connection, run: &Run) -> Result<()> {
+    let mut totals = totals_by_slot(run);
+    for (position, it) in (1_u32..).zip(run.records.slots()) {
+        let [reported, held] = totals.remove(&it.key).unwrap_or(NOTHING);
+        insert!(db, "slots": position, it.key, it.key.json(), it.key.scenario(), it.state,
+            it.attempts, it.disposition, reported, held);
+    }
+    for it in run.records.events() {
+        insert!(db, "events": it.index, it.key, it.action, it.recorded_at, it.error_class,
+            it.sha256, it.source_sha256);
+    }
+    for slot in &run.progress.unfinished {
+        for it in &slot.proof {
+            insert!(db, "proofs": slot.key, it.path, it.line, it.fact);
+        }
+    }
+    for it in run.records.rows() {
+        insert!(db, "rows": it.key, it.result_sha256, it.path, it.basis, it.report, it.wall_seconds,
+            it.bank_sha256, it.fallback, it.ledger, it.cost_usd, it.protocol_sha256,
+            it.earlier_attempts.len());
+    }
+    Ok(())
+}
+
+const NOTHING: [Option<Money>; 2] = [const { Some(Money::ZERO) }; 2];
+
 /// Reported and held. SQL cannot add decimal text exactly, so the commonest sum is made here.
-fn totals_by_slot(calls: &[RunCall]) -> HashMap<SlotKey, [Option<Money>; 2]> {
+fn totals_by_slot(run: &Run) -> HashMap<SlotKey, [Option<Money>; 2]> {
     let mut totals = HashMap::default();
-    for (key, call) in calls.iter().filter_map(|call| Some((call.key?, call))) {
-        let [reported, held] = totals.entry(key).or_insert([const { Some(Money::ZERO) }; 2]);
+    for (key, call) in run.records.calls().filter_map(|call| Some((call.key?, call))) {
+        let [reported, held] = totals.entry(key).or_insert(NOTHING);
         let (total, amount) = if call.outcome.is_unresolved() {
             (held, &call.reservation_usd)
         } else {
@@ -181,50 +138,4 @@ fn totals_by_slot(calls: &[RunCall]) -> HashMap<SlotKey, [Option<Money>; 2]> {
         *total = total.as_ref().zip(amount.as_ref()).map(|(total, amount)| total + amount);
     }
     totals
-}
-
-fn work(db: &Connection, run: &Run) -> Result<()> {
-    insert(
-        db,
-        "events",
-        run.records.events().into_iter().map(|it| {
-            [
-                number(it.index),
-                text(it.key),
-                text(it.action),
-                maybe(it.recorded_at),
-                maybe(it.error_class),
-                maybe(it.sha256),
-                maybe(it.source_sha256),
-            ]
-        }),
-    )?;
-    let unfinished = run.progress.unfinished.clone();
-    let proofs =
-        unfinished.iter().flat_map(|slot| slot.proof.iter().map(|proof| (slot.key, proof)));
-    insert(
-        db,
-        "proofs",
-        proofs.map(|(key, it)| [text(key), text(&it.path), it.line.into(), text(&it.fact)]),
-    )?;
-    insert(
-        db,
-        "rows",
-        run.records.rows().into_iter().map(|it| {
-            [
-                text(it.key),
-                text(it.result_sha256),
-                text(it.path),
-                text(it.basis),
-                maybe(it.report),
-                it.wall_seconds.into(),
-                maybe(it.bank_sha256),
-                it.fallback.into(),
-                maybe(it.ledger),
-                maybe(it.cost_usd),
-                maybe(it.protocol_sha256),
-                number(it.earlier_attempts.len()),
-            ]
-        }),
-    )
 }

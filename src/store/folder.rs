@@ -4,6 +4,7 @@
 use std::fs;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::DirBuilderExt;
 
 use anyhow::{Context, Result};
 use camino::Utf8Path;
@@ -190,4 +191,20 @@ pub fn read_supplied(path: &Utf8Path, bytes_max: u64) -> Result<Vec<u8>> {
         return Err(too_large(path.as_str(), bytes_max));
     }
     Ok(bytes)
+}
+
+pub fn sync(path: &Utf8Path) -> io::Result<()> {
+    fs::File::open(if path.as_str().is_empty() { Utf8Path::new(".") } else { path })?.sync_all()
+}
+
+/// Creates a folder and its missing ancestors, each made durable in its own parent.
+pub fn create_folders(path: &Utf8Path) -> Result<()> {
+    let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
+    create_folders(parent)?;
+    match fs::DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.is_dir() => Ok(()),
+        created => {
+            created.and_then(|()| sync(parent)).with_context(|| format!("cannot create {path}"))
+        }
+    }
 }

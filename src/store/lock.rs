@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use rustix::fs::{Mode, OFlags};
 
-use super::write::create_folders;
+use super::folder::create_folders;
 use crate::format::layout::{self, LOCKS};
 
 /// A reader's probe holds a lock for an instant, which must not turn a writer away.

@@ -4,13 +4,14 @@
 //! must be free, and its folder is synced before the next file is begun. So after any crash,
 //! power loss included, the files on disk are a prefix of those that were asked for.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 
+use super::folder::{create_folders, sync};
 use super::lock::Locks;
 use crate::base::{Digest, Digests, Hasher};
 use crate::format::{BankName, layout};
@@ -42,22 +43,6 @@ impl Log {
     pub fn sha256(&self) -> Result<Digest> {
         anyhow::ensure!(!self.broken, "an earlier write to {} failed", self.path);
         Ok(self.hasher.clone().finish().0)
-    }
-}
-
-fn sync(path: &Utf8Path) -> io::Result<()> {
-    File::open(if path.as_str().is_empty() { Utf8Path::new(".") } else { path })?.sync_all()
-}
-
-/// Creates a folder and its missing ancestors, each made durable in its own parent.
-pub(super) fn create_folders(path: &Utf8Path) -> Result<()> {
-    let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
-    create_folders(parent)?;
-    match DirBuilder::new().mode(0o700).create(path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.is_dir() => Ok(()),
-        created => {
-            created.and_then(|()| sync(parent)).with_context(|| format!("cannot create {path}"))
-        }
     }
 }
 

@@ -43,12 +43,8 @@ pub fn check(timeline: &Timeline, found: &mut Findings) -> ImportedCalls {
 fn check_ledgers(anchor: &Stored<Anchor>, parents: &Parents, found: &mut Findings) -> bool {
     let mut names = foldhash::HashSet::default();
     for (parent, ledger) in anchor.parents.iter().zip(&parents.ledgers) {
-        found.require(
-            names.insert(&parent.name),
-            &codes::RECORD_MISMATCH,
-            anchor.path(),
-            "two parents share a name",
-        );
+        let message = "two parents share a name";
+        found.require(names.insert(&parent.name), &codes::RECORD_MISMATCH, anchor.path(), message);
         let Some(ledger) = ledger else {
             let clue =
                 parents.namesake(&parent.name).map_or(String::new(), |file| match file.record {
@@ -64,12 +60,8 @@ fn check_ledgers(anchor: &Stored<Anchor>, parents: &Parents, found: &mut Finding
             continue;
         };
         let whole = ledger.account.overrun.is_none() && ledger.torn_bytes.is_none();
-        found.require(
-            whole,
-            &codes::LEDGER_INVALID,
-            ledger.path(),
-            "a parent ledger is overrun or cut short",
-        );
+        let message = "a parent ledger is overrun or cut short";
+        found.require(whole, &codes::LEDGER_INVALID, ledger.path(), message);
     }
     let all: Option<Vec<_>> =
         parents.ledgers.iter().map(|ledger| Some(ledger.as_ref()?.account.exposure())).collect();
@@ -143,25 +135,19 @@ fn check_import(timeline: &Timeline, found: &mut Findings) {
         import.measurement_identity_sha256,
         Some(import.parent_archive_sha256),
     );
-    require(
-        named == (plan.sha256, plan.identity, plan.parent_archive),
-        "it does not name this plan and its parent",
-    );
+    let message = "it does not name this plan and its parent";
+    require(named == (plan.sha256, plan.identity, plan.parent_archive), message);
     let listed: foldhash::HashMap<_, _> =
         import.rows.iter().map(|row| (row.slot, row.raw_sha256)).collect();
-    require(
-        [listed.len(), import.rows.len()] == [import.selected_rows; 2],
-        "it miscounts its rows",
-    );
+    let message = "it miscounts its rows";
+    require([listed.len(), import.rows.len()] == [import.selected_rows; 2], message);
     for event in
         imports().filter(|event| listed.get(&event.change.key) != event.change.result.as_ref())
     {
         require(false, &format!("it does not list the row that {} imported", event.path()));
     }
-    require(
-        evidence.budget.segments.is_empty() || imports().count() >= listed.len(),
-        "it lists rows that were not imported",
-    );
+    let message = "it lists rows that were not imported";
+    require(evidence.budget.segments.is_empty() || imports().count() >= listed.len(), message);
 }
 
 fn check_approval(timeline: &Timeline, event: &Stored<Event>, found: &mut Findings) {
@@ -184,23 +170,15 @@ fn check_approval(timeline: &Timeline, event: &Stored<Event>, found: &mut Findin
             .anchor
             .as_ref()
             .is_none_or(|it| it.parents.iter().any(|it| it.sha256 == approval.ledger_sha256));
-    found.require(
-        matches,
-        &codes::RECORD_MISMATCH,
-        &path,
-        "it is not about the failure that names it",
-    );
+    let message = "it is not about the failure that names it";
+    found.require(matches, &codes::RECORD_MISMATCH, &path, message);
     let mut ledgers = evidence.parents.iter().flat_map(|parents| parents.ledgers.iter().flatten());
     if let Some(ledger) = ledgers.find(|ledger| ledger.sha256() == approval.ledger_sha256) {
         let unresolved =
             ledger.account.calls.iter().filter(|call| call.is_unresolved()).map(|call| call.index);
         let only = unresolved.eq([approval.call_index]);
-        found.require(
-            only,
-            &codes::RECORD_MISMATCH,
-            &path,
-            "its call is not the parent ledger's only unresolved one",
-        );
+        let message = "its call is not the parent ledger's only unresolved one";
+        found.require(only, &codes::RECORD_MISMATCH, &path, message);
     }
     // The diagnostic is written between the failure and its replacement.
     let replaced = timeline.plan.id(change.key).is_some_and(|slot| {

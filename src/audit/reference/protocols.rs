@@ -15,12 +15,8 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
         let coherent = deadline.plan_sha256 == plan.sha256
             && (1..=Deadline::SECONDS_MAX).contains(&deadline.duration_seconds)
             && deadline.started_at.plus_seconds(deadline.duration_seconds) == deadline.expires_at;
-        found.require(
-            coherent,
-            &codes::RECORD_MISMATCH,
-            deadline.path(),
-            "its plan, start, duration and end do not agree",
-        );
+        let message = "its plan, start, duration and end do not agree";
+        found.require(coherent, &codes::RECORD_MISMATCH, deadline.path(), message);
     }
     let mut previous = None;
     for segment in &timeline.segments {
@@ -79,12 +75,8 @@ fn check_databases(
     let listed = forbidden.iter().eq(used.iter().copied())
         && forbidden.len() >= 2
         && distinct.len() == forbidden.len();
-    found.require(
-        listed,
-        &codes::RECORD_MISMATCH,
-        path,
-        "forbidden_databases is not the list of those used before",
-    );
+    let message = "forbidden_databases is not the list of those used before";
+    found.require(listed, &codes::RECORD_MISMATCH, path, message);
     let [first, second] = &record.databases;
     for database in [first, second] {
         if used.contains(&database) || first == second {
@@ -96,10 +88,6 @@ fn check_databases(
     }
     let same_inputs = before
         .is_none_or(|before| before.effective_inputs_sha256 == record.effective_inputs_sha256);
-    found.require(
-        same_inputs,
-        &codes::RECORD_MISMATCH,
-        path,
-        "its inputs differ from the previous segment's",
-    );
+    let message = "its inputs differ from the previous segment's";
+    found.require(same_inputs, &codes::RECORD_MISMATCH, path, message);
 }

@@ -2,15 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, Time, named};
+use crate::base::{Digest, Time, version};
 use crate::format::event::ErrorClass;
 use crate::format::slot::SlotKey;
 
-named! {
-    ImportVersion {
-        V1 = "recall-parent-import@1",
-    }
-}
+version!(ImportVersion = "recall-parent-import@1");
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ParentImport {
@@ -33,11 +29,7 @@ pub struct ImportedRow {
     pub line_index: usize,
 }
 
-named! {
-    ApprovalVersion {
-        V1 = "recall-parent-preparation-approval@1",
-    }
-}
+version!(ApprovalVersion = "recall-parent-preparation-approval@1");
 
 /// The owner's approval to treat the parent's last preparation as cancelled.
 #[derive(Clone, Serialize, Deserialize)]

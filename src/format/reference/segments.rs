@@ -3,13 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, Time, json, named};
+use crate::base::{Digest, Time, json, version};
 
-named! {
-    ReferenceOperatorVersion {
-        V1 = "recall-checkpoint-worker-admission@1",
-    }
-}
+version!(ReferenceOperatorVersion = "recall-checkpoint-worker-admission@1");
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,11 +20,7 @@ pub struct ReferenceOperator {
     pub effective_inputs_sha256: Digest,
 }
 
-named! {
-    DeadlineVersion {
-        V1 = "recall-continuation-deadline@1",
-    }
-}
+version!(DeadlineVersion = "recall-continuation-deadline@1");
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,11 +37,7 @@ impl Deadline {
     pub const SECONDS_MAX: u32 = 7 * 24 * 3600;
 }
 
-named! {
-    ExecutionRepairVersion {
-        V1 = "recall-formation-execution-repair@1",
-    }
-}
+version!(ExecutionRepairVersion = "recall-formation-execution-repair@1");
 
 /// Marks a row that was collected under the formation repair's changed code.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use rusqlite::{OptionalExtension, Statement, ToSql};
 use super::connection::Editor;
 use crate::base::{Code, Finding, count};
 use crate::profile::codes;
-use crate::profile::export::{Export, file_name};
+use crate::profile::export::{ExportFolder, file_name};
 use crate::profile::facts::EventCounts;
 use crate::profile::rows::{self, Event, TableRow};
 use crate::profile::values::{EventId, HypothesisStatus, Id};
@@ -31,7 +31,7 @@ struct Loaded {
 }
 
 impl Editor {
-    pub fn ingest(&self, export: &Export) -> Result<Ingested> {
+    pub fn ingest(&self, export: &ExportFolder) -> Result<Ingested> {
         let mut found = Vec::new();
         self.replace::<rows::Project>(export, &mut found)?;
         self.replace::<rows::WorkspaceMember>(export, &mut found)?;
@@ -76,7 +76,7 @@ impl Editor {
         )?)
     }
 
-    fn replace<R: TableRow>(&self, export: &Export, found: &mut Vec<Finding>) -> Result<()> {
+    fn replace<R: TableRow>(&self, export: &ExportFolder, found: &mut Vec<Finding>) -> Result<()> {
         let had = self.connection.execute(&format!("DELETE FROM {}", R::TABLE), ())?;
         let loaded = self.add::<R>(export, found, |_| ())?;
         if had > 0 && loaded.lines == 0 {
@@ -88,7 +88,7 @@ impl Editor {
 
     fn add<R: TableRow>(
         &self,
-        export: &Export,
+        export: &ExportFolder,
         found: &mut Vec<Finding>,
         mut visit: impl FnMut(R),
     ) -> Result<Loaded> {

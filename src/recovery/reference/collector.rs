@@ -25,10 +25,8 @@ const CAP: Money = Money::new(300, 0);
 pub fn misfit(audit: &Audit) -> Option<String> {
     let fits = || {
         require(!audit.is_native(), "this store was made by `collect`")?;
-        require(
-            audit.evidence.manifests().all(|(id, _)| id < ID),
-            "that format can be used only once, and before any other",
-        )?;
+        let message = "that format can be used only once, and before any other";
+        require(audit.evidence.manifests().all(|(id, _)| id < ID), message)?;
         let parents =
             audit.evidence.budget.anchor.as_ref().map_or(0, |anchor| anchor.parents.len());
         let capped = &audit.plan.prior_exposure + &audit.plan.allowance <= CAP;
@@ -108,19 +106,13 @@ pub fn manifest(
     });
     let bank =
         bank.ok_or("the failed preparation is not the one that the formation repair permitted")?;
-    require(
-        formation_key.scenario() != reader_key.scenario(),
-        "both unfinished slots are in one scenario",
-    )?;
-    require(
-        ledger.account.calls.iter().all(|call| call.slot != Some(reader_key)),
-        "the unsent slot has calls in the ledger",
-    )?;
+    let message = "both unfinished slots are in one scenario";
+    require(formation_key.scenario() != reader_key.scenario(), message)?;
+    let message = "the unsent slot has calls in the ledger";
+    require(ledger.account.calls.iter().all(|call| call.slot != Some(reader_key)), message)?;
     let has_row = |slot| audit.is_done_at(slot, moment);
-    require(
-        !audit.plan.family(formation.slot).any(has_row),
-        "the failed preparation's scenario has a row",
-    )?;
+    let message = "the failed preparation's scenario has a row";
+    require(!audit.plan.family(formation.slot).any(has_row), message)?;
     Ok(CollectorManifest {
         version: CollectorVersion::V1,
         plan_sha256: audit.plan.sha256,

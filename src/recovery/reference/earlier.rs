@@ -68,14 +68,10 @@ pub fn bounded(
 ) -> Expected {
     let [formation, answer] = &manifest.claims;
     let mut require = |holds: bool, fault: &str| faults.extend((!holds).then(|| fault.to_owned()));
-    require(
-        Some(manifest.parent_archive_sha256) == audit.plan.parent_archive,
-        "it names another parent archive",
-    );
-    require(
-        formation.key.scenario() != answer.key.scenario(),
-        "its two claims are in one scenario",
-    );
+    let message = "it names another parent archive";
+    require(Some(manifest.parent_archive_sha256) == audit.plan.parent_archive, message);
+    let message = "its two claims are in one scenario";
+    require(formation.key.scenario() != answer.key.scenario(), message);
     let proved = |claim: &Claim| {
         let bound = audit.evidence.event(claim.failed_event).map(Stored::sha256)
             == Some(claim.failed_event_sha256);

@@ -1,0 +1,120 @@
+//! The shape of the source: imports point one way, and one name means one type.
+//!
+//! A file depends on each file that it names by a `crate::`, `super::` or `self::` path, and on
+//! each module that it declares. Unit tests may use anything, so they are left out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+/// Each module may use only those before it. `docs/architecture.md` lists them in this order.
+const LAYERS: [&str; 17] = [
+    "base", "format", "rules", "store", "run", "report", "render", "attest", "audit", "record",
+    "recovery", "sources", "gateway", "collect", "profile", "demo", "cli",
+];
+const TEST_ONLY: [&str; 3] = ["tests", "testing", "simulation"];
+
+/// Such as `["audit", "trust"]`.
+type Module = Vec<String>;
+
+/// Each module's code, without comments and unit tests.
+fn sources() -> BTreeMap<Module, String> {
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/src/");
+    let mut sources = BTreeMap::new();
+    for entry in walkdir::WalkDir::new(root) {
+        let path = entry.unwrap().into_path();
+        let Some(name) = path.to_str().unwrap()[root.len()..].strip_suffix(".rs") else { continue };
+        let module: Module = name.trim_end_matches("/mod").split('/').map(String::from).collect();
+        if name != "main" && !TEST_ONLY.contains(&module.last().unwrap().as_str()) {
+            let text = fs::read_to_string(&path).unwrap();
+            let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+            let code = product.lines().filter(|line| !line.trim_start().starts_with("//"));
+            sources.insert(module, code.collect::<Vec<_>>().join("\n"));
+        }
+    }
+    sources
+}
+
+/// The paths in `text` up to its first other character, with `a::{b, c}` spread out.
+fn spread(prefix: &[String], text: &str) -> Vec<Module> {
+    let end = text.find(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).unwrap_or(text.len());
+    let mut path = prefix.to_vec();
+    for part in text[..end].split("::") {
+        match part {
+            "crate" => path.clear(),
+            "super" => drop(path.pop()),
+            "self" | "" => (),
+            name => path.push(name.to_owned()),
+        }
+    }
+    let Some(group) = text[end..].strip_prefix('{') else { return vec![path] };
+    let group = &group[..group.find('}').unwrap()];
+    assert!(!group.contains('{'), "write nested imports as separate lines: {group}");
+    let items = group.split(',').map(str::trim).filter(|item| !item.is_empty());
+    items.flat_map(|item| spread(&path, item)).collect()
+}
+
+fn dependencies() -> BTreeMap<Module, BTreeSet<Module>> {
+    let sources = sources();
+    let file_of = |path: Module| {
+        let mut prefixes = (1..=path.len()).rev().map(|length| path[..length].to_vec());
+        prefixes.find(|prefix| sources.contains_key(prefix))
+    };
+    let mut dependencies = BTreeMap::new();
+    for (module, code) in &sources {
+        let starts = ["crate::", "super::", "self::"].iter().flat_map(|it| code.match_indices(it));
+        // A macro's `$crate` path belongs to whoever uses the macro.
+        let named = starts
+            .filter(|(at, _)| !code[..*at].ends_with([':', '$']))
+            .flat_map(|(at, _)| spread(module, &code[at..]));
+        let children = sources.keys().filter(|other| other[..other.len() - 1] == module[..]);
+        let used = named.filter_map(file_of).chain(children.cloned());
+        dependencies.insert(module.clone(), used.filter(|other| other != module).collect());
+    }
+    dependencies
+}
+
+#[test]
+fn each_module_uses_only_earlier_layers() {
+    let layer = |module: &Module| LAYERS.iter().position(|name| *name == module[0]).unwrap();
+    for (module, used) in dependencies() {
+        let later: Vec<_> = used.iter().filter(|other| layer(other) > layer(&module)).collect();
+        assert!(later.is_empty(), "{module:?} uses {later:?}");
+    }
+}
+
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let mut left = dependencies();
+    assert!(left.values().map(BTreeSet::len).sum::<usize>() > 500, "imports were not found");
+    // Taking away the files that use nothing, or that nothing uses, leaves only circles.
+    loop {
+        let before = left.clone();
+        left.retain(|module, used| {
+            used.retain(|other| before.contains_key(other));
+            !used.is_empty() && before.values().any(|used| used.contains(module))
+        });
+        if left == before {
+            break;
+        }
+    }
+    assert!(left.is_empty(), "{left:?}");
+}
+
+#[test]
+fn no_two_public_types_share_a_name() {
+    let mut homes = BTreeMap::<String, Vec<Module>>::new();
+    for (module, code) in sources() {
+        let after_macro = code.split("named! {").skip(1).flat_map(|rest| {
+            rest.lines().map(str::trim).find(|line| line.ends_with(" {") && !line.starts_with('#'))
+        });
+        let declared = code.lines().filter_map(|line| {
+            ["pub struct ", "pub enum ", "pub trait "].iter().find_map(|it| line.strip_prefix(it))
+        });
+        for rest in declared.chain(after_macro) {
+            let name = rest.split(|c: char| !c.is_alphanumeric()).next().unwrap();
+            homes.entry(name.to_owned()).or_default().push(module.clone());
+        }
+    }
+    homes.retain(|_, modules| modules.len() > 1);
+    assert!(homes.is_empty(), "{homes:?}");
+}
