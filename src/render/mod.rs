@@ -14,5 +14,5 @@ mod slots;
 pub mod sqlite;
 mod verification;
 
-pub use page::{Page, Tone};
-pub use print::{View, failure, print, stdout};
+pub use page::{Page, Tone, stdout};
+pub use print::{View, failure, print};

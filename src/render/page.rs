@@ -1,11 +1,11 @@
 //! A page of terminal text: 100 columns wide, coloured only on a terminal, and safe for evidence.
 
 use std::fmt::Write as _;
-use std::io::{self, Write as _};
+use std::io::{self, BufWriter, Write};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
 
 use crate::base::{Finding, place};
@@ -62,6 +62,15 @@ fn fitted(word: &str, width: usize) -> String {
 
 fn prepared(text: &str, width: usize) -> String {
     plain(text).split(' ').map(|word| fitted(word, width)).collect::<Vec<_>>().join(" ")
+}
+
+/// Writes to standard output. A reader that has gone away is no error: it has what it wanted.
+pub fn stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
 }
 
 #[derive(Default)]
@@ -193,7 +202,7 @@ impl Page {
     }
 
     pub fn print(&self) -> Result<()> {
-        super::stdout(|out| match AutoStream::choice(&io::stdout()) {
+        stdout(|out| match AutoStream::choice(&io::stdout()) {
             ColorChoice::Never => write!(out, "{}", anstream::adapter::strip_str(&self.text)),
             _ => out.write_all(self.text.as_bytes()),
         })

@@ -1,11 +1,9 @@
 //! Prints a report as text or as JSON, and an error as text.
 
-use std::io::{self, BufWriter, Write};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
 
-use super::page::{Page, Tone};
+use super::page::{Page, Tone, stdout};
 use crate::base::Unable;
 
 /// A report that has a form for people beside its JSON.
@@ -33,15 +31,6 @@ pub fn print<V: View>(view: &V, json: bool) -> Result<()> {
     let mut page = Page::default();
     view.text(&mut page);
     page.print()
-}
-
-/// Writes to standard output. A reader that has gone away is no error: it has what it wanted.
-pub fn stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
-    }
 }
 
 /// Reports on standard error why the job could not be done.
