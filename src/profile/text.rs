@@ -11,7 +11,7 @@ use super::gate::{GateOutcome, GateReport, Grounds, Reason};
 use super::members::Membership;
 use super::refusal::{Ground, ProfileRefusal};
 use crate::base::{Money, count};
-use crate::render::{Page, Tone, View};
+use crate::render::{Page, Table, Tone, View, text_or};
 
 /// Rows of a table that are shown before the rest are counted.
 const ROWS_MAX: usize = 40;
@@ -25,20 +25,14 @@ fn dollars(spend: Spend) -> String {
     format!("{sign}${}", Money::millionths(spend.cost_micros.unsigned_abs()))
 }
 
-fn rest(page: &mut Page, rows: usize) {
-    if rows > ROWS_MAX {
-        page.item(&format!("and {} more; --json lists them all", rows - ROWS_MAX));
-    }
-}
-
 fn appended(page: &mut Page, events: &[LocalEvent]) {
     let Some(first) = events.first() else { return };
     page.heading(&format!("Appended to session {}", first.session_id));
-    let row = |event: &LocalEvent| {
-        let seq = event.seq.map_or("-".to_owned(), |seq| seq.to_string());
-        vec![seq, event.r#type.clone(), event.id.to_string()]
-    };
-    page.table(&[">seq", "type", "event"], events.iter().map(row));
+    let mut table = Table::new([">seq", "type", "event"]);
+    for event in events {
+        table.row([&text_or(event.seq, "-"), &event.r#type, &event.id]);
+    }
+    page.table(table);
 }
 
 impl View for ProfileRefusal {
@@ -47,7 +41,7 @@ impl View for ProfileRefusal {
     fn text(&self, page: &mut Page) {
         let headline = match self.error {
             Ground::BadExport => "Nothing was imported: the export has bad lines".to_owned(),
-            ground => format!("Refused ({}): nothing was written", ground.word()),
+            ground => format!("Refused ({ground}): nothing was written"),
         };
         page.headline(Tone::Bad, &headline);
         page.findings(&self.findings);
@@ -59,12 +53,11 @@ impl View for FactsReport {
 
     fn text(&self, page: &mut Page) {
         let facts = count(self.fact_count, "fact");
-        match self.failures {
-            0 => page.headline(Tone::Good, &format!("The database holds {facts}")),
-            failures => {
-                let malformed = count(failures, "malformed acceptance");
-                page.headline(Tone::Bad, &format!("The database holds {facts} and {malformed}"));
-            }
+        if self.failures == 0 {
+            page.headline(Tone::Good, &format!("The database holds {facts}"));
+        } else {
+            let malformed = count(self.failures, "malformed acceptance");
+            page.headline(Tone::Bad, &format!("The database holds {facts} and {malformed}"));
         }
         page.line(&format!(
             "Read {}: {} new, {} already stored; {} ignored.",
@@ -76,19 +69,22 @@ impl View for FactsReport {
         let authors = tally(self.facts.iter().map(|fact| (&fact.project_id, &fact.user_id)));
         if !authors.is_empty() {
             page.blank();
-            let rows = authors.iter().take(ROWS_MAX).map(|((project, user), facts)| {
-                vec![project.to_string(), user.to_string(), facts.to_string()]
-            });
-            page.table(&["project", "user", ">facts"], rows);
-            rest(page, authors.len());
+            let mut table = Table::new(["project", "user", ">facts"]);
+            for ((project, user), facts) in authors.iter().take(ROWS_MAX) {
+                table.row([project, user, facts]);
+            }
+            page.table(table);
+            page.more(authors.len(), ROWS_MAX);
         }
         let reasons = tally(self.not_facts.iter().map(|not| &not.reason));
         if !reasons.is_empty() {
             page.heading("Acceptances that made no fact");
-            let rows = reasons.iter().take(ROWS_MAX);
-            let rows = rows.map(|(reason, events)| vec![(*reason).clone(), events.to_string()]);
-            page.table(&["reason", ">events"], rows);
-            rest(page, reasons.len());
+            let mut table = Table::new(["reason", ">events"]);
+            for (reason, events) in reasons.iter().take(ROWS_MAX) {
+                table.row([reason, events]);
+            }
+            page.table(table);
+            page.more(reasons.len(), ROWS_MAX);
         }
         page.findings(&self.findings);
     }
@@ -119,11 +115,9 @@ impl View for GateReport {
                 format!("{} is set, and not to \"true\"", self.disabled_by.unwrap_or_default())
             }
         };
-        if self.outcome == GateOutcome::Run {
-            page.headline(Tone::Good, &format!("Run: {why}"));
-        } else {
-            let name = self.outcome.word();
-            page.headline(Tone::Caution, &format!("Do not run ({name}): {why}"));
+        match self.outcome {
+            GateOutcome::Run => page.headline(Tone::Good, &format!("Run: {why}")),
+            outcome => page.headline(Tone::Caution, &format!("Do not run ({outcome}): {why}")),
         }
         if let Some(grounds) = &self.grounds {
             self.numbers(page, grounds);
@@ -138,36 +132,29 @@ impl GateReport {
         let question = &self.question;
         page.blank();
         if let Some((cause, reason)) = self.cause.zip(self.reason) {
-            page.item(&format!("Reason    {cause}: {}", reason.word()));
+            page.item(&format!("Reason    {cause}: {reason}"));
         }
         page.item(&format!("Window    {} to {}", grounds.window_from, question.at));
-        page.item(&format!(
-            "Members   {} under the {} rule, after {}",
-            grounds.members.len(),
-            question.membership.word(),
-            count(grounds.opted_out.len(), "opt-out"),
-        ));
-        page.item(&format!(
-            "Material  {} ({} shown) and {}; {} queued",
-            counted(grounds.window_events, "event"),
-            grounds.shown_events,
-            counted(grounds.decisions, "decision"),
-            grounds.queued,
-        ));
+        let (members, rule) = (grounds.members.len(), question.membership);
+        let opt_outs = count(grounds.opted_out.len(), "opt-out");
+        page.item(&format!("Members   {members} under the {rule} rule, after {opt_outs}"));
+        let events = counted(grounds.window_events, "event");
+        let decisions = counted(grounds.decisions, "decision");
+        let Grounds { shown_events: shown, queued, .. } = grounds;
+        page.item(&format!("Material  {events} ({shown} shown) and {decisions}; {queued} queued"));
         if self.outcome == GateOutcome::BelowThreshold {
             let needed = question.settings.min_events;
             page.item(&format!("Needed    {needed} events and decisions, or a queued hypothesis"));
         }
         if !self.subjects.is_empty() {
             page.blank();
-            let subjects = grounds
-                .members
-                .iter()
-                .filter(|it| self.subjects.binary_search(&it.user_id).is_ok());
-            let rows = subjects.map(|it| {
-                vec![it.user_id.to_string(), it.role.word().into(), it.source.word().into()]
-            });
-            page.table(&["subject", "role", "through"], rows);
+            let mut table = Table::new(["subject", "role", "through"]);
+            for member in &grounds.members {
+                if self.subjects.binary_search(&member.user_id).is_ok() {
+                    table.row([&member.user_id, &member.role, &member.source]);
+                }
+            }
+            page.table(table);
         }
     }
 }
@@ -184,8 +171,7 @@ impl View for DecisionReport {
                     NoFact::NoAuthor => "its session has no known author",
                     NoFact::ThirdParty => "it is about someone else",
                 };
-                let name = reason.word();
-                (Tone::Caution, format!("Accepted and queued, but no fact ({name}): {why}"))
+                (Tone::Caution, format!("Accepted and queued, but no fact ({reason}): {why}"))
             }
         };
         page.headline(tone, &headline);
@@ -201,20 +187,16 @@ impl View for ContextReport {
     fn text(&self, page: &mut Page) {
         let total = counted(self.total, "fact");
         let Some(text) = &self.text else {
-            match (self.available, self.total) {
-                (false, _) => {}
-                (true, 0) => page.headline(Tone::Plain, "No facts for this user in this project"),
-                (true, _) => {
-                    page.headline(Tone::Plain, &format!("This agent gets none of {total}"))
-                }
+            if self.available && self.total == 0 {
+                page.headline(Tone::Plain, "No facts for this user in this project");
+            } else if self.available {
+                page.headline(Tone::Plain, &format!("This agent gets none of {total}"));
             }
             return;
         };
         let (kept, length) = (self.hypothesis_ids.len(), self.utf16_length);
-        page.headline(
-            Tone::Good,
-            &format!("{kept} of {total}, newest first, in {length} characters"),
-        );
+        let headline = format!("{kept} of {total}, newest first, in {length} characters");
+        page.headline(Tone::Good, &headline);
         if self.fields_cut > 0 {
             let fields = count(self.fields_cut, "field");
             page.line(&format!("Cut: {fields} at {FIELD_UNITS_MAX} characters."));
@@ -242,7 +224,7 @@ impl View for AuditReport {
             headline += &format!("; {} could not be judged", totals.unjudged.rounds);
         }
         let clean = wasted.rounds + totals.unjudged.rounds == 0;
-        page.headline(if clean { Tone::Good } else { Tone::Caution }, &headline);
+        page.headline(Tone::good_if(clean), &headline);
         page.line(&format!(
             "All paid rounds: {} in {}. Stopped by the guard at no cost: {}.",
             dollars(totals.paid.spend),
@@ -264,30 +246,28 @@ impl AuditReport {
     fn table(&self, page: &mut Page) {
         let mut rounds: Vec<_> = self.rounds.iter().collect();
         if rounds.len() > ROWS_MAX {
-            // A table that must leave rounds out keeps those that the audit is for.
+            // A table that must leave rounds out keeps those that ran without a subject.
             rounds.sort_by_key(|round| !round.ran_without_subject);
         }
         page.blank();
-        page.table(
-            &["started", "project", "ending", ">cost", "legacy", "effective", "verdict"],
-            rounds.iter().take(ROWS_MAX).map(|round| round_row(round)),
-        );
-        rest(page, rounds.len());
+        let headings = ["started", "project", "ending", ">cost", "legacy", "effective", "verdict"];
+        let mut table = Table::new(headings);
+        rounds.iter().take(ROWS_MAX).for_each(|round| add_round(&mut table, round));
+        page.table(table);
+        page.more(rounds.len(), ROWS_MAX);
         page.blank();
         page.line(&format!("* The rule in force: legacy before {}, then effective.", self.cutover));
     }
 }
 
-fn round_row(round: &Round) -> Vec<String> {
-    let found = |verdict: &Option<RuleResult>, rule| {
-        let found = match verdict {
+fn add_round(table: &mut Table<7>, round: &Round) {
+    let found = |result: &Option<RuleResult>, rule| {
+        let found = match result.as_ref().map(|result| (result.reason, result.subjects.len())) {
             None => "unknown".to_owned(),
-            Some(RuleResult { reason: Some(Reason::NoMember), .. }) => "no member".to_owned(),
-            Some(RuleResult { reason: Some(Reason::NoOwnInteraction), .. }) => {
-                "none active".to_owned()
-            }
-            Some(RuleResult { subjects, .. }) if subjects.is_empty() => "no session".to_owned(),
-            Some(RuleResult { subjects, .. }) => count(subjects.len(), "subject"),
+            Some((Some(Reason::NoMember), _)) => "no member".to_owned(),
+            Some((Some(Reason::NoOwnInteraction), _)) => "none active".to_owned(),
+            Some((None, 0)) => "no session".to_owned(),
+            Some((None, subjects)) => count(subjects, "subject"),
         };
         if round.rule_in_force == rule { found + "*" } else { found }
     };
@@ -302,14 +282,9 @@ fn round_row(round: &Round) -> Vec<String> {
         Round { project_id: None, .. } => "unknown",
         _ => "ok",
     };
-    let project = round.project_id.as_ref().map_or("unknown".to_owned(), ToString::to_string);
-    vec![
-        round.at.with_digits(0),
-        project.chars().take(8).collect(),
-        ending.to_owned(),
-        dollars(round.spend),
-        found(&round.legacy, Membership::Legacy),
-        found(&round.effective, Membership::Effective),
-        verdict.to_owned(),
-    ]
+    let project: String = text_or(round.project_id.as_ref(), "unknown").chars().take(8).collect();
+    let (started, cost) = (round.at.with_digits(0), dollars(round.spend));
+    let legacy = found(&round.legacy, Membership::Legacy);
+    let effective = found(&round.effective, Membership::Effective);
+    table.row([&started, &project, &ending, &cost, &legacy, &effective, &verdict]);
 }

@@ -1,10 +1,25 @@
 //! `collect` and `banks`, for people.
 
-use super::page::{Page, Tone};
+use super::page::Tone::{self, Bad, Caution, Good};
+use super::page::{Page, Table};
+use super::parts::text_or;
 use super::print::View;
 use crate::base::count;
 use crate::format::layout;
 use crate::report::{BankStanding, BanksReport, CollectOutcome, CollectReport, SegmentTally, Stop};
+
+fn stopped(stop: Stop) -> (Tone, &'static str) {
+    match stop {
+        Stop::Limit => (Good, "Stopped at --limit"),
+        Stop::Failures => (Caution, "Stopped, because too many slots failed"),
+        Stop::Allowance => (Caution, "Stopped, because the allowance cannot cover another call"),
+        Stop::WorkerChanged => (Caution, "Stopped, because the worker was edited"),
+        Stop::Deadline => (Caution, "Stopped at the run's deadline"),
+        Stop::Overrun => (Bad, "Stopped, because a call cost more than its reservation"),
+        Stop::Interrupted => (Caution, "Interrupted, with the books closed"),
+        Stop::Aborted => (Bad, "Stopped at once"),
+    }
+}
 
 impl View for CollectReport {
     const SCHEMA: &'static str = "attestor-collect@1";
@@ -12,36 +27,21 @@ impl View for CollectReport {
     fn text(&self, page: &mut Page) {
         let (tone, answer) = match (self.outcome, self.stopped_by) {
             (CollectOutcome::Refused | CollectOutcome::Busy, _) => {
-                (Tone::Bad, "Refused: nothing was sent")
+                (Bad, "Refused: nothing was sent")
             }
-            (CollectOutcome::Complete, _) => (Tone::Good, "Complete"),
-            (_, Some(Stop::Limit)) => (Tone::Good, "Stopped at --limit"),
-            (_, Some(Stop::Failures)) => (Tone::Caution, "Stopped, because too many slots failed"),
-            (_, Some(Stop::Allowance)) => {
-                (Tone::Caution, "Stopped, because the allowance cannot cover another call")
-            }
-            (_, Some(Stop::WorkerChanged)) => {
-                (Tone::Caution, "Stopped, because the worker was edited")
-            }
-            (_, Some(Stop::Deadline)) => (Tone::Caution, "Stopped at the run's deadline"),
-            (_, Some(Stop::Overrun)) => {
-                (Tone::Bad, "Stopped, because a call cost more than its reservation")
-            }
-            (_, Some(Stop::Interrupted)) => (Tone::Caution, "Interrupted, with the books closed"),
-            (_, Some(Stop::Aborted)) => (Tone::Bad, "Stopped at once"),
-            (_, None) => (Tone::Caution, "Nothing more can run without the owner's decision"),
+            (CollectOutcome::Complete, _) => (Good, "Complete"),
+            (_, Some(stop)) => stopped(stop),
+            (_, None) => (Caution, "Nothing more can run without the owner's decision"),
         };
         match self.store.as_ref().filter(|_| self.outcome != CollectOutcome::Refused) {
             None => page.headline(tone, &format!("{answer}.")),
             Some(store) => {
-                let done =
-                    format!("{} of {} done", store.rows_complete, count(store.slots, "slot"));
-                let unfinished = if store.unfinished > 0 {
-                    format!(", {} unfinished", store.unfinished)
-                } else {
-                    String::new()
-                };
-                page.headline(tone, &format!("{answer}: {done}{unfinished}."));
+                let slots = count(store.slots, "slot");
+                let mut progress = format!("{} of {slots} done", store.rows_complete);
+                if store.unfinished > 0 {
+                    progress += &format!(", {} unfinished", store.unfinished);
+                }
+                page.headline(tone, &format!("{answer}: {progress}."));
                 page.line(&format!(
                     "In all ${} is spent, ${} is held, and ${} is left.",
                     store.reported_usd, store.held_usd, store.remaining_usd
@@ -60,6 +60,12 @@ impl View for CollectReport {
     }
 }
 
+/// A bank's file name as a shell pattern, with `*` for all but the start of its digest.
+fn pattern(name: &str) -> String {
+    let ends = name.get(..6).zip(name.get(64..));
+    ends.map_or(name.to_owned(), |(start, end)| format!("{start}*{end}"))
+}
+
 impl View for BanksReport {
     const SCHEMA: &'static str = "attestor-banks@1";
 
@@ -67,38 +73,21 @@ impl View for BanksReport {
         page.caveat(self.verdict, "this list may be wrong");
         let pending = self.banks.iter().filter(|bank| bank.state == BankStanding::Pending).count();
         let refusing = self.banks.iter().filter(|bank| bank.refusals > 0).count();
-        page.headline(
-            Tone::Plain,
-            &format!(
-                "{}: {pending} pending, {refusing} with a refusal.",
-                count(self.banks.len(), "bank")
-            ),
-        );
+        let banks = count(self.banks.len(), "bank");
+        let headline = format!("{banks}: {pending} pending, {refusing} with a refusal.");
+        page.headline(Tone::Plain, &headline);
         if !self.banks.is_empty() {
             page.blank();
-            let rows = self.banks.iter().map(|bank| {
-                let name = layout::file_name(&bank.path);
-                let file = name
-                    .get(..6)
-                    .zip(name.get(64..))
-                    .map_or(name.to_owned(), |(start, end)| format!("{start}*{end}"));
-                let version = bank.version.map(|version| version.to_string()).unwrap_or_default();
-                let [calls, refusals, rows] =
-                    [bank.calls, bank.refusals as usize, bank.rows.len()].map(|it| it.to_string());
-                vec![
-                    bank.scenario.clone(),
-                    bank.state.to_string(),
-                    version,
-                    calls,
-                    refusals,
-                    rows,
-                    file,
-                ]
-            });
-            page.table(
-                &["scenario", ">state", ">version", ">calls", ">refusals", ">rows", "file"],
-                rows,
-            );
+            let headings =
+                ["scenario", ">state", ">version", ">calls", ">refusals", ">rows", "file"];
+            let mut table = Table::new(headings);
+            for bank in &self.banks {
+                let (version, rows) = (text_or(bank.version, ""), bank.rows.len());
+                let (calls, refusals) = (bank.calls, bank.refusals);
+                let file = pattern(layout::file_name(&bank.path));
+                table.row([&bank.scenario, &bank.state, &version, &calls, &refusals, &rows, &file]);
+            }
+            page.table(table);
         }
         page.side_findings(&self.findings);
     }

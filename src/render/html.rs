@@ -8,7 +8,7 @@ use super::page::plain;
 use super::{money, slots, verification};
 use crate::base::{Money, place};
 use crate::report::{Reconciliation, SlotsReport, Verification};
-use crate::run::{Run, RunLedger, SealState, Verdict};
+use crate::run::{ReviewItem, Run, RunLedger, SealState, Verdict};
 
 /// The entries of one list that a page shows. `export` has them all.
 const LISTED_MAX: usize = 500;
@@ -29,12 +29,6 @@ struct Allowance<'a> {
     shares: [f64; 2],
 }
 
-struct ReviewGroup {
-    title: &'static str,
-    total: usize,
-    lines: Vec<String>,
-}
-
 #[derive(Template)]
 #[template(path = "report.html", config = "src/render/askama.toml")]
 struct Html<'a> {
@@ -45,7 +39,8 @@ struct Html<'a> {
     matrix: Matrix,
     bars: Vec<Bar<'a>>,
     allowance: Option<Allowance<'a>>,
-    review: Vec<ReviewGroup>,
+    /// The items to review, in groups of one kind.
+    review: Vec<&'a [ReviewItem]>,
 }
 
 fn share(part: Option<&Money>, whole: f64) -> f64 {
@@ -73,11 +68,6 @@ pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<Str
             let shares = [&reported, &held].map(|part| share(Some(part), total.approximate()));
             Allowance { total, left, reported, held, shares }
         });
-    let review = verification.review.chunk_by(|a, b| a.kind == b.kind).map(|group| ReviewGroup {
-        title: group[0].kind.title(),
-        total: group.len(),
-        lines: group.iter().take(LISTED_MAX).map(verification::review_line).collect(),
-    });
     let html = Html {
         subject,
         verification,
@@ -86,7 +76,7 @@ pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<Str
         matrix: Matrix::of(&run.records.slots()),
         bars: bars.collect(),
         allowance,
-        review: review.collect(),
+        review: verification.review.chunk_by(|a, b| a.kind == b.kind).collect(),
     };
     Ok(html.render()?)
 }

@@ -24,27 +24,18 @@ pub fn document(report: &Verification) -> Result<String> {
         Verdict::Damaged => Some(NonSuccessKind::Failure),
         Verdict::Open | Verdict::Running => Some(NonSuccessKind::Error),
     };
-    let findings = report.findings.iter().filter(|finding| finding.severity <= Severity::Open).map(
-        |finding| {
-            let place = place(finding.path.as_deref().unwrap_or_default(), finding.line);
-            plain(&format!("[{}] {place}: {}", finding.code, finding.message)) + "\n"
-        },
-    );
+    let mut details = String::new();
+    for finding in report.findings.iter().filter(|finding| finding.severity <= Severity::Open) {
+        let place = place(finding.path.as_deref().unwrap_or_default(), finding.line);
+        details += &plain(&format!("[{}] {place}: {}", finding.code, finding.message));
+        details.push('\n');
+    }
     let mut suite = TestSuite::new("verify");
-    suite.add_test_case(case(
-        "verdict",
-        trouble,
-        &verification::verdict(report),
-        &findings.collect::<String>(),
-    ));
+    suite.add_test_case(case("verdict", trouble, &verification::verdict(report), &details));
     for gate in &report.gates {
+        let name = gate.name.trim_start_matches('-');
         let trouble = (!gate.passed).then_some(NonSuccessKind::Failure);
-        suite.add_test_case(case(
-            gate.name.trim_start_matches('-'),
-            trouble,
-            &gate.detail,
-            &gate.detail,
-        ));
+        suite.add_test_case(case(name, trouble, &gate.detail, &gate.detail));
     }
     let mut document = Report::new("attestor");
     document.add_test_suite(suite);

@@ -3,7 +3,7 @@
 
 use std::fmt::Write as _;
 
-use crate::format::Action;
+use crate::format::{Action, Disposition};
 use crate::run::RunSlot;
 
 /// Unfinished slots that get a mark large enough to find. The rest are still drawn as cells.
@@ -31,11 +31,9 @@ const SHADES: [(&str, &str); 5] = [
 ];
 
 fn shade(slot: &RunSlot) -> Shade {
-    use crate::format::Disposition::NoRecord;
     match (slot.disposition, slot.state) {
-        (Some(disposition), _) if disposition.needs_owner() || disposition == NoRecord => {
-            Shade::Unproved
-        }
+        (Some(Disposition::NoRecord), _) => Shade::Unproved,
+        (Some(disposition), _) if disposition.needs_owner() => Shade::Unproved,
         (Some(_), _) => Shade::Safe,
         (None, Some(Action::Imported)) => Shade::Imported,
         (None, Some(Action::Completed)) => Shade::Done,
@@ -60,7 +58,7 @@ pub struct Mark {
 pub struct Matrix {
     pub width: usize,
     pub height: usize,
-    /// Of a mark, in cells.
+    /// The size of a mark, in cells.
     pub scale: f64,
     /// Cells are large enough to be told apart by lines.
     pub ruled: bool,
@@ -70,16 +68,10 @@ pub struct Matrix {
 
 impl Matrix {
     pub fn of(slots: &[RunSlot]) -> Self {
-        let arms = slots
-            .chunk_by(|a, b| a.key.scenario() == b.key.scenario())
-            .next()
-            .map_or(1, <[_]>::len);
+        let mut by_scenario = slots.chunk_by(|a, b| a.key.scenario() == b.key.scenario());
+        let arms = by_scenario.next().map_or(1, <[_]>::len);
         let scenarios = slots.len().div_ceil(arms);
         let width = (scenarios * (arms + 1) * ASPECT).isqrt().next_multiple_of(10).max(COLUMNS_MIN);
-        let place = |position: usize| {
-            (position / arms % width, position / arms / width * (arms + 1) + position % arms)
-        };
-
         let mut layers =
             SHADES.map(|(class, name)| Layer { class, name, slots: 0, outline: String::new() });
         for (band, cells) in slots.chunks(width * arms).enumerate() {
@@ -95,7 +87,9 @@ impl Matrix {
             }
         }
         let marks = slots.iter().enumerate().filter_map(|(position, slot)| {
-            let ((x, y), title) = (place(position), format!("{}: {}", slot.key, slot.disposition?));
+            let title = format!("{}: {}", slot.key, slot.disposition?);
+            let (scenario, arm) = (position / arms, position % arms);
+            let (x, y) = (scenario % width, scenario / width * (arms + 1) + arm);
             Some(Mark { class: SHADES[shade(slot) as usize].0, x, y, title })
         });
         Self {

@@ -14,5 +14,6 @@ mod slots;
 pub mod sqlite;
 mod verification;
 
-pub use page::{Page, Tone, stdout};
+pub use page::{Page, Table, Tone, stdout};
+pub use parts::text_or;
 pub use print::{View, failure, print};

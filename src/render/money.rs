@@ -1,32 +1,28 @@
 //! `reconcile`, for people.
 
-use super::page::{Page, Tone};
+use super::page::{Page, Table, Tone};
+use super::parts::text_or;
 use super::print::View;
 use crate::base::{Money, count, place};
 use crate::report::Reconciliation;
-use crate::run::{Attribution, RunCall, Verdict};
+use crate::run::{Attribution, Verdict};
 
 /// Calls of one kind that are shown before the rest are counted.
 const CALLS_MAX: usize = 50;
 
 pub fn amount(money: &Option<Money>) -> String {
-    money.as_ref().map_or("unknown".into(), Money::to_string)
+    text_or(money.as_ref(), "unknown")
 }
 
 /// The answer to "what was spent?", in one sentence.
 pub fn spend(report: &Reconciliation) -> String {
     let unknown = count(report.calls_unknown, "call");
+    let answered = count(report.calls_answered, "answered call");
+    let caveat = if report.calls_may_be_missing { "Calls may be missing. " } else { "" };
     let spent = match &report.reported_usd {
-        Some(reported) => {
-            format!("Spent ${reported} on {}", count(report.calls_answered, "answered call"))
-        }
-        None => format!(
-            "{} at a cost that is not recorded",
-            count(report.calls_answered, "answered call")
-        ),
+        Some(reported) => format!("{caveat}Spent ${reported} on {answered}"),
+        None => format!("{caveat}{answered} at a cost that is not recorded"),
     };
-    let spent =
-        if report.calls_may_be_missing { format!("Calls may be missing. {spent}") } else { spent };
     match &report.held_usd {
         _ if report.calls_unknown == 0 => format!("{spent}; nothing is held."),
         Some(held) => format!("{spent}; ${held} is held for {unknown} of unknown outcome."),
@@ -41,7 +37,7 @@ impl View for Reconciliation {
         page.caveat(self.verdict, "these figures may be wrong");
         let settled =
             self.calls_unknown == 0 && self.verdict <= Verdict::Open && !self.calls_may_be_missing;
-        page.headline(if settled { Tone::Good } else { Tone::Caution }, &spend(self));
+        page.headline(Tone::good_if(settled), &spend(self));
         if let Some(unread) = &self.unread_parents_usd {
             page.line(&format!("Parent ledgers that were not read add ${unread}, spent or held."));
         }
@@ -54,47 +50,28 @@ impl View for Reconciliation {
             page.line(&format!("Left of the segments' ${allowance} allowance: ${left}"));
         }
         if let Some(tokens) = self.tokens {
-            page.line(&format!(
-                "Tokens of the answered calls: {} in, {} out",
-                tokens.input, tokens.output
-            ));
+            let (input, output) = (tokens.input, tokens.output);
+            page.line(&format!("Tokens of the answered calls: {input} in, {output} out"));
         }
         page.blank();
-        let rows = self.ledgers.iter().map(|it| {
-            vec![
-                it.name.clone(),
-                it.calls.to_string(),
-                amount(&it.reported_usd),
-                amount(&it.held_usd),
-                it.seal.to_string(),
-            ]
-        });
-        let calls = self.ledgers.iter().map(|ledger| ledger.calls).sum::<usize>().to_string();
-        let total = vec![
-            "total".into(),
-            calls,
-            amount(&self.reported_usd),
-            amount(&self.held_usd),
-            String::new(),
-        ];
-        page.table(&["ledger", ">calls", ">reported $", ">held $", "seal"], rows.chain([total]));
+        let mut table = Table::new(["ledger", ">calls", ">reported $", ">held $", "seal"]);
+        for ledger in &self.ledgers {
+            let (reported, held) = (amount(&ledger.reported_usd), amount(&ledger.held_usd));
+            table.row([&ledger.name, &ledger.calls, &reported, &held, &ledger.seal]);
+        }
+        let calls: usize = self.ledgers.iter().map(|ledger| ledger.calls).sum();
+        table.row([&"total", &calls, &amount(&self.reported_usd), &amount(&self.held_usd), &""]);
+        page.table(table);
         self.attributions(page);
         self.uncertain(page);
         if !self.leftovers.is_empty() {
             page.heading("Leftover charges, which are in no row");
-            let row = |call: &RunCall| {
-                let slot = call.key.map_or("unknown".into(), |key| key.to_string());
-                vec![
-                    place(call.ledger, call.line),
-                    call.index.to_string(),
-                    amount(&call.cost_usd),
-                    slot,
-                ]
-            };
-            page.table(
-                &["where", ">call", ">cost $", "slot"],
-                self.leftovers.iter().take(CALLS_MAX).map(row),
-            );
+            let mut table = Table::new(["where", ">call", ">cost $", "slot"]);
+            for call in self.leftovers.iter().take(CALLS_MAX) {
+                let (place, slot) = (place(call.ledger, call.line), text_or(call.key, "unknown"));
+                table.row([&place, &call.index, &amount(&call.cost_usd), &slot]);
+            }
+            page.table(table);
             page.more(self.leftovers.len(), CALLS_MAX);
         }
         page.side_findings(&self.findings);
@@ -108,7 +85,8 @@ impl Reconciliation {
             return;
         }
         page.blank();
-        let rows = self.charges.iter().map(|group| {
+        let mut table = Table::new(["paid for", ">calls", ">reported $"]);
+        for group in &self.charges {
             let purpose = match group.attribution {
                 Attribution::Row => "finished rows",
                 Attribution::Interrupted => "attempts that ended without a row",
@@ -116,11 +94,10 @@ impl Reconciliation {
                 Attribution::Outside => "the parent runs' other work",
                 Attribution::Unmatched => "nothing that the evidence shows",
             };
-            vec![purpose.into(), group.calls.to_string(), amount(&group.reported_usd)]
-        });
-        page.table(&["paid for", ">calls", ">reported $"], rows);
-        if let Some(replayed) = self.replayed_usd.as_ref().filter(|replayed| replayed.is_positive())
-        {
+            table.row([&purpose, &group.calls, &amount(&group.reported_usd)]);
+        }
+        page.table(table);
+        if let Some(replayed) = self.replayed_usd.as_ref().filter(|usd| usd.is_positive()) {
             page.item(&format!(
                 "Rows also show ${replayed} of replayed preparation, which is not a charge."
             ));
@@ -141,18 +118,15 @@ impl Reconciliation {
                 call.provider_code.clone(),
             ];
             let facts: Vec<_> = facts.into_iter().flatten().collect();
-            page.item(&format!(
-                "{} call {}: {}",
-                place(call.ledger, call.line),
-                call.index,
-                facts.join(", ")
-            ));
+            let place = place(call.ledger, call.line);
+            page.item(&format!("{place} call {}: {}", call.index, facts.join(", ")));
             let when = call.not_before.map_or(String::new(), |time| format!(", not before {time}"));
-            call.key.iter().for_each(|key| page.detail(&format!("slot {key}{when}")));
-            call.request_sha256
-                .iter()
-                .for_each(|digest| page.detail(&format!("request sha256 {digest}")));
-            call.request_id.iter().for_each(|id| page.detail(&format!("request id {id}")));
+            let details = [
+                call.key.map(|key| format!("slot {key}{when}")),
+                call.request_sha256.map(|digest| format!("request sha256 {digest}")),
+                call.request_id.as_ref().map(|id| format!("request id {id}")),
+            ];
+            details.iter().flatten().for_each(|detail| page.detail(detail));
         }
         page.more(self.uncertain_calls.len(), CALLS_MAX);
     }

@@ -1,6 +1,6 @@
-//! The two reports that are about no evidence of their own.
+//! The list of files that a command wrote, and the list of finding codes, for people.
 
-use super::page::{Page, Tone};
+use super::page::{Page, Table, Tone};
 use super::print::View;
 use crate::report::{CodeList, CodeView, Written};
 
@@ -11,10 +11,8 @@ impl View for Written {
         let verdict =
             self.verdict.map_or(String::new(), |verdict| format!(" (the evidence is {verdict})"));
         let verb = if self.written.is_empty() { "Wrote nothing" } else { "Wrote " };
-        page.headline(
-            self.verdict.map_or(Tone::Good, Tone::of),
-            &format!("{verb}{}{verdict}", self.written.join(", ")),
-        );
+        let tone = self.verdict.map_or(Tone::Good, Tone::of);
+        page.headline(tone, &format!("{verb}{}{verdict}", self.written.join(", ")));
         page.side_findings(&self.findings);
         page.next(&self.next);
     }
@@ -26,10 +24,11 @@ impl View for CodeList {
     fn text(&self, page: &mut Page) {
         for area in self.codes.chunk_by(|a, b| a.area == b.area) {
             page.heading(area[0].area);
-            let row = |CodeView { code, .. }: &CodeView| {
-                [code.name, code.severity.word(), code.meaning].map(String::from).into()
-            };
-            page.table(&["code", "severity", "meaning"], area.iter().map(row));
+            let mut table = Table::new(["code", "severity", "meaning"]);
+            for CodeView { code, .. } in area {
+                table.row([&code.name, &code.severity, &code.meaning]);
+            }
+            page.table(table);
         }
     }
 }

@@ -1,12 +1,12 @@
 //! A page of terminal text: 100 columns wide, coloured only on a terminal, and safe for evidence.
 
-use std::fmt::Write as _;
+use std::fmt::{Display, Write as _};
 use std::io::{self, BufWriter, Write};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
-use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, presets};
 
 use crate::base::{Finding, place};
 
@@ -60,6 +60,7 @@ fn fitted(word: &str, width: usize) -> String {
     word.split_inclusive(['/', '-']).map(shorten).collect()
 }
 
+/// The text made safe for a terminal, with its overlong file names shortened.
 fn prepared(text: &str, width: usize) -> String {
     plain(text).split(' ').map(|word| fitted(word, width)).collect::<Vec<_>>().join(" ")
 }
@@ -70,6 +71,23 @@ pub fn stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),
+    }
+}
+
+/// Rows for [`Page::table`], each with a cell for every one of the `N` headings.
+pub struct Table<const N: usize> {
+    headings: [&'static str; N],
+    cells: comfy_table::Table,
+}
+
+impl<const N: usize> Table<N> {
+    /// A heading that starts with `>` marks a column of figures: right-aligned and never wrapped.
+    pub fn new(headings: [&'static str; N]) -> Self {
+        Self { headings, cells: comfy_table::Table::new() }
+    }
+
+    pub fn row(&mut self, cells: [&dyn Display; N]) {
+        self.cells.add_row(cells.map(|cell| prepared(&cell.to_string(), WIDTH / 2)));
     }
 }
 
@@ -110,6 +128,16 @@ impl Page {
         self.wrapped(Style::new(), "    ", "      ", text);
     }
 
+    /// Items under a heading. With no items, the heading is left out too.
+    pub fn list(&mut self, heading: &str, items: impl IntoIterator<Item = impl AsRef<str>>) {
+        for (position, item) in items.into_iter().enumerate() {
+            if position == 0 {
+                self.heading(heading);
+            }
+            self.item(item.as_ref());
+        }
+    }
+
     pub fn blank(&mut self) {
         if !self.text.is_empty() && !self.text.ends_with("\n\n") {
             self.text.push('\n');
@@ -129,8 +157,8 @@ impl Page {
         let mut rest = command.as_str();
         while !rest.is_empty() {
             // A break inside quotes would change the argument.
-            let breaks = rest.match_indices(" --").map(|(at, _)| at);
-            let end = { breaks }.find(|&at| shlex::split(&rest[..at]).is_some());
+            let mut breaks = rest.match_indices(" --").map(|(at, _)| at);
+            let end = breaks.find(|&at| shlex::split(&rest[..at]).is_some());
             let (piece, tail) = rest.split_at(end.unwrap_or(rest.len()));
             if line.len() > 4 && line.len() + piece.len() + 3 > WIDTH {
                 let _ = writeln!(self.text, "{line} \\");
@@ -142,17 +170,13 @@ impl Page {
         let _ = writeln!(self.text, "{line}");
     }
 
-    /// A heading that starts with `>` marks a column of figures: right-aligned and never wrapped.
-    pub fn table(&mut self, headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
-        let mut table = Table::new();
+    pub fn table<const N: usize>(&mut self, table: Table<N>) {
+        let Table { headings, cells: mut table } = table;
         table
             .load_style(presets::NOTHING)
             .set_content_arrangement(ContentArrangement::Dynamic)
             .set_width(WIDTH as u16)
             .set_header(headings.iter().map(|text| text.trim_start_matches('>').to_uppercase()));
-        for row in rows {
-            table.add_row(row.iter().map(|cell| prepared(cell, WIDTH / 2)));
-        }
         let widths = table.column_max_content_widths();
         for ((column, heading), width) in table.column_iter_mut().zip(headings).zip(widths) {
             column.set_padding((2, 0));
@@ -177,9 +201,9 @@ impl Page {
             let shown = &group[..group.len().min(FINDINGS_PER_CODE_MAX)];
             for (index, finding) in shown.iter().enumerate() {
                 let place = finding.path.as_ref().map(|path| place(path, finding.line) + ": ");
-                let (severity, code) = (finding.severity.word(), finding.code);
+                let Finding { severity, code, message, .. } = finding;
                 let place = place.unwrap_or_default();
-                self.item(&format!("{severity} [{code}] {place}{}", finding.message));
+                self.item(&format!("{severity} [{code}] {place}{message}"));
                 if shown.get(index + 1).is_none_or(|next| next.hint != finding.hint) {
                     self.wrapped(Style::new().dimmed(), "    hint: ", "      ", &finding.hint);
                 }

@@ -1,10 +1,21 @@
 //! Pieces that several reports' pages share.
 
+use std::fmt::Display;
+
 use super::page::{Page, Tone};
 use crate::base::{Finding, codes};
 use crate::run::{NextStep, Verdict};
 
+/// The value as text, or `absent` if there is none.
+pub fn text_or(value: Option<impl Display>, absent: &str) -> String {
+    value.map_or(absent.to_owned(), |value| value.to_string())
+}
+
 impl Tone {
+    pub fn good_if(good: bool) -> Self {
+        if good { Self::Good } else { Self::Caution }
+    }
+
     pub fn of(verdict: Verdict) -> Self {
         match verdict {
             Verdict::Sound => Self::Good,
@@ -15,20 +26,17 @@ impl Tone {
 }
 
 impl Page {
-    /// Comes before an answer that cannot be relied on.
-    pub fn caveat(&mut self, verdict: Verdict, so: &str) {
-        match verdict {
-            Verdict::Damaged => {
-                self.headline(Tone::Bad, &format!("The evidence is damaged: {so}."))
-            }
-            Verdict::Running => {
-                self.headline(Tone::Caution, &format!("A writer is still at work: {so}."))
-            }
-            Verdict::Sound | Verdict::Open => (),
-        }
+    /// Warns that the answer which follows cannot be relied on, if the verdict says so.
+    pub fn caveat(&mut self, verdict: Verdict, consequence: &str) {
+        let (tone, cause) = match verdict {
+            Verdict::Damaged => (Tone::Bad, "The evidence is damaged"),
+            Verdict::Running => (Tone::Caution, "A writer is still at work"),
+            Verdict::Sound | Verdict::Open => return,
+        };
+        self.headline(tone, &format!("{cause}: {consequence}."));
     }
 
-    /// Findings beside an answer, less those that such an answer already shows.
+    /// Lists the findings, except the kinds that the report above them has already shown.
     pub fn side_findings(&mut self, findings: &[Finding]) {
         let shown = [
             &codes::SLOT_UNFINISHED,
@@ -36,11 +44,12 @@ impl Page {
             &codes::LEDGER_UNSEALED,
             &codes::OUTSIDE_STORE,
         ];
-        let rest =
-            findings.iter().filter(|finding| shown.iter().all(|code| code.name != finding.code));
-        self.findings(&rest.cloned().collect::<Vec<_>>());
+        let mut rest = findings.to_vec();
+        rest.retain(|finding| shown.iter().all(|code| code.name != finding.code));
+        self.findings(&rest);
     }
 
+    /// Says how many entries of a list were left out, if any were.
     pub fn more(&mut self, total: usize, shown: usize) {
         if total > shown {
             self.item(&format!("and {} more; --json lists them all", total - shown));

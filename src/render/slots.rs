@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::page::{Page, Tone};
+use super::page::{Page, Table, Tone};
+use super::parts::text_or;
 use super::print::View;
 use crate::base::{Digest, count, place};
 use crate::format::{Action, Disposition};
@@ -18,8 +19,8 @@ fn cited(proof: &Proof) -> String {
     format!("{}: {}", place(&proof.path, proof.line), proof.fact)
 }
 
-pub fn state(state: Option<Action>) -> String {
-    state.map_or("not started".into(), |state| state.to_string())
+fn state(state: Option<Action>) -> String {
+    text_or(state, "not started")
 }
 
 /// The answer to "what finished?", in one sentence.
@@ -28,11 +29,8 @@ pub fn progress(report: &SlotsReport) -> String {
     let mut kinds = BTreeMap::<Disposition, usize>::new();
     report.unfinished.iter().for_each(|slot| *kinds.entry(slot.disposition).or_default() += 1);
     let kinds: Vec<_> = kinds.iter().map(|(kind, slots)| format!("{slots} {kind}")).collect();
-    let waiting = match report.slots.saturating_sub(report.rows_complete + report.unfinished.len())
-    {
-        0 => String::new(),
-        waiting => format!(", {waiting} yet to run"),
-    };
+    let waiting = report.slots.saturating_sub(report.rows_complete + report.unfinished.len());
+    let waiting = if waiting > 0 { format!(", {waiting} yet to run") } else { String::new() };
     match report.unfinished.len() {
         0 => format!("{done}{waiting}, none unfinished."),
         unfinished => format!("{done}{waiting}, {unfinished} unfinished: {}.", kinds.join(", ")),
@@ -44,38 +42,28 @@ impl View for SlotsReport {
 
     fn text(&self, page: &mut Page) {
         page.caveat(self.verdict, "run nothing again on the strength of this");
-        page.headline(
-            if self.unfinished.is_empty() { Tone::Good } else { Tone::Caution },
-            &progress(self),
-        );
+        page.headline(Tone::good_if(self.unfinished.is_empty()), &progress(self));
         for slot in self.unfinished.iter().take(SLOTS_MAX) {
             page.heading(&format!("{}  {}", slot.key, slot.disposition));
-            // The last proof is the one that decides, so the middle is what gives way.
-            let skipped = slot.proof.len().saturating_sub(PROOFS_MAX);
-            for (position, proof) in slot.proof.iter().enumerate() {
-                match position {
-                    1 if skipped > 1 => {
-                        page.item(&format!("({skipped} more; `attestor explain` lists them)"))
-                    }
-                    _ if skipped > 1 && (1..=skipped).contains(&position) => (),
-                    _ => page.item(&cited(proof)),
-                }
+            let mut proofs: Vec<_> = slot.proof.iter().map(cited).collect();
+            // The last proof is the one that decides, so a long list loses those after the first.
+            let skipped = proofs.len().saturating_sub(PROOFS_MAX);
+            if skipped > 1 {
+                let note = format!("({skipped} more; `attestor explain` lists them)");
+                proofs.splice(1..=skipped, [note]);
             }
+            proofs.iter().for_each(|proof| page.item(proof));
             page.item(&format!("next: {}", slot.next));
         }
         page.more(self.unfinished.len(), SLOTS_MAX);
         if !self.all.is_empty() {
             page.blank();
-            let rows = self.all.iter().map(|slot| {
-                let disposition = slot.disposition.map(|it| it.to_string()).unwrap_or_default();
-                vec![
-                    slot.key.to_string(),
-                    state(slot.state),
-                    slot.attempts.to_string(),
-                    disposition,
-                ]
-            });
-            page.table(&["slot", "state", ">attempts", "disposition"], rows);
+            let mut table = Table::new(["slot", "state", ">attempts", "disposition"]);
+            for slot in &self.all {
+                let disposition = text_or(slot.disposition, "");
+                table.row([&slot.key, &state(slot.state), &slot.attempts, &disposition]);
+            }
+            page.table(table);
         }
         page.side_findings(&self.findings);
         page.next(&self.next);
@@ -86,30 +74,20 @@ impl View for Explanation {
     const SCHEMA: &'static str = "attestor-explain@1";
 
     fn text(&self, page: &mut Page) {
-        match (self.disposition, self.state) {
-            (Some(disposition), _) => {
-                page.headline(Tone::Caution, &format!("{} is {disposition}.", self.key))
-            }
+        let standing = match (self.disposition, self.state) {
+            (Some(disposition), _) => format!("is {disposition}"),
             (_, Some(permit)) if permit.is_permit() => {
-                page.headline(
-                    Tone::Good,
-                    &format!("{} may run once more: it has a `{permit}` permit.", self.key),
-                );
+                format!("may run once more: it has a `{permit}` permit")
             }
-            (_, last) => page.headline(Tone::Good, &format!("{} is {}.", self.key, state(last))),
-        }
+            (_, last) => format!("is {}", state(last)),
+        };
+        let tone = Tone::good_if(self.disposition.is_none());
+        page.headline(tone, &format!("{} {standing}.", self.key));
         self.rule.iter().for_each(|rule| page.line(&format!("Rule: {rule}.")));
         self.next.iter().for_each(|next| page.line(&format!("Next: {next}.")));
-        if !self.story.is_empty() {
-            page.heading("Story");
-        }
-        for episode in &self.story {
-            page.item(&format!("{:8} {}", episode.kind, cited(&episode.proof)));
-        }
-        if !self.proof.is_empty() {
-            page.heading("Proof");
-        }
-        self.proof.iter().for_each(|proof| page.item(&cited(proof)));
+        let story = self.story.iter().map(|it| format!("{:8} {}", it.kind, cited(&it.proof)));
+        page.list("Story", story);
+        page.list("Proof", self.proof.iter().map(cited));
         page.side_findings(&self.findings);
     }
 }
@@ -131,49 +109,42 @@ impl View for ProvenanceReport {
         let [derived, reported, imported] = [Basis::Derived, Basis::Report, Basis::Import]
             .map(|basis| self.rows.iter().filter(|row| row.basis == basis).count());
         let rows = count(self.rows.len(), "row");
-        let tone =
-            if derived == 0 && self.verdict <= Verdict::Open { Tone::Good } else { Tone::Caution };
+        let tone = Tone::good_if(derived == 0 && self.verdict <= Verdict::Open);
         page.headline(tone, &format!("{rows}: {derived} derived, {reported} reported by their segment, {imported} imported."));
         let mut groups = BTreeMap::<_, Vec<&RunRow>>::new();
         for row in &self.rows {
-            groups
-                .entry((row.basis, &row.ledger, &row.report, row.protocol_sha256))
-                .or_default()
-                .push(row);
+            let origin = (row.basis, &row.ledger, &row.report, row.protocol_sha256);
+            groups.entry(origin).or_default().push(row);
         }
         for ((basis, ledger, report, protocol), rows) in groups.into_iter().rev() {
             let ledger = ledger.as_deref().unwrap_or("a ledger that was not read");
-            let protocol = protocol.map_or("the parent run's protocol".into(), |it| {
-                format!("protocol {}", it.short())
-            });
-            page.heading(&format!(
-                "{} paid for in {ledger}, under {protocol}",
-                count(rows.len(), "row")
-            ));
-            match report {
-                Some(report) => page.line(&format!("Report: {report}")),
-                None if basis == Basis::Derived => {
-                    page.line("Report: none, until a recovery derives one")
-                }
-                None => (),
+            let protocol = protocol.map(|digest| format!("protocol {}", digest.short()));
+            let protocol = text_or(protocol, "the parent run's protocol");
+            let total = count(rows.len(), "row");
+            page.heading(&format!("{total} paid for in {ledger}, under {protocol}"));
+            if let Some(report) = report {
+                page.line(&format!("Report: {report}"));
+            } else if basis == Basis::Derived {
+                page.line("Report: none, until a recovery derives one");
             }
-            let cells = rows.iter().map(|row| {
-                let digits = |digest: Digest| digest.short()[..6].to_owned();
-                vec![
-                    row.key.to_string(),
-                    row.basis.to_string(),
-                    runs(&row.events[row.events.len().saturating_sub(2)..]),
-                    digits(row.result_sha256),
-                    row.bank_sha256.map_or("none".into(), digits),
-                    runs(&row.calls),
-                    row.wall_seconds.map_or("missing".into(), |seconds| format!("{seconds:.1}")),
-                ]
-            });
-            page.table(&["slot", ">basis", ">events", ">row", ">bank", "calls", ">seconds"], cells);
+            page.table(row_table(&rows));
             rows.iter().for_each(|row| remarks(page, row));
         }
         page.side_findings(&self.findings);
     }
+}
+
+fn row_table(rows: &[&RunRow]) -> Table<7> {
+    let digits = |digest: Digest| digest.short()[..6].to_owned();
+    let mut table = Table::new(["slot", ">basis", ">events", ">row", ">bank", "calls", ">seconds"]);
+    for row in rows {
+        let events = runs(&row.events[row.events.len().saturating_sub(2)..]);
+        let result = digits(row.result_sha256);
+        let bank = text_or(row.bank_sha256.map(digits), "none");
+        let seconds = text_or(row.wall_seconds.map(|seconds| format!("{seconds:.1}")), "missing");
+        table.row([&row.key, &row.basis, &events, &result, &bank, &runs(&row.calls), &seconds]);
+    }
+    table
 }
 
 fn remarks(page: &mut Page, row: &RunRow) {

@@ -1,10 +1,11 @@
 //! `verify` and `recover`, for people.
 
-use super::page::{Page, Tone};
+use super::page::{Page, Table, Tone};
 use super::print::View;
 use crate::base::{Severity, count, place};
 use crate::format::Treatment;
-use crate::report::{RecoveryOutcome, RecoveryReport, Verification};
+use crate::report::RecoveryOutcome::{Finished, NothingToDo, Recorded, Refused, Repeated};
+use crate::report::{RecoveryReport, Verification};
 use crate::run::{ReviewItem, Verdict};
 
 const REVIEW_ITEMS_MAX: usize = 6;
@@ -12,15 +13,14 @@ const ADDED_MAX: usize = 40;
 
 /// The verdict, in one sentence.
 pub fn verdict(report: &Verification) -> String {
-    let of =
-        |severity| report.findings.iter().filter(|finding| finding.severity == severity).count();
+    let counted = |severity, noun| {
+        count(report.findings.iter().filter(|it| it.severity == severity).count(), noun)
+    };
+    let (open, faults) = (counted(Severity::Open, "thing"), counted(Severity::Error, "fault"));
     match report.verdict {
         Verdict::Sound => "Sound: every check passed, and nothing is left to settle.".into(),
-        Verdict::Open => format!(
-            "Open: the evidence is intact, with {} left to settle.",
-            count(of(Severity::Open), "thing")
-        ),
-        Verdict::Damaged => format!("Damaged: {} found.", count(of(Severity::Error), "fault")),
+        Verdict::Open => format!("Open: the evidence is intact, with {open} left to settle."),
+        Verdict::Damaged => format!("Damaged: {faults} found."),
         Verdict::Running => {
             "Running: a writer is still at work, so there is no verdict yet.".into()
         }
@@ -29,9 +29,8 @@ pub fn verdict(report: &Verification) -> String {
 
 pub fn review_line(item: &ReviewItem) -> String {
     let key = item.key.map_or(String::new(), |key| format!("{key}: "));
-    let place =
-        item.path.as_ref().map_or(String::new(), |path| format!(" ({})", place(path, item.line)));
-    format!("{key}{}{place}", item.detail)
+    let place = item.path.as_ref().map(|path| format!(" ({})", place(path, item.line)));
+    format!("{key}{}{}", item.detail, place.unwrap_or_default())
 }
 
 impl View for Verification {
@@ -53,28 +52,19 @@ impl View for Verification {
             count(self.recoveries, "recovery"),
         ));
         if let Some(attestation) = &self.attestation {
-            let signed = attestation
-                .signer
-                .as_ref()
-                .map_or(String::new(), |signer| format!(", signed by {signer},"));
-            let outcome = if attestation.holds {
-                "holds: no attested byte has changed"
-            } else {
-                "does not hold"
+            let signer = attestation.signer.as_ref();
+            let signed = signer.map_or(String::new(), |signer| format!(", signed by {signer},"));
+            let outcome = match attestation.holds {
+                true => "holds: no attested byte has changed",
+                false => "does not hold",
             };
             page.line(&format!("The attestation{signed} {outcome}."));
         }
-        if !self.gates.is_empty() {
-            page.heading("Gates");
-        }
-        for gate in &self.gates {
-            page.item(&format!(
-                "{} {}: {}",
-                if gate.passed { "passed" } else { "FAILED" },
-                gate.name,
-                gate.detail
-            ));
-        }
+        let gates = self.gates.iter().map(|gate| {
+            let outcome = if gate.passed { "passed" } else { "FAILED" };
+            format!("{outcome} {}: {}", gate.name, gate.detail)
+        });
+        page.list("Gates", gates);
         page.findings(&self.findings);
         if !self.review.is_empty() {
             page.heading("For a person to review");
@@ -83,10 +73,8 @@ impl View for Verification {
             page.item(&format!("{} ({})", group[0].kind.title(), group.len()));
             group.iter().take(REVIEW_ITEMS_MAX).for_each(|item| page.detail(&review_line(item)));
             if group.len() > REVIEW_ITEMS_MAX {
-                page.detail(&format!(
-                    "and {} more; --json lists them all",
-                    group.len() - REVIEW_ITEMS_MAX
-                ));
+                let more = group.len() - REVIEW_ITEMS_MAX;
+                page.detail(&format!("and {more} more; --json lists them all"));
             }
         }
         page.next(&self.next);
@@ -97,48 +85,40 @@ impl View for RecoveryReport {
     const SCHEMA: &'static str = "attestor-recover@1";
 
     fn text(&self, page: &mut Page) {
-        let (folder, files) =
-            (self.recovery.as_deref().unwrap_or_default(), count(self.added.len(), "file"));
-        let (tone, answer) = match self.outcome {
-            RecoveryOutcome::Refused => (Tone::Bad, "Refused: nothing was written.".into()),
-            RecoveryOutcome::NothingToDo => {
-                (Tone::Good, "Nothing to recover: nothing was written.".into())
+        let folder = self.recovery.as_deref().unwrap_or_default();
+        let files = count(self.added.len(), "file");
+        let answer = match self.outcome {
+            Refused => "Refused: nothing was written.".into(),
+            NothingToDo => "Nothing to recover: nothing was written.".into(),
+            Repeated => format!("Already recovered, in {folder}: nothing was written."),
+            _ if self.dry_run => {
+                format!("Dry run: {files} would be added, for the recovery in {folder}.")
             }
-            RecoveryOutcome::Repeated => {
-                (Tone::Good, format!("Already recovered, in {folder}: nothing was written."))
-            }
-            _ if self.dry_run => (
-                Tone::Plain,
-                format!("Dry run: {files} would be added, for the recovery in {folder}."),
-            ),
-            RecoveryOutcome::Recorded => (
-                Tone::Good,
-                format!("Recovered, in {folder}: {files} added, and no original changed."),
-            ),
-            RecoveryOutcome::Finished => (
-                Tone::Good,
-                format!("Finished the interrupted recovery in {folder}: {files} added."),
-            ),
+            Recorded => format!("Recovered, in {folder}: {files} added, and no original changed."),
+            Finished => format!("Finished the interrupted recovery in {folder}: {files} added."),
+        };
+        let tone = match self.outcome {
+            Refused => Tone::Bad,
+            Recorded | Finished if self.dry_run => Tone::Plain,
+            _ => Tone::Good,
         };
         page.headline(tone, &answer);
         if !self.slots.is_empty() {
             page.blank();
-            let rows = self.slots.iter().take(ADDED_MAX).map(|slot| {
+            let mut table = Table::new(["slot", "disposition", "recovery"]);
+            for slot in self.slots.iter().take(ADDED_MAX) {
                 let treatment = match slot.treatment {
                     Treatment::Permit => "one new attempt, proved safe",
                     Treatment::Complete => "row checked and completed",
                     Treatment::Resend => "one new attempt, by decision",
                     Treatment::Leave => "left as it is",
                 };
-                vec![slot.key.to_string(), slot.disposition.to_string(), treatment.into()]
-            });
-            page.table(&["slot", "disposition", "recovery"], rows);
+                table.row([&slot.key, &slot.disposition, &treatment]);
+            }
+            page.table(table);
             page.more(self.slots.len(), ADDED_MAX);
         }
-        if !self.added.is_empty() {
-            page.heading("New files");
-        }
-        self.added.iter().take(ADDED_MAX).for_each(|path| page.item(path));
+        page.list("New files", self.added.iter().take(ADDED_MAX));
         page.more(self.added.len(), ADDED_MAX);
         page.findings(&self.findings);
         page.next(&self.next);
