@@ -11,9 +11,8 @@ use crate::profile::facts::FactsReport;
 use crate::profile::gate::{GateOutcome, Origin, Question, Settings};
 use crate::profile::jobs;
 use crate::profile::members::Membership;
-use crate::profile::refusal::ProfileRefusal;
 use crate::profile::values::Id;
-use crate::render::{self, Page, Tone};
+use crate::render::{self, Page, Tone, View};
 
 #[derive(Args)]
 pub struct ProfileArgs {
@@ -66,26 +65,6 @@ struct Common {
 }
 
 #[derive(Args)]
-struct SettingsArgs {
-    /// Events and decisions that a round needs when nothing is queued
-    #[arg(long, value_name = "N", env = "ANAMNESE_MIN_EVENTS", default_value_t = 10)]
-    min_events: u32,
-    /// Places for events in a round's prompt, of which 5 are reserved
-    #[arg(long, value_name = "N", env = "ANAMNESE_MAX_PROMPT_EVENTS", default_value_t = 500)]
-    max_prompt_events: u32,
-    /// How far back a project's first round looks
-    #[arg(long, value_name = "N", env = "ANAMNESE_INITIAL_WINDOW_DAYS", default_value_t = 30)]
-    initial_window_days: u32,
-}
-
-impl From<SettingsArgs> for Settings {
-    fn from(args: SettingsArgs) -> Self {
-        let SettingsArgs { min_events, max_prompt_events, initial_window_days } = args;
-        Self { min_events, max_prompt_events, initial_window_days }
-    }
-}
-
-#[derive(Args)]
 struct GateArgs {
     /// The project that the round is for
     #[arg(long, value_name = "ID")]
@@ -100,7 +79,7 @@ struct GateArgs {
     #[arg(long)]
     manual: bool,
     #[command(flatten)]
-    settings: SettingsArgs,
+    settings: Settings,
     #[command(flatten)]
     common: Common,
 }
@@ -144,7 +123,7 @@ struct AuditArgs {
     #[arg(long, value_name = "TIME", default_value = "2026-10-01T00:00:00Z")]
     cutover: Time,
     #[command(flatten)]
-    settings: SettingsArgs,
+    settings: Settings,
     #[command(flatten)]
     common: Common,
 }
@@ -152,33 +131,30 @@ struct AuditArgs {
 pub fn run(args: ProfileArgs) -> Result<Exit> {
     match args.command {
         Command::Import { export_dir, common } => match jobs::import(&common.db, &export_dir)? {
-            Ok(report) => facts(&report, common.json),
-            Err(refusal) => refused(&refusal, common.json),
+            Ok(report) => facts(&report, &common),
+            Err(refusal) => common.print(&refusal, Exit::Failed),
         },
-        Command::Rebuild(common) => facts(&jobs::rebuild(&common.db)?, common.json),
+        Command::Rebuild(common) => facts(&jobs::rebuild(&common.db)?, &common),
         Command::Gate(args) => gate(args),
         Command::Accept(args) => decide(DecisionAction::Accept, args),
         Command::Dismiss(args) => decide(DecisionAction::Dismiss, args),
         Command::Context(args) => context(&args),
         Command::Audit(AuditArgs { cutover, settings, common }) => {
-            render::print(&jobs::audit(&common.db, cutover, settings.into())?, common.json)?;
-            Ok(Exit::Done)
+            common.print(&jobs::audit(&common.db, cutover, settings)?, Exit::Done)
         }
-        Command::Events(common) => {
-            json_lines(jobs::local_events(&common.db)?)?;
-            Ok(Exit::Done)
-        }
+        Command::Events(common) => json_lines(jobs::local_events(&common.db)?),
     }
 }
 
-fn facts(report: &FactsReport, json: bool) -> Result<Exit> {
-    render::print(report, json)?;
-    Ok(if report.failures == 0 { Exit::Done } else { Exit::Failed })
+impl Common {
+    /// Prints the report, and passes on the exit code that goes with it.
+    fn print(&self, report: &impl View, exit: Exit) -> Result<Exit> {
+        render::print(report, self.json).map(|()| exit)
+    }
 }
 
-fn refused(refusal: &ProfileRefusal, json: bool) -> Result<Exit> {
-    render::print(refusal, json)?;
-    Ok(Exit::Failed)
+fn facts(report: &FactsReport, common: &Common) -> Result<Exit> {
+    common.print(report, if report.failures == 0 { Exit::Done } else { Exit::Failed })
 }
 
 fn gate(args: GateArgs) -> Result<Exit> {
@@ -187,11 +163,11 @@ fn gate(args: GateArgs) -> Result<Exit> {
         at: args.at.unwrap_or_else(Time::now),
         membership: args.membership,
         origin: if args.manual { Origin::Manual } else { Origin::Tick },
-        settings: args.settings.into(),
+        settings: args.settings,
     };
     let report = jobs::gate(&args.common.db, question)?;
-    render::print(&report, args.common.json)?;
-    Ok(if report.outcome == GateOutcome::Run { Exit::Done } else { Exit::Unsettled })
+    let exit = if report.outcome == GateOutcome::Run { Exit::Done } else { Exit::Unsettled };
+    args.common.print(&report, exit)
 }
 
 fn decide(action: DecisionAction, args: DecisionArgs) -> Result<Exit> {
@@ -203,8 +179,8 @@ fn decide(action: DecisionAction, args: DecisionArgs) -> Result<Exit> {
         at: Time::now(),
     };
     match jobs::decide(&args.common.db, &request)? {
-        Ok(report) => render::print(&report, args.common.json).map(|()| Exit::Done),
-        Err(refusal) => refused(&refusal, args.common.json),
+        Ok(report) => args.common.print(&report, Exit::Done),
+        Err(refusal) => args.common.print(&refusal, Exit::Failed),
     }
 }
 
@@ -218,18 +194,17 @@ fn context(args: &ContextArgs) -> Result<Exit> {
     }
     warnings.eprint();
     if args.system_message {
-        json_lines(report.system_message())?;
-    } else {
-        render::print(&report, args.common.json)?;
+        return json_lines(report.system_message());
     }
-    Ok(Exit::Done)
+    args.common.print(&report, Exit::Done)
 }
 
-fn json_lines(records: impl IntoIterator<Item: Serialize>) -> Result<()> {
+fn json_lines(records: impl IntoIterator<Item: Serialize>) -> Result<Exit> {
     render::stdout(|out| {
         records.into_iter().try_for_each(|record| {
             serde_json::to_writer(&mut *out, &record)?;
             writeln!(out)
         })
-    })
+    })?;
+    Ok(Exit::Done)
 }

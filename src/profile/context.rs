@@ -63,13 +63,8 @@ impl ContextReport {
 }
 
 pub fn compose(author: &Author, agent: Option<&str>) -> ContextReport {
-    let Author { newest, total, opted_out } = author;
-    let mut report = ContextReport {
-        available: true,
-        total: *total,
-        opted_out: *opted_out,
-        ..Default::default()
-    };
+    let &Author { ref newest, total, opted_out } = author;
+    let mut report = ContextReport { available: true, total, opted_out, ..Default::default() };
     if newest.is_empty() || agent == Some(AGENT_EXCLUDED) {
         return report;
     }
@@ -85,7 +80,7 @@ pub fn compose(author: &Author, agent: Option<&str>) -> ContextReport {
         lines.push(format!("- [{agent}] {hypothesis} — adjust: {suggestion}"));
         report.hypothesis_ids.push(fact.hypothesis_id.clone());
     }
-    let some_left_out = *total as usize > newest.len();
+    let some_left_out = total as usize > newest.len();
     if some_left_out {
         lines.push(format!("(the {} latest facts of {total})", newest.len()));
     }
@@ -96,7 +91,7 @@ pub fn compose(author: &Author, agent: Option<&str>) -> ContextReport {
     let text = cut.unwrap_or(whole);
     report.utf16_length = text.encode_utf16().count();
     report.text = Some(text);
-    if *opted_out {
+    if opted_out {
         let message = "this user opted out of profiling in this project";
         report.findings.push(codes::OPTED_OUT.says(message));
     }

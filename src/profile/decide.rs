@@ -62,7 +62,7 @@ fn admit(
     let members = Membership::Effective.members(member_rows);
     let role = members.iter().find(|member| member.user_id == *user_id).map(|member| member.role);
     if role < Some(Role::Developer) {
-        let role = role.map_or("not a member", |_| "only a viewer");
+        let role = if role.is_some() { "only a viewer" } else { "not a member" };
         let message = format!("user {user_id} is {role} of project {project_id}");
         return refuse(Ground::Forbidden, codes::FORBIDDEN, message);
     }
@@ -72,7 +72,7 @@ fn admit(
             refuse(Ground::NotFound, codes::NOT_FOUND, message)
         }
         Some(Hypothesis { status, .. }) if status != HypothesisStatus::Proposed => {
-            let message = format!("hypothesis {hypothesis_id} is already {}", status.word());
+            let message = format!("hypothesis {hypothesis_id} is already {status}");
             refuse(Ground::AlreadyDecided, codes::ALREADY_DECIDED, message)
         }
         Some(hypothesis) => Ok(hypothesis),

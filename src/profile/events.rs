@@ -101,7 +101,8 @@ impl EventAuthor {
         ids: impl Iterator<Item = EventId>,
         contents: Vec<(EventType, Payload)>,
     ) -> Vec<LocalEvent> {
-        let event = |(((kind, payload), id), offset): (((EventType, _), _), i64)| LocalEvent {
+        let numbered = contents.into_iter().zip(ids).zip(0..);
+        let events = numbered.map(|(((kind, payload), id), offset)| LocalEvent {
             id,
             session_id: self.session_id.clone(),
             seq: self.seq_next.map(|seq| seq.saturating_add(offset)),
@@ -111,8 +112,8 @@ impl EventAuthor {
             payload,
             created_at: self.at,
             local: true,
-        };
-        contents.into_iter().zip(ids).zip(0..).map(event).collect()
+        });
+        events.collect()
     }
 }
 

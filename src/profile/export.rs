@@ -80,10 +80,8 @@ impl Lines {
     }
 
     fn past_limit(&self, how: &str) -> anyhow::Error {
-        unable(
-            format!("{}:{}: the line {how}", self.path, self.number),
-            "each line must be one row within that limit; the database is unchanged",
-        )
+        let hint = "each line must be one row within that limit; the database is unchanged";
+        unable(format!("{}:{}: the line {how}", self.path, self.number), hint)
     }
 }
 

@@ -15,10 +15,17 @@ use crate::base::{Finding, Time, named};
 const PROMPT_EVENTS_RESERVED: u32 = 5;
 const CAUSE_NO_SUBJECT: &str = "sem_sujeito_elegivel";
 
-#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+// The help is in attributes, because a doc comment would also go into the reports' schemas.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema, clap::Args)]
 pub struct Settings {
+    #[arg(help = "Events and decisions that a round needs when nothing is queued")]
+    #[arg(long, value_name = "N", env = "ANAMNESE_MIN_EVENTS", default_value_t = 10)]
     pub min_events: u32,
+    #[arg(help = "Places for events in a round's prompt, of which 5 are reserved")]
+    #[arg(long, value_name = "N", env = "ANAMNESE_MAX_PROMPT_EVENTS", default_value_t = 500)]
     pub max_prompt_events: u32,
+    #[arg(help = "How far back a project's first round looks")]
+    #[arg(long, value_name = "N", env = "ANAMNESE_INITIAL_WINDOW_DAYS", default_value_t = 30)]
     pub initial_window_days: u32,
 }
 
@@ -175,9 +182,10 @@ pub struct Grounds {
 }
 
 impl GateReport {
-    pub fn no_session(question: Question) -> Self {
+    /// A report with this outcome, and no details yet.
+    pub fn new(question: Question, outcome: GateOutcome) -> Self {
         Self {
-            outcome: GateOutcome::NoSession,
+            outcome,
             cause: None,
             reason: None,
             subjects: Vec::new(),
@@ -191,11 +199,7 @@ impl GateReport {
     }
 
     pub fn disabled(question: Question, switch: &'static str) -> Self {
-        Self {
-            outcome: GateOutcome::Disabled,
-            disabled_by: Some(switch),
-            ..Self::no_session(question)
-        }
+        Self { disabled_by: Some(switch), ..Self::new(question, GateOutcome::Disabled) }
     }
 }
 
@@ -211,7 +215,6 @@ pub fn judge(question: Question, scene: &Scene, backlog: Backlog) -> GateReport 
         GateOutcome::BelowThreshold
     };
     GateReport {
-        outcome,
         cause: reason.map(|_| CAUSE_NO_SUBJECT),
         reason,
         subjects,
@@ -227,7 +230,7 @@ pub fn judge(question: Question, scene: &Scene, backlog: Backlog) -> GateReport 
         }),
         // A periodic round would otherwise leave a notice on every tick.
         writes_skip_event: outcome == GateOutcome::NoSubject && question.origin == Origin::Manual,
-        ..GateReport::no_session(question)
+        ..GateReport::new(question, outcome)
     }
 }
 

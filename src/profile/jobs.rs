@@ -15,7 +15,7 @@ use super::decide::{self, DecisionReport, DecisionRequest};
 use super::events::LocalEvent;
 use super::export::ExportFolder;
 use super::facts::{EventCounts, FactsReport, Replay};
-use super::gate::{self, GateReport, Origin, Question, Scene, Settings};
+use super::gate::{self, GateOutcome, GateReport, Origin, Question, Scene, Settings};
 use super::refusal::{Ground, ProfileRefusal};
 use super::values::{EventId, Id};
 use crate::base::{Finding, Time};
@@ -23,6 +23,7 @@ use crate::base::{Finding, Time};
 /// Someone is waiting for a reply, which is better without facts than late.
 const CONTEXT_PATIENCE: Duration = Duration::from_secs(1);
 
+/// Does work on the database at `path`, and adds advice to any error from SQLite.
 fn using<T>(path: &Utf8Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
     work().map_err(|error| db::explained(path, error))
 }
@@ -45,15 +46,12 @@ pub fn import(path: &Utf8Path, folder: &Utf8Path) -> Result<Result<FactsReport, 
     let is_new = path.symlink_metadata().is_err();
     let outcome = using(path, || {
         let db = Editor::open_or_create(path)?;
-        let ingested = db.ingest(&export)?;
-        if ingested.findings.iter().any(Finding::is_error) {
-            return Ok(Err(ProfileRefusal {
-                error: Ground::BadExport,
-                findings: ingested.findings,
-            }));
+        let (counts, findings) = db.ingest(&export)?;
+        if findings.iter().any(Finding::is_error) {
+            return Ok(Err(ProfileRefusal { error: Ground::BadExport, findings }));
         }
-        let mut report = derive_facts(&db, ingested.counts)?;
-        report.findings.extend(ingested.findings);
+        let mut report = derive_facts(&db, counts)?;
+        report.findings.extend(findings);
         db.commit()?;
         Ok(Ok(report))
     });
@@ -103,7 +101,7 @@ fn ask(db: &Reader, question: Question) -> Result<(GateReport, Option<Scene>)> {
     let scene = db.scene(&project, question.at, question.settings)?;
     let mut report = match &scene {
         Some(scene) => gate::judge(question, scene, db.backlog(&project, scene.window)?),
-        None => GateReport::no_session(question),
+        None => GateReport::new(question, GateOutcome::NoSession),
     };
     report.findings.extend(unknown_project(db, &project)?);
     Ok((report, scene))
@@ -120,7 +118,7 @@ pub fn decide(
         let verdict = decide::judge(request, &member_rows, hypothesis, EventId::series(request.at));
         if let Ok(report) = &verdict {
             db.append(&report.events)?;
-            db.record_decision(request, report.status)?;
+            db.add_decision(request, report.status)?;
             if report.makes_fact {
                 // The same replay as `rebuild`, so the two cannot disagree.
                 derive_facts(&db, EventCounts::default())?;

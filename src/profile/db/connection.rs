@@ -64,10 +64,8 @@ impl Reader {
     fn check_schema(&self, path: &Utf8Path) -> Result<()> {
         match (self.one("PRAGMA application_id", ())?, self.one("PRAGMA user_version", ())?) {
             (APPLICATION_ID, SCHEMA_VERSION) => Ok(()),
-            (APPLICATION_ID, version) => Err(unable(
-                format!(
-                    "{path} has schema version {version}; this attestor reads {SCHEMA_VERSION}"
-                ),
+            (APPLICATION_ID, other) => Err(unable(
+                format!("{path} has schema version {other}; this attestor reads {SCHEMA_VERSION}"),
                 "use the attestor that wrote it, or a newer one",
             )),
             _ if self.is_blank()? => Err(nothing_imported(path)),
@@ -107,10 +105,8 @@ fn nothing_imported(path: &Utf8Path) -> anyhow::Error {
 }
 
 fn foreign(path: &Utf8Path) -> anyhow::Error {
-    unable(
-        format!("{path} is not a profile database"),
-        "give --db a file made by `attestor profile import`, or import into a new name",
-    )
+    let hint = "give --db a file made by `attestor profile import`, or import into a new name";
+    unable(format!("{path} is not a profile database"), hint)
 }
 
 /// Adds the file's name and a next step to an error of SQLite's. Other errors pass through.

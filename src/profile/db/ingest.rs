@@ -16,12 +16,6 @@ use crate::profile::values::{EventId, HypothesisStatus, Id};
 /// Reading a file stops at this many bad lines: by then the cause is a common one.
 const FAULTS_PER_FILE_MAX: usize = 10;
 
-pub struct Ingested {
-    pub counts: EventCounts,
-    /// If any is an error, the transaction must not be committed.
-    pub findings: Vec<Finding>,
-}
-
 #[derive(Default)]
 struct Loaded {
     lines: u32,
@@ -31,7 +25,8 @@ struct Loaded {
 }
 
 impl Editor {
-    pub fn ingest(&self, export: &ExportFolder) -> Result<Ingested> {
+    /// If any of the findings is an error, the transaction must not be committed.
+    pub fn ingest(&self, export: &ExportFolder) -> Result<(EventCounts, Vec<Finding>)> {
         let mut found = Vec::new();
         self.replace::<rows::Project>(export, &mut found)?;
         self.replace::<rows::WorkspaceMember>(export, &mut found)?;
@@ -62,7 +57,7 @@ impl Editor {
             found.extend(self.unknown_sessions()?);
             self.apply_decisions()?;
         }
-        Ok(Ingested { counts, findings: found })
+        Ok((counts, found))
     }
 
     /// The index holds all that the gate reads, so it never visits rows scattered through the log.
@@ -112,7 +107,8 @@ impl Editor {
             };
             match table.store(&row.values())? {
                 Stored::Added => loaded.added += 1,
-                Stored::Same { from_earlier_import } => loaded.repeated.extend(from_earlier_import),
+                Stored::Duplicate => (),
+                Stored::Known(rowid) => _ = loaded.repeated.insert(rowid),
                 Stored::Differs(message) => found.push(finding(codes::CONFLICTING_ROW, message)),
             }
             visit(row);
@@ -157,10 +153,10 @@ impl Editor {
 
 enum Stored {
     Added,
-    /// With the row's rowid, unless this import added it.
-    Same {
-        from_earlier_import: Option<i64>,
-    },
+    /// This export has the row twice.
+    Duplicate,
+    /// An earlier import stored the row, with this rowid.
+    Known(i64),
     Differs(String),
 }
 
@@ -204,7 +200,7 @@ impl<'db> Table<'db> {
         }
         self.compare.query_row(values, |pairs| {
             let rowid: i64 = pairs.get(2 * values.len())?;
-            let from_earlier_import = (rowid <= self.rowid_before).then_some(rowid);
+            let known = rowid <= self.rowid_before;
             let mut differing = Vec::new();
             for (at, &column) in self.columns.iter().enumerate() {
                 if !same(column, pairs.get_ref(2 * at)?, pairs.get_ref(2 * at + 1)?) {
@@ -212,9 +208,9 @@ impl<'db> Table<'db> {
                 }
             }
             if differing.is_empty() {
-                return Ok(Stored::Same { from_earlier_import });
+                return Ok(if known { Stored::Known(rowid) } else { Stored::Duplicate });
             }
-            let other = from_earlier_import.map_or("an earlier line", |_| "the database");
+            let other = if known { "the database" } else { "an earlier line" };
             let (name, id) = (self.key_first, pairs.get::<_, String>(self.key_first)?);
             let differing = differing.join(", ");
             Ok(Stored::Differs(format!("{other} has {name} {id} with a different {differing}")))

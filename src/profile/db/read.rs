@@ -18,19 +18,6 @@ use crate::profile::gate::{Backlog, Scene, Settings, Window};
 use crate::profile::members::{Member, RoleSource};
 use crate::profile::values::{ActorKind, Id};
 
-/// A query on the events of project ?1, from ?2 until before ?3.
-macro_rules! in_window {
-    ($columns:literal, $rest:literal) => {
-        concat!(
-            "SELECT ",
-            $columns,
-            " FROM session_events WHERE created_at >= ?2 AND created_at < ?3
-            AND session_id IN (SELECT id FROM sessions WHERE project_id = ?1 AND created_at < ?3) ",
-            $rest
-        )
-    };
-}
-
 const PROJECT_KNOWN: &str = "SELECT count(*) FROM projects WHERE id = ?1";
 const PROJECT_MEMBERS: &str =
     "SELECT user_id, role FROM project_members WHERE project_id = ?1 AND created_at < ?2";
@@ -42,9 +29,13 @@ const NEWEST_SESSION: &str = "SELECT id FROM sessions WHERE project_id = ?1 AND 
     ORDER BY created_at DESC, id DESC LIMIT 1";
 const LAST_RUN: &str =
     "SELECT max(window_to) FROM anamnese_runs WHERE project_id = ?1 AND created_at < ?2";
-const WINDOW_EVENTS: &str = in_window!("count(*)", "");
-const NEWEST_ACTORS: &str =
-    in_window!("actor_kind, actor_id", "ORDER BY created_at DESC, id DESC LIMIT ?4");
+const WINDOW_EVENTS: &str = "SELECT count(*) FROM session_events
+    WHERE created_at >= ?2 AND created_at < ?3
+    AND session_id IN (SELECT id FROM sessions WHERE project_id = ?1 AND created_at < ?3)";
+const NEWEST_ACTORS: &str = "SELECT actor_kind, actor_id FROM session_events
+    WHERE created_at >= ?2 AND created_at < ?3
+    AND session_id IN (SELECT id FROM sessions WHERE project_id = ?1 AND created_at < ?3)
+    ORDER BY created_at DESC, id DESC LIMIT ?4";
 const DECIDERS: &str = "SELECT decided_by, count(*) FROM proposed_actions
     WHERE project_id = ?1 AND decided_by IS NOT NULL AND decided_at >= ?2 AND decided_at < ?3
     GROUP BY decided_by";
@@ -105,7 +96,7 @@ impl Reader {
             member_rows: self.member_rows(project, at)?,
             opted_out: self.opted_out(project, at)?,
             shown: self.shown(project, window, settings.shown_max())?,
-            deciders: self.all(DECIDERS, decided, |row| Ok((row.get(0)?, row.get(1)?)))?,
+            deciders: self.all(DECIDERS, decided, |row| row.try_into())?,
         }))
     }
 
@@ -190,15 +181,10 @@ impl Reader {
         let endings: Vec<_> = self.all(sql, (ActorKind::Agent, PROFILER), |row| {
             let (event_id, project_id, session_id, payload, created_at, name) = row.try_into()?;
             let name: String = name;
-            let kind = kinds.into_iter().find(|kind| kind.word() == name);
-            Ok(kind.map(|kind| RoundEnding {
-                event_id,
-                project_id,
-                session_id,
-                kind,
-                payload,
-                created_at,
-            }))
+            let Some(kind) = kinds.into_iter().find(|kind| kind.word() == name) else {
+                return Ok(None);
+            };
+            Ok(Some(RoundEnding { event_id, project_id, session_id, kind, payload, created_at }))
         })?;
         Ok(endings.into_iter().flatten().collect())
     }
@@ -217,21 +203,18 @@ impl Reader {
         let sql = "SELECT id, session_id, seq, type, actor_kind, actor_id, payload, created_at
             FROM session_events INDEXED BY local_events WHERE local ORDER BY rowid";
         self.all(sql, (), |row| {
-            let (id, session_id, seq, r#type, actor_kind, actor_id, payload, created_at) =
-                row.try_into()?;
-            let payload = RawValue::from_string(payload)
+            let payload = RawValue::from_string(row.get(6)?)
                 .map_err(|error| Error::FromSqlConversionFailure(6, Type::Text, error.into()))?;
-            let local = true;
             Ok(LocalEvent {
-                id,
-                session_id,
-                seq,
-                r#type,
-                actor_kind,
-                actor_id,
+                id: row.get(0)?,
+                session_id: row.get(1)?,
+                seq: row.get(2)?,
+                r#type: row.get(3)?,
+                actor_kind: row.get(4)?,
+                actor_id: row.get(5)?,
                 payload,
-                created_at,
-                local,
+                created_at: row.get(7)?,
+                local: true,
             })
         })
     }

@@ -46,15 +46,9 @@ impl Editor {
         Ok(())
     }
 
-    pub fn record_decision(
-        &self,
-        request: &DecisionRequest,
-        status: HypothesisStatus,
-    ) -> Result<()> {
-        self.connection.execute(
-            "INSERT INTO local_decisions VALUES (?, ?, ?, ?)",
-            (&request.hypothesis_id, &request.project_id, status, request.at),
-        )?;
+    pub fn add_decision(&self, request: &DecisionRequest, status: HypothesisStatus) -> Result<()> {
+        let row = (&request.hypothesis_id, &request.project_id, status, request.at);
+        self.connection.execute("INSERT INTO local_decisions VALUES (?, ?, ?, ?)", row)?;
         self.apply_decisions()
     }
 
