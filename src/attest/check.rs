@@ -1,4 +1,4 @@
-//! Holds an attestation against the evidence as it is now. It is pure.
+//! Compares an attestation with the evidence as it is now. Nothing here does I/O.
 
 use foldhash::{HashMap, HashSet};
 
@@ -22,37 +22,29 @@ pub fn check(
     let added: Vec<_> = files.iter().filter(|file| !named.contains(&*file.path)).collect();
     let earlier =
         if added.is_empty() { None } else { run.records.look_back(&|name| named.contains(name)) };
-    for file in added
-        .iter()
-        .filter(|file| !earlier.as_ref().is_some_and(|it| it.explained.contains(&*file.path)))
-    {
-        findings.push(codes::FILE_UNEXPLAINED.at(
-            &*file.path,
-            "it is not attested, and no later recovery or segment accounts for it",
-        ));
+    for file in added {
+        if !earlier.as_ref().is_some_and(|earlier| earlier.explained.contains(&*file.path)) {
+            let message = "it is not attested, and no later recovery or segment accounts for it";
+            findings.push(codes::FILE_UNEXPLAINED.at(&*file.path, message));
+        }
     }
     let recomputed = earlier.map_or_else(|| run.claims(), |earlier| earlier.claims);
     if recomputed.events < attested.events {
-        let message = format!(
-            "{} events were attested, and {} of them are left",
-            attested.events, recomputed.events
-        );
+        let (before, left) = (attested.events, recomputed.events);
+        let message = format!("{before} events were attested, and {left} of them are left");
         findings.push(codes::HISTORY_ROLLED_BACK.says(message));
     }
     // With a file changed, or the store damaged, other figures are only to be expected.
     if intact && recomputed.verdict != Verdict::Damaged {
-        let false_claims =
-            false_claims(attested, &recomputed, run.spending.holds_are_supplied).into_iter();
-        findings.extend(false_claims.map(|key| {
-            codes::CLAIM_FALSE.at(
-                attestation.path.as_str(),
-                format!("the attested files do not give its `{key}`"),
-            )
-        }));
+        for key in false_claims(attested, &recomputed, run.spending.holds_are_supplied) {
+            let message = format!("the attested files do not give its `{key}`");
+            findings.push(codes::CLAIM_FALSE.at(attestation.path.as_str(), message));
+        }
     }
     findings
 }
 
+/// Finds the attested files that are gone or have changed.
 fn subjects(
     statement: &Statement,
     files: &[&File],
@@ -67,32 +59,32 @@ fn subjects(
     for file in outside.iter().filter(|file| !named.contains(&*file.path)) {
         moved.entry(file.sha256).or_default().push(file);
     }
-    let judged = statement.subject.iter().filter_map(|subject| {
-        let stand_in = || {
-            moved
-                .get_mut(&subject.digest.sha256)
-                .filter(|_| included.contains(&*subject.name))?
-                .pop()
-        };
-        match present.get(&*subject.name).copied().or_else(stand_in) {
-            None => {
-                Some(codes::ATTESTED_MISSING.at(&*subject.name, "it was attested, and is gone"))
-            }
-            Some(file) if DigestSet::of(file) != subject.digest => Some(
-                codes::ATTESTED_CHANGED.at(&*subject.name, "its bytes are not the attested ones"),
-            ),
-            Some(_) => None,
+    let mut findings = Vec::new();
+    for subject in &statement.subject {
+        let name = &*subject.name;
+        let mut file = present.get(name).copied();
+        if file.is_none() && included.contains(name) {
+            file = moved.get_mut(&subject.digest.sha256).and_then(Vec::pop);
         }
-    });
-    judged.collect()
+        findings.push(match file {
+            Some(file) if DigestSet::of(file) == subject.digest => continue,
+            Some(_) => codes::ATTESTED_CHANGED.at(name, "its bytes are not the attested ones"),
+            None => codes::ATTESTED_MISSING.at(name, "it was attested, and is gone"),
+        });
+    }
+    findings
+}
+
+/// The parents' ledgers, which come first, and the store's own.
+fn split_ledgers(claims: &Claims) -> (&[LedgerClaim], &[LedgerClaim]) {
+    let parents = claims.ledgers.iter().take_while(|it| it.seal == SealState::Parent).count();
+    claims.ledgers.split_at(parents)
 }
 
 /// The keys of the claims that do not hold. One side may have read the parents and the other not.
 fn false_claims(attested: &Claims, found: &Claims, holds_are_supplied: bool) -> Vec<&'static str> {
-    let [claimed_parents, read_parents] = [attested, found]
-        .map(|it| it.ledgers.iter().take_while(|it| it.seal == SealState::Parent).count());
-    let ((parents, ledgers), (found_parents, found_ledgers)) =
-        (attested.ledgers.split_at(claimed_parents), found.ledgers.split_at(read_parents));
+    let (parents, ledgers) = split_ledgers(attested);
+    let (found_parents, found_ledgers) = split_ledgers(found);
     // Supplied holds are known only to whoever gives the bound, which one side may not have.
     let same_held = |a: &Option<Money>, b: &Option<Money>| {
         a == b || (holds_are_supplied && (a.is_none() || b.is_none()))
@@ -105,28 +97,26 @@ fn false_claims(attested: &Claims, found: &Claims, holds_are_supplied: bool) -> 
                     && same_held(&a.held_usd, &b.held_usd)
             })
     };
-    let sum = |ledgers: &[LedgerClaim], amount: fn(&LedgerClaim) -> &Option<Money>| {
-        ledgers.iter().map(|it| amount(it).as_ref()).sum::<Option<Money>>()
+    let reported: Option<Money> = attested.ledgers.iter().map(|it| it.reported_usd.as_ref()).sum();
+    let held: Option<Money> = attested.ledgers.iter().map(|it| it.held_usd.as_ref()).sum();
+    let parents_hold = if parents.is_empty() {
+        true
+    } else if found_parents.is_empty() {
+        // Parents that were not read must still match the anchor's names, digests and sum.
+        let anchored = found.parents.iter().map(|it| (&it.name, it.sha256));
+        let exposure = reported.as_ref().zip(held.as_ref()).map(|(reported, held)| reported + held);
+        parents.iter().map(|it| (&it.name, it.sha256)).eq(anchored)
+            && nearly_equal(&exposure, &found.exposure_usd)
+    } else {
+        same_ledgers(parents, found_parents)
     };
-    let sums = |ledgers| (sum(ledgers, |it| &it.reported_usd), sum(ledgers, |it| &it.held_usd));
-    let exposure =
-        |ledgers| Some(sums(ledgers)).and_then(|(reported, held)| Some(&reported? + &held?));
-    // Unread parents are still held to the anchor: its names, its digests and its sum.
-    let parents_hold = match (claimed_parents, read_parents) {
-        (0, _) => true,
-        (_, 0) => {
-            let anchored = parents
-                .iter()
-                .map(|it| (&it.name, it.sha256))
-                .eq(found.parents.iter().map(|it| (&it.name, it.sha256)));
-            anchored && nearly_equal(&exposure(&attested.ledgers), &found.exposure_usd)
-        }
-        _ => same_ledgers(parents, found_parents),
+    // If the two sides read different ledgers, the totals can only be checked as sums.
+    let (reported, held) = match parents.len() == found_parents.len() {
+        true => (&found.reported_usd, &found.held_usd),
+        false => (&reported, &held),
     };
-    let (reported, held) = match claimed_parents == read_parents {
-        true => (found.reported_usd.clone(), found.held_usd.clone()),
-        false => sums(&attested.ledgers),
-    };
+    let same_exposure = same_held(&attested.exposure_usd, &found.exposure_usd)
+        || nearly_equal(&attested.exposure_usd, &found.exposure_usd);
     let claims = [
         ("verdict", attested.verdict == found.verdict),
         ("events", attested.events == found.events),
@@ -135,13 +125,9 @@ fn false_claims(attested: &Claims, found: &Claims, holds_are_supplied: bool) -> 
         ("rows_complete", attested.rows_complete == found.rows_complete),
         ("parents", attested.parents == found.parents),
         ("ledgers", parents_hold && same_ledgers(ledgers, found_ledgers)),
-        ("reported_usd", attested.reported_usd == reported),
-        ("held_usd", same_held(&attested.held_usd, &held)),
-        (
-            "exposure_usd",
-            same_held(&attested.exposure_usd, &found.exposure_usd)
-                || nearly_equal(&attested.exposure_usd, &found.exposure_usd),
-        ),
+        ("reported_usd", attested.reported_usd == *reported),
+        ("held_usd", same_held(&attested.held_usd, held)),
+        ("exposure_usd", same_exposure),
         ("unfinished", attested.unfinished == found.unfinished),
     ];
     claims.into_iter().filter(|(_, holds)| !holds).map(|(key, _)| key).collect()

@@ -2,7 +2,7 @@
 //!
 //! A file is named by its path from the store, so that `sha256sum -c` finds it from there too.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use rayon::prelude::*;
 use walkdir::WalkDir;
@@ -33,17 +33,13 @@ impl Outside {
             let failed = || format!("cannot include {path}");
             for entry in WalkDir::new(path.canonicalize().with_context(failed)?) {
                 let entry = entry.with_context(failed)?;
-                if !entry.file_type().is_dir() {
-                    anyhow::ensure!(
-                        entry.path().is_file(),
-                        "{}: {} is not a regular file",
-                        failed(),
-                        entry.path().display()
-                    );
-                    let name =
-                        pathdiff::diff_paths(entry.path(), &self.base).with_context(failed)?;
-                    names.push(Utf8PathBuf::try_from(name).with_context(failed)?.into_string());
+                if entry.file_type().is_dir() {
+                    continue;
                 }
+                let file = entry.path();
+                ensure!(file.is_file(), "{}: {} is not a regular file", failed(), file.display());
+                let name = pathdiff::diff_paths(file, &self.base).with_context(failed)?;
+                names.push(Utf8PathBuf::try_from(name).with_context(failed)?.into_string());
             }
         }
         names.sort();

@@ -60,8 +60,8 @@ pub fn check(
     let allowed = signers::read(allowed_signers)?;
     let path = path_for(&attestation.path);
     if !path.exists() {
-        return Ok(Err(codes::SIGNATURE_MISSING
-            .at(path, "the attestation is not signed, or its signature was stripped")));
+        let message = "the attestation is not signed, or its signature was stripped";
+        return Ok(Err(codes::SIGNATURE_MISSING.at(path, message)));
     }
     let invalid = |message: String| Ok(Err(codes::SIGNATURE_INVALID.at(path.as_str(), message)));
     let Some(signature) = read_text(&path).ok().and_then(|text| SshSig::from_pem(text.trim()).ok())
@@ -70,10 +70,8 @@ pub fn check(
     };
     let key = PublicKey::from(signature.public_key().clone());
     let Some(signer) = allowed.into_iter().find(|signer| signer.key == *key.key_data()) else {
-        return invalid(format!(
-            "its key, {}, is not one that {allowed_signers} allows",
-            key.fingerprint(HashAlg::Sha256)
-        ));
+        let key = key.fingerprint(HashAlg::Sha256);
+        return invalid(format!("its key, {key}, is not one that {allowed_signers} allows"));
     };
     if key.verify(NAMESPACE, &attestation.bytes, &signature).is_err() {
         let cause = Resaved::of(&attestation.bytes)

@@ -5,7 +5,7 @@ use camino::Utf8Path;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use ssh_key::public::KeyData;
+use ssh_key::public::{KeyData, PublicKey};
 use wildmatch::WildMatch;
 
 use crate::base::{json, unable};
@@ -26,17 +26,18 @@ pub struct Allowed {
 
 /// The signers who may sign an attestation now.
 pub fn read(path: &Utf8Path) -> Result<Vec<Allowed>> {
-    let text = read_text(path)?;
-    let lines = (1..)
-        .zip(text.lines().map(str::trim))
-        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-    let signers = lines.map(|(number, line)| {
-        parse(line, Timestamp::now()).ok_or_else(|| {
+    let mut signers = Vec::new();
+    for (number, line) in (1..).zip(read_text(path)?.lines().map(str::trim)) {
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let Some(signer) = parse(line, Timestamp::now()) else {
             let hint = "each line is a name, then the contents of that person's .pub file: NAME ssh-ed25519 AAAA...";
-            unable(format!("{path}:{number} is not an allowed signer"), hint)
-        })
-    });
-    signers.filter_map(Result::transpose).collect()
+            return Err(unable(format!("{path}:{number} is not an allowed signer"), hint));
+        };
+        signers.extend(signer);
+    }
+    Ok(signers)
 }
 
 /// `None` for a line that cannot be read, and `Some(None)` for one that does not apply.
@@ -45,13 +46,12 @@ fn parse(line: &str, now: Timestamp) -> Option<Option<Allowed>> {
         Some(quoted) => quoted.split_once('"')?,
         None => line.split_once(char::is_whitespace)?,
     };
-    // Options may come before the key's type, and every key's own text starts alike.
+    // The rest is `[OPTIONS] TYPE BASE64 [COMMENT]`, and every key's Base64 starts with AAAA.
     let words: Vec<_> = rest.split_whitespace().collect();
-    let end = words.iter().position(|word| word.starts_with("AAAA"))?;
-    let key =
-        ssh_key::PublicKey::from_openssh(&words.get(end.checked_sub(1)?..=end)?.join(" ")).ok()?;
+    let type_at = words.iter().position(|word| word.starts_with("AAAA"))?.checked_sub(1)?;
+    let key = PublicKey::from_openssh(&words[type_at..=type_at + 1].join(" ")).ok()?;
     let mut applies = true;
-    let (options, mut quoted) = (words[..end - 1].join(" "), false);
+    let (options, mut quoted) = (words[..type_at].join(" "), false);
     let separates = |character| {
         quoted ^= character == '"';
         character == ',' && !quoted
@@ -68,9 +68,8 @@ fn parse(line: &str, now: Timestamp) -> Option<Option<Allowed>> {
             _ => return None,
         };
     }
-    Some(
-        applies.then(|| Allowed { principals: principals.to_owned(), key: key.key_data().clone() }),
-    )
+    let signer = Allowed { principals: principals.to_owned(), key: key.key_data().clone() };
+    Some(applies.then_some(signer))
 }
 
 fn allows_namespace(patterns: &str) -> bool {
@@ -81,9 +80,10 @@ fn allows_namespace(patterns: &str) -> bool {
 
 /// `YYYYMMDD[HHMM[SS]]`, local unless it ends in `Z`.
 fn instant(text: &str) -> Option<Timestamp> {
-    let (digits, zone) = text
-        .strip_suffix(['Z', 'z'])
-        .map_or_else(|| (text, TimeZone::system()), |utc| (utc, TimeZone::UTC));
+    let (digits, zone) = match text.strip_suffix(['Z', 'z']) {
+        Some(digits) => (digits, TimeZone::UTC),
+        None => (text, TimeZone::system()),
+    };
     let time = DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}")).ok()?;
     zone.to_timestamp(time).ok()
 }

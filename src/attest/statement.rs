@@ -62,25 +62,19 @@ impl Statement {
 
     /// The evidence must have been read with both digests.
     pub fn of(run: &Run, included: &[File]) -> Self {
-        let mut files = run.files.to_vec();
-        let own = files.len();
-        let outside: Vec<_> = included
-            .iter()
-            .filter(|file| files.binary_search_by(|it| it.path.cmp(&file.path)).is_err())
-            .collect();
-        files.extend(outside);
+        let is_own = |file: &File| run.files.binary_search_by(|it| it.path.cmp(&file.path)).is_ok();
+        let outside = included.iter().filter(|file| !is_own(file));
+        let subject =
+            |file: &File| Subject { name: file.path.clone(), digest: DigestSet::of(file) };
         Self {
             kind: StatementType::V1,
-            subject: files
-                .iter()
-                .map(|file| Subject { name: file.path.clone(), digest: DigestSet::of(file) })
-                .collect(),
+            subject: run.files.iter().copied().chain(outside.clone()).map(subject).collect(),
             predicate_type: PredicateType::V1,
             predicate: Predicate {
                 attestor_version: env!("CARGO_PKG_VERSION").into(),
                 attested_at: Time::now(),
                 claims: run.claims(),
-                included: files[own..].iter().map(|file| file.path.to_string()).collect(),
+                included: outside.map(|file| file.path.to_string()).collect(),
             },
         }
     }
@@ -99,10 +93,8 @@ impl Attestation {
 
     pub fn statement(&self) -> Result<Statement> {
         json::decode_saved(&self.bytes).map_err(|reason| {
-            unable(
-                format!("{} is not an attestation: {reason}", self.path),
-                "name the file that `attestor attest --out` wrote",
-            )
+            let hint = "name the file that `attestor attest --out` wrote";
+            unable(format!("{} is not an attestation: {reason}", self.path), hint)
         })
     }
 }
