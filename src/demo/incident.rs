@@ -16,7 +16,7 @@ pub struct Incident {
     pub owner: Utf8PathBuf,
     pub assessment: Utf8PathBuf,
     pub successor: Digest,
-    /// With it the store is a native one of that size; without, the reference collector's.
+    /// The size of a native store. `None` means a store in the reference collector's format.
     pub(super) scenarios: Option<usize>,
     pub(super) invented: Invented,
 }

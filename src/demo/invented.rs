@@ -9,6 +9,8 @@ use crate::format::{BankCall, RequestKey, RowFile, Stage, Tokens, Usage};
 use crate::record::Reservation;
 
 pub const PREPARATION_CALLS: usize = 3;
+const PROVIDER: &str = "demo";
+const MODEL: &str = "invented-1";
 const OUTPUT_LIMIT: u64 = 4096;
 const WORDS: [&str; 8] =
     ["ferry", "lantern", "quarry", "ledger", "meadow", "compass", "anvil", "harbour"];
@@ -69,26 +71,25 @@ impl Invented {
     }
 
     pub fn reservation(&mut self, stage: Stage) -> Reservation {
-        let request = self.digest();
         Reservation {
             stage,
-            provider: label("demo"),
-            model: label("invented-1"),
-            request,
+            provider: label(PROVIDER),
+            model: label(MODEL),
+            request: self.digest(),
             amount: Money::new(26_240, 5),
         }
     }
 
     /// Priced at $5 in and $25 out for a million tokens.
     pub fn usage(&mut self, cut: bool) -> Usage {
-        let (input, output) =
-            (self.rng.u64(300..3000), if cut { OUTPUT_LIMIT } else { self.rng.u64(20..400) });
+        let input = self.rng.u64(300..3000);
+        let output = if cut { OUTPUT_LIMIT } else { self.rng.u64(20..400) };
         Usage {
             tokens: Tokens { input_tokens: input, output_tokens: output, ..Tokens::default() },
             cost: Money::new((input * 5 + output * 25) as i64, 6),
             cost_source: Some(label("invented")),
-            provider: Some(label("demo")),
-            model: Some(label("invented-1")),
+            provider: Some(label(PROVIDER)),
+            model: Some(label(MODEL)),
         }
     }
 
@@ -106,14 +107,8 @@ impl Invented {
             kept: self.rng.bool(),
         });
         let elapsed_ms = f64::from(self.rng.u32(..900_000)) / 1e3;
-        TraceStep {
-            step,
-            kind: self.word(),
-            elapsed_ms,
-            cached: self.rng.bool(),
-            parent: step.checked_sub(1),
-            candidates,
-        }
+        let (kind, cached) = (self.word(), self.rng.bool());
+        TraceStep { step, kind, elapsed_ms, cached, parent: step.checked_sub(1), candidates }
     }
 
     /// `cut` makes it reach its token limit.

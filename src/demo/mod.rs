@@ -33,10 +33,10 @@ impl Incident {
     /// Makes `store`, `parents` and `inputs` in `folder`, up to the collector's death.
     pub fn stopped(folder: &Utf8Path, scenarios: Option<usize>, row_kib: usize) -> Result<Self> {
         let [store, parents, inputs] = ["store", "parents", "inputs"].map(|name| folder.join(name));
-        if let Some(taken) =
-            [&store, &parents, &inputs].into_iter().find(|path| path.symlink_metadata().is_ok())
-        {
-            return Err(unable(format!("{taken} already exists"), "give the demo a new folder"));
+        for path in [&store, &parents, &inputs] {
+            if path.symlink_metadata().is_ok() {
+                return Err(unable(format!("{path} already exists"), "give the demo a new folder"));
+            }
         }
         for folder in [&parents, &inputs] {
             fs::create_dir_all(folder).with_context(|| format!("cannot create {folder}"))?;
@@ -57,16 +57,12 @@ impl Incident {
             let draft = AssessmentDraft::at(audit, audit.now(), &audit.unfinished);
             Ok(if scenarios.is_some() { draft.claims } else { draft.reference_claims() })
         })?;
-        let owner = spoken_decision(
-            "Run the unfinished slots again. Keep every row, and add no money.",
-            &RecoverOptions::default(),
-        );
+        let decision = "Run the unfinished slots again. Keep every row, and add no money.";
+        let owner = spoken_decision(decision, &RecoverOptions::default());
         save(&incident.owner, &owner.bytes)?;
         save(&incident.assessment, &json::pretty(&assessment))?;
-        save(
-            &inputs.join("successor-protocol.txt"),
-            format!("{}\n", incident.successor).as_bytes(),
-        )?;
+        let successor = format!("{}\n", incident.successor);
+        save(&inputs.join("successor-protocol.txt"), successor.as_bytes())?;
         Ok(incident)
     }
 

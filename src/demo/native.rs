@@ -30,9 +30,12 @@ pub fn run_until_it_dies(incident: &mut Incident, scenarios: usize) -> Result<()
     let mut segment = open(incident)?;
     let reader = scenarios / 4 * ARMS.len() + 2;
     run_all(&mut incident.invented, &mut segment, 0..reader)?;
-    if scenarios > 1 {
+    if scenarios > 1
+        && let [banked @ .., last] = &incident.invented.preparation(true)[..]
+    {
         // Its last call is paid for and cut short, and the collector dies before it is banked.
-        prepare(&mut segment, reader + 2, incident.invented.preparation(true))?;
+        prepare(&mut segment, reader + 2, banked)?;
+        send(&mut segment, reader + 2, last)?;
     }
     segment.start(reader, 2, Time::now())
 }
@@ -58,20 +61,14 @@ fn send(segment: &mut LiveSegment, slot: SlotId, call: &InventedCall) -> Result<
     segment.settle(slot, index, Settlement::Answered(call.usage.clone(), facts))
 }
 
-/// Starts the slot and sends these calls. Returns the last one, which is not banked yet.
-fn prepare(
-    segment: &mut LiveSegment,
-    slot: SlotId,
-    calls: Vec<InventedCall>,
-) -> Result<Option<InventedCall>> {
+/// Starts the slot, and sends and banks these calls.
+fn prepare(segment: &mut LiveSegment, slot: SlotId, calls: &[InventedCall]) -> Result<()> {
     segment.start(slot, 1, Time::now())?;
-    let mut unbanked = None::<InventedCall>;
     for call in calls {
-        unbanked.map_or(Ok(()), |previous| segment.record(slot, previous.banked))?;
-        send(segment, slot, &call)?;
-        unbanked = Some(call);
+        send(segment, slot, call)?;
+        segment.record(slot, call.banked.clone())?;
     }
-    Ok(unbanked)
+    Ok(())
 }
 
 /// Runs each of these slots that may start. A preparation that had died before is cut short
@@ -90,8 +87,7 @@ fn run_all(
             segment.start(slot, 2, Time::now())?;
         } else {
             let died_before = segment.journal.history.state(slot).is_some();
-            let last = prepare(segment, slot, invented.preparation(died_before))?;
-            last.map_or(Ok(()), |call| segment.record(slot, call.banked))?;
+            prepare(segment, slot, &invented.preparation(died_before))?;
             segment.finish_bank(slot, invented.digest())?;
         }
         send(segment, slot, &invented.call(Stage::Answer, false))?;

@@ -28,24 +28,16 @@ pub struct ImitatedLedger {
 }
 
 impl ImitatedLedger {
-    /// Books a call that was answered at that cost, or else cancelled.
-    fn book(
-        &mut self,
-        slot: Option<SlotKey>,
-        call: &Reservation,
-        cost: Option<Money>,
-    ) -> Result<()> {
+    /// Books a call that was answered and cost `usd`. With no cost, it was cancelled.
+    fn book(&mut self, key: Option<SlotKey>, call: &Reservation, usd: Option<Money>) -> Result<()> {
         let (index, amount) = (self.account.next_index(), call.amount.clone());
-        let reserved = LedgerLine {
-            slot,
-            ..LedgerLine::reservation(index, call.provider, call.model, call.request, amount)
-        };
-        let (outcome, error_class) = match cost {
+        let line = LedgerLine::reservation(index, call.provider, call.model, call.request, amount);
+        let reserved = LedgerLine { slot: key, ..line };
+        let (outcome, error_class) = match usd {
             Some(_) => (Outcome::Completed, None),
             None => (Outcome::Uncertain, Some(label("CancelledError"))),
         };
-        let settled =
-            LedgerLine { outcome, error_class, actual_cost_usd: cost, ..reserved.clone() };
+        let settled = LedgerLine { outcome, error_class, actual_cost_usd: usd, ..reserved.clone() };
         for line in [reserved, settled] {
             self.bytes.extend(line.encode());
             self.account.apply(line).map_err(|rule| anyhow!(rule))?;
@@ -139,11 +131,9 @@ impl ImitatedSegment {
             json::journal(&Reserved { request_sha256: call.request, state: PendingState::Reserved })
         };
         let identity = self.journal.bank_identity(slot);
-        let mut lines = vec![json::journal(&PendingHeader {
-            identity,
-            state: PendingState::Recording,
-            started_event: None,
-        })];
+        let header =
+            PendingHeader { identity, state: PendingState::Recording, started_event: None };
+        let mut lines = vec![json::journal(&header)];
         for call in answered {
             self.send(slot, call)?;
             lines.extend([reserved(&call.reservation), json::ordered(&call.banked)]);
@@ -166,9 +156,10 @@ impl ImitatedSegment {
         if !self.journal.may_start(slot) {
             return Ok(());
         }
-        let (own, died_before) =
-            (self.journal.finished_bank(slot)?, self.journal.history.state(slot).is_some());
-        let (stopwatch, mut sent) = (self.start(slot)?, Vec::new());
+        let own = self.journal.finished_bank(slot)?;
+        let died_before = self.journal.history.state(slot).is_some();
+        let stopwatch = self.start(slot)?;
+        let mut sent = Vec::new();
         let (bank, replayed) = match inherited.or(own.as_ref()) {
             Some(finished) => (finished.sha256, finished.bank.usages()),
             None => {
@@ -178,16 +169,13 @@ impl ImitatedSegment {
             }
         };
         sent.push(self.send(slot, &invented.call(Stage::Answer, false))?);
-        let (key, worker) =
-            (self.journal.plan.slots[slot], if replayed.is_empty() { 1 } else { 2 });
-        let row =
-            RowFile::new(self.journal.plan.identity, key, Some(bank), replayed, sent, Time::now());
+        let (identity, key) = (self.journal.plan.identity, self.journal.plan.slots[slot]);
+        let worker = if replayed.is_empty() { 1 } else { 2 };
+        let row = RowFile::new(identity, key, Some(bank), replayed, sent, Time::now());
         let row = RowFile { execution_repair: self.mark.clone(), ..row.into_reference() };
         let result_sha256 = Some(self.journal.complete(slot, &invented.row(&row))?);
-        self.records.push(AttemptRecord {
-            result_sha256,
-            ..stopwatch.record(key, worker, AttemptState::Completed)
-        });
+        let record = stopwatch.record(key, worker, AttemptState::Completed);
+        self.records.push(AttemptRecord { result_sha256, ..record });
         Ok(())
     }
 
@@ -204,8 +192,8 @@ impl ImitatedSegment {
             state_sha256,
             calls: calls.into_iter().map(|call| call.banked).collect(),
         });
-        let (name, sha256) =
-            (self.journal.history.bank(&self.journal.plan, slot), Digest::of(&bytes));
+        let name = self.journal.history.bank(&self.journal.plan, slot);
+        let sha256 = Digest::of(&bytes);
         self.journal.banks.insert(name, (BankState::Finished, Some(sha256)));
         self.journal.writer.publish(&name.path(), &bytes).map(|()| sha256)
     }

@@ -18,10 +18,14 @@ pub use collector::protocol;
 
 const FRESH: SlotId = TROUBLED + 2 * ARMS;
 
+fn open(incident: &Incident) -> Result<ImitatedSegment> {
+    incident.with_store(|audit, writer| ImitatedSegment::open(audit, writer))
+}
+
 pub fn run_until_it_dies(incident: &mut Incident) -> Result<()> {
     let inherited = parent_run::inherit(incident)?;
 
-    let mut first = incident.with_store(|audit, writer| ImitatedSegment::open(audit, writer))?;
+    let mut first = open(incident)?;
     cancel_preparation(&mut incident.invented, &mut first)?;
     first.run(&mut incident.invented, INHERITED[0], Some(&inherited))?;
     let stopwatch = first.start(INHERITED[1])?;
@@ -30,7 +34,7 @@ pub fn run_until_it_dies(incident: &mut Incident) -> Result<()> {
     first.close()?;
     incident.with_store(recoveries::bounded_recovery)?;
 
-    let mut second = incident.with_store(|audit, writer| ImitatedSegment::open(audit, writer))?;
+    let mut second = open(incident)?;
     cancel_preparation(&mut incident.invented, &mut second)?;
     second.run(&mut incident.invented, INHERITED[1], Some(&inherited))?;
     second.run(&mut incident.invented, FRESH, None)?;
@@ -38,15 +42,11 @@ pub fn run_until_it_dies(incident: &mut Incident) -> Result<()> {
     incident.with_store(recoveries::formation_repair)?;
 
     // The preparation's last call is paid for and cut short, and is never banked.
-    let mut third = incident.with_store(|audit, writer| ImitatedSegment::open(audit, writer))?;
+    let mut third = open(incident)?;
     third.start(TROUBLED)?;
     if let [banked @ .., last] = &incident.invented.preparation(true)[..] {
-        third.prepare_in_part(
-            TROUBLED,
-            banked,
-            &last.reservation,
-            Some(last.usage.cost.clone()),
-        )?;
+        let cost = Some(last.usage.cost.clone());
+        third.prepare_in_part(TROUBLED, banked, &last.reservation, cost)?;
     }
     (FRESH + 1..FRESH + 6).try_for_each(|slot| third.run(&mut incident.invented, slot, None))?;
     third.start(FRESH + 6)?;
@@ -54,7 +54,7 @@ pub fn run_until_it_dies(incident: &mut Incident) -> Result<()> {
 }
 
 pub fn run_the_rest(incident: &mut Incident) -> Result<()> {
-    let mut segment = incident.with_store(|audit, writer| ImitatedSegment::open(audit, writer))?;
+    let mut segment = open(incident)?;
     let slots = segment.journal.plan.slots.len();
     for slot in progress::bar("generating", slots).wrap_iter(0..slots) {
         segment.run(&mut incident.invented, slot, None)?;

@@ -76,11 +76,8 @@ pub fn inherit(incident: &mut Incident) -> Result<FinishedBank> {
     for (name, ledger) in ledgers {
         let name = format!("{name}/provider-costs.jsonl");
         save(&incident.paths.parents[0].join(&name), &ledger.bytes)?;
-        parents.push(ParentLedger {
-            name,
-            sha256: Digest::of(ledger.bytes),
-            maximum: Money::new(25, 0),
-        });
+        let sha256 = Digest::of(ledger.bytes);
+        parents.push(ParentLedger { name, sha256, maximum: Money::new(25, 0) });
     }
     create_store(&incident.writer()?, &plan)?;
     incident.with_store(|audit, writer| {
@@ -90,7 +87,7 @@ pub fn inherit(incident: &mut Incident) -> Result<FinishedBank> {
         writer.publish(layout::ANCHOR, &json::canonical(&anchor))?;
         let mut journal = Journal::resume(audit, writer);
         import(&mut journal, rows)?;
-        replace_cancelled_preparation(&mut journal, ledger_sha256, cancelled)
+        replace_cancelled(&mut journal, ledger_sha256, cancelled)
     })?;
     formed.context("the parent run has no scenario")
 }
@@ -104,20 +101,17 @@ fn scenario(
     rows: &mut Vec<(SlotId, Vec<u8>)>,
 ) -> Result<FinishedBank> {
     let invented = &mut incident.invented;
-    let mut sent = (0..PREPARATION_CALLS)
-        .map(|_| ledger.invent(invented, true))
-        .collect::<Result<Vec<_>>>()?;
-    let calls = sent
-        .iter()
-        .map(|call| invented.bank_call(call.request_sha256, call.usage.clone(), false))
-        .collect();
+    let sent = (0..PREPARATION_CALLS).map(|_| ledger.invent(invented, true));
+    let mut sent = sent.collect::<Result<Vec<_>>>()?;
+    let calls =
+        sent.iter().map(|it| invented.bank_call(it.request_sha256, it.usage.clone(), false));
     let name = plan.scenarios[plan.scenario_of(slots.start)];
     let bank = BankFile {
         version: None,
         identity: name,
         started_event: None,
         state_sha256: Digest::of(name.to_string()),
-        calls,
+        calls: calls.collect(),
     };
     let bytes = json::ordered(&bank);
     save(&incident.paths.parents[0].join(layout::addressed(layout::BANKS, name)), &bytes)?;
@@ -125,14 +119,9 @@ fn scenario(
     for slot in slots {
         let replayed = if sent.is_empty() { bank.usages() } else { Vec::new() };
         sent.push(ledger.invent(invented, true)?);
-        let row = RowFile::new(
-            plan.identity,
-            plan.slots[slot],
-            Some(sha256),
-            replayed,
-            std::mem::take(&mut sent),
-            Time::now(),
-        );
+        // Only the first slot pays for the preparation. The others replay it.
+        let (key, paid) = (plan.slots[slot], std::mem::take(&mut sent));
+        let row = RowFile::new(plan.identity, key, Some(sha256), replayed, paid, Time::now());
         rows.push((slot, invented.row(&row.into_reference())));
     }
     Ok(FinishedBank { sha256, bank })
@@ -146,12 +135,11 @@ fn import(journal: &mut Journal, rows: Vec<(SlotId, Vec<u8>)>) -> Result<()> {
         journal.writer.publish(&layout::row(key, sha256), bytes)?;
         journal.append(Change::new(key, Action::Imported).result(sha256), Time::now())?;
         let parent_file = format!("observations/{}.jsonl", Digest::of(key.scenario()));
-        let parent_file_sha256 = Digest::of(&parent_file);
         listed.push(ImportedRow {
             slot: key,
             raw_sha256: sha256,
+            parent_file_sha256: Digest::of(&parent_file),
             parent_file,
-            parent_file_sha256,
             line_index: slot % ARMS,
         });
     }
@@ -169,16 +157,13 @@ fn import(journal: &mut Journal, rows: Vec<(SlotId, Vec<u8>)>) -> Result<()> {
     journal.writer.publish(layout::PARENT_IMPORT, &json::canonical(&import))
 }
 
-fn replace_cancelled_preparation(
-    journal: &mut Journal,
-    ledger_sha256: Digest,
-    call_index: u32,
-) -> Result<()> {
-    let (key, archive) =
-        (journal.plan.slots[TROUBLED], journal.plan.parent_archive.unwrap_or_default());
-    let diagnostic = json::pretty(
-        &json!({ "primary_archive_sha256": archive, "provider_call": { "index": call_index } }),
-    );
+/// Records that the parent's preparation was cancelled at that call, and permits a new attempt.
+fn replace_cancelled(journal: &mut Journal, ledger_sha256: Digest, call_index: u32) -> Result<()> {
+    let key = journal.plan.slots[TROUBLED];
+    let archive = journal.plan.parent_archive.unwrap_or_default();
+    let call = json!({ "index": call_index });
+    let diagnostic = json!({ "primary_archive_sha256": archive, "provider_call": call });
+    let diagnostic = json::pretty(&diagnostic);
     let approval = json::ordered(&Approval {
         version: ApprovalVersion::V1,
         scenario_id: key.scenario().into(),
@@ -198,10 +183,7 @@ fn replace_cancelled_preparation(
         journal.writer.publish(&layout::addressed(layout::FAILURES, Digest::of(bytes)), bytes)?;
     }
     let failure = Failure { stage: Stage::Formation, class: ErrorClass::Cancelled };
-    let failed = Change::new(key, Action::ParentFailed)
-        .failure(failure)
-        .ledger(ledger_sha256)
-        .source(Digest::of(approval));
-    journal.append(failed, Time::now())?;
+    let failed = Change::new(key, Action::ParentFailed).failure(failure).ledger(ledger_sha256);
+    journal.append(failed.source(Digest::of(approval)), Time::now())?;
     journal.append(Change::new(key, Action::Replacement), Time::now()).map(drop)
 }

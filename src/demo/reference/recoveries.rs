@@ -15,24 +15,23 @@ use crate::recovery::reference::transition::opening_files;
 use crate::recovery::{Addition, CheckedStore, artifacts_now, write_additions};
 use crate::store::Writer;
 
+const NO_FAILURE: &str = "the slot has no reported failure";
 const SOURCES: [&str; 2] = ["FORMATION_SECONDS = 20\n", "FORMATION_SECONDS = 600\n"];
 
-fn claim(audit: &CheckedStore, slot: SlotId, stage: Stage) -> Result<Claim> {
-    let claim = || {
-        let attempt = audit.attempts.of(slot).last()?;
-        let (segment, failed) =
-            (audit.segment(attempt.segment?)?, audit.evidence.event(attempt.end?.event)?);
-        Some(Claim {
-            key: audit.plan.slots[slot],
-            stage,
-            failed_event: failed.index,
-            failed_event_sha256: failed.sha256(),
-            ledger_file: segment.path(),
-            report_file: segment.report?.path().into(),
-            bank_file: (stage == Stage::Formation).then(|| attempt.bank(audit.plan).pending_path()),
-        })
-    };
-    claim().context("the slot has no reported failure")
+/// The claim for the slot's last attempt, if its failure was reported.
+fn claim(audit: &CheckedStore, slot: SlotId, stage: Stage) -> Option<Claim> {
+    let attempt = audit.attempts.of(slot).last()?;
+    let segment = audit.segment(attempt.segment?)?;
+    let failed = audit.evidence.event(attempt.end?.event)?;
+    Some(Claim {
+        key: audit.plan.slots[slot],
+        stage,
+        failed_event: failed.index,
+        failed_event_sha256: failed.sha256(),
+        ledger_file: segment.path(),
+        report_file: segment.report?.path().into(),
+        bank_file: (stage == Stage::Formation).then(|| attempt.bank(audit.plan).pending_path()),
+    })
 }
 
 pub fn bounded_recovery(audit: &CheckedStore, writer: Writer) -> Result<()> {
@@ -48,13 +47,13 @@ pub fn bounded_recovery(audit: &CheckedStore, writer: Writer) -> Result<()> {
         parent_archive_sha256: audit.plan.parent_archive.unwrap_or_default(),
         owner_authorization_sha256: Digest::default(),
         claims: [
-            claim(audit, TROUBLED, Stage::Formation)?,
-            claim(audit, INHERITED[1], Stage::Answer)?,
+            claim(audit, TROUBLED, Stage::Formation).context(NO_FAILURE)?,
+            claim(audit, INHERITED[1], Stage::Answer).context(NO_FAILURE)?,
         ],
     };
     // The owner's file names the assessment's digest.
-    let assessment =
-        json::pretty(&earlier::bounded_statements(&manifest, audit.plan.slots.len())[1]);
+    let [_, assessment] = earlier::bounded_statements(&manifest, audit.plan.slots.len());
+    let assessment = json::pretty(&assessment);
     manifest.assessment_sha256 = Digest::of(&assessment);
     let [mut owner, _] = earlier::bounded_statements(&manifest, audit.plan.slots.len());
     owner["answer"] = "Try both slots one more time.".into();
@@ -67,8 +66,8 @@ pub fn bounded_recovery(audit: &CheckedStore, writer: Writer) -> Result<()> {
 }
 
 pub fn formation_repair(audit: &CheckedStore, writer: Writer) -> Result<()> {
-    let (events, rows, claim) =
-        (audit.now().events, audit.history.done(), claim(audit, TROUBLED, Stage::Formation)?);
+    let (events, rows) = (audit.now().events, audit.history.done());
+    let claim = claim(audit, TROUBLED, Stage::Formation).context(NO_FAILURE)?;
     let [mut owner, assessment] = earlier::repair_statements(rows);
     owner["exact_owner_instruction"] = "Give the preparation more time.".into();
     let (owner, assessment) = (json::pretty(&owner), json::pretty(&assessment));
@@ -92,14 +91,8 @@ pub fn formation_repair(audit: &CheckedStore, writer: Writer) -> Result<()> {
     };
     let files =
         [json::canonical(&manifest), owner, assessment, SOURCES[0].into(), SOURCES[1].into()];
-    record(
-        audit,
-        writer,
-        RecoveryId::Repair,
-        &Manifest::Repair(manifest),
-        &files,
-        &[Change::new(claim.key, Action::FormationRepair)],
-    )
+    let permits = [Change::new(claim.key, Action::FormationRepair)];
+    record(audit, writer, RecoveryId::Repair, &Manifest::Repair(manifest), &files, &permits)
 }
 
 /// `files` starts with the manifest's bytes.
@@ -113,10 +106,8 @@ fn record(
 ) -> Result<()> {
     let sha256 = Digest::of(&files[0]);
     let mut additions = opening_files(audit.evidence, id, manifest, sha256);
-    additions.extend(Addition::events(
-        audit.now(),
-        permits.iter().map(|permit| permit.clone().source(sha256)),
-    ));
+    let permits = permits.iter().map(|permit| permit.clone().source(sha256));
+    additions.extend(Addition::events(audit.now(), permits));
     let successor = Some(protocol(audit.now().ledgers + 1));
     let files: Vec<_> = files.iter().collect();
     let additions = Addition::fill(additions, &files, successor).map_err(anyhow::Error::msg)?;
