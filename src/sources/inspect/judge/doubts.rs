@@ -1,8 +1,9 @@
 //! What the witnesses may have missed.
 //!
 //! Inspect deletes a failed attempt's records before it tries again, and syncs nothing, so the
-//! silence of a log or a buffer proves nothing. Only a trace's does, and only if every run of the
-//! task has one that is whole, is its own, and shows every call that the other witnesses do.
+//! lack of a call in a log or a buffer does not prove that none was sent. Only the traces can prove
+//! that, and only if every run of the task has a trace that is whole, is shared with no other eval,
+//! and shows every call that the other witnesses do.
 
 use super::calls::{CountedCall, Untraced};
 use super::evals::Eval;
@@ -13,7 +14,7 @@ use crate::sources::inspect::evidence::{EvalLog, InspectEvidence, LogEnding, Sam
 use crate::store::Stored;
 
 pub struct Doubts {
-    /// The first reason why silence proves nothing.
+    /// The first reason why a slot with no recorded call may still have sent one.
     pub silence: Option<Proof>,
     /// No call can have gone uncounted.
     pub complete: bool,
@@ -26,7 +27,6 @@ pub fn of(
     calls: &[CountedCall],
     untraced: Untraced,
 ) -> Doubts {
-    let others = other_runs(evidence);
     // Reasons why the traces may lack a call of the runs that were named, or of an earlier one.
     let mut gaps = missing_traces(evidence, evals);
     gaps.extend(evals.iter().filter_map(cut));
@@ -35,19 +35,17 @@ pub fn of(
     if gaps.is_empty() && inherited.is_none() {
         gaps.extend(lacking(evals, untraced));
     }
-    let gap = (!gaps.is_empty() || inherited.is_some())
-        .then(|| record_gap(evidence, calls, inherited.is_some()))
-        .flatten();
-    let mut findings = others;
+    let traces_fall_short = !gaps.is_empty() || inherited.is_some();
+    let gap = record_gap(evidence, calls, inherited.is_some()).filter(|_| traces_fall_short);
+    let mut findings = other_runs(evidence);
     findings.extend(inherited.filter(|_| findings.is_empty()));
     findings.extend(gaps);
     findings.extend(evals.iter().filter_map(shared));
     let unsafe_picture =
         evidence.findings.iter().filter(|it| it.is_error() || it.code == codes::RUN_ALIVE.name);
-    let silence = unsafe_picture.chain(&findings).next().map(|finding| Proof {
-        path: finding.path.clone().unwrap_or_default(),
-        line: finding.line,
-        fact: format!("silence proves nothing: {}", finding.message),
+    let silence = unsafe_picture.chain(&findings).next().map(|finding| {
+        let fact = format!("silence proves nothing: {}", finding.message);
+        Proof::new(finding.path.clone().unwrap_or_default(), finding.line, fact)
     });
     findings.extend(missing_buffers(evidence));
     let complete = gap.is_none() && !evidence.running;

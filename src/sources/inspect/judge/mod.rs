@@ -20,11 +20,10 @@ use super::codes;
 use super::evidence::{InspectEvidence, LogEnding};
 use crate::base::{Finding, Money, count, text_of};
 
-pub use self::task::Task;
-
 pub use self::calls::{CallStanding, CountedCall};
 pub use self::dispositions::Ruling;
 pub use self::slots::{SampleStep, Slot};
+pub use self::task::Task;
 
 impl<'a> Task<'a> {
     pub fn of(evidence: &'a InspectEvidence, call_usd_max: Option<&'a Money>) -> Self {

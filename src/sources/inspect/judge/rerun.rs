@@ -26,10 +26,7 @@ pub fn safe_ids(task: &Task, findings: &mut Vec<Finding>) -> Vec<&'static str> {
 
 /// Inspect takes `7` and `007` for one id.
 fn normalised(id: &str) -> &str {
-    match id.bytes().all(|byte| byte.is_ascii_digit()) {
-        true => id.trim_start_matches('0'),
-        false => id,
-    }
+    if id.bytes().all(|byte| byte.is_ascii_digit()) { id.trim_start_matches('0') } else { id }
 }
 
 /// Inspect splits the option at commas, trims each part, strips `TASK:`, and expands patterns.

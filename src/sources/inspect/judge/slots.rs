@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::evals::Eval;
 use crate::base::Time;
@@ -61,24 +61,18 @@ pub fn of<'a>(evidence: &'a InspectEvidence, evals: &[Eval]) -> Vec<Slot<'a>> {
     let planned = planned.map(|(id, epoch)| SlotKey::new([id.clone(), epoch.to_string()]));
     let recorded = evidence.records().map(|record| record.sample.key);
     let traced = evals.iter().flat_map(|eval| &eval.sends).filter_map(|send| send.key);
-    let (mut slots, mut positions) = (Vec::new(), HashMap::default());
-    for key in planned.chain(recorded).chain(traced) {
-        positions.entry(key).or_insert_with(|| {
-            let (records, attempts, steps) = Default::default();
-            slots.push(Slot { key, records, attempts, steps, calls: 0..0 });
-            slots.len() - 1
-        });
-    }
+    let mut records = HashMap::<_, Vec<_>>::default();
     for record in evidence.records() {
-        if let Some(&position) = positions.get(&record.sample.key) {
-            slots[position].records.push(record);
-        }
+        records.entry(record.sample.key).or_default().push(record);
     }
-    let mut samples = HashMap::default();
-    for slot in &mut slots {
-        slot.attempts = attempts(&slot.records);
+    // `samples` numbers the samples in the order in which they first appear.
+    let (mut slots, mut seen, mut samples) = (Vec::new(), HashSet::default(), HashMap::default());
+    for key in planned.chain(recorded).chain(traced).filter(|key| seen.insert(*key)) {
+        let records = records.remove(&key).unwrap_or_default();
+        let attempts = attempts(&records);
+        slots.push(Slot { key, records, attempts, steps: Vec::new(), calls: 0..0 });
         let next = samples.len();
-        samples.entry(slot.key.scenario()).or_insert(next);
+        samples.entry(key.scenario()).or_insert(next);
     }
     slots.sort_by_cached_key(|slot| {
         let epoch = slot.key.parts().last().and_then(|epoch| epoch.parse::<u32>().ok());

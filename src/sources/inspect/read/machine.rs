@@ -8,7 +8,7 @@ use rustix::process::{Pid, test_kill_process};
 
 use crate::sources::inspect::names;
 
-pub fn data_folder() -> Option<Utf8PathBuf> {
+fn data_folder() -> Option<Utf8PathBuf> {
     let set = |name| env::var(name).ok().filter(|it| !it.trim().is_empty()).map(Utf8PathBuf::from);
     let usual =
         if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
@@ -34,6 +34,13 @@ pub fn traces() -> Vec<Utf8PathBuf> {
     data_folder().map(|data| entries(&data.join("traces"))).unwrap_or_default()
 }
 
+/// Whether the file lies in a folder that Inspect cleans up.
+pub fn is_perishable(path: &Utf8Path) -> bool {
+    let path = path.canonicalize_utf8().unwrap_or_default();
+    let lies_in = |folder| path.ancestors().any(|ancestor| ancestor.ends_with(folder));
+    lies_in("inspect_ai/samplebuffer") || lies_in("inspect_ai/traces")
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Process {
     Gone,
@@ -56,8 +63,6 @@ pub fn process(pid: i32) -> Process {
     };
     let mut targets = open.flatten().map(|entry| fs::read_link(entry.path()));
     let hidden = |error: std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
-    match targets.any(|target| target.map_or_else(hidden, is_inspects)) {
-        true => Process::Alive,
-        false => Process::Stranger,
-    }
+    let may_be_inspect = targets.any(|target| target.map_or_else(hidden, is_inspects));
+    if may_be_inspect { Process::Alive } else { Process::Stranger }
 }

@@ -16,7 +16,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use self::machine::Process;
 use self::source::{Names, bare_name};
-use super::evidence::{Buffer, InspectEvidence, LogEnding};
+use super::evidence::{Buffer, InspectEvidence, LogEnding, TracedEval};
 use super::{codes, names};
 use crate::base::{Digests, unable};
 use crate::run::InspectFiles;
@@ -70,7 +70,7 @@ struct Loader {
     evidence: InspectEvidence,
     names: Names,
     digests: Digests,
-    /// The processes that were reported.
+    /// The processes that already have a finding for a reused id.
     pids: BTreeSet<i32>,
 }
 
@@ -151,13 +151,11 @@ impl Loader {
                 })
             }
         };
-        match fits {
-            true => Ok(()),
-            false => Err(unable(
-                format!("{} is the buffer of another run", buffer.path()),
-                "a log's buffer is named LOG.eval.PID.db; leave out --buffer to have it found",
-            )),
+        if fits {
+            return Ok(());
         }
+        let hint = "a log's buffer is named LOG.eval.PID.db; leave out --buffer to have it found";
+        Err(unable(format!("{} is the buffer of another run", buffer.path()), hint))
     }
 
     fn traces(&mut self, named: &[Utf8PathBuf]) -> Result<()> {
@@ -174,13 +172,14 @@ impl Loader {
                 continue;
             }
             // A process that has ended this eval may live on, to run others.
-            let mut open = trace.evals.iter().filter(|eval| eval.last_line.is_none());
+            let mut open_evals = trace.evals.iter().filter(|eval| eval.last_line.is_none());
             let unended = self.evidence.logs.iter().any(|log| {
                 log.ending != LogEnding::Own && writes.iter().any(|(name, _)| log.run_wrote(name))
             });
-            let open = unended && open.any(|eval| writes.iter().any(|it| eval.covers(it.1)));
+            let wrote_a_log = |eval: &TracedEval| writes.iter().any(|(_, line)| eval.covers(*line));
+            let may_run = unended && open_evals.any(wrote_a_log);
             trace.file.path = self.names.claim(&path).into();
-            self.watch(trace.path(), pulse, open);
+            self.watch(trace.path(), pulse, may_run);
             self.evidence.traces.push(trace);
         }
         Ok(())
@@ -202,14 +201,7 @@ impl Loader {
         };
         evidence.running |= alive.is_some();
         evidence.findings.extend(alive.map(|message| codes::RUN_ALIVE.at(name, message)));
-        let in_inspects_folder = |path: &Utf8PathBuf| {
-            let path = path.canonicalize_utf8().unwrap_or_default();
-            ["inspect_ai/samplebuffer", "inspect_ai/traces"]
-                .iter()
-                .any(|folder| path.ancestors().any(|ancestor| ancestor.ends_with(folder)))
-        };
-        evidence
-            .perishable
-            .extend(pulse.files.into_iter().map(|it| it.0).filter(in_inspects_folder));
+        let paths = pulse.files.into_iter().map(|(path, _)| path);
+        evidence.perishable.extend(paths.filter(|path| machine::is_perishable(path)));
     }
 }

@@ -17,11 +17,11 @@ type Decoded<T> = serde_json::Result<T>;
 
 /// Inspect writes `NaN` and `Infinity`, which are not JSON. They are rare, so they are looked for
 /// only when decoding fails.
-pub fn lenient<T>(bytes: &mut [u8], decode: impl Fn(&[u8]) -> Decoded<T>) -> Decoded<T> {
+pub fn lenient<T>(bytes: &mut [u8], mut decode: impl FnMut(&[u8]) -> Decoded<T>) -> Decoded<T> {
     decode(bytes).or_else(|error| if blank_non_finite(bytes) { decode(bytes) } else { Err(error) })
 }
 
-/// Overwrites each with `[]`, which fits in its place and is never taken for a number.
+/// Overwrites each `NaN` and `Infinity` with `[]`, which fits in its place and is never taken for a number.
 fn blank_non_finite(bytes: &mut [u8]) -> bool {
     let (mut at, mut quoted, mut found) = (0, false, false);
     while let Some(&byte) = bytes.get(at) {
@@ -44,6 +44,7 @@ fn blank_non_finite(bytes: &mut [u8]) -> bool {
 }
 
 /// A member that other kinds of record, or other versions of Inspect, give another type.
+/// Like any `Option`, it may also be absent.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(transparent)]
 pub struct Loose<'a>(#[serde(borrow)] Option<&'a RawValue>);

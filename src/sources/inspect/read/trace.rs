@@ -31,58 +31,16 @@ pub fn read(path: &Utf8Path, digests: Digests) -> Result<Stored<Trace>> {
 
 /// Any library can log to the trace, with members of any type.
 #[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 struct Line<'a> {
     timestamp: Time,
-    #[serde(default, borrow)]
     action: Loose<'a>,
-    #[serde(default, borrow)]
     event: Loose<'a>,
-    #[serde(default, borrow)]
     trace_id: Loose<'a>,
-    #[serde(default, borrow)]
     detail: Loose<'a>,
-    #[serde(default, borrow)]
     task: Loose<'a>,
-    #[serde(default, borrow)]
     sample_id: Loose<'a>,
-    #[serde(default, borrow)]
     epoch: Loose<'a>,
-}
-
-enum Entry {
-    Eval { id: String, title: String, at: Time },
-    EvalEnd(String),
-    Sent(String, Sent),
-    SentEnd(String),
-    Write(String),
-    Other,
-}
-
-fn entry(bytes: &[u8], number: u32) -> serde_json::Result<Entry> {
-    let line: Line = serde_json::from_slice(bytes)?;
-    let text = |member: Loose| member.get::<String>().unwrap_or_default();
-    let (id, at) = (text(line.trace_id), line.timestamp);
-    Ok(match (text(line.action).as_str(), text(line.event) == "enter") {
-        ("Run Task", true) => Entry::Eval { id, title: text(line.detail), at },
-        ("Run Task", false) => Entry::EvalEnd(id),
-        ("Model", true) => {
-            let slot = line.sample_id.get::<SampleId>().zip(line.epoch.get());
-            let send = Sent {
-                line: number,
-                at,
-                task: line.task.get(),
-                key: slot.map(|(id, epoch)| id.key(epoch)),
-                model: model(&text(line.detail)),
-                ended: false,
-            };
-            Entry::Sent(id, send)
-        }
-        ("Model", false) => Entry::SentEnd(id),
-        ("Log Write" | "Log Conditional Write", true) => {
-            names::of_write(&text(line.detail)).map_or(Entry::Other, |it| Entry::Write(it.into()))
-        }
-        _ => Entry::Other,
-    })
 }
 
 fn model(detail: &str) -> Option<Label> {
@@ -100,32 +58,45 @@ struct Parser {
 }
 
 impl Parser {
-    fn add(&mut self, entry: Entry) {
-        let (line, trace) = (self.trace.lines, &mut self.trace);
-        match entry {
-            Entry::Eval { id, title, at } => {
+    /// Takes in the line that `trace.lines` numbers. If it cannot be decoded, nothing changes.
+    fn add(&mut self, bytes: &[u8]) -> serde_json::Result<()> {
+        let line: Line = serde_json::from_slice(bytes)?;
+        let text = |member: Loose| member.get::<String>().unwrap_or_default();
+        let (id, at) = (text(line.trace_id), line.timestamp);
+        let (number, trace) = (self.trace.lines, &mut self.trace);
+        match (text(line.action).as_str(), text(line.event) == "enter") {
+            ("Run Task", true) => {
                 self.evals.insert(id.clone(), trace.evals.len());
-                trace.evals.push(TracedEval { id, title, at, first_line: line, last_line: None });
+                let title = text(line.detail);
+                trace.evals.push(TracedEval { id, title, at, first_line: number, last_line: None });
             }
-            Entry::Sent(id, send) => {
-                self.sends.insert(id, trace.sends.len());
-                trace.sends.push(send);
-            }
-            Entry::EvalEnd(id) => match self.evals.remove(&id) {
-                Some(eval) => trace.evals[eval].last_line = Some(line),
+            ("Run Task", false) => match self.evals.remove(&id) {
+                Some(eval) => trace.evals[eval].last_line = Some(number),
                 None => self.flawed(),
             },
-            Entry::SentEnd(id) => match self.sends.remove(&id) {
+            ("Model", true) => {
+                self.sends.insert(id, trace.sends.len());
+                let slot = line.sample_id.get::<SampleId>().zip(line.epoch.get());
+                let key = slot.map(|(id, epoch)| id.key(epoch));
+                let (task, model) = (line.task.get(), model(&text(line.detail)));
+                trace.sends.push(Sent { line: number, at, task, key, model, ended: false });
+            }
+            ("Model", false) => match self.sends.remove(&id) {
                 Some(send) => trace.sends[send].ended = true,
                 None => self.flawed(),
             },
-            // Recovery and scoring also write logs, and they witness no run.
-            Entry::Write(name) if self.evals.is_empty() || name.ends_with(names::RECOVERED) => (),
-            Entry::Write(name) if self.written.insert(name.clone()) => {
-                trace.writes.push((name, line));
+            // Recovery and scoring also write logs. Only a write during an eval shows a run.
+            ("Log Write" | "Log Conditional Write", true) if !self.evals.is_empty() => {
+                if let Some(name) = names::of_write(&text(line.detail))
+                    && !name.ends_with(names::RECOVERED)
+                    && self.written.insert(name.to_owned())
+                {
+                    trace.writes.push((name.to_owned(), number));
+                }
             }
-            Entry::Write(_) | Entry::Other => (),
+            _ => (),
         }
+        Ok(())
     }
 
     fn flawed(&mut self) {
@@ -150,9 +121,8 @@ fn parse(input: impl BufRead) -> Result<Trace> {
         {
             return Err(past_a_limit(number));
         }
-        match records::lenient(&mut bytes, |bytes| entry(bytes, number)) {
-            Ok(entry) => parser.add(entry),
-            Err(_) => parser.flawed(),
+        if records::lenient(&mut bytes, |bytes| parser.add(bytes)).is_err() {
+            parser.flawed();
         }
         match read {
             Err(error) if !is_bad_gzip(&error) => return Err(error.into()),
@@ -171,14 +141,9 @@ fn is_bad_gzip(error: &io::Error) -> bool {
 }
 
 fn past_a_limit(line: u32) -> anyhow::Error {
-    unable(
-        format!("line {line} is past a limit"),
-        format!(
-            "a trace has at most {} GiB, {} MiB in a line, and {EVALS_MAX} evals",
-            TRACE_BYTES_MAX >> 30,
-            LINE_BYTES_MAX >> 20
-        ),
-    )
+    let (gib, mib) = (TRACE_BYTES_MAX >> 30, LINE_BYTES_MAX >> 20);
+    let hint = format!("a trace has at most {gib} GiB, {mib} MiB in a line, and {EVALS_MAX} evals");
+    unable(format!("line {line} is past a limit"), hint)
 }
 
 #[cfg(test)]

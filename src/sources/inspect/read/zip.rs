@@ -28,7 +28,7 @@ pub enum End {
     Inconsistent,
 }
 
-struct LogHeader {
+struct MemberHeader {
     name: String,
     flags: u64,
     method: u64,
@@ -62,7 +62,7 @@ pub fn read(
     }
 }
 
-impl LogHeader {
+impl MemberHeader {
     fn admit(&self) -> Result<()> {
         if self.size >= MEMBER_BYTES_MAX {
             return Err(unable(
@@ -103,7 +103,7 @@ impl LogHeader {
     }
 }
 
-fn header(input: &mut impl Read) -> io::Result<Option<LogHeader>> {
+fn header(input: &mut impl Read) -> io::Result<Option<MemberHeader>> {
     let Some(fixed) = array::<26>(input)? else { return Ok(None) };
     let Some(name) = vector(input, number(&fixed[22..24]))? else { return Ok(None) };
     let Some(extra) = vector(input, number(&fixed[24..26]))? else { return Ok(None) };
@@ -113,7 +113,7 @@ fn header(input: &mut impl Read) -> io::Result<Option<LogHeader>> {
         _ => narrow,
     };
     let size = widened(number(&fixed[18..22]));
-    Ok(Some(LogHeader {
+    Ok(Some(MemberHeader {
         name: String::from_utf8_lossy(&name).into_owned(),
         flags: number(&fixed[2..4]),
         method: number(&fixed[4..6]),
@@ -136,7 +136,7 @@ fn zip64(mut extra: &[u8]) -> &[u8] {
     &[]
 }
 
-/// Holds the directory against the members that were found.
+/// Compares the directory with the members that were found.
 fn directory(
     mut signature: [u8; 4],
     mut input: impl Read,
