@@ -1,7 +1,7 @@
 //! attestor: formation evidence and recovery. `docs/architecture.md` maps the modules.
 
 // Without `collect`, parts of the writer and of the formats have no caller.
-#![cfg_attr(not(feature = "collect"), allow(dead_code))]
+#![cfg_attr(not(feature = "collect"), allow(dead_code, unused_imports))]
 
 mod attest;
 mod audit;

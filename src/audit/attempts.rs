@@ -132,7 +132,7 @@ impl<'e> Attempts<'e> {
 fn records<'e>(history: &History, segments: &[Segment<'e>], found: &mut Findings) -> Records<'e> {
     let (mut records, done) = (Records::default(), history.done());
     for (segment, report) in
-        segments.iter().filter_map(|segment| Some((segment.number, segment.binding_report()?)))
+        segments.iter().filter_map(|segment| Some((segment.number, segment.undoubted_report()?)))
     {
         records.reserve(report.attempts.len());
         let counted = report.completed_slots <= done;
@@ -256,7 +256,7 @@ impl<'e> Placer<'_, 'e, '_> {
         if segment.files.operator.is_none() {
             self.found.missing(&layout::operator(segment.number), why());
         }
-        if let Some(report) = segment.binding_report() {
+        if let Some(report) = segment.undoubted_report() {
             if attempt.record.is_none() {
                 attempt.segment = None;
             }

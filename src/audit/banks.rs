@@ -2,7 +2,7 @@
 
 use super::attempts::Attempt;
 use super::findings::Findings;
-use super::reference::banks::{parents_namesake, was_recorded_here};
+use super::reference::banks::{misnamed_parent_bank, was_recorded_here};
 use super::timeline::Timeline;
 use crate::base::{Digest, codes, count};
 use crate::format::{Bank, Irregularity, Row, SlotId};
@@ -92,7 +92,7 @@ fn is_elsewhere(timeline: &Timeline, slot: SlotId, named: Digest, found: &mut Fi
             return false;
         }
     }
-    let namesake = parents_namesake(timeline, slot);
+    let namesake = misnamed_parent_bank(timeline, slot);
     if let Some(file) = namesake {
         found.changed(file.path(), why());
     }

@@ -102,7 +102,7 @@ fn row<'e>(
     (short > 0).then(|| Shortfall {
         witness: row.path(),
         shows: count(short, "call"),
-        segments: blamed(timeline, attempt),
+        segments: ledgers_to_blame(timeline, attempt),
     })
 }
 
@@ -118,7 +118,7 @@ fn banks<'e>(timeline: &Timeline<'e>, attempt: &Attempt) -> Vec<Shortfall<'e>> {
             shortfalls.push(Shortfall {
                 witness: bank.path(),
                 shows: count(short, "call"),
-                segments: blamed(timeline, attempt),
+                segments: ledgers_to_blame(timeline, attempt),
             });
         }
     }
@@ -126,7 +126,7 @@ fn banks<'e>(timeline: &Timeline<'e>, attempt: &Attempt) -> Vec<Shortfall<'e>> {
 }
 
 /// The ledger that ended the attempt, or else each of its ledgers that has no report.
-fn blamed(timeline: &Timeline, attempt: &Attempt) -> Vec<u32> {
+fn ledgers_to_blame(timeline: &Timeline, attempt: &Attempt) -> Vec<u32> {
     let ended = attempt.end.is_some() || attempt.record.is_some() || timeline.is_native();
     let unreported =
         |number: &u32| timeline.segment(*number).is_some_and(|segment| segment.report.is_none());

@@ -134,7 +134,7 @@ fn cite_silence(timeline: &Timeline, attempt: &Attempt, ledgers: u32) -> Proof {
     let account = attempt.segment.and_then(|number| timeline.segment(number)?.account());
     let (lines, others) = account.map_or((0, 0), |account| (account.lines, account.calls.len()));
     let fact = format!(
-        "it has no billable call among the {} here, or in any ledger open for it",
+        "of the {} in this ledger, none is a billable call of this attempt",
         count(others, "call")
     );
     Proof::new(layout::ledger(attempt.segment.unwrap_or(ledgers)), Some(lines), fact)

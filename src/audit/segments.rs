@@ -60,7 +60,7 @@ impl<'e> Segment<'e> {
     }
 
     /// The report that says which attempts it ran.
-    pub fn binding_report(&self) -> Option<&'e Stored<SegmentReport>> {
+    pub fn undoubted_report(&self) -> Option<&'e Stored<SegmentReport>> {
         self.report.filter(|_| !self.report_in_doubt)
     }
 

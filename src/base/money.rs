@@ -21,11 +21,11 @@ const TEXT_BYTES_MAX: usize = 200;
 const EXPONENT_MAX: u32 = 1000;
 
 #[derive(Clone, Debug)]
-pub struct Money(Amount);
+pub struct Money(Digits);
 
 /// `units` × 10^-`scale`. Nearly every amount is small, and then needs no allocation.
 #[derive(Clone, Debug)]
-enum Amount {
+enum Digits {
     Small { units: i64, scale: i32 },
     Large(Arc<BigDecimal>),
 }
@@ -37,7 +37,7 @@ impl Money {
 
     /// `units` × 10^-`scale`.
     pub const fn new(units: i64, scale: i32) -> Self {
-        Self(Amount::Small { units, scale })
+        Self(Digits::Small { units, scale })
     }
 
     pub fn millionths(units: u128) -> Self {
@@ -65,8 +65,8 @@ impl Money {
 
     fn exact(&self) -> BigDecimal {
         match &self.0 {
-            Amount::Small { units, scale } => BigDecimal::new((*units).into(), (*scale).into()),
-            Amount::Large(value) => BigDecimal::clone(value),
+            Digits::Small { units, scale } => BigDecimal::new((*units).into(), (*scale).into()),
+            Digits::Large(value) => BigDecimal::clone(value),
         }
     }
 
@@ -74,7 +74,7 @@ impl Money {
         let (units, scale) = value.as_bigint_and_scale();
         match (units.to_i64(), i32::try_from(scale)) {
             (Some(units), Ok(scale)) => Self::new(units, scale),
-            _ => Self(Amount::Large(Arc::new(value))),
+            _ => Self(Digits::Large(Arc::new(value))),
         }
     }
 
@@ -89,8 +89,8 @@ impl Money {
     /// Both coefficients at the finer scale, if they stay small.
     fn aligned(&self, other: &Self) -> Option<(i64, i64, i32)> {
         let (
-            &Amount::Small { units: a, scale: a_scale },
-            &Amount::Small { units: b, scale: b_scale },
+            &Digits::Small { units: a, scale: a_scale },
+            &Digits::Small { units: b, scale: b_scale },
         ) = (&self.0, &other.0)
         else {
             return None;
@@ -153,8 +153,8 @@ impl FromStr for Money {
 impl fmt::Display for Money {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (digits, scale) = match &self.0 {
-            Amount::Small { units, scale } => (units.unsigned_abs().to_string(), i64::from(*scale)),
-            Amount::Large(value) => {
+            Digits::Small { units, scale } => (units.unsigned_abs().to_string(), i64::from(*scale)),
+            Digits::Large(value) => {
                 let (units, scale) = value.as_bigint_and_scale();
                 (units.magnitude().to_string(), scale)
             }
@@ -298,7 +298,7 @@ mod tests {
 
         #[test]
         fn small_and_large_arithmetic_agree(a in amount(), b in amount()) {
-            let large = Money(Amount::Large(Arc::new(a.exact())));
+            let large = Money(Digits::Large(Arc::new(a.exact())));
             prop_assert_eq!((&a + &b).to_string(), (&large + &b).to_string());
             prop_assert_eq!((&a - &b).to_string(), (&large - &b).to_string());
             prop_assert_eq!(a.cmp(&b), large.cmp(&b));

@@ -28,7 +28,7 @@ pub struct Outputs {
 }
 
 #[derive(Deserialize)]
-struct Content {
+struct RowContent {
     output: Option<Box<RawValue>>,
     /// The reference collector's name for it.
     answer: Option<Box<RawValue>>,
@@ -50,7 +50,7 @@ impl Outputs {
             let mut lines =
                 done.filter_map(|slot| Some((slot, checked.rows[slot]?))).map(|(slot, row)| {
                     let bytes = store::read_again(&self.store.store, row.path(), row.sha256())?;
-                    let content: Content = json::decode_members(&bytes, &["output", "answer"])?;
+                    let content: RowContent = json::decode_members(&bytes, &["output", "answer"])?;
                     anyhow::Ok(json::row(&Line {
                         key: row.slot,
                         output: content.output.or(content.answer),

@@ -23,7 +23,7 @@ pub enum Standing {
     /// An orderly stop has refused it a call, or killed its worker.
     CutShort,
     /// It fails, whatever its worker does next.
-    Doomed(Cause),
+    Failing(Cause),
 }
 
 /// How a worker's process ended, or else why it never ran.
@@ -39,7 +39,7 @@ pub struct RunningAttempt {
     /// The calls that money or a stop has refused it.
     pub refused_calls: u32,
     /// The last thing that went wrong with a call, which may be why its worker fails.
-    pub setback: Option<Cause>,
+    pub last_problem: Option<Cause>,
 }
 
 impl RunningAttempt {
@@ -51,14 +51,14 @@ impl RunningAttempt {
             idle_since: Instant::now(),
             abandon: watch::Sender::new(false),
             refused_calls: 0,
-            setback: None,
+            last_problem: None,
         }
     }
 
     /// The first cause stands. Returns what to tell the worker.
-    pub fn doom(&mut self, class: ErrorClass, reason: String) -> HttpRefusal {
-        if !matches!(self.standing, Standing::Doomed(_)) {
-            self.standing = Standing::Doomed(Cause { class, reason: reason.clone() });
+    pub fn mark_failing(&mut self, class: ErrorClass, reason: String) -> HttpRefusal {
+        if !matches!(self.standing, Standing::Failing(_)) {
+            self.standing = Standing::Failing(Cause { class, reason: reason.clone() });
         }
         HttpRefusal::conflict(reason)
     }
@@ -69,19 +69,19 @@ impl RunningAttempt {
         }
     }
 
-    pub fn set_back(&mut self, class: ErrorClass, reason: String) {
-        self.setback = Some(Cause { class, reason });
+    pub fn note_problem(&mut self, class: ErrorClass, reason: String) {
+        self.last_problem = Some(Cause { class, reason });
     }
 
-    pub fn refuse_if_doomed(&self) -> Result<(), HttpRefusal> {
-        let Standing::Doomed(cause) = &self.standing else { return Ok(()) };
+    pub fn refuse_if_failing(&self) -> Result<(), HttpRefusal> {
+        let Standing::Failing(cause) = &self.standing else { return Ok(()) };
         Err(HttpRefusal::conflict(format!("the slot has failed: {}", cause.reason)))
     }
 
     /// Why it makes no row, now that its worker has ended like this.
     pub fn failure(&self, exit: &WorkerExit) -> Option<Cause> {
         let ending = match (&self.standing, exit) {
-            (Standing::Doomed(cause), _) => return Some(cause.clone()),
+            (Standing::Failing(cause), _) => return Some(cause.clone()),
             (_, Err(reason)) => format!("its worker {reason}"),
             (_, Ok(status)) if !status.success() => format!("its worker ended with {status}"),
             _ if self.preparation.is_under_way() => {
@@ -89,7 +89,7 @@ impl RunningAttempt {
             }
             _ => return None,
         };
-        Some(match &self.setback {
+        Some(match &self.last_problem {
             Some(Cause { class, reason }) => {
                 Cause { class: *class, reason: format!("{ending}, after {reason}") }
             }
@@ -105,19 +105,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_doomed_attempt_fails_for_its_first_cause_whatever_follows() {
+    fn a_failing_attempt_fails_for_its_first_cause_whatever_follows() {
         let mut attempt = RunningAttempt::new(None);
-        attempt.doom(ErrorClass::Timeout, "first".into());
-        attempt.doom(ErrorClass::Value, "second".into());
+        attempt.mark_failing(ErrorClass::Timeout, "first".into());
+        attempt.mark_failing(ErrorClass::Value, "second".into());
         attempt.cut_short();
         let cause = Cause { class: ErrorClass::Timeout, reason: "first".into() };
         assert_eq!(attempt.failure(&Ok(ExitStatus::default())), Some(cause));
     }
 
     #[test]
-    fn a_setback_explains_a_failure_and_causes_none() {
+    fn a_problem_explains_a_failure_and_causes_none() {
         let mut attempt = RunningAttempt::new(None);
-        attempt.set_back(ErrorClass::Connection, "a lost call".into());
+        attempt.note_problem(ErrorClass::Connection, "a lost call".into());
         assert_eq!(attempt.failure(&Ok(ExitStatus::default())), None);
         let cause = attempt.failure(&Ok(ExitStatus::from_raw(1 << 8))).unwrap();
         assert_eq!(cause.class, ErrorClass::Connection);

@@ -80,9 +80,10 @@ impl Dispatcher {
     ) -> Result<(SlotId, T), HttpRefusal> {
         let slot = *self.tokens.get(token).ok_or_else(HttpRefusal::no_attempt)?;
         let attempt = self.attempt(slot)?;
-        attempt.refuse_if_doomed()?;
+        attempt.refuse_if_failing()?;
         if let Err(refusal) = &request {
-            attempt.set_back(ErrorClass::Value, format!("a refused request ({})", refusal.code));
+            attempt
+                .note_problem(ErrorClass::Value, format!("a refused request ({})", refusal.code));
             // A worker may swallow the refusal of a request that is wrong in itself, so it is shown.
             (self.mailbox)(GatewayMessage::Warn(codes::CALL_REFUSED.says(&refusal.message)));
         }
@@ -104,7 +105,11 @@ impl Dispatcher {
                 Some(key) => attempt.preparation.request(key),
                 None => attempt.preparation.answer().map(|()| None),
             };
-            Ok((slot, call, banked.map_err(|reason| attempt.doom(ErrorClass::Value, reason))?))
+            Ok((
+                slot,
+                call,
+                banked.map_err(|reason| attempt.mark_failing(ErrorClass::Value, reason))?,
+            ))
         });
         match judged {
             Ok((slot, call, None)) => self.waiting.push(Waiting { slot, call, answer }),
@@ -134,7 +139,7 @@ impl Dispatcher {
 
     /// False if the call must wait.
     fn may_send(&mut self, slot: SlotId, call: &CallRequest) -> Result<bool, HttpRefusal> {
-        self.attempt(slot)?.refuse_if_doomed()?;
+        self.attempt(slot)?.refuse_if_failing()?;
         // An attempt that has paid for part of its answer may finish it: stopping it would waste that.
         let interrupted =
             self.stop == Some(Stop::Interrupted) && !self.segment.has_sent_an_answer(slot);
@@ -156,7 +161,7 @@ impl Dispatcher {
             _ if is_banked && self.has_in_flight(slot) => Ok(false),
             _ if bank_is_full => {
                 let reason = "a preparation has at most 128 calls, all before /finish";
-                Err(self.attempt(slot)?.doom(ErrorClass::Value, reason.into()))
+                Err(self.attempt(slot)?.mark_failing(ErrorClass::Value, reason.into()))
             }
             Room::Now => Ok(true),
             Room::Later => Ok(false),
@@ -164,7 +169,7 @@ impl Dispatcher {
                 let message = format!(
                     "a call that may cost ${amount} does not fit the slot's limit of ${limit}"
                 );
-                self.attempt(slot)?.set_back(ErrorClass::BudgetExceeded, message.clone());
+                self.attempt(slot)?.note_problem(ErrorClass::BudgetExceeded, message.clone());
                 Err(HttpRefusal::no_money(message))
             }
             Room::OverAllowance => {
@@ -183,7 +188,7 @@ impl Dispatcher {
     ) -> Result<bool, HttpRefusal> {
         let attempt = self.attempt(slot)?;
         attempt.cut_short();
-        attempt.set_back(class, format!("being told that {}", refusal.message));
+        attempt.note_problem(class, format!("being told that {}", refusal.message));
         Err(refusal)
     }
 
@@ -210,7 +215,7 @@ impl Dispatcher {
         let attempt = self.attempt(slot)?;
         attempt.idle_since = Instant::now();
         if let Settlement::Unbilled(failure) | Settlement::Uncertain(failure) = &settlement {
-            attempt.setback = Some(cause_of(failure));
+            attempt.last_problem = Some(cause_of(failure));
         }
         written?;
         let Some(key) = bank_key else { return Ok(()) };
@@ -225,14 +230,15 @@ impl Dispatcher {
             (_, Some(Usability::Unusable(reason))) => Err(reason),
             // The worker gets the provider's error, but a recording with a gap is never finished.
             _ => {
-                attempt.doom(
+                attempt.mark_failing(
                     ErrorClass::Connection,
                     "a call in its preparation has an unknown outcome".into(),
                 );
                 Ok(None)
             }
         };
-        let banked = banked.map_err(|reason| attempt.doom(ErrorClass::ModelProtocol, reason))?;
+        let banked =
+            banked.map_err(|reason| attempt.mark_failing(ErrorClass::ModelProtocol, reason))?;
         banked.map_or(Ok(()), |call| self.write(|segment| segment.record(slot, call)))
     }
 
@@ -253,7 +259,7 @@ impl Dispatcher {
         } else {
             attempt.preparation.finish(state)
         };
-        if has_recorded.map_err(|reason| attempt.doom(ErrorClass::Value, reason))? {
+        if has_recorded.map_err(|reason| attempt.mark_failing(ErrorClass::Value, reason))? {
             self.write(|segment| segment.finish_bank(slot, state))?;
         }
         Ok(())

@@ -231,8 +231,10 @@ impl<'a> Scheduler<'a> {
                 continue;
             }
             if let Some(limit) = limit.filter(|limit| seconds >= u64::from(*limit)) {
-                attempt
-                    .doom(ErrorClass::Timeout, format!("it passed its limit of {limit} seconds"));
+                attempt.mark_failing(
+                    ErrorClass::Timeout,
+                    format!("it passed its limit of {limit} seconds"),
+                );
             } else if may_release && idle > GRACE {
                 attempt.cut_short();
             } else if dispatcher.storage_failure.is_none() {

@@ -13,8 +13,10 @@ pub const LINE_BYTES_MAX: usize = 1 << 20;
 pub const TEXT_CHARS_MAX: usize = 256;
 
 named! {
+    #[derive(Default)]
     Outcome {
         /// Written before the send. With nothing after it, the call may or may not have been billed.
+        #[default]
         Reserved = "reserved",
         Completed = "completed",
         /// It cost more than its reservation.
@@ -31,7 +33,7 @@ impl Outcome {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LedgerLine {
     pub index: u32,
@@ -93,18 +95,7 @@ impl LedgerLine {
             model,
             request_sha256: request,
             reservation_usd: amount,
-            outcome: Outcome::Reserved,
-            slot: None,
-            actual_cost_usd: None,
-            error_class: None,
-            failure_kind: None,
-            provider_code: None,
-            provider_parameter: None,
-            http_status: None,
-            stage: None,
-            recorded_at: None,
-            request_id: None,
-            unbilled: false,
+            ..Self::default()
         }
     }
 

@@ -244,9 +244,10 @@ impl Exchange {
             (_, Some(status)) if status.is_redirection() => Some(HttpRefusal::upstream(
                 "the provider redirected; correct the config's upstream",
             )),
-            _ if self.is_success() => {
-                self.reading.trouble().map(|how| HttpRefusal::upstream(format!("{how}{code}")))
-            }
+            _ if self.is_success() => self
+                .reading
+                .why_unfinished()
+                .map(|how| HttpRefusal::upstream(format!("{how}{code}"))),
             _ => None,
         }
     }
@@ -320,7 +321,7 @@ impl Exchange {
                 if status >= 500 || status == 408 { "transient" } else { "permanent" },
             )),
             (_, Some(broken)) => Settlement::Uncertain(failed(broken.words().0, "transient")),
-            _ if self.reading.trouble().is_some() => {
+            _ if self.reading.why_unfinished().is_some() => {
                 Settlement::Uncertain(failed("ModelProtocolError", "protocol"))
             }
             _ => self

@@ -16,7 +16,7 @@ use crate::rules::{BankState, Call};
 /// How an attempt ends without a row.
 #[derive(Clone, Copy)]
 pub enum AttemptEnding {
-    /// With a reason that holds no content, which a native report keeps.
+    /// With a reason that holds no content, which the segment's report keeps.
     Failed(Failure, Option<Label>),
     /// An orderly stop came before any answer was sent.
     Released,

@@ -100,7 +100,7 @@ fn check_order(
             it.moment.events <= moment.events && it.moment.ledgers <= moment.ledgers
         });
     let path = recovery.manifest.path();
-    let message = "its place in the store's life is not one that there was";
+    let message = "the store never had the number of events and of ledgers that it claims";
     found.require(ordered, &codes::RECOVERY_INVALID, path, message);
     let Some(predecessor) = recovery.manifest.predecessor() else { return };
     let follows = protocol_after(audit.evidence, |id, _| id < recovery.id) == Some(predecessor);

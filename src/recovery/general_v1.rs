@@ -29,6 +29,7 @@ pub fn unfinished_at(audit: &Audit, moment: Moment) -> Vec<Unfinished> {
     audit.unfinished_at(moment, disposition::v1)
 }
 
+/// It goes by today's rule, since nothing is stored of this answer.
 pub fn is_due(audit: &Audit, before: &Recoveries) -> bool {
     audit.unfinished.iter().any(|slot| treatment(slot.disposition, false) != Treatment::Leave)
         || !lacking_reports(audit, before, audit.now()).is_empty()

@@ -26,14 +26,8 @@ impl RecoveryPlan {
         recovery: Option<RecoveryId>,
         additions: Vec<Addition>,
     ) -> Self {
-        Self {
-            outcome,
-            recovery,
-            additions,
-            slots: Vec::new(),
-            warnings: Vec::new(),
-            next: Vec::new(),
-        }
+        let (slots, warnings, next) = Default::default();
+        Self { outcome, recovery, additions, slots, warnings, next }
     }
 
     pub fn report(self, dry_run: bool) -> RecoveryReport {

@@ -23,7 +23,7 @@ pub struct AttemptFacts {
     pub has_calls: bool,
     /// The bank that this attempt recorded.
     pub own_bank: BankState,
-    /// The evidence shows that each of its calls went to that bank.
+    /// The evidence shows that each of its calls, if it has any, went to that bank.
     pub only_prepared: bool,
 }
 

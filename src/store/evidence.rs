@@ -1,15 +1,17 @@
 //! [`Evidence`]: a whole store as it was read, and the one table of the kinds of record in it.
 //!
 //! To add a kind, give it a line in the table and a function of the same name in `read.rs`.
-//! Loading, attesting, looking back and the lists in recoveries all follow from the table.
+//! Loading, attesting, looking back and the lists in recoveries all follow from the table. Give the
+//! line a `made in`, or else a case in `sources/store/added_since.rs`: without either, a new file
+//! of that kind is reported as unexplained after an attestation.
 
 use anyhow::Result;
 
 use super::loader::Loader;
 use super::read;
 use super::records::{
-    BankFiles, Banks, Budget, File, HoldsFiles, Ledger, Parents, RecoveryFolders, SegmentFiles,
-    SetAside, Stored, holds_files,
+    BankFiles, BanksByName, Budget, File, HoldsFiles, Ledger, Parents, RecoveryFolders,
+    SegmentFiles, SetAside, Stored, holds_files,
 };
 use crate::base::{Digest, Money, Time};
 use crate::format::layout::*;
@@ -82,7 +84,7 @@ record_table! {
     events: Vec<Stored<Event>>, BOTH, in [EVENTS], listed from BOUNDED;
     /// Each hashes to its name.
     rows: Vec<Stored<Row>>, BOTH, in [RESULTS], listed from BOUNDED;
-    banks: Banks, BOTH, in [BANKS], listed from BOUNDED;
+    banks: BanksByName, BOTH, in [BANKS], listed from BOUNDED;
     /// By segment and call.
     terminals: Vec<Stored<Terminal>>, BOTH, in [TERMINALS], listed from COLLECTOR, made in segment;
     cleanup_failures: Vec<Stored<CleanupFailure>>, BOTH, in [CLEANUP_FAILURES], listed from COLLECTOR;

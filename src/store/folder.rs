@@ -30,7 +30,7 @@ pub struct Folder {
     prefix: String,
 }
 
-/// The names in a folder, less what was set aside as residue. Files are in the order of their
+/// The names in a folder, less what was set aside. Files are in the order of their
 /// inodes, which is near that on the disk, and so much the fastest when they are not cached.
 #[derive(Default)]
 pub struct Listing {

@@ -7,7 +7,9 @@ use serde::de::DeserializeOwned;
 
 use super::ledger;
 use super::loader::{Loader, Reject, claim};
-use super::records::{Banks, Budget, File, RecoveryFiles, RecoveryFolders, SegmentFiles, Stored};
+use super::records::{
+    BanksByName, Budget, File, RecoveryFiles, RecoveryFolders, SegmentFiles, Stored,
+};
 use crate::base::json::{self, require};
 use crate::base::{Digest, Malformed, codes};
 use crate::format::reference::{Approval, Deadline, ParentImport};
@@ -115,8 +117,8 @@ pub fn terminals(loader: &mut Loader) -> Result<Vec<Stored<Terminal>>> {
     Ok(terminals)
 }
 
-pub fn banks(loader: &mut Loader) -> Result<Banks> {
-    let mut by_name = Banks::default();
+pub fn banks(loader: &mut Loader) -> Result<BanksByName> {
+    let mut by_name = BanksByName::default();
     let mut banks = loader.flat(layout::BANKS, bank::BYTES_MAX, |file, bytes| {
         let (name, pending) = BankName::parse(layout::file_name(&file.path)).ok_or(Reject::Name)?;
         match if pending { Bank::decode_pending(bytes) } else { Bank::decode_finished(bytes) } {

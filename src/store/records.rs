@@ -109,7 +109,7 @@ pub struct Budget {
     pub segments: Vec<SegmentFiles>,
 }
 
-pub type Banks = HashMap<BankName, BankFiles>;
+pub type BanksByName = HashMap<BankName, BankFiles>;
 pub type RecoveryFolders = BTreeMap<RecoveryId, RecoveryFiles>;
 
 /// What was found under `--parents`.
@@ -193,7 +193,7 @@ impl<T> HoldsFiles for Option<Stored<T>> {
     }
 }
 
-impl HoldsFiles for Banks {
+impl HoldsFiles for BanksByName {
     fn files(&self) -> impl Iterator<Item = &File> {
         self.values().flat_map(BankFiles::iter).map(|bank| &bank.file)
     }

@@ -27,7 +27,7 @@ pub fn was_recorded_here(timeline: &Timeline, slot: SlotId, bank: Digest) -> boo
 }
 
 /// The file under `--parents` that has the name of the scenario's bank, but not its digest.
-pub fn parents_namesake<'e>(
+pub fn misnamed_parent_bank<'e>(
     timeline: &Timeline<'e>,
     slot: SlotId,
 ) -> Option<&'e Stored<Option<Resaved>>> {

@@ -20,7 +20,7 @@ impl Clues<'_> {
             .filter(|it| self.named_ledger.is_none_or(|digest| it.sha256() == digest))
             .collect();
         let all = || fitting.iter().copied();
-        let mut unreported = all().filter(|segment| segment.binding_report().is_none());
+        let mut unreported = all().filter(|segment| segment.undoubted_report().is_none());
         (all().find(|segment| (self.is_reported_by)(segment.number)))
             .or_else(|| all().find(|segment| (self.has_call_in)(segment.number)))
             .or_else(|| match self.named_ledger {

@@ -154,12 +154,14 @@ mod tests {
             let (.., body) = rendered(protocol, true);
             for (end, _) in body.match_indices("\n\n") {
                 assert!(
-                    read(protocol, true, &body[..end]).trouble().is_some(),
+                    read(protocol, true, &body[..end]).why_unfinished().is_some(),
                     "{protocol:?} cut at {end}"
                 );
             }
-            assert!(read(protocol, true, &body).trouble().is_none());
-            assert!(read(protocol, true, &format!("{body}data: {{}}\n\n")).trouble().is_some());
+            assert!(read(protocol, true, &body).why_unfinished().is_none());
+            assert!(
+                read(protocol, true, &format!("{body}data: {{}}\n\n")).why_unfinished().is_some()
+            );
         }
     }
 

@@ -131,7 +131,7 @@ impl Reading {
     }
 
     /// Why the reply, read to its end, did not end properly.
-    pub fn trouble(&self) -> Option<&'static str> {
+    pub fn why_unfinished(&self) -> Option<&'static str> {
         let unfinished = !self.terminated || (self.stop_reasons.is_none() && self.tokens.is_none());
         self.failure.or(unfinished.then_some("the reply ended before it was finished"))
     }
@@ -154,7 +154,7 @@ impl Reading {
             .filter(|[first, last]| first == last)
             .map(|[reason, _]| reason.as_ref().as_str());
         let flaw = match reason {
-            _ if self.trouble().is_some() => "did not end properly",
+            _ if self.why_unfinished().is_some() => "did not end properly",
             _ if self.tokens.is_none() => "has no usage",
             _ if self.tool_calls > 0 => "calls a tool",
             Some(END_TURN | "stop_sequence") if only(&[TEXT, REASONING]) => {

@@ -44,11 +44,12 @@ pub fn plan_reference(
             RecoveryRefusal::from(needed.hint(SUCCESSOR)).then(next_steps(checked, &request.paths))
         );
     };
-    let mut objections = general_v1::objections(checked, &checked.unfinished, &owner.record);
+    let unfinished = general_v1::unfinished_at(checked, checked.now());
+    let mut objections = general_v1::objections(checked, &unfinished, &owner.record);
     objections
         .extend(collector::check_owner(&owner.record).err().filter(|_| objections.is_empty()));
     RecoveryRefusal::unless_empty(&codes::DECISION_INVALID, objections)?;
-    let draft = AssessmentDraft::at(checked, checked.now(), &checked.unfinished);
+    let draft = AssessmentDraft::at(checked, checked.now(), &unfinished);
     RecoveryRefusal::unless_empty(
         &codes::ASSESSMENT_REFUSED,
         draft.contradictions(&assessment.record),
