@@ -14,6 +14,7 @@ mod format;
 #[cfg(feature = "collect")]
 mod gateway;
 
+mod pricing;
 mod profile;
 mod record;
 mod recovery;

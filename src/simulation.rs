@@ -12,7 +12,7 @@ use crate::base::{Digest, Money, Severity, Time};
 use crate::format::{
     Action, BankCall, Disposition, ErrorClass, Failure, RequestKey, SegmentProtocol, SlotId, Stage,
 };
-use crate::record::{AttemptEnding, CallFailure, LiveSegment, Settlement};
+use crate::record::{AttemptEnding, CallEnding, LiveSegment, Settlement};
 use crate::recovery::{CheckedStore, RecoveryRequest, recover_with};
 use crate::rules::BankState;
 use crate::run::{RecoverOptions, Verdict};
@@ -183,8 +183,8 @@ impl World {
         }
 
         match (refused, lost) {
-            (true, _) => Settlement::Unbilled(CallFailure::default()),
-            (_, true) => Settlement::Uncertain(CallFailure::default()),
+            (true, _) => Settlement::Unbilled(CallEnding::default()),
+            (_, true) => Settlement::Uncertain(CallEnding::default()),
             _ => testing::answered(cost),
         }
     }

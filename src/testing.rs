@@ -4,10 +4,9 @@ use proptest::test_runner::{Config, RngSeed};
 
 use crate::base::{Digest, Digests, Money, Time, json, label};
 use crate::format::{
-    Dialect, Limits, NativePlan, ReferencePlan, SegmentProtocol, Stage, TerminalFacts, Tokens,
-    Usage,
+    Dialect, Limits, NativePlan, ReferencePlan, SegmentProtocol, Stage, Tokens, Usage,
 };
-use crate::record::{LiveSegment, Reservation, Settlement, create_store};
+use crate::record::{CallEnding, LiveSegment, Reservation, Settlement, create_store};
 use crate::recovery::CheckedStore;
 use crate::store::{self, Durability, Evidence, StorePaths, Writer};
 
@@ -53,7 +52,7 @@ pub fn cents(amount: i64) -> Money {
 
 pub fn reservation(stage: Stage, amount: i64) -> Reservation {
     let (provider, model) = (label("p"), label("m"));
-    Reservation { stage, provider, model, request: Digest::default(), amount: cents(amount) }
+    Reservation { stage, provider, model, amount: cents(amount), ..Reservation::default() }
 }
 
 pub fn usage(cost: i64) -> Usage {
@@ -62,7 +61,7 @@ pub fn usage(cost: i64) -> Usage {
 }
 
 pub fn answered(cost: i64) -> Settlement {
-    Settlement::Answered(usage(cost), TerminalFacts::default())
+    Settlement::Answered(usage(cost), CallEnding::default())
 }
 
 /// A new native store in a temporary folder.

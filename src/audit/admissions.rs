@@ -45,9 +45,9 @@ pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
             require(admission.previous == previous, message);
             let message = "it does not name the latest raise of the allowance";
             require(admission.raise_sha256 == raise.map(Stored::sha256), message);
-            let maximum = admission.maximum_usd.to_string();
+            let maximum = &admission.maximum_usd;
             let granted = left.is_positive()
-                && [&left, &left_at_once].iter().any(|it| it.to_string() == maximum);
+                && [&left, &left_at_once].iter().any(|it| it.stored() == maximum.stored());
             require(
                 granted,
                 &format!("its maximum is {maximum}, but {left} was left of the allowance"),

@@ -41,8 +41,8 @@ pub fn at(
         let attempt = timeline.attempts.at(slot, moment.events);
         let failure = timeline.evidence.event(step.event).and_then(|event| event.change.failure);
         let (last_event, disposition, mut proof) = match (failure, attempt) {
-            (Some(Failure { class, stage }), _) => (
-                format!("`{}` with {class} at stage {stage}", step.action),
+            (Some(failure), _) => (
+                format!("`{}` {}", step.action, describe_failure(failure, attempt)),
                 Disposition::Failed,
                 attempt.map_or(Vec::new(), |attempt| circumstances(timeline, attempt)),
             ),
@@ -76,12 +76,17 @@ pub fn check_releases(timeline: &Timeline, trust: &LedgerTrust, found: &mut Find
     }
 }
 
-/// The calls of an attempt that failed, and the reason that its segment's report gives.
+/// The event's class comes from a short fixed list, so the report's reason says more where there is one.
+pub fn describe_failure(Failure { class, stage }: Failure, attempt: Option<&Attempt>) -> String {
+    match attempt.and_then(|attempt| attempt.record?.reason) {
+        Some(reason) => format!("at stage {stage}: {reason}"),
+        None => format!("with {class} at stage {stage}"),
+    }
+}
+
+/// The calls of an attempt that failed.
 fn circumstances(timeline: &Timeline, attempt: &Attempt) -> Vec<Proof> {
-    let report = attempt.segment.and_then(|number| timeline.segment(number)?.report);
-    let reason = report.zip(attempt.record.and_then(|record| record.reason));
-    let reason = reason.map(|(report, reason)| Proof::new(report.path(), Some(1), reason.as_str()));
-    timeline.billable_calls(attempt, u32::MAX).iter().map(cite).chain(reason).collect()
+    timeline.billable_calls(attempt, u32::MAX).iter().map(cite).collect()
 }
 
 /// Judges an attempt that no event of its own has ended, on the first `ledgers` ledgers.

@@ -22,7 +22,7 @@ mod timeline;
 mod trust;
 
 pub use attempts::Attempt;
-pub use dispositions::Unfinished;
+pub use dispositions::{Unfinished, describe_failure};
 pub use findings::Findings;
 pub use passes::Audit;
 pub use segments::{Segment, overrun, repeated_ledgers, torn_tail};

@@ -15,6 +15,14 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
             check_operator(timeline, operator.path(), record, previous.replace(record), found);
         }
     }
+    for terminal in &timeline.evidence.terminals {
+        let ledger = timeline.evidence.ledger(terminal.segment);
+        let named = ledger.and_then(|it| it.account.call(terminal.index)?.terminal.as_deref());
+        if named.is_some_and(|digest| *digest != terminal.sha256()) {
+            let ledger = layout::ledger(terminal.segment);
+            found.changed(terminal.path(), format!("{ledger} gives it another digest"));
+        }
+    }
     // The record of every answered call is written before its segment reports.
     for segment in timeline.segments.iter().filter(|segment| segment.report.is_some()) {
         for call in segment.calls().iter().filter(|call| call.charge().is_some()) {

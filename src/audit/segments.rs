@@ -5,8 +5,10 @@ use foldhash::HashMap;
 use super::findings::Findings;
 use crate::base::{Digest, Finding, codes, json};
 use crate::format::{
-    Acknowledgement, Dialect, Irregularity, ReportState, ReportVersion, Seal, SegmentReport, layout,
+    Acknowledgement, Dialect, Irregularity, OverrunCause, ReportState, ReportVersion, Seal,
+    SegmentReport, layout,
 };
+use crate::pricing::table_heading;
 use crate::rules::{Account, Call};
 use crate::run::SealState;
 use crate::store::{Evidence, Ledger, SegmentFiles, Stored};
@@ -274,9 +276,34 @@ fn check_notes(evidence: &Evidence, found: &mut Findings) {
 
 pub fn overrun(ledger: &Stored<Ledger>) -> Option<Finding> {
     let line = ledger.account.overrun?;
-    Some(
-        codes::LEDGER_OVERRUN.at(ledger.path(), "a call cost more than its reservation").line(line),
-    )
+    let call = ledger.account.calls.iter().find(|call| call.last_line == line)?;
+    let overrun = |why: &str| {
+        let message = format!("a call cost more than its reservation{why}");
+        codes::LEDGER_OVERRUN.at(ledger.path(), message).line(line)
+    };
+    let Some(cause) = call.details.as_ref().and_then(|line| line.overrun_cause) else {
+        return Some(overrun(""));
+    };
+    let (why, fix) = match cause {
+        OverrunCause::OutputLimitIgnored => (
+            "the server wrote more tokens than the request allowed, as some do when they reason",
+            "set ignores_output_limit = true, and the model's true maximum as max_output_tokens",
+        ),
+        OverrunCause::OutputAboveMaximum => (
+            "the request set no output limit, and the model wrote more than max_output_tokens, which is never sent",
+            "set the model's true maximum as max_output_tokens, or a limit to send as default_output_tokens",
+        ),
+        OverrunCause::InputAboveBound => (
+            "the provider counted more input tokens than the request could be expected to have",
+            "raise max_input_tokens or max_image_tokens, or give your own bound as max_call_usd",
+        ),
+        OverrunCause::DearerThanPriced => (
+            "a dearer model or tier answered, or the provider's own charge was higher",
+            "set the rates that you are really charged",
+        ),
+    };
+    let hint = format!("under {}, {fix}; then record a recovery", table_heading(&call.model));
+    Some(overrun(&format!(", because {why}")).hint(hint))
 }
 
 pub fn torn_tail(ledger: &Stored<Ledger>) -> Option<Finding> {

@@ -96,6 +96,18 @@ impl<'e> Timeline<'e> {
             .collect()
     }
 
+    /// Whether a live writer is still at work on this segment.
+    pub fn is_live(&self, segment: u32) -> bool {
+        self.evidence.running
+            && self.segment(segment).is_some_and(|it| it.may_have_crashed(self.evidence))
+    }
+
+    /// Whether a live writer is running the slot's latest attempt.
+    pub fn is_running(&self, slot: SlotId) -> bool {
+        let attempt = self.attempts.of(slot).last().filter(|attempt| attempt.end.is_none());
+        attempt.and_then(|attempt| attempt.segment).is_some_and(|segment| self.is_live(segment))
+    }
+
     pub fn is_done_at(&self, slot: SlotId, moment: Moment) -> bool {
         self.history.step_at(slot, moment.events).is_some_and(|step| step.action.is_done())
     }

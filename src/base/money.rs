@@ -1,7 +1,8 @@
-//! US dollars, with the arithmetic and the text of Python's `Decimal` in its default context.
+//! US dollars, with the arithmetic and the stored text of Python's `Decimal` in its default context.
 //!
 //! Seals and admissions are hashed, so `0.00000` and `0` are different evidence although they are
-//! equal amounts. Comparison is by value; `Display` keeps the exponent.
+//! equal amounts. Comparison is by value. JSON keeps Python's spelling, such as `0E-8`, and `Display`,
+//! which is for people, never shows an exponent.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -30,7 +31,12 @@ enum Digits {
     Large(Arc<BigDecimal>),
 }
 
-json_text!(Money, Money::from_str, "an amount of US dollars as decimal text in quotes");
+json_text!(
+    Money,
+    Money::from_str,
+    Money::stored,
+    "an amount of US dollars as decimal text in quotes"
+);
 
 impl Money {
     pub const ZERO: Self = Self::new(0, 0);
@@ -56,6 +62,41 @@ impl Money {
         let (a, a_scale) = self.exact().into_bigint_and_exponent();
         let (b, b_scale) = factor.exact().into_bigint_and_exponent();
         Self::rounded(BigDecimal::new(a * b, a_scale + b_scale))
+    }
+
+    /// For an amount that has been through a float, such as 6.000000000000001e-7. It keeps 12
+    /// significant digits, and no trailing zeros.
+    pub fn without_float_noise(&self) -> Self {
+        let digits = const { NonZeroU64::new(12).unwrap() };
+        let rounded =
+            self.exact().with_precision_round(digits, RoundingMode::HalfEven).normalized();
+        Self::unrounded(rounded.with_scale(rounded.fractional_digit_count().max(0)))
+    }
+
+    /// The text that evidence and JSON hold, which is what Python's `str` gives.
+    pub fn stored(&self) -> String {
+        let (sign, digits, scale) = self.parts();
+        let exponent = digits.len() as i64 - scale - 1;
+        if scale >= 0 && exponent >= -6 {
+            return self.to_string();
+        }
+        let (first, rest) = digits.split_at(1);
+        let point = if rest.is_empty() { "" } else { "." };
+        format!("{sign}{first}{point}{rest}E{exponent:+}")
+    }
+
+    /// The sign, the digits, and how many of those follow the point.
+    fn parts(&self) -> (&'static str, String, i64) {
+        let sign = if self.is_negative() { "-" } else { "" };
+        match &self.0 {
+            Digits::Small { units, scale } => {
+                (sign, units.unsigned_abs().to_string(), (*scale).into())
+            }
+            Digits::Large(value) => {
+                let (units, scale) = value.as_bigint_and_scale();
+                (sign, units.magnitude().to_string(), scale)
+            }
+        }
     }
 
     /// For drawing and for spreadsheets, never for accounting.
@@ -152,29 +193,15 @@ impl FromStr for Money {
 
 impl fmt::Display for Money {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (digits, scale) = match &self.0 {
-            Digits::Small { units, scale } => (units.unsigned_abs().to_string(), i64::from(*scale)),
-            Digits::Large(value) => {
-                let (units, scale) = value.as_bigint_and_scale();
-                (units.magnitude().to_string(), scale)
-            }
-        };
-        if self.is_negative() {
-            f.write_str("-")?;
-        }
-        let adjusted = digits.len() as i64 - scale - 1;
+        let (sign, digits, scale) = self.parts();
         match usize::try_from(scale) {
-            Ok(0) => f.write_str(&digits),
-            Ok(scale) if adjusted >= -6 => {
+            Ok(scale) if scale > 0 => {
                 let padded = format!("{digits:0>width$}", width = scale + 1);
                 let (whole, fraction) = padded.split_at(padded.len() - scale);
-                write!(f, "{whole}.{fraction}")
+                write!(f, "{sign}{whole}.{fraction}")
             }
-            _ => {
-                let (first, rest) = digits.split_at(1);
-                let point = if rest.is_empty() { "" } else { "." };
-                write!(f, "{first}{point}{rest}E{adjusted:+}")
-            }
+            _ if digits == "0" => f.write_str("0"),
+            _ => write!(f, "{sign}{digits}{}", "0".repeat(scale.unsigned_abs() as usize)),
         }
     }
 }
@@ -254,7 +281,7 @@ mod tests {
             ("-1.5e-9", "-1.5E-9"),
             ("0.10000000000000000555111512312578270", "0.10000000000000000555111512312578270"),
         ] {
-            assert_eq!(usd(given).to_string(), printed);
+            assert_eq!(usd(given).stored(), printed);
         }
     }
 
@@ -271,7 +298,7 @@ mod tests {
             ("1", "0E-40", "1.000000000000000000000000000"),
             ("0E-40", "0", "0E-40"),
         ] {
-            assert_eq!((&usd(a) + &usd(b)).to_string(), sum, "{a} + {b}");
+            assert_eq!((&usd(a) + &usd(b)).stored(), sum, "{a} + {b}");
         }
     }
 
@@ -291,16 +318,21 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
+        fn people_see_the_same_amount_with_no_exponent(a in amount()) {
+            prop_assert!(!a.to_string().contains('E') && usd(&a.to_string()) == a);
+        }
+
+        #[test]
         fn text_survives_a_round_trip(a in amount(), b in amount()) {
-            let text = (&a + &b).to_string();
-            prop_assert_eq!(usd(&text).to_string(), text);
+            let text = (&a + &b).stored();
+            prop_assert_eq!(usd(&text).stored(), text);
         }
 
         #[test]
         fn small_and_large_arithmetic_agree(a in amount(), b in amount()) {
             let large = Money(Digits::Large(Arc::new(a.exact())));
-            prop_assert_eq!((&a + &b).to_string(), (&large + &b).to_string());
-            prop_assert_eq!((&a - &b).to_string(), (&large - &b).to_string());
+            prop_assert_eq!((&a + &b).stored(), (&large + &b).stored());
+            prop_assert_eq!((&a - &b).stored(), (&large - &b).stored());
             prop_assert_eq!(a.cmp(&b), large.cmp(&b));
         }
     }

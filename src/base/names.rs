@@ -38,11 +38,15 @@ macro_rules! named {
 pub(crate) use named;
 
 /// Gives a type that has `Display` the JSON form of a string, read by the function `$parse`.
+/// `$spell` gives that string where it is not the one that `Display` gives.
 macro_rules! json_text {
     ($name:ident, $parse:expr, $description:literal) => {
+        json_text!($name, $parse, std::convert::identity, $description);
+    };
+    ($name:ident, $parse:expr, $spell:expr, $description:literal) => {
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
+                serializer.collect_str(&$spell(self))
             }
         }
 

@@ -56,6 +56,8 @@ impl Collect {
         })?;
         match report.outcome {
             CollectOutcome::Refused | CollectOutcome::Busy => output.refuse(&report)?,
+            // Ctrl-C may have ended whatever was reading, and the exit code still says what happened.
+            _ if report.exit() == Exit::Interrupted => drop(output.print(&report)),
             _ => output.print(&report)?,
         }
         Ok(report.exit())

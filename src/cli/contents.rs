@@ -7,15 +7,15 @@ use serde_json::value::RawValue;
 
 use super::options::Output;
 use super::target::StoreArgs;
-use crate::base::{Exit, json};
-use crate::format::{Action, SlotKey};
+use crate::base::{Exit, Money, json};
+use crate::format::{Action, ProviderAttempt, SlotKey, Tokens};
 use crate::render::{self, Page};
 use crate::report::describing_exit;
 use crate::run::Verdict;
 use crate::sources::store::banks_report;
-use crate::store;
+use crate::store::{self, Folder};
 
-/// Print each finished slot's key and output, as JSON Lines
+/// Print each finished slot's key, output, cost and tokens, as JSON Lines
 ///
 /// This is the one command that shows content.
 #[derive(Args)]
@@ -32,6 +32,7 @@ struct RowContent {
     output: Option<Box<RawValue>>,
     /// The reference collector's name for it.
     answer: Option<Box<RawValue>>,
+    provider_attempts: Vec<ProviderAttempt>,
 }
 
 #[derive(Serialize)]
@@ -40,19 +41,48 @@ struct Line {
     output: Option<Box<RawValue>>,
     /// Formed from a bank with a token-limit refusal. Null if the bank was not read.
     fallback: Option<bool>,
+    /// What the row's own answered calls cost. A replayed preparation is no part of it.
+    cost_usd: Money,
+    /// The most that the attempt's calls of unknown outcome can have cost.
+    held_usd: Money,
+    calls: usize,
+    input_tokens: u64,
+    output_tokens: u64,
 }
 
 impl Outputs {
     pub fn run(self) -> Result<Exit> {
         self.store.check(|checked| {
+            let root = Folder::root(&self.store.store)?;
             let done = (0..checked.rows.len())
                 .filter(|slot| checked.history.state(*slot).is_some_and(Action::is_done));
             let mut lines =
                 done.filter_map(|slot| Some((slot, checked.rows[slot]?))).map(|(slot, row)| {
-                    let bytes = store::read_again(&self.store.store, row.path(), row.sha256())?;
-                    let content: RowContent = json::decode_members(&bytes, &["output", "answer"])?;
+                    let bytes = store::read_again(&root, row.path(), row.sha256())?;
+                    let content: RowContent =
+                        json::decode_members(&bytes, &["output", "answer", "provider_attempts"])?;
+                    let tokens = |side: fn(&Tokens) -> u64| {
+                        content
+                            .provider_attempts
+                            .iter()
+                            .map(|it| side(&it.usage.tokens))
+                            .fold(0, u64::saturating_add)
+                    };
+                    let calls = checked
+                        .attempts
+                        .of(slot)
+                        .last()
+                        .into_iter()
+                        .flat_map(|it| checked.attempts.calls(it));
+                    let held =
+                        calls.filter(|it| it.call.is_unresolved()).map(|it| &it.call.reservation);
                     anyhow::Ok(json::row(&Line {
                         key: row.slot,
+                        cost_usd: row.cost(),
+                        held_usd: held.sum(),
+                        calls: row.charges.len(),
+                        input_tokens: tokens(|it| it.input_tokens),
+                        output_tokens: tokens(|it| it.output_tokens),
                         output: content.output.or(content.answer),
                         fallback: checked.is_fallback(slot),
                     }))

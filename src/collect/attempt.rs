@@ -10,6 +10,8 @@ use crate::format::ErrorClass;
 use crate::gateway::HttpRefusal;
 use crate::record::FinishedBank;
 
+const REFUSALS_KEPT: usize = 5;
+
 /// Why an attempt fails. The reason holds no content.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cause {
@@ -36,8 +38,10 @@ pub struct RunningAttempt {
     pub idle_since: Instant,
     /// Set to true to stop waiting for its calls in flight.
     pub abandon: watch::Sender<bool>,
-    /// The calls that money or a stop has refused it.
+    /// The calls that the gateway has refused it.
     pub refused_calls: u32,
+    /// Why, for the first few that were wrong in themselves.
+    pub refusals: Vec<String>,
     /// The last thing that went wrong with a call, which may be why its worker fails.
     pub last_problem: Option<Cause>,
 }
@@ -51,6 +55,7 @@ impl RunningAttempt {
             idle_since: Instant::now(),
             abandon: watch::Sender::new(false),
             refused_calls: 0,
+            refusals: Vec::new(),
             last_problem: None,
         }
     }
@@ -71,6 +76,14 @@ impl RunningAttempt {
 
     pub fn note_problem(&mut self, class: ErrorClass, reason: String) {
         self.last_problem = Some(Cause { class, reason });
+    }
+
+    pub fn note_wrong_request(&mut self, refusal: &HttpRefusal) {
+        self.note_problem(ErrorClass::Value, format!("a refused request ({})", refusal.code));
+        self.refused_calls += 1;
+        if self.refusals.len() < REFUSALS_KEPT && !self.refusals.contains(&refusal.message) {
+            self.refusals.push(refusal.message.clone());
+        }
     }
 
     pub fn refuse_if_failing(&self) -> Result<(), HttpRefusal> {

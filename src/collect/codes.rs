@@ -12,5 +12,8 @@ catalogue! {
     CALL_REFUSED = Warning, "call-refused", "The gateway refused a worker's request", "nothing was sent for it; docs/collecting.md lists the gateway's refusals";
     SLOT_FAILED = Warning, "slot-failed", "A slot failed", "`attestor explain` tells its story";
     ROW_WITHOUT_ANSWER = Warning, "row-without-answer", "A worker made a row without an answered call", "either it swallowed an error, or it bypassed the gateway and that spend is in no ledger";
-    ROW_AFTER_REFUSAL = Warning, "row-after-refusal", "A worker made a row although money or a stop had refused it a call", "the row may be incomplete, and is on the review list; have the worker exit non-zero on 402 and 503";
+    ROW_AFTER_REFUSAL = Warning, "row-after-refusal", "A worker made a row although the gateway had refused it a call", "the row may be incomplete, and is on the review list; have the worker exit non-zero when a call fails";
+    OUTPUT_NOT_JSON = Warning, "output-not-json", "A worker's output looks like JSON, and was kept as text", "print one JSON value and nothing else; send log lines to standard error";
+    OUTPUT_NOT_UTF8 = Warning, "output-not-utf8", "A worker's output is not UTF-8, and its bad bytes were replaced", "have the worker print UTF-8, or encode binary data as base64";
+    STORE_MOVED = Warning, "store-moved", "The store's folder was renamed or moved during the run", "use its new path in the commands that follow";
 }

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
-use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::base::{Digest, Digests, Hasher, Money, Time, json, unable};
+use crate::base::{Digest, Digests, Hasher, Money, Time, json, quoted, unable};
 use crate::format::{Dialect, FILE_BYTES_MAX, Limits, NativePlan, Plan};
-use crate::gateway::{ConfigAmount, Price, Upstream};
+use crate::gateway::{UpstreamTable, Upstreams};
+use crate::pricing::{ConfigAmount, PriceBook, PriceTable};
 use crate::store;
 
 const SCENARIOS_BYTES_MAX: u64 = 1 << 30;
@@ -33,18 +33,10 @@ struct ConfigFile {
     slot_cost_usd: Option<ConfigAmount>,
     #[serde(default)]
     pin: Vec<Utf8PathBuf>,
-    upstream: UpstreamFile,
+    upstream: UpstreamTable,
+    prices_file: Option<Utf8PathBuf>,
     #[serde(default)]
-    prices: BTreeMap<String, Price>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct UpstreamFile {
-    openai: Option<String>,
-    anthropic: Option<String>,
-    idle_seconds: Option<NonZeroU32>,
-    drain_seconds: Option<u32>,
+    prices: BTreeMap<String, PriceTable>,
 }
 
 pub struct Config {
@@ -57,8 +49,8 @@ pub struct Config {
     pub max_failures: usize,
     /// As written in the config, and where each is from here.
     pub pinned: Vec<(String, Utf8PathBuf)>,
-    pub upstream: Upstream,
-    pub prices: BTreeMap<String, Price>,
+    pub upstreams: Upstreams,
+    pub prices: Arc<PriceBook>,
 }
 
 impl Config {
@@ -112,11 +104,23 @@ impl Config {
         if workers > WORKERS_MAX {
             return Err(invalid(&format!("workers is at most {WORKERS_MAX}")));
         }
-        if file.prices.is_empty() {
+        if file.prices.is_empty() && file.prices_file.is_none() {
             return Err(invalid(
-                &"no model has a price, so every call would be refused; add [prices.MODEL]",
+                &"no model has a price, so every call would be refused; add prices_file, or [prices.MODEL]",
             ));
         }
+        let upstream = &file.upstream;
+        if upstream.openai.is_none() && upstream.anthropic.is_none() && upstream.env.is_empty() {
+            return Err(invalid(&"[upstream] needs openai, anthropic or env; there is no default"));
+        }
+        let inherited = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        let list = file
+            .prices_file
+            .as_deref()
+            .map(|name| store::read_price_list(&beside(name)))
+            .transpose()?;
         Ok(Self {
             plan: Plan::decode(&plan_bytes).map_err(|reason| invalid(&reason))?,
             plan_bytes,
@@ -124,45 +128,13 @@ impl Config {
             workers,
             max_failures: file.max_failures.map_or(3, usize::from),
             pinned: file.pin.iter().map(|name| (name.to_string(), beside(name))).collect(),
-            upstream: Upstream::of(&file.upstream).map_err(|reason| invalid(&reason))?,
-            prices: file.prices,
+            upstreams: Upstreams::new(upstream, inherited).map_err(|reason| invalid(&reason))?,
+            prices: PriceBook::new(file.prices, list).map_err(|reason| invalid(&reason))?.into(),
         })
     }
 
     pub fn allowance(&self) -> &Money {
         &self.plan.allowance
-    }
-}
-
-impl Upstream {
-    fn of(file: &UpstreamFile) -> Result<Self, String> {
-        let url = |name: &str, text: &Option<String>| {
-            let parsed = text.as_deref().map(|text| {
-                Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
-            });
-            parsed
-                .map(|url| url.ok_or(format!("upstream.{name} is not an http:// or https:// URL")))
-                .transpose()
-        };
-        let (openai, mut anthropic) =
-            (url("openai", &file.openai)?, url("anthropic", &file.anthropic)?);
-        if openai.is_none() && anthropic.is_none() {
-            return Err("[upstream] needs openai or anthropic; there is no default".into());
-        }
-        // Anthropic's base URL is given without the version, though people often add it.
-        if let Some(url) = &mut anthropic {
-            url.set_path(&format!(
-                "{}/v1",
-                url.path().trim_end_matches('/').trim_end_matches("/v1")
-            ));
-        }
-        let seconds = |seconds: u32| Duration::from_secs(seconds.into());
-        Ok(Self {
-            openai,
-            anthropic,
-            idle: seconds(file.idle_seconds.map_or(600, u32::from)),
-            drain: seconds(file.drain_seconds.unwrap_or(30)),
-        })
     }
 }
 
@@ -182,6 +154,12 @@ impl Scenario {
 fn read_scenarios(path: &Utf8Path) -> Result<Vec<Scenario>> {
     let bytes = store::read_supplied(path, SCENARIOS_BYTES_MAX)?;
     let text = json::saved_text(&bytes).with_context(|| format!("cannot read {path}"))?;
+    if text.trim_start().starts_with('[') {
+        return Err(unable(
+            format!("{path} is a JSON array, and must be JSON Lines: one object on each line"),
+            format!("convert it with: jq -c '.[]' {}", quoted(path.as_str())),
+        ));
+    }
     let mut first_lines = foldhash::HashMap::default();
     let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty());
     let scenarios = lines.map(|(number, line): (usize, _)| {

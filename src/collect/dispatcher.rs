@@ -16,7 +16,7 @@ use crate::gateway::{
     Admitted, Answer, CallRequest, Clearance, GatewayMessage, HttpRefusal, Mailbox, ReservedCall,
     Usability,
 };
-use crate::record::{CallFailure, LiveSegment, Room, Settlement};
+use crate::record::{CallEnding, LiveSegment, Room, Settlement};
 use crate::report::Stop;
 
 /// A call that has not been reserved yet.
@@ -73,7 +73,7 @@ impl Dispatcher {
     }
 
     /// The slot of the live attempt that has this token, and what it asks for.
-    fn caller<T>(
+    pub fn caller<T>(
         &mut self,
         token: &str,
         request: Result<T, HttpRefusal>,
@@ -82,8 +82,7 @@ impl Dispatcher {
         let attempt = self.attempt(slot)?;
         attempt.refuse_if_failing()?;
         if let Err(refusal) = &request {
-            attempt
-                .note_problem(ErrorClass::Value, format!("a refused request ({})", refusal.code));
+            attempt.note_wrong_request(refusal);
             // A worker may swallow the refusal of a request that is wrong in itself, so it is shown.
             (self.mailbox)(GatewayMessage::Warn(codes::CALL_REFUSED.says(&refusal.message)));
         }
@@ -119,10 +118,14 @@ impl Dispatcher {
     }
 
     pub fn admit_waiting(&mut self) {
-        for waiting in std::mem::take(&mut self.waiting) {
+        // A slot that has paid comes first, since its money is wasted unless it finishes.
+        let mut queue = std::mem::take(&mut self.waiting);
+        queue.sort_by_key(|waiting| !self.segment.meter.has_paid(self.segment.key(waiting.slot)));
+        let running: foldhash::HashSet<_> = self.tokens.values().copied().collect();
+        for waiting in queue {
             let slot = waiting.slot;
             // Nobody would read the reply.
-            if waiting.answer.is_closed() || !self.tokens.values().any(|live| *live == slot) {
+            if waiting.answer.is_closed() || !running.contains(&slot) {
                 continue;
             }
             match self.may_send(slot, &waiting.call) {
@@ -266,7 +269,7 @@ impl Dispatcher {
     }
 }
 
-fn cause_of(failure: &CallFailure) -> Cause {
+fn cause_of(failure: &CallEnding) -> Cause {
     let class =
         if failure.http_status.is_some() { ErrorClass::Other } else { ErrorClass::Connection };
     let reason = match failure.http_status {

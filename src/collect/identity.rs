@@ -76,7 +76,9 @@ pub fn pin(config: &Config, command: &[String]) -> Result<(SegmentProtocol, Vec<
         collector_version: env!("CARGO_PKG_VERSION").into(),
         collector_sha256: digest(std::env::current_exe()?)?,
         worker,
-        prices: config.prices.iter().map(|(model, price)| (model.clone(), price.rates())).collect(),
+        prices: config.prices.recorded(),
+        prices_file_sha256: config.prices.list_sha256(),
+        upstreams: config.upstreams.recorded(),
     };
     Ok((protocol, watched))
 }

@@ -10,6 +10,7 @@ pub mod codes;
 mod config;
 mod dispatcher;
 mod identity;
+mod output;
 mod preparation;
 mod request;
 mod scheduler;
@@ -27,7 +28,7 @@ use self::scheduler::Scheduler;
 use self::worker::{Launcher, Notice};
 use crate::base::{Digests, Time, json, unable};
 use crate::format::layout;
-use crate::gateway::{Gateway, Mailbox};
+use crate::gateway::{Gateway, Mailbox, descriptor_limit};
 use crate::record::{LiveSegment, create_store};
 use crate::recovery::CheckedStore;
 use crate::report::{CollectReport, Stop};
@@ -35,8 +36,9 @@ use crate::run::{RecoverOptions, SuggestedCommand};
 use crate::store::{self, Durability, Locks, Writer};
 
 pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
-    let config = Config::read(&request.config)?;
+    let mut config = Config::read(&request.config)?;
     let (protocol, watched) = identity::pin(&config, &request.worker)?;
+    let descriptors = worker::make_room(&mut config.workers, descriptor_limit());
     let mut locks = create_if_new(request, &config)?;
     loop {
         let Some(held) = locks else { return Ok(summary::busy()) };
@@ -52,7 +54,7 @@ pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
             // A copy had lost its lock files, so someone else may have written since the audit.
             _ if !held.are_all_held() => held.all()?,
             NextMove::Raise(raise) => {
-                let writer = Writer::new(held, Durability::Synced);
+                let writer = Writer::new(held, Durability::Synced)?;
                 writer.publish(
                     &layout::raise(evidence.raises.len() as u32 + 1),
                     &json::canonical(&raise),
@@ -65,8 +67,13 @@ pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
                 let mailbox: Mailbox = std::sync::Arc::new(move |message| {
                     sender.send(Notice::Gateway(message)).is_ok()
                 });
-                let gateway = Gateway::start(&config.upstream, &config.prices, &mailbox)?;
-                let writer = Writer::new(held, Durability::Synced);
+                let gateway = Gateway::start(
+                    &config.upstreams,
+                    config.prices.clone(),
+                    descriptors,
+                    &mailbox,
+                )?;
+                let writer = Writer::new(held, Durability::Synced)?;
                 let dispatcher = Dispatcher::new(
                     LiveSegment::open(&checked, writer, protocol, changed)?,
                     mailbox,
@@ -75,6 +82,7 @@ pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
                     command: &request.worker,
                     watched,
                     gateway: gateway.address,
+                    upstreams: &config.upstreams,
                     scheduler,
                 };
                 let scheduler = Scheduler::new(
@@ -106,7 +114,9 @@ fn create_if_new(request: &CollectRequest, config: &Config) -> Result<Option<Loc
             entry.file_type().is_dir() || entry.file_name().as_encoded_bytes().starts_with(b".")
         })
     };
-    if store.exists() && !walkdir::WalkDir::new(store).into_iter().all(unused) && !has_plan() {
+    let is_unused =
+        store.is_dir() && walkdir::WalkDir::new(store).min_depth(1).into_iter().all(unused);
+    if store.exists() && !is_unused && !has_plan() {
         return Err(unable(
             format!("{store} is neither a store nor an empty folder"),
             "name a new folder for the store",
@@ -125,7 +135,7 @@ fn run(
     inbox: &std::sync::mpsc::Receiver<Notice>,
 ) -> Result<CollectReport> {
     scheduler.run(inbox);
-    let Scheduler { dispatcher, tally, warnings, .. } = scheduler;
+    let Scheduler { dispatcher, tally, mut warnings, .. } = scheduler;
     let Dispatcher { segment, stop, storage_failure, .. } = dispatcher;
     let interrupted = stop >= Some(Stop::Interrupted);
     let closed = match storage_failure {
@@ -135,13 +145,20 @@ fn run(
         }
         None => segment.close(interrupted),
     };
-    let _writer = closed.map_err(|cause| {
+    let writer = closed.map_err(|cause| {
         let recover =
             SuggestedCommand::Recover(request.paths(), RecoverOptions::with_placeholder());
         let hint = format!("once the store can be written again, run `{recover}`");
         unable(format!("the run stopped without closing its books: {cause:#}"), hint)
     })?;
     // The summary comes from the store, so it is also a check of what was written.
-    let evidence = store::load_locked(&request.paths(), Digests::Sha256)?;
+    let evidence = store::load_open(writer.root(), &request.paths(), Digests::Sha256)?;
+    if !writer.root().is_at(&request.store) {
+        let message = format!(
+            "{} was moved during the run, and all was written to its new place",
+            request.store
+        );
+        warnings.push(codes::STORE_MOVED.says(message));
+    }
     Ok(summary::of(request, &CheckedStore::of(&evidence), stop, tally, warnings))
 }

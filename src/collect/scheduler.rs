@@ -5,20 +5,18 @@ use std::collections::VecDeque;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use foldhash::HashMap;
 use indicatif::ProgressBar;
-use serde::Serialize;
-use serde_json::value::RawValue;
 
 use super::attempt::{Cause, RunningAttempt, Standing, WorkerExit};
-use super::codes;
 use super::config::Config;
 use super::dispatcher::Dispatcher;
 use super::identity::Watched;
-use super::worker::{Launcher, Notice, WorkerProcess};
-use crate::base::{Finding, Time, label, progress};
-use crate::format::{ErrorClass, FILE_BYTES_MAX, Failure, Row, RowFile, SlotId, Stage};
+use super::worker::{Launcher, Notice, OUTPUT_BYTES_MAX, WorkerProcess};
+use super::{codes, output};
+use crate::base::{Finding, Time, count, label, progress};
+use crate::format::{ErrorClass, Failure, SlotId, Stage};
 use crate::gateway::GatewayMessage;
 use crate::record::AttemptEnding;
 use crate::render::{Page, Tone};
@@ -29,6 +27,9 @@ const TICK: Duration = Duration::from_millis(100);
 /// After Ctrl-C, how long a worker with nothing in flight gets to finish its preparation or leave.
 const GRACE: Duration = Duration::from_secs(2);
 
+const PROGRESS_GAP_MIN: Duration = Duration::from_secs(15);
+const PROGRESS_GAP_MAX: Duration = Duration::from_secs(120);
+
 struct Worker {
     /// The lowest that was free, counted from 1.
     number: u32,
@@ -36,6 +37,7 @@ struct Worker {
     /// `None` if it could not be started.
     process: Option<WorkerProcess>,
     exit: Option<WorkerExit>,
+    printed: Vec<u8>,
 }
 
 pub struct Scheduler<'a> {
@@ -51,6 +53,9 @@ pub struct Scheduler<'a> {
     bar: ProgressBar,
     /// The store before this segment, for the progress bar.
     earlier: StoreTotals,
+    began: Instant,
+    /// Counted from `began`.
+    next_progress_line: Duration,
 }
 
 impl<'a> Scheduler<'a> {
@@ -73,6 +78,8 @@ impl<'a> Scheduler<'a> {
             warnings: Vec::new(),
             bar: progress::bar("slots", earlier.slots).with_position(earlier.rows_complete as u64),
             earlier,
+            began: Instant::now(),
+            next_progress_line: PROGRESS_GAP_MIN,
         }
     }
 
@@ -90,7 +97,7 @@ impl<'a> Scheduler<'a> {
             self.show_progress();
             match inbox.recv_timeout(TICK) {
                 Ok(Notice::Gateway(message)) => self.handle(message),
-                Ok(Notice::Exited(slot, exit)) => self.exited(slot, exit),
+                Ok(Notice::Exited(slot, exit, printed)) => self.exited(slot, exit, printed),
                 Err(_) => (),
             }
         }
@@ -114,6 +121,9 @@ impl<'a> Scheduler<'a> {
             }
             GatewayMessage::Finish { token, state, answer } => {
                 drop(answer.send(self.dispatcher.finish_preparation(&token, state)))
+            }
+            GatewayMessage::Check { token, answer } => {
+                drop(answer.send(self.dispatcher.caller(&token, Ok(())).map(drop)))
             }
             GatewayMessage::Warn(finding) => self.warn(finding),
             GatewayMessage::Interrupt if self.dispatcher.stop == Some(Stop::Interrupted) => {
@@ -139,13 +149,28 @@ impl<'a> Scheduler<'a> {
         self.bar.suspend(|| page.eprint());
     }
 
-    fn show_progress(&self) {
-        if !self.bar.is_hidden() {
-            let account = self.dispatcher.segment.meter.account();
-            let reported = &self.earlier.reported_usd + &account.reported;
-            let (held, failed) = (&self.earlier.held_usd + &account.held, self.tally.failed);
-            self.bar.set_message(format!("${reported} spent, ${held} held, {failed} failed"));
+    /// A terminal has a bar. A log gets a line now and then, and ever more seldom.
+    fn show_progress(&mut self) {
+        let is_due = self.began.elapsed() >= self.next_progress_line;
+        if self.bar.is_hidden() && !is_due {
+            return;
         }
+        let account = self.dispatcher.segment.meter.account();
+        let reported = &self.earlier.reported_usd + &account.reported;
+        let (held, failed) = (&self.earlier.held_usd + &account.held, self.tally.failed);
+        let state = format!("${reported} spent, ${held} held, {failed} failed");
+        if !self.bar.is_hidden() {
+            return self.bar.set_message(state);
+        }
+        self.say(
+            "progress",
+            &format!(
+                "{} of {} done, {state}",
+                self.bar.position(),
+                count(self.earlier.slots, "slot")
+            ),
+        );
+        self.next_progress_line += self.next_progress_line.min(PROGRESS_GAP_MAX);
     }
 
     /// A slot waits while a sibling may be recording the bank that it would replay.
@@ -201,16 +226,19 @@ impl<'a> Scheduler<'a> {
         };
         dispatcher.tokens.extend(process.is_some().then_some((token, slot)));
         dispatcher.attempts.insert(slot, RunningAttempt::new(bank));
-        self.workers.insert(slot, Worker { number, began: Instant::now(), process, exit });
+        self.workers.insert(
+            slot,
+            Worker { number, began: Instant::now(), process, exit, printed: Vec::new() },
+        );
         self.tally.started += 1;
         Ok(())
     }
 
-    fn exited(&mut self, slot: SlotId, exit: WorkerExit) {
+    fn exited(&mut self, slot: SlotId, exit: WorkerExit, printed: Vec<u8>) {
         self.dispatcher.tokens.retain(|_, live| *live != slot);
         self.dispatcher.attempts.entry(slot).and_modify(|it| it.idle_since = Instant::now());
         if let Some(worker) = self.workers.get_mut(&slot) {
-            worker.exit = Some(exit);
+            (worker.exit, worker.printed) = (Some(exit), printed);
             worker.process.iter_mut().for_each(WorkerProcess::kill);
         }
     }
@@ -225,7 +253,7 @@ impl<'a> Scheduler<'a> {
             let Some(attempt) = dispatcher.attempts.get_mut(&slot) else { continue };
             let (idle, seconds) = (attempt.idle_since.elapsed(), worker.began.elapsed().as_secs());
             if worker.exit.is_some() {
-                if idle >= self.config.upstream.drain {
+                if idle >= self.config.upstreams.drain {
                     attempt.abandon.send_replace(true);
                 }
                 continue;
@@ -265,20 +293,18 @@ impl<'a> Scheduler<'a> {
             self.tally.released += 1;
             return segment.end(slot, AttemptEnding::Released);
         }
+        if worker.printed.len() > OUTPUT_BYTES_MAX {
+            let reason = "its worker printed more than the limit of 16 MiB".into();
+            return self.fail(slot, attempt, Cause { class: ErrorClass::Value, reason });
+        }
         if let Some(cause) = worker.exit.and_then(|exit| attempt.failure(&exit)) {
             return self.fail(slot, attempt, cause);
         }
-        let stdout = worker.process.map(WorkerProcess::stdout).transpose();
-        let stdout = stdout.context("cannot read the worker's output")?.unwrap_or_default();
-        let row = encode_row(
+        let (row, doubt) = output::row(
             &segment.row(slot, attempt.preparation.replayed())?,
-            attempt.refused_calls,
-            &stdout,
+            attempt,
+            &worker.printed,
         );
-        if stdout.len().max(row.len()) as u64 > FILE_BYTES_MAX {
-            let reason = "its output does not fit a row's 16 MiB".into();
-            return self.fail(slot, attempt, Cause { class: ErrorClass::Value, reason });
-        }
         let key = segment.key(slot);
         if !segment
             .billable_calls(slot)
@@ -287,6 +313,7 @@ impl<'a> Scheduler<'a> {
             let message = format!("{key} made its row without an answer call that was settled");
             self.warn(codes::ROW_WITHOUT_ANSWER.says(message));
         }
+        doubt.into_iter().for_each(|finding| self.warn(finding));
         if attempt.refused_calls > 0 {
             let message = format!("{key} made its row although a call of its was refused");
             self.warn(codes::ROW_AFTER_REFUSAL.says(message));
@@ -313,19 +340,4 @@ impl<'a> Scheduler<'a> {
         let ending = AttemptEnding::Failed(Failure { stage, class }, Some(label(&reason)));
         self.dispatcher.segment.end(slot, ending)
     }
-}
-
-/// The output is the worker's JSON, digit for digit, or else its text.
-fn encode_row(evidence: &RowFile, refused_calls: u32, stdout: &[u8]) -> Vec<u8> {
-    #[derive(Serialize)]
-    struct Measurement<T> {
-        refused_calls: u32,
-        output: T,
-    }
-    let text = String::from_utf8_lossy(stdout);
-    let as_json = serde_json::from_str::<&RawValue>(&text)
-        .map(|output| evidence.encode(&Measurement { refused_calls, output }));
-    as_json.ok().filter(|row| Row::decode(row).is_ok()).unwrap_or_else(|| {
-        evidence.encode(&Measurement { refused_calls, output: text.trim_end_matches(['\n', '\r']) })
-    })
 }

@@ -77,6 +77,7 @@ impl Invented {
             model: label(MODEL),
             request: self.digest(),
             amount: Money::new(26_240, 5),
+            ..Reservation::default()
         }
     }
 

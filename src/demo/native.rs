@@ -6,7 +6,7 @@ use super::incident::Incident;
 use super::invented::{self, Invented, InventedCall};
 use crate::base::{Digest, Money, Time, json, label, progress};
 use crate::format::{Dialect, Limits, NativePlan, SegmentProtocol, SlotId, Stage, TerminalFacts};
-use crate::record::{LiveSegment, Settlement, create_store};
+use crate::record::{CallEnding, LiveSegment, Settlement, create_store};
 
 const ARMS: [&str; 4] = ["baseline", "sparse", "dense", "hybrid"];
 
@@ -58,7 +58,11 @@ fn send(segment: &mut LiveSegment, slot: SlotId, call: &InventedCall) -> Result<
         assistant_parts: Some(vec![label("text")]),
         ..TerminalFacts::default()
     };
-    segment.settle(slot, index, Settlement::Answered(call.usage.clone(), facts))
+    segment.settle(
+        slot,
+        index,
+        Settlement::Answered(call.usage.clone(), CallEnding { facts, ..CallEnding::default() }),
+    )
 }
 
 /// Starts the slot, and sends and banks these calls.

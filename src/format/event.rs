@@ -47,9 +47,11 @@ impl Action {
 }
 
 named! {
+    #[derive(Default)]
     Stage {
         /// The preparation, whose replies go into the scenario's bank.
         Formation = "formation",
+        #[default]
         Answer = "answer",
     }
 }

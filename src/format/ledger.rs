@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 
 use super::event::Stage;
 use super::slot::SlotKey;
+use super::usage::RecordedRates;
 use crate::base::json::{self, require};
 use crate::base::{Digest, Label, Malformed, Money, Time, named};
 
@@ -30,6 +31,19 @@ impl Outcome {
     /// The reservation is still held, because nobody knows what the call cost.
     pub fn is_unresolved(self) -> bool {
         matches!(self, Self::Reserved | Self::Uncertain)
+    }
+}
+
+named! {
+    /// Why a call cost more than its reservation.
+    OverrunCause {
+        /// The server wrote more than the request allowed.
+        OutputLimitIgnored = "output-limit-ignored",
+        /// The request set no limit, and the model wrote more than its `max_output_tokens`.
+        OutputAboveMaximum = "output-above-maximum",
+        InputAboveBound = "input-above-bound",
+        /// A dearer tier or model answered, or the provider's own charge was higher.
+        DearerThanPriced = "dearer-than-priced",
     }
 }
 
@@ -69,6 +83,29 @@ pub struct LedgerLine {
     /// Settled at zero because it never connected, or was turned away with a status that is free.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unbilled: bool,
+    /// The id that was sent with the request. It is on disk before the request leaves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_request_id: Option<String>,
+    /// Every other id that the provider gave the call, in a header or in the reply.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub provider_ids: Vec<String>,
+    /// The variable that names the upstream, unless it is the protocol's usual one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<Label>,
+    /// The model that the reply says answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub served_model: Option<Label>,
+    /// The level of service that the reply names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_tier: Option<Label>,
+    /// The model's rates, on its first reservation in the ledger.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rates: Option<RecordedRates>,
+    /// The digest of the call's terminal record, which is written next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terminal_sha256: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overrun_cause: Option<OverrunCause>,
 }
 
 /// Older writers left JSON numbers. Their digits are read as written, never through a float.
@@ -106,6 +143,10 @@ impl LedgerLine {
         require(named, "provider and model have 1 to 256 characters")?;
         let details = [line.failure_kind, line.provider_code, line.provider_parameter];
         require(details.iter().flatten().all(fits), "a failure detail has at most 256 characters")?;
+        require(
+            line.recorded_at.is_some() || !line.has_native_details(),
+            "it has fields of a native line, and no time",
+        )?;
         let status = line.http_status;
         require(status.is_none_or(|status| (100..600).contains(&status)), "no such HTTP status")?;
         let detailed =
@@ -113,6 +154,16 @@ impl LedgerLine {
         let message = "only a call that failed has failure details";
         require(!detailed || line.outcome == Outcome::Uncertain || line.unbilled, message)?;
         Ok(line)
+    }
+
+    /// Whether it has a field that only native ledgers have, and that `Call` does not keep.
+    pub fn has_native_details(&self) -> bool {
+        self.client_request_id.is_some()
+            || !self.provider_ids.is_empty()
+            || self.upstream.or(self.served_model).or(self.service_tier).is_some()
+            || self.rates.is_some()
+            || self.terminal_sha256.is_some()
+            || self.overrun_cause.is_some()
     }
 
     pub fn encode(&self) -> Vec<u8> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::usage::RecordedRates;
 use crate::base::{Digest, Money, Time, json, version};
 
 version!(NativeOperatorVersion = "attestor-segment@1");
@@ -32,7 +33,13 @@ pub struct SegmentProtocol {
     pub collector_sha256: Digest,
     pub worker: WorkerIdentity,
     /// Dollars for a million tokens, by model and then by the price's name in the config.
-    pub prices: BTreeMap<String, BTreeMap<String, Money>>,
+    pub prices: BTreeMap<String, RecordedRates>,
+    /// The price list. A ledger records the rates that were taken from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prices_file_sha256: Option<Digest>,
+    /// Where each of the worker's variables leads, without anything that could be a credential.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub upstreams: BTreeMap<String, String>,
 }
 
 impl SegmentProtocol {

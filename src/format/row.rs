@@ -33,12 +33,16 @@ pub struct RowFile {
     pub execution_repair: Option<ExecutionRepair>,
     #[serde(serialize_with = "Time::with_numeric_offset")]
     pub observed_at: Time,
-    /// The calls that money or a stop refused a native worker. `collect` writes it beside the output.
+    /// The calls that the gateway refused a native worker. `collect` writes it beside the output.
     #[serde(default, skip_serializing)]
     pub refused_calls: u32,
+    /// Why the gateway refused the calls that were wrong in themselves.
+    #[serde(default, skip_serializing)]
+    pub refusal: Option<Label>,
 }
 
-const MEMBERS: [&str; 15] = [
+const MEMBERS: [&str; 16] = [
+    "refusal",
     "refused_calls",
     "identity_sha256",
     "slot",
@@ -93,6 +97,7 @@ pub struct Row {
     pub execution_repair: Option<Box<ExecutionRepair>>,
     pub observed_at: Time,
     pub refused_calls: u32,
+    pub refusal: Option<Label>,
     /// How the row contradicts itself, if it does.
     pub inconsistency: Option<&'static str>,
 }
@@ -131,6 +136,7 @@ impl Row {
             execution_repair: file.execution_repair.map(Box::new),
             observed_at: file.observed_at,
             refused_calls: file.refused_calls,
+            refusal: file.refusal,
             inconsistency,
         })
     }
@@ -164,6 +170,7 @@ impl RowFile {
             attributed_usage,
             execution_repair: None,
             refused_calls: 0,
+            refusal: None,
             observed_at,
         }
     }

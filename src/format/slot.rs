@@ -36,6 +36,18 @@ impl SlotKey {
         serde_json::Value::from(self.parts()).to_string()
     }
 
+    /// The key as a person can type it, and as [`Self::find`] takes it for this key alone.
+    pub fn typed(self) -> String {
+        let is_plain = |part: &String| {
+            part.chars()
+                .all(|it| it != '/' && (it.is_alphanumeric() || it.is_ascii_graphic() || it == ' '))
+        };
+        if self.parts().iter().all(is_plain) {
+            return self.to_string();
+        }
+        String::from_utf8_lossy(&json::canonical(&self)).trim_end().to_owned()
+    }
+
     /// Finds the key that a person typed: its parts joined with `/`, or its JSON. A part may
     /// contain `/`, so the text is matched whole, and may fit two keys.
     pub fn find(typed: &str, keys: &[Self]) -> anyhow::Result<Self> {

@@ -14,10 +14,33 @@ pub struct Tokens {
     pub cache_write_input_tokens: u64,
     /// Written to a cache for an hour; not part of `cache_write_input_tokens`.
     pub cache_write_1h_input_tokens: u64,
+    /// Written to a cache for twelve hours; part of neither count above.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_write_12h_input_tokens: u64,
     /// All output, reasoning included.
     pub output_tokens: u64,
     pub reasoning_tokens: Option<u64>,
 }
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Tokens {
+    /// The input that no cache was involved in. `None` if the counts contradict each other.
+    pub fn fresh_input(&self) -> Option<u64> {
+        let cached = [
+            self.cached_input_tokens,
+            self.cache_write_input_tokens,
+            self.cache_write_1h_input_tokens,
+            self.cache_write_12h_input_tokens,
+        ];
+        cached.into_iter().try_fold(self.input_tokens, u64::checked_sub)
+    }
+}
+
+/// A model's rates in dollars for a million tokens, under their names in the config.
+pub type RecordedRates = std::collections::BTreeMap<String, Money>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "UsageFile")]
@@ -40,6 +63,8 @@ struct UsageFile {
     cached_input_tokens: u64,
     cache_write_input_tokens: u64,
     cache_write_1h_input_tokens: u64,
+    #[serde(default)]
+    cache_write_12h_input_tokens: u64,
     output_tokens: u64,
     reasoning_tokens: Option<u64>,
     cost: Money,
@@ -55,6 +80,7 @@ impl From<UsageFile> for Usage {
             cached_input_tokens: file.cached_input_tokens,
             cache_write_input_tokens: file.cache_write_input_tokens,
             cache_write_1h_input_tokens: file.cache_write_1h_input_tokens,
+            cache_write_12h_input_tokens: file.cache_write_12h_input_tokens,
             output_tokens: file.output_tokens,
             reasoning_tokens: file.reasoning_tokens,
         };
@@ -67,7 +93,7 @@ impl From<UsageFile> for Usage {
 pub fn fingerprint<'a>(usages: impl IntoIterator<Item = &'a Usage>) -> u64 {
     let mut hasher = DefaultHasher::new();
     for usage in usages {
-        (usage.tokens, usage.cost.to_string(), usage.provider, usage.model).hash(&mut hasher);
+        (usage.tokens, usage.cost.stored(), usage.provider, usage.model).hash(&mut hasher);
     }
     hasher.finish()
 }

@@ -5,9 +5,9 @@ use tokio::sync::{oneshot, watch};
 
 use super::protocol::Usability;
 use super::refusal::HttpRefusal;
-use crate::base::{Digest, Finding, label};
-use crate::format::{BankCall, SlotId, TerminalFacts};
-use crate::record::{CallFailure, Reservation, Settlement};
+use crate::base::{Digest, Finding};
+use crate::format::{BankCall, SlotId};
+use crate::record::{CallEnding, Reservation, Settlement};
 
 pub type Answer<T> = oneshot::Sender<Result<T, HttpRefusal>>;
 
@@ -33,6 +33,11 @@ pub enum GatewayMessage {
         answer: Answer<()>,
     },
 
+    /// Asks only whether the token's attempt is alive.
+    Check {
+        token: String,
+        answer: Answer<()>,
+    },
     Warn(Finding),
     Interrupt,
 }
@@ -65,17 +70,6 @@ pub struct ReservedCall {
     pub abandoned: watch::Receiver<bool>,
 }
 
-pub fn call_failure(class: &str, kind: &str, facts: TerminalFacts) -> CallFailure {
-    CallFailure {
-        facts: TerminalFacts {
-            error_class: Some(label(class)),
-            failure_kind: Some(label(kind)),
-            ..facts
-        },
-        ..CallFailure::default()
-    }
-}
-
 /// Sends the owner a question, and waits for its answer.
 pub async fn ask<T>(
     owner: &Mailbox,
@@ -90,6 +84,10 @@ pub async fn ask<T>(
 impl ReservedCall {
     pub fn new(call: Admitted, owner: Mailbox, abandoned: watch::Receiver<bool>) -> Self {
         Self { call: Some(call), owner, sent: false, abandoned }
+    }
+
+    pub fn warn(&self, finding: Finding) {
+        (self.owner)(GatewayMessage::Warn(finding));
     }
 
     /// Returns once the settlement is on disk. `Err` is what the worker gets in place of the reply.
@@ -112,7 +110,7 @@ impl ReservedCall {
 impl Drop for ReservedCall {
     fn drop(&mut self) {
         if let Some(call) = self.call {
-            let failure = call_failure("CancelledError", "transient", TerminalFacts::default());
+            let failure = CallEnding::default().failed("CancelledError", "transient");
             let settlement = if self.sent {
                 Settlement::Uncertain(failure)
             } else {

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use axum::body::Bytes;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
 use reqwest::{Client, RequestBuilder, Url};
 
-use super::protocol::ProviderRequest;
-
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A request sent on a connection that the provider is just closing would have to be held.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
+/// For each route. They count against the limit on open files.
+pub const IDLE_CONNECTIONS_MAX: usize = 64;
 const NOT_FORWARDED: [&str; 11] = [
     "accept-encoding",
     "connection",
@@ -26,56 +27,63 @@ const NOT_FORWARDED: [&str; 11] = [
     "upgrade",
 ];
 
-#[derive(Clone)]
-pub struct Upstream {
-    /// Both end in the API's version, as in `.../v1`.
-    pub openai: Option<Url>,
-    pub anthropic: Option<Url>,
-    /// How long a provider may be silent.
-    pub idle: Duration,
-    /// How long a call is still waited for once its worker has gone.
-    pub drain: Duration,
-}
-
 pub struct Route {
     client: Client,
     base: Url,
+    /// What the client's address has after the variable's name, and the base URL has already.
+    version: &'static str,
+}
+
+pub fn client_builder(base: &Url) -> reqwest::ClientBuilder {
+    // An error only means that it has been installed for another route.
+    #[expect(
+        deprecated,
+        reason = "its successor takes minutes to compile, and the two meet the same providers"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let client = Client::builder()
+        .retry(reqwest::retry::never())
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(KEEP_ALIVE)
+        .pool_max_idle_per_host(IDLE_CONNECTIONS_MAX);
+    // A local server needs no certificates, and credentials in clear text pass no proxy.
+    if base.scheme() == "http" { client.tls_certs_only([]).no_proxy() } else { client }
 }
 
 impl Route {
-    pub fn to(base: Url, idle: Duration) -> Result<Self> {
-        // An error only means that it has been installed for the other route.
-        #[expect(
-            deprecated,
-            reason = "its successor takes minutes to compile, and the two meet the same providers"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut client = Client::builder()
-            .retry(reqwest::retry::never())
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(idle)
-            .pool_idle_timeout(KEEP_ALIVE);
-        if base.scheme() == "http" {
-            // A local server needs no certificates, and credentials in clear text pass no proxy.
-            client = client.tls_certs_only([]).no_proxy();
-        }
+    pub fn to(base: Url, version: &'static str, idle: Duration) -> Result<Self> {
+        let client = client_builder(&base).read_timeout(idle);
         Ok(Self {
             client: client.build().context("cannot set up the connection to the provider")?,
             base,
+            version,
         })
     }
 
-    pub fn request(&self, parts: &Parts, request: &ProviderRequest) -> RequestBuilder {
+    /// Where a request goes whose path, after the variable's name, is `path`. `None` if that does not
+    /// lie under the base URL.
+    pub fn target(&self, path: &str, query: Option<&str>) -> Option<Url> {
+        let path = path.strip_prefix(self.version).filter(|path| path.starts_with('/'))?;
+        let wanted = format!("{}{path}", self.base.path().trim_end_matches('/'));
         let mut url = self.base.clone();
-        url.set_path(&format!(
-            "{}/{}",
-            self.base.path().trim_end_matches('/'),
-            request.protocol.endpoint()
-        ));
-        url.set_query(parts.uri.query().or(self.base.query()));
-        let outgoing = self.client.post(url).headers(forwarded(&parts.headers));
-        outgoing.header(header::ACCEPT_ENCODING, "identity").body(request.body.clone())
+        url.set_path(&wanted);
+        // A name that the client gives itself replaces the upstream's.
+        let name = |pair: &str| pair.split('=').next().unwrap_or_default().to_owned();
+        let given: Vec<_> = query.into_iter().flat_map(|query| query.split('&')).collect();
+        let inherited = self.base.query().into_iter().flat_map(|query| query.split('&'));
+        let kept = inherited.filter(|pair| given.iter().all(|own| name(own) != name(pair)));
+        let pairs: Vec<_> =
+            kept.chain(given.iter().copied()).filter(|pair| !pair.is_empty()).collect();
+        url.set_query(Some(pairs.join("&")).filter(|query| !query.is_empty()).as_deref());
+        // `set_path` resolves `..`, which could lead to an endpoint that is not metered.
+        (url.path() == wanted).then_some(url)
+    }
+
+    pub fn request(&self, parts: &Parts, target: Url, body: Bytes) -> RequestBuilder {
+        let outgoing =
+            self.client.request(parts.method.clone(), target).headers(forwarded(&parts.headers));
+        outgoing.header(header::ACCEPT_ENCODING, "identity").body(body)
     }
 }
 

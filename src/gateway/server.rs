@@ -1,40 +1,52 @@
-//! Takes a request, bounds its cost, has the owner admit it, and hands it to the relay.
+//! Accepts connections, has the owner admit each request, and hands it to the relay.
+//!
+//! A call needs two file descriptors, and one that finds none after it was paid for is lost. So the
+//! server takes only as many connections, and sends only as many calls at once, as the limit on
+//! open files leaves room for. The rest wait their turn.
 
-use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::Router;
-use axum::body::{Bytes, to_bytes};
-use axum::extract::State;
-use axum::http::request::Parts;
-use axum::http::{Method, StatusCode, header};
+use axum::body::{Body, to_bytes};
+use axum::http::{HeaderValue, Method, Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::serve::ListenerExt;
-use reqwest::Url;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Deserialize;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
 
-use super::message::{CallRequest, Clearance, GatewayMessage, Mailbox, ask};
-use super::price::Price;
-use super::protocol::{Protocol, ProviderRequest};
+use super::intake::{Intake, Taken};
+use super::message::{Clearance, GatewayMessage, Mailbox, ask};
 use super::refusal::HttpRefusal;
-use super::relay::{self, OutgoingCall};
-use super::route::{self, Route, Upstream};
-use crate::base::{Digest, json, label};
+use super::relay;
+use super::upstreams::Upstreams;
+use crate::base::{Digest, json};
 use crate::format::Stage;
-use crate::record::Reservation;
+use crate::pricing::PriceBook;
 
-const REQUEST_BYTES_MAX: usize = 32 << 20;
+const REQUEST_BYTES_MAX: usize = 64 << 20;
+const BACKLOG: u32 = 4096;
+/// As many as a raised limit is worth. Some systems allow a billion, and programs loop over them all.
+const DESCRIPTORS_WANTED: u64 = 65_536;
+/// For the store, the runtime and the standard streams.
+const DESCRIPTORS_OWN: usize = 40;
+const CALLS_AT_ONCE_MIN: usize = 2;
 
 struct Shared {
     owner: Mailbox,
-    prices: BTreeMap<String, Price>,
-    openai: Option<Route>,
-    anthropic: Option<Route>,
+    intake: Intake,
+    calls_at_once: usize,
+    /// Twice as many as calls, since a client may keep a connection open that it is not using.
+    connections: Arc<Semaphore>,
+    calls: Arc<Semaphore>,
 }
 
 /// It serves until it is dropped.
@@ -43,33 +55,52 @@ pub struct Gateway {
     runtime: Option<Runtime>,
 }
 
+/// Raises the limit on open files as far as is allowed, and returns it.
+pub fn descriptor_limit() -> usize {
+    let limit = getrlimit(Resource::Nofile);
+    // macOS refuses more than 10,240, whatever its hard limit says.
+    for wanted in [DESCRIPTORS_WANTED, 10_240] {
+        let wanted = limit.maximum.map_or(wanted, |maximum| maximum.min(wanted));
+        let is_enough = limit.current.is_none_or(|current| current >= wanted);
+        if is_enough
+            || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).is_ok()
+        {
+            break;
+        }
+    }
+    getrlimit(Resource::Nofile).current.unwrap_or(DESCRIPTORS_WANTED).min(DESCRIPTORS_WANTED)
+        as usize
+}
+
 impl Gateway {
-    /// From now on Ctrl-C and SIGTERM are messages to the owner too.
+    /// From now on Ctrl-C and SIGTERM are messages to the owner too. `descriptors` are as many as
+    /// the gateway may use.
     pub fn start(
-        upstream: &Upstream,
-        prices: &BTreeMap<String, Price>,
+        upstreams: &Upstreams,
+        prices: Arc<PriceBook>,
+        descriptors: usize,
         owner: &Mailbox,
     ) -> Result<Self> {
         let runtime = Runtime::new().context("cannot start the gateway")?;
         let _entered = runtime.enter();
-        let route =
-            |url: &Option<Url>| url.clone().map(|url| Route::to(url, upstream.idle)).transpose();
+        // A call counts for two connections from clients, one upstream, and one that idles in a pool.
+        let calls_at_once =
+            (descriptors.saturating_sub(DESCRIPTORS_OWN) / 4).max(CALLS_AT_ONCE_MIN);
         let shared = Shared {
             owner: owner.clone(),
-            prices: prices.clone(),
-            openai: route(&upstream.openai)?,
-            anthropic: route(&upstream.anthropic)?,
+            intake: Intake::new(upstreams, prices)?,
+            calls_at_once,
+            connections: Semaphore::new(2 * calls_at_once).into(),
+            calls: Semaphore::new(calls_at_once).into(),
         };
-        let listener = runtime
-            .block_on(tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))
-            .context("cannot listen on loopback")?;
+        let listen = || {
+            let socket = TcpSocket::new_v4()?;
+            socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+            socket.listen(BACKLOG)
+        };
+        let listener = listen().context("cannot listen on loopback")?;
         let address = listener.local_addr()?;
-        // Nagle's algorithm would hold back each small streamed event.
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        runtime.spawn(
-            axum::serve(listener, Router::new().fallback(handle).with_state(Arc::new(shared)))
-                .into_future(),
-        );
+        runtime.spawn(serve(listener, shared.into()));
         for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
             let (mut signals, owner) =
                 (signal(kind).context("cannot catch Ctrl-C")?, owner.clone());
@@ -97,42 +128,73 @@ impl Drop for Gateway {
     }
 }
 
-/// A path is `/TOKEN/answer/v1/ENDPOINT`, `/TOKEN/formation/v1/ENDPOINT` or `/TOKEN/formation/finish`.
-async fn handle(
-    State(shared): State<Arc<Shared>>,
-    request: axum::extract::Request,
-) -> Result<Response, HttpRefusal> {
-    let (parts, body) = request.into_parts();
-    let mut path = parts.uri.path().trim_matches('/').splitn(3, '/');
-    let [token, stage, rest] = std::array::from_fn(|_| path.next().unwrap_or_default());
-    let (token, stage) =
-        (token.to_owned(), if stage == "formation" { Stage::Formation } else { Stage::Answer });
-    let body = to_bytes(body, REQUEST_BYTES_MAX).await.map_err(|_| {
-        HttpRefusal::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "request_too_large",
-            "the request is cut short, or above 32 MiB",
-        )
+async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+    while let Ok(permit) = shared.connections.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        // Nagle's algorithm would hold back each small streamed event.
+        let _ = stream.set_nodelay(true);
+        let shared = shared.clone();
+        tokio::spawn(async move {
+            let service = hyper::service::service_fn(|request| respond(&shared, request));
+            let connection = hyper::server::conn::http1::Builder::new();
+            let _ = connection.serve_connection(TokioIo::new(stream), service).await;
+            drop(permit);
+        });
+    }
+}
+
+async fn respond(shared: &Shared, request: Request<Incoming>) -> Result<Response, Infallible> {
+    let mut response = handle(shared, request).await.into_response();
+    // Idle connections must never fill all the places, or a waiting client would wait for ever.
+    if shared.connections.available_permits() < shared.calls_at_once {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    Ok(response)
+}
+
+/// A path is `/TOKEN/answer/...`, `/TOKEN/formation/...` or `/TOKEN/formation/finish`.
+async fn handle(shared: &Shared, request: Request<Incoming>) -> Result<Response, HttpRefusal> {
+    let (mut parts, body) = request.into_parts();
+    // A base URL with a slash at its end, joined by hand, gives two in a row.
+    let mut segments = parts.uri.path().split('/').filter(|segment| !segment.is_empty());
+    let token = segments.next().unwrap_or_default().to_owned();
+    let stage = if segments.next() == Some("formation") { Stage::Formation } else { Stage::Answer };
+    let path: String = segments.flat_map(|segment| ["/", segment]).collect();
+    let body = to_bytes(Body::new(body), REQUEST_BYTES_MAX).await.map_err(|_| {
+        let message = "the request is cut short, or above 64 MiB";
+        HttpRefusal::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
     });
-    if stage == Stage::Formation && rest == "finish" && parts.method == Method::POST {
+    if stage == Stage::Formation && path == "/finish" && parts.method == Method::POST {
         let state = body.and_then(|body| formed_state(&body));
         ask(&shared.owner, |answer| GatewayMessage::Finish { token, state, answer }).await?;
         return Ok(([(header::CONTENT_TYPE, "application/json")], "{}").into_response());
     }
-    let (call, wanted) = match body.and_then(|body| shared.prepare(&parts, stage, rest, body)) {
-        Ok((call, wanted)) => (Some(call), Ok(wanted)),
-        Err(refusal) => (None, Err(refusal)),
-    };
+    let permit = shared.calls.clone().acquire_owned().await.map_err(|_| HttpRefusal::stopping())?;
+    let (call, wanted) =
+        match body.and_then(|body| shared.intake.take(&mut parts, stage, &path, body)) {
+            Ok(Taken::Free(outgoing)) => {
+                ask(&shared.owner, |answer| GatewayMessage::Check { token, answer }).await?;
+                return relay::free(*outgoing).await;
+            }
+            Ok(Taken::Metered(call, wanted)) => (Some(call), Ok(wanted)),
+            Err(refusal) => (None, Err(refusal)),
+        };
     // Even a bad request goes to the owner, which knows whether its URL is alive.
-    let admission =
+    let clearance =
         ask(&shared.owner, |answer| GatewayMessage::Admit { token, call: wanted, answer }).await?;
     let call = call.ok_or_else(HttpRefusal::stopping)?;
-    match admission {
-        Clearance::Replay(banked) => relay::banked(&call.request, &banked),
+    match clearance {
+        Clearance::Replay(banked) => relay::banked(&call.terms.request, &banked),
         Clearance::Send(reserved) => {
-            // A task of its own, so that the call is drained and settled even if the worker leaves.
+            // A task of its own, so that the call is drained and settled even if the client leaves.
             let (respond, response) = tokio::sync::oneshot::channel();
-            tokio::spawn(relay::run(call, reserved, respond));
+            tokio::spawn(async move {
+                relay::run(*call, reserved, respond).await;
+                drop(permit);
+            });
             response.await.map_err(|_| HttpRefusal::stopping())
         }
     }
@@ -151,70 +213,4 @@ fn formed_state(body: &[u8]) -> Result<Digest, HttpRefusal> {
             r#"/finish takes {"state_sha256": 64 hexadecimal digits}"#,
         )
     })
-}
-
-impl Shared {
-    fn prepare(
-        &self,
-        parts: &Parts,
-        stage: Stage,
-        path: &str,
-        body: Bytes,
-    ) -> Result<(OutgoingCall, CallRequest), HttpRefusal> {
-        let protocol = path.strip_prefix("v1/").and_then(Protocol::at).filter(|_| parts.method == Method::POST).ok_or_else(|| {
-            let message = "only POST /v1/chat/completions, /v1/responses and /v1/messages are metered, so only they are passed on";
-            HttpRefusal::new(StatusCode::NOT_FOUND, "unmetered_endpoint", message)
-        })?;
-        let (provider, route) = (
-            protocol.provider(),
-            if protocol == Protocol::Messages { &self.anthropic } else { &self.openai },
-        );
-        let route = route.as_ref().ok_or_else(|| {
-            HttpRefusal::bad_request(
-                "no_upstream",
-                format!("the config has no upstream.{provider}"),
-            )
-        })?;
-        if parts
-            .headers
-            .get(header::CONTENT_ENCODING)
-            .is_some_and(|encoding| encoding != "identity")
-        {
-            return Err(HttpRefusal::new(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "encoded_request",
-                "a compressed request's cost cannot be bounded",
-            ));
-        }
-        let request = ProviderRequest::parse(protocol, body)?;
-        let price = self.prices.get(&request.model).ok_or_else(|| {
-            HttpRefusal::bad_request(
-                "no_price",
-                format!(
-                    "model {} has no price; add it under [prices] in the config",
-                    request.model
-                ),
-            )
-        })?;
-        let reservation = Reservation {
-            stage,
-            provider: label(provider),
-            model: label(&request.model),
-            request: Digest::of(&request.body),
-            amount: request.worst_case(price)?,
-        };
-        let wanted = CallRequest {
-            reservation,
-            bank_key: (stage == Stage::Formation).then(|| request.bank_key()),
-        };
-        let call = OutgoingCall {
-            outgoing: route.request(parts, &request),
-            request,
-            stage,
-            price: price.clone(),
-            retries: route::retries(parts),
-            owner: self.owner.clone(),
-        };
-        Ok((call, wanted))
-    }
 }

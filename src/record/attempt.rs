@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use super::call::{Reservation, Settlement};
 use super::journal::FinishedBank;
-use super::meter::{Reservation, Settlement};
 use super::segment::{LiveAttempt, LiveSegment, Stopwatch};
 use crate::base::{Digest, Label, Time, json};
 use crate::format::{

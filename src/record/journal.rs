@@ -55,7 +55,7 @@ impl Journal {
     pub fn finished_bank(&self, slot: SlotId) -> Result<Option<FinishedBank>> {
         let name = self.history.bank(&self.plan, slot);
         let Some(&(_, Some(sha256))) = self.banks.get(&name) else { return Ok(None) };
-        let bytes = store::read_again(self.writer.store(), &name.path(), sha256)?;
+        let bytes = store::read_again(self.writer.root(), &name.path(), sha256)?;
         let bank =
             json::decode(&bytes).with_context(|| format!("cannot replay {}", name.path()))?;
         Ok(Some(FinishedBank { sha256, bank }))

@@ -3,54 +3,26 @@
 //! A call is reserved at the most that it can cost, on disk, before it is sent. It is settled when
 //! its outcome is known. So at any moment, a crash included, the ledger's exposure is at least the
 //! true bill, and at most the segment's maximum. The meter knows nothing of processes or HTTP.
+//!
+//! Money that a slot has paid is wasted unless the slot finishes. So a slot's first call waits until
+//! there is room both for it and for what the slots that have paid are still likely to need.
 
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use foldhash::HashMap;
 
-use crate::base::{Digest, Label, Money, Time, json};
-use crate::format::{
-    LedgerLine, Outcome, SlotKey, Stage, TerminalEvent, TerminalFacts, TerminalFile,
-    TerminalVersion, Usage, layout,
-};
+use super::call::{Reservation, Settlement};
+use crate::base::{Digest, Money, Time, json};
+use crate::format::{LedgerLine, Outcome, SlotKey, TerminalFile, TerminalVersion, layout};
 use crate::rules::{Account, Call};
 use crate::store::{Log, Writer};
-
-#[derive(Clone)]
-pub struct Reservation {
-    pub stage: Stage,
-    pub provider: Label,
-    pub model: Label,
-    pub request: Digest,
-    /// The most that the call can cost.
-    pub amount: Money,
-}
-
-#[derive(Clone)]
-pub enum Settlement {
-    /// `TerminalFacts::usage` is filled in from the usage.
-    Answered(Usage, TerminalFacts),
-    /// It never connected, or was turned away at no cost.
-    Unbilled(CallFailure),
-    /// It may have been billed, so its reservation stays held.
-    Uncertain(CallFailure),
-}
-
-#[derive(Clone, Default)]
-pub struct CallFailure {
-    /// Its class and kind, and whatever else is known of how the call ended.
-    pub facts: TerminalFacts,
-    pub http_status: Option<u16>,
-    pub provider_code: Option<Label>,
-    pub request_id: Option<String>,
-}
 
 /// Whether a call fits.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Room {
     Now,
-    /// Not yet, but a call in flight may cost less than it reserved.
+    /// Not yet: a call in flight may cost less than it reserved, or a slot that has paid may finish.
     Later,
     /// A call cost more than its reservation, so no reservation can be trusted any more.
     Overrun,
@@ -62,6 +34,9 @@ pub enum Room {
 struct SlotCalls {
     indices: Vec<u32>,
     in_flight: usize,
+    /// Its settled costs and its reservations that are still held.
+    exposure: Money,
+    largest_reservation: Money,
 }
 
 pub struct Meter {
@@ -72,6 +47,8 @@ pub struct Meter {
     slot_limit: Option<Money>,
     /// Only the slots that have a live attempt.
     slots: HashMap<SlotKey, SlotCalls>,
+    /// What the dearest attempt so far came to, as a guess at what the others will need.
+    dearest_attempt: Money,
 }
 
 impl Meter {
@@ -84,7 +61,15 @@ impl Meter {
     ) -> Result<Self> {
         let ledger = writer.create_log(&layout::ledger(segment))?;
         let account = Account::under(Some(maximum));
-        Ok(Self { writer, segment, ledger, account, slot_limit, slots: HashMap::default() })
+        Ok(Self {
+            writer,
+            segment,
+            ledger,
+            account,
+            slot_limit,
+            slots: HashMap::default(),
+            dearest_attempt: Money::ZERO,
+        })
     }
 
     pub fn account(&self) -> &Account {
@@ -101,17 +86,40 @@ impl Meter {
         self.slots.get(&slot).is_some_and(|calls| calls.in_flight > 0)
     }
 
+    /// Whether the slot has a call that was, or may be, billed.
+    pub fn has_paid(&self, slot: SlotKey) -> bool {
+        self.slots.get(&slot).is_some_and(|calls| calls.exposure.is_positive())
+    }
+
+    /// The room that is kept for the slots that have paid: for each, its next reservation and the
+    /// rest of a dear attempt.
+    fn kept_room(&self) -> Money {
+        let paying = self.slots.values().filter(|calls| calls.exposure.is_positive());
+        let need = |calls: &SlotCalls| match calls.in_flight {
+            0 => {
+                &calls.largest_reservation
+                    + &(&self.dearest_attempt - &calls.exposure).max(Money::ZERO)
+            }
+            _ => self.dearest_attempt.clone(),
+        };
+        paying.map(need).sum()
+    }
+
     pub fn room_for(&self, slot: SlotKey, amount: &Money) -> Room {
-        let slot_exposure = || self.billable_calls(slot).map(Call::exposure).sum::<Money>();
+        let exposure = self.slots.get(&slot).map_or(Money::ZERO, |calls| calls.exposure.clone());
+        let others_have_paid =
+            !self.has_paid(slot) && self.slots.values().any(|it| it.exposure.is_positive());
+        let with_all_kept = || &(amount + &self.dearest_attempt) + &self.kept_room();
         match &self.slot_limit {
             _ if self.account.overrun.is_some() => Room::Overrun,
-            Some(limit) if &slot_exposure() + amount > *limit => {
+            Some(limit) if &exposure + amount > *limit => {
                 if self.has_in_flight(slot) {
                     Room::Later
                 } else {
                     Room::OverSlotLimit(limit.clone())
                 }
             }
+            _ if others_have_paid && !self.account.has_room_for(&with_all_kept()) => Room::Later,
             _ if self.account.has_room_for(amount) => Room::Now,
             _ if self.slots.values().any(|calls| calls.in_flight > 0) => Room::Later,
             _ => Room::OverAllowance,
@@ -125,10 +133,19 @@ impl Meter {
             "the ledger has no room for the call"
         );
         let index = self.account.next_index();
-        self.slots.entry(slot).or_default().indices.push(index);
-        let line =
-            LedgerLine::reservation(index, call.provider, call.model, call.request, call.amount);
-        self.append(LedgerLine { slot: Some(slot), stage: Some(call.stage), ..line })?;
+        let calls = self.slots.entry(slot).or_default();
+        calls.indices.push(index);
+        calls.exposure = &calls.exposure + &call.amount;
+        calls.largest_reservation = call.amount.clone().max(calls.largest_reservation.clone());
+        let is_new_model = !self.account.rates.contains_key(&call.model);
+        self.append(LedgerLine {
+            slot: Some(slot),
+            stage: Some(call.stage),
+            client_request_id: call.client_request_id,
+            upstream: call.upstream,
+            rates: call.price.filter(|_| is_new_model).map(|price| price.recorded()),
+            ..LedgerLine::reservation(index, call.provider, call.model, call.request, call.amount)
+        })?;
         self.slots.entry(slot).or_default().in_flight += 1;
         Ok(index)
     }
@@ -139,18 +156,30 @@ impl Meter {
         let call = call.context("the call is not in flight")?;
         let (slot, request_sha256) = (call.slot.context("the call has no slot")?, call.request);
         let (line, event, facts) = settlement.into_records(call);
-        self.slots
-            .entry(slot)
-            .and_modify(|calls| calls.in_flight = calls.in_flight.saturating_sub(1));
-        self.append(line)?;
+        if let Some(calls) = self.slots.get_mut(&slot) {
+            calls.in_flight = calls.in_flight.saturating_sub(1);
+            if let Some(cost) = &line.actual_cost_usd {
+                calls.exposure = &(&calls.exposure - &line.reservation_usd) + cost;
+            }
+        }
         let (version, ledger_file) = (TerminalVersion::V1, layout::ledger(self.segment));
-        let terminal =
-            TerminalFile { version, ledger_file, index, request_sha256, slot, event, facts };
-        self.writer.publish(&layout::terminal(self.segment, index), &json::canonical(&terminal))
+        let terminal = json::canonical(&TerminalFile {
+            version,
+            ledger_file,
+            index,
+            request_sha256,
+            slot,
+            event,
+            facts,
+        });
+        self.append(LedgerLine { terminal_sha256: Some(Digest::of(&terminal)), ..line })?;
+        self.writer.publish(&layout::terminal(self.segment, index), &terminal)
     }
 
     /// The slot's attempt is over. Its calls stay in the totals.
     pub fn forget(&mut self, slot: SlotKey) {
+        let spent: Money = self.billable_calls(slot).filter_map(|call| call.cost.as_ref()).sum();
+        self.dearest_attempt = spent.max(self.dearest_attempt.clone());
         self.slots.remove(&slot);
     }
 
@@ -169,47 +198,13 @@ impl Meter {
     }
 }
 
-impl Settlement {
-    /// The ledger line, and what the terminal record says.
-    fn into_records(self, call: &Call) -> (LedgerLine, TerminalEvent, TerminalFacts) {
-        let (line, failure) = match self {
-            Self::Answered(usage, facts) => {
-                let outcome = if usage.cost > call.reservation {
-                    Outcome::Overrun
-                } else {
-                    Outcome::Completed
-                };
-                let line =
-                    LedgerLine { actual_cost_usd: Some(usage.cost.clone()), ..call.line(outcome) };
-                let usage = Some(Usage { provider: None, model: None, ..usage });
-                return (line, TerminalEvent::Completed, TerminalFacts { usage, ..facts });
-            }
-            Self::Unbilled(failure) => {
-                let completed = call.line(Outcome::Completed);
-                (
-                    LedgerLine { actual_cost_usd: Some(Money::ZERO), unbilled: true, ..completed },
-                    failure,
-                )
-            }
-            Self::Uncertain(failure) => (call.line(Outcome::Uncertain), failure),
-        };
-        let line = LedgerLine {
-            error_class: failure.facts.error_class,
-            failure_kind: failure.facts.failure_kind,
-            http_status: failure.http_status,
-            provider_code: failure.provider_code,
-            request_id: failure.request_id,
-            ..line
-        };
-        (line, TerminalEvent::Failed, failure.facts)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::format::Stage;
+    use crate::record::call::CallEnding;
     use crate::testing::{self, TestStore, answered, cents, reservation};
 
     fn meter(store: &TestStore, maximum: i64, slot_limit: Option<i64>) -> Meter {
@@ -228,9 +223,21 @@ mod tests {
         assert_eq!(meter.room_for(slot(1), &cents(40)), Room::Now);
         assert_eq!(meter.room_for(slot(1), &cents(41)), Room::Later);
         meter.settle(first, answered(10)).unwrap();
+        meter.forget(slot(0));
         assert_eq!(meter.room_for(slot(1), &cents(90)), Room::Now);
         assert_eq!(meter.room_for(slot(1), &cents(91)), Room::OverAllowance);
         assert!(meter.reserve(slot(1), reservation(Stage::Answer, 91)).is_err());
+    }
+
+    #[test]
+    fn a_slot_that_has_paid_keeps_room_for_its_next_call() {
+        let store = TestStore::new(1, 1);
+        let mut meter = meter(&store, 100, None);
+        let first = meter.reserve(slot(0), reservation(Stage::Answer, 60)).unwrap();
+        meter.settle(first, answered(10)).unwrap();
+        assert_eq!(meter.room_for(slot(1), &cents(30)), Room::Now);
+        assert_eq!(meter.room_for(slot(1), &cents(31)), Room::Later);
+        assert_eq!(meter.room_for(slot(0), &cents(90)), Room::Now);
     }
 
     #[test]
@@ -240,7 +247,7 @@ mod tests {
         for settlement in [Settlement::Unbilled, Settlement::Uncertain] {
             let index = meter.reserve(slot(0), reservation(Stage::Answer, 30)).unwrap();
             assert_eq!(meter.room_for(slot(0), &cents(21)), Room::Later);
-            meter.settle(index, settlement(CallFailure::default())).unwrap();
+            meter.settle(index, settlement(CallEnding::default())).unwrap();
         }
         assert_eq!(meter.room_for(slot(0), &cents(21)), Room::OverSlotLimit(cents(50)));
         assert_eq!(meter.room_for(slot(1), &cents(50)), Room::Now);
@@ -282,8 +289,8 @@ mod tests {
                 } else if !in_flight.is_empty() {
                     let (index, reserved) = in_flight.swap_remove(number % in_flight.len());
                     let (cost, settlement) = match fate {
-                        0 => (0, Settlement::Unbilled(CallFailure::default())),
-                        1 => (reserved, Settlement::Uncertain(CallFailure::default())),
+                        0 => (0, Settlement::Unbilled(CallEnding::default())),
+                        1 => (reserved, Settlement::Uncertain(CallEnding::default())),
                         _ => (amount.min(reserved), answered(amount.min(reserved))),
                     };
                     bill += cost;

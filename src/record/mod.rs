@@ -3,12 +3,14 @@
 
 mod admission;
 mod attempt;
+mod call;
 mod journal;
 mod meter;
 mod segment;
 
 pub use admission::{AdmittedSegment, admit_segment, create_store};
 pub use attempt::AttemptEnding;
+pub use call::{CallEnding, Reservation, Settlement};
 pub use journal::{FinishedBank, Journal};
-pub use meter::{CallFailure, Reservation, Room, Settlement};
+pub use meter::Room;
 pub use segment::{LiveSegment, Stopwatch};

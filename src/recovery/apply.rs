@@ -42,7 +42,7 @@ pub fn recover(request: &RecoveryRequest, dry_run: bool) -> Result<(RecoveryRepo
             continue;
         }
         if !dry_run {
-            apply(&checked, Writer::new(held, Durability::Synced), &plan)?;
+            apply(&checked, Writer::new(held, Durability::Synced)?, &plan)?;
         }
         return Ok((plan.report(dry_run), Exit::Done));
     }

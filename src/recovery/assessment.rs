@@ -138,7 +138,7 @@ pub fn members(assessment: &Assessment) -> [(&'static str, Option<String>); 9] {
             "original_terminal_response_retained",
             text(assessment.original_terminal_response_retained),
         ),
-        ("new_allocation_usd", text(assessment.new_allocation_usd.as_ref())),
+        ("new_allocation_usd", assessment.new_allocation_usd.as_ref().map(Money::stored)),
         ("other_incomplete_reader.model_call_count", text(reader.model_call_count)),
         (
             "other_incomplete_reader.actual_runtime_failure_class",

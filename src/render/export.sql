@@ -40,7 +40,11 @@ CREATE TABLE calls (
     http_status     INTEGER,
     input_tokens    INTEGER,
     output_tokens   INTEGER,
-    attribution     TEXT NOT NULL -- row, interrupted, retry, outside or unmatched
+    attribution     TEXT NOT NULL, -- row, interrupted, retry, outside or unmatched
+    client_request_id TEXT, -- the id that attestor sent, for a call that failed or is held
+    provider_ids    TEXT, -- that call's further ids, with spaces between them
+    served_model    TEXT, -- the model that its reply named
+    upstream        TEXT -- the variable that names its upstream, if not the usual one
 );
 
 CREATE TABLE events (

@@ -23,10 +23,15 @@ pub fn spend(report: &Reconciliation) -> String {
         Some(reported) => format!("{caveat}Spent ${reported} on {answered}"),
         None => format!("{caveat}{answered} at a cost that is not recorded"),
     };
+    let unknown = match report.uncertain_calls.iter().filter(|call| call.in_flight).count() {
+        0 => format!("{unknown} of unknown outcome"),
+        all if all == report.calls_unknown => format!("{unknown} still running"),
+        some => format!("{unknown}, of which {some} still running"),
+    };
     match &report.held_usd {
         _ if report.calls_unknown == 0 => format!("{spent}; nothing is held."),
-        Some(held) => format!("{spent}; ${held} is held for {unknown} of unknown outcome."),
-        None => format!("{spent}, and an unknown amount on {unknown} of unknown outcome."),
+        Some(held) => format!("{spent}; ${held} is held for {unknown}."),
+        None => format!("{spent}, and an unknown amount on {unknown}."),
     }
 }
 
@@ -105,10 +110,11 @@ impl Reconciliation {
     }
 
     fn uncertain(&self, page: &mut Page) {
-        if !self.uncertain_calls.is_empty() {
+        let calls: Vec<_> = self.uncertain_calls.iter().filter(|call| !call.in_flight).collect();
+        if !calls.is_empty() {
             page.heading("Calls of unknown outcome, to look up on the invoice");
         }
-        for call in self.uncertain_calls.iter().take(CALLS_MAX) {
+        for call in calls.iter().take(CALLS_MAX) {
             let model: Vec<_> = [call.provider, call.model].into_iter().flatten().collect();
             let facts = [
                 Some(model.join("/")).filter(|model| !model.is_empty()),
@@ -121,13 +127,20 @@ impl Reconciliation {
             let place = place(call.ledger, call.line);
             page.item(&format!("{place} call {}: {}", call.index, facts.join(", ")));
             let when = call.not_before.map_or(String::new(), |time| format!(", not before {time}"));
+            let ids: Vec<_> =
+                call.request_id.iter().chain(&call.provider_ids).map(String::as_str).collect();
             let details = [
                 call.key.map(|key| format!("slot {key}{when}")),
                 call.request_sha256.map(|digest| format!("request sha256 {digest}")),
-                call.request_id.as_ref().map(|id| format!("request id {id}")),
+                call.client_request_id
+                    .as_ref()
+                    .map(|id| format!("sent with X-Client-Request-Id {id}")),
+                Some(format!("the provider's id: {}", ids.join(", "))).filter(|_| !ids.is_empty()),
+                call.served_model.map(|model| format!("answered by {model}")),
+                call.upstream.map(|variable| format!("sent to the upstream of {variable}")),
             ];
             details.iter().flatten().for_each(|detail| page.detail(detail));
         }
-        page.more(self.uncertain_calls.len(), CALLS_MAX);
+        page.more(calls.len(), CALLS_MAX);
     }
 }

@@ -27,11 +27,16 @@ fn state(state: Option<Action>) -> String {
 pub fn progress(report: &SlotsReport) -> String {
     let done = format!("{} of {} done", report.rows_complete, count(report.slots, "slot"));
     let mut kinds = BTreeMap::<Disposition, usize>::new();
-    report.unfinished.iter().for_each(|slot| *kinds.entry(slot.disposition).or_default() += 1);
+    let stopped: Vec<_> = report.unfinished.iter().filter(|slot| !slot.running).collect();
+    stopped.iter().for_each(|slot| *kinds.entry(slot.disposition).or_default() += 1);
     let kinds: Vec<_> = kinds.iter().map(|(kind, slots)| format!("{slots} {kind}")).collect();
     let waiting = report.slots.saturating_sub(report.rows_complete + report.unfinished.len());
     let waiting = if waiting > 0 { format!(", {waiting} yet to run") } else { String::new() };
-    match report.unfinished.len() {
+    let done = match report.unfinished.len() - stopped.len() {
+        0 => done,
+        running => format!("{done}, {running} running"),
+    };
+    match stopped.len() {
         0 => format!("{done}{waiting}, none unfinished."),
         unfinished => format!("{done}{waiting}, {unfinished} unfinished: {}.", kinds.join(", ")),
     }
@@ -44,6 +49,10 @@ impl View for SlotsReport {
         page.caveat(self.verdict, "run nothing again on the strength of this");
         page.headline(Tone::good_if(self.unfinished.is_empty()), &progress(self));
         for slot in self.unfinished.iter().take(SLOTS_MAX) {
+            if slot.running {
+                page.heading(&format!("{}  running", slot.key));
+                continue;
+            }
             page.heading(&format!("{}  {}", slot.key, slot.disposition));
             let mut proofs: Vec<_> = slot.proof.iter().map(cited).collect();
             // The last proof is the one that decides, so a long list loses those after the first.
@@ -59,8 +68,14 @@ impl View for SlotsReport {
         if !self.all.is_empty() {
             page.blank();
             let mut table = Table::new(["slot", "state", ">attempts", "disposition"]);
+            let running: foldhash::HashSet<_> =
+                self.unfinished.iter().filter(|it| it.running).map(|it| it.key).collect();
             for slot in &self.all {
-                let disposition = text_or(slot.disposition, "");
+                let disposition = if running.contains(&slot.key) {
+                    "running".into()
+                } else {
+                    text_or(slot.disposition, "")
+                };
                 table.row([&slot.key, &state(slot.state), &slot.attempts, &disposition]);
             }
             page.table(table);
@@ -75,6 +90,9 @@ impl View for Explanation {
 
     fn text(&self, page: &mut Page) {
         let standing = match (self.disposition, self.state) {
+            (Some(disposition), _) if self.running => {
+                format!("is running; a stop now would leave it {disposition}")
+            }
             (Some(disposition), _) => format!("is {disposition}"),
             (_, Some(permit)) if permit.is_permit() => {
                 format!("may run once more: it has a `{permit}` permit")

@@ -41,8 +41,9 @@ fn integer(value: &(impl TryInto<i64> + Copy)) -> Value {
     (*value).try_into().map_or(Value::Null, Value::Integer)
 }
 
-cells!(text, &str, String, Money, Digest, Time, SlotKey, Severity, Verdict, SealState, ReviewKind);
+cells!(text, &str, String, Digest, Time, SlotKey, Severity, Verdict, SealState, ReviewKind);
 cells!(text, Action, Stage, Outcome, Disposition, Attribution, Basis);
+cells!(|amount: &Money| Value::Text(amount.stored()), Money);
 cells!(integer, bool, u16, u32, u64, usize);
 cells!(|seconds: &f64| Value::Real(*seconds), f64);
 
@@ -94,7 +95,9 @@ fn money(db: &Connection, run: &Run) -> Result<()> {
         insert!(db, "calls": it.ledger, it.index, it.line, it.key, it.stage, it.provider, it.model,
             it.request_sha256, it.request_id, it.not_before, it.outcome, it.reservation_usd,
             it.cost_usd, it.unbilled, it.error_class, it.http_status, it.input_tokens,
-            it.output_tokens, it.attribution);
+            it.output_tokens, it.attribution, it.client_request_id,
+            Some(it.provider_ids.join(" ")).filter(|ids| !ids.is_empty()), it.served_model,
+            it.upstream);
     }
     Ok(())
 }

@@ -1,7 +1,9 @@
 //! The accounting of one ledger: which lines may follow which, and what they add up to.
 
+use std::collections::BTreeMap;
+
 use crate::base::{Digest, Label, Money, Time};
-use crate::format::{Charge, LedgerLine, Outcome, Seal, SlotKey, Stage};
+use crate::format::{Charge, LedgerLine, Outcome, RecordedRates, Seal, SlotKey, Stage};
 
 /// A reservation and what became of it.
 #[derive(Clone)]
@@ -20,18 +22,16 @@ pub struct Call {
     pub reserved_line: u32,
     /// The reservation's line, until there is a settlement.
     pub last_line: u32,
-    /// The settlement of a call that failed, for its details.
-    pub failure: Option<Box<LedgerLine>>,
+    /// The last line of a call that is held, free or overrun, for its ids and its cause. An answered
+    /// call's is not kept, because a store can have millions.
+    pub details: Option<Box<LedgerLine>>,
+    /// The digest that the settlement gives the call's terminal record.
+    pub terminal: Option<Box<Digest>>,
 }
 
 impl Call {
     pub fn is_unresolved(&self) -> bool {
         self.outcome.is_unresolved()
-    }
-
-    /// The most that it can have cost.
-    pub fn exposure(&self) -> &Money {
-        self.cost.as_ref().unwrap_or(&self.reservation)
     }
 
     pub fn charge(&self) -> Option<Charge> {
@@ -44,7 +44,18 @@ impl Call {
         let amount = self.reservation.clone();
         let line =
             LedgerLine::reservation(self.index, self.provider, self.model, self.request, amount);
-        LedgerLine { outcome, slot: self.slot, stage: self.stage, ..line }
+        let (client_request_id, upstream) = self
+            .details
+            .as_ref()
+            .map_or((None, None), |it| (it.client_request_id.clone(), it.upstream));
+        LedgerLine {
+            outcome,
+            slot: self.slot,
+            stage: self.stage,
+            client_request_id,
+            upstream,
+            ..line
+        }
     }
 }
 
@@ -58,6 +69,8 @@ pub struct Account {
     /// The line of the first overrun.
     pub overrun: Option<u32>,
     pub lines: u32,
+    /// Each model's rates, with the line that recorded them.
+    pub rates: BTreeMap<Label, (u32, RecordedRates)>,
 }
 
 impl Account {
@@ -105,7 +118,7 @@ impl Account {
         if line.outcome == Outcome::Reserved { self.reserve(line) } else { self.settle(line) }
     }
 
-    fn reserve(&mut self, line: LedgerLine) -> Result<(), &'static str> {
+    fn reserve(&mut self, mut line: LedgerLine) -> Result<(), &'static str> {
         if line.index < self.next_index() {
             return Err("a reservation repeats an index");
         }
@@ -124,12 +137,13 @@ impl Account {
             Ok(())
         };
         self.held = &self.held + &line.reservation_usd;
+        self.rates.extend(line.rates.take().map(|rates| (line.model, (self.lines, rates))));
         self.calls.push(Call {
             index: line.index,
             provider: line.provider,
             model: line.model,
             request: line.request_sha256,
-            reservation: line.reservation_usd,
+            reservation: line.reservation_usd.clone(),
             slot: line.slot,
             stage: line.stage,
             reserved_at: line.recorded_at,
@@ -138,7 +152,8 @@ impl Account {
             unbilled: false,
             reserved_line: self.lines,
             last_line: self.lines,
-            failure: None,
+            terminal: None,
+            details: line.client_request_id.is_some().then(|| Box::new(line)),
         });
         verdict
     }
@@ -177,8 +192,9 @@ impl Account {
         call.cost = line.actual_cost_usd.clone();
         call.unbilled = line.unbilled;
         call.last_line = self.lines;
-        call.failure =
-            (line.outcome == Outcome::Uncertain || line.unbilled).then(|| Box::new(line));
+        call.terminal = line.terminal_sha256.map(Box::new);
+        call.details =
+            (line.outcome != Outcome::Completed || line.unbilled).then(|| Box::new(line));
         Ok(())
     }
 }

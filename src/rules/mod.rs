@@ -2,8 +2,10 @@
 //! through the same code that later judges it.
 
 pub mod account;
+mod billing;
 pub mod disposition;
 pub mod history;
 
 pub use account::{Account, Call};
+pub use billing::is_free_status;
 pub use history::{BankState, History, Step};

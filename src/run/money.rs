@@ -96,11 +96,21 @@ pub struct RunCall {
     pub request_sha256: Option<Digest>,
     /// The provider's id for a request that failed.
     pub request_id: Option<String>,
+    /// The id that attestor sent as `X-Client-Request-Id` with a request that failed or is held.
+    pub client_request_id: Option<String>,
+    /// Any further ids that the provider gave such a call.
+    pub provider_ids: Vec<String>,
+    /// The model that its reply named.
+    pub served_model: Option<&'static str>,
+    /// The variable that names its upstream, unless that is the protocol's usual one.
+    pub upstream: Option<&'static str>,
     /// If it was sent, it was sent after this time.
     pub not_before: Option<Time>,
     pub outcome: Outcome,
     pub reservation_usd: Option<Money>,
     pub cost_usd: Option<Money>,
+    /// The live writer is waiting for its reply.
+    pub in_flight: bool,
     /// Known to be free.
     pub unbilled: bool,
     pub error_class: Option<String>,

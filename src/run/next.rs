@@ -103,7 +103,9 @@ struct ShellLine(String);
 
 impl ShellLine {
     fn attestor(name: &str, paths: &StorePaths) -> Self {
-        Self(format!("attestor {name}")).words([&paths.store]).option("--parents", &paths.parents)
+        Self(format!("attestor {name}"))
+            .words([operand(paths.store.as_str())])
+            .option("--parents", &paths.parents)
     }
 
     /// Adds text of our own, which the shell is meant to interpret.
@@ -117,7 +119,13 @@ impl ShellLine {
 
     /// Gives the option once for each value, and so not at all for `None`.
     fn option(self, name: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
-        values.into_iter().fold(self, |line, value| line.raw(name).words([value]))
+        values.into_iter().map(|value| value.to_string()).fold(self, |line, value| {
+            match value.starts_with('-') {
+                // As a word of its own, it would be taken for another option.
+                true => line.raw(&format!("{name}={}", quoted(&value))),
+                false => line.raw(name).words([value]),
+            }
+        })
     }
 }
 
@@ -136,14 +144,14 @@ impl fmt::Display for SuggestedCommand {
                 .words(options.general.then_some("--general"))
                 .option("--owner", &options.owner)
                 .option("--instruction", &options.instruction)
-                .option("--resend", &options.resend)
+                .option("--resend", options.resend.iter().map(|key| key.typed()))
                 .option("--resend-all", &options.resend_all)
                 .option("--assessment", &options.assessment)
                 .option("--successor", options.successor),
             Self::RecoverInReferenceFormat(paths) => ShellLine::attestor("recover", paths)
                 .raw("--owner owner.json --assessment assessment.json --successor SHA256"),
             Self::Collect { store, config, approvals, worker } => program("attestor collect")
-                .words([store])
+                .words([operand(store.as_str())])
                 .option("--config", [config])
                 .option("--changed", approvals.changed_worker.then_some("REASON"))
                 .option("--raise-allowance", approvals.raised_allowance.then_some("INSTRUCTION"))
@@ -153,7 +161,7 @@ impl fmt::Display for SuggestedCommand {
                 program("attestor profile import EXPORT_DIR").option("--db", [db])
             }
             Self::SlotsOfInspect(files) => program("attestor slots")
-                .words(&files.logs)
+                .words(files.logs.iter().map(|log| operand(log.as_str())))
                 .option("--buffer", &files.buffers)
                 .option("--trace", &files.traces),
             Self::CopyIntoNewFolder { files, folder } => program("mkdir")

@@ -14,6 +14,8 @@ pub struct UnfinishedSlot {
     /// Its latest start.
     pub started_event: Option<u32>,
     pub disposition: Disposition,
+    /// The live writer is running it, so the disposition says only what a stop now would leave.
+    pub running: bool,
     pub proof: Vec<Proof>,
     /// What can be done about it.
     pub next: String,
@@ -49,6 +51,8 @@ pub struct Explanation {
     pub key: SlotKey,
     pub state: Option<Action>,
     pub disposition: Option<Disposition>,
+    /// The live writer is running it, so the disposition says only what a stop now would leave.
+    pub running: bool,
     /// The rule that gave the disposition.
     pub rule: Option<String>,
     pub proof: Vec<Proof>,

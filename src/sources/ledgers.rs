@@ -63,7 +63,7 @@ pub fn run_ledger(ledger: &Stored<Ledger>, seal: SealState) -> RunLedger {
 pub fn run_calls(ledger: &Stored<Ledger>) -> impl Iterator<Item = (&Call, RunCall)> {
     let name = text_of(label(ledger.path()));
     ledger.record.account.calls.iter().map(move |call| {
-        let failure = call.failure.as_deref();
+        let details = call.details.as_deref();
         let run_call = RunCall {
             ledger: name,
             line: Some(call.last_line),
@@ -73,15 +73,20 @@ pub fn run_calls(ledger: &Stored<Ledger>) -> impl Iterator<Item = (&Call, RunCal
             provider: Some(text_of(call.provider)),
             model: Some(text_of(call.model)),
             request_sha256: Some(call.request),
-            request_id: failure.and_then(|line| line.request_id.clone()),
+            request_id: details.and_then(|line| line.request_id.clone()),
+            client_request_id: details.and_then(|line| line.client_request_id.clone()),
+            provider_ids: details.map_or(Vec::new(), |line| line.provider_ids.clone()),
+            served_model: details.and_then(|line| line.served_model).map(text_of),
+            upstream: details.and_then(|line| line.upstream).map(text_of),
             not_before: call.reserved_at,
             outcome: call.outcome,
             reservation_usd: Some(call.reservation.clone()),
             cost_usd: call.cost.clone(),
+            in_flight: false,
             unbilled: call.unbilled,
-            error_class: failure.and_then(|line| Some(line.error_class?.to_string())),
-            http_status: failure.and_then(|line| line.http_status),
-            provider_code: failure.and_then(|line| Some(line.provider_code?.to_string())),
+            error_class: details.and_then(|line| Some(line.error_class?.to_string())),
+            http_status: details.and_then(|line| line.http_status),
+            provider_code: details.and_then(|line| Some(line.provider_code?.to_string())),
             input_tokens: None,
             output_tokens: None,
             attribution: Attribution::Outside,

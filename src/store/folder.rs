@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use super::records::{File, SetAside};
 use crate::base::{Digests, Hasher, codes, unable};
 use crate::format::layout;
+use crate::pricing::PriceList;
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
 
@@ -25,7 +26,7 @@ const UNNOTICED: OFlags = OFlags::NOATIME;
 const UNNOTICED: OFlags = OFlags::empty();
 
 pub struct Folder {
-    handle: OwnedFd,
+    pub(super) handle: OwnedFd,
     /// Relative to the store: empty, or ending in `/`.
     prefix: String,
 }
@@ -43,6 +44,12 @@ impl Folder {
     pub fn root(path: &Utf8Path) -> io::Result<Self> {
         let handle = rustix::fs::open(path.as_std_path(), READ | OFlags::DIRECTORY, Mode::empty())?;
         Ok(Self { handle, prefix: String::new() })
+    }
+
+    /// Whether this folder is still the one at `path`.
+    pub fn is_at(&self, path: &Utf8Path) -> bool {
+        let (here, there) = (rustix::fs::fstat(&self.handle), rustix::fs::stat(path.as_std_path()));
+        matches!((here, there), (Ok(here), Ok(there)) if (here.st_dev, here.st_ino) == (there.st_dev, there.st_ino))
     }
 
     pub fn path(&self, name: &str) -> String {
@@ -193,7 +200,7 @@ pub fn read_supplied(path: &Utf8Path, bytes_max: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub fn sync(path: &Utf8Path) -> io::Result<()> {
+fn sync(path: &Utf8Path) -> io::Result<()> {
     fs::File::open(if path.as_str().is_empty() { Utf8Path::new(".") } else { path })?.sync_all()
 }
 
@@ -207,4 +214,11 @@ pub fn create_folders(path: &Utf8Path) -> Result<()> {
             created.and_then(|()| sync(parent)).with_context(|| format!("cannot create {path}"))
         }
     }
+}
+
+pub fn read_price_list(path: &Utf8Path) -> Result<PriceList> {
+    PriceList::decode(&read_supplied(path, 256 << 20)?).map_err(|reason| {
+        let hint = "name a copy of LiteLLM's model_prices_and_context_window.json, or a file of that shape";
+        unable(format!("cannot use {path} as a price list: {reason}"), hint)
+    })
 }

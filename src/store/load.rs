@@ -10,7 +10,7 @@ use super::read::LIST_BYTES_MAX;
 use super::records::SetAside;
 use super::{lock, parents};
 use crate::base::{Digest, Digests, codes, progress, unable};
-use crate::format::{Dialect, FILE_BYTES_MAX, Plan, layout};
+use crate::format::{Dialect, Plan, layout};
 
 const FOREIGN_DEPTH_MAX: usize = 32;
 
@@ -45,6 +45,11 @@ pub fn load(paths: &StorePaths, digests: Digests) -> Result<Evidence> {
 /// Reads a store whose locks the caller holds.
 pub fn load_locked(paths: &StorePaths, digests: Digests) -> Result<Evidence> {
     let root = Folder::root(&paths.store).map_err(|error| not_a_store(&paths.store, error))?;
+    load_open(&root, paths, digests)
+}
+
+/// Reads the store whose folder is open, even if it has been moved.
+pub fn load_open(root: &Folder, paths: &StorePaths, digests: Digests) -> Result<Evidence> {
     let mut set_aside = SetAside::default();
     let top = root.list(&mut set_aside)?;
     let has_plan = top.files.iter().any(|name| &**name == layout::PLAN);
@@ -52,13 +57,13 @@ pub fn load_locked(paths: &StorePaths, digests: Digests) -> Result<Evidence> {
         return Err(not_a_store(&paths.store, "it has no plan.json"));
     }
     let bar = progress::bar("reading", 0);
-    let mut loader = Loader { root: &root, top, dialect: Dialect::Native, digests, set_aside, bar };
+    let mut loader = Loader { root, top, dialect: Dialect::Native, digests, set_aside, bar };
     let mut evidence = Evidence::default();
     if let Some(plan) = loader.plan()? {
         loader.dialect = plan.dialect;
         evidence = Evidence::read(plan, &mut loader)?;
         let unclaimed = std::mem::take(&mut loader.top);
-        loader.foreign(&root, unclaimed, 0)?;
+        loader.foreign(root, unclaimed, 0)?;
     }
     if !paths.parents.is_empty() {
         evidence.parents =
@@ -82,9 +87,10 @@ fn not_a_store(path: &Utf8Path, why: impl std::fmt::Display) -> anyhow::Error {
 }
 
 /// Reads a file once more for its content, which the audit does not keep.
-pub fn read_again(store: &Utf8Path, path: &str, sha256: Digest) -> Result<Vec<u8>> {
-    let bytes = folder::read_supplied(&store.join(path), FILE_BYTES_MAX)?;
-    anyhow::ensure!(Digest::of(&bytes) == sha256, "{path} changed after it was checked");
+pub fn read_again(root: &Folder, path: &str, sha256: Digest) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let is_unchanged = root.read(path, LIST_BYTES_MAX, &mut bytes)?.map(Digest::of) == Some(sha256);
+    anyhow::ensure!(is_unchanged, "{path} changed after it was checked");
     Ok(bytes)
 }
 

@@ -68,7 +68,16 @@ impl Loader<'_> {
         for name in listing.folders {
             self.unusable(&codes::FILE_IRREGULAR, &folder.path(&name), "it is a folder");
         }
-        Ok(listing.files)
+        // Git keeps no empty folder, so people put one of these into it.
+        let (keepers, files): (Vec<_>, _) =
+            listing.files.into_iter().partition(|name| matches!(&**name, ".gitkeep" | ".keep"));
+        for name in keepers {
+            self.set_aside
+                .findings
+                .push(codes::FILE_LITTER.at(folder.path(&name), "it only keeps the folder in Git"));
+            self.set_aside.strays.push(folder.path(&name));
+        }
+        Ok(files)
     }
 
     pub fn flat<T: Send>(

@@ -40,16 +40,17 @@ fn addressed<T: DeserializeOwned>(file: &File, bytes: &[u8]) -> Result<T, Reject
     Ok(json::decode(bytes)?)
 }
 
-fn report_bytes_max(loader: &Loader) -> u64 {
+/// A native report lists every attempt, and a native row every call.
+fn list_bytes_max(loader: &Loader) -> u64 {
     if loader.dialect == Dialect::Native { LIST_BYTES_MAX } else { FILE_BYTES_MAX }
 }
 
 pub fn reports(loader: &mut Loader) -> Result<Vec<Stored<SegmentReport>>> {
-    loader.flat(layout::REPORTS, report_bytes_max(loader), addressed)
+    loader.flat(layout::REPORTS, list_bytes_max(loader), addressed)
 }
 
 pub fn unsealed(loader: &mut Loader) -> Result<Vec<Stored<Digest>>> {
-    loader.flat(layout::UNSEALED, report_bytes_max(loader), |file, bytes| {
+    loader.flat(layout::UNSEALED, list_bytes_max(loader), |file, bytes| {
         Ok(addressed::<Unsealed>(file, bytes)?.plan_sha256)
     })
 }
@@ -94,7 +95,7 @@ pub fn events(loader: &mut Loader) -> Result<Vec<Stored<Event>>> {
 }
 
 pub fn rows(loader: &mut Loader) -> Result<Vec<Stored<Row>>> {
-    loader.flat(layout::RESULTS, FILE_BYTES_MAX, |file, bytes| {
+    loader.flat(layout::RESULTS, list_bytes_max(loader), |file, bytes| {
         let (slot, named) = layout::row_name(layout::file_name(&file.path)).ok_or(Reject::Name)?;
         let row = Row::decode(bytes);
         if named != file.sha256 && !matches!(row, Err(Malformed::TooDeep)) {

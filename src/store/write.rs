@@ -3,15 +3,18 @@
 //! A file is published whole or not at all: it is staged in the root, synced, moved to a name that
 //! must be free, and its folder is synced before the next file is begun. So after any crash,
 //! power loss included, the files on disk are a prefix of those that were asked for.
+//!
+//! Every path is taken from the store's open folder, so a store that is moved stays in one piece.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 
 use anyhow::{Context, Result};
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8Path;
+use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
 
-use super::folder::{create_folders, sync};
+use super::folder::Folder;
 use super::lock::Locks;
 use crate::base::{Digest, Digests, Hasher};
 use crate::format::{BankName, layout};
@@ -25,6 +28,7 @@ pub enum Durability {
 
 pub struct Writer {
     locks: Locks,
+    root: Folder,
     durability: Durability,
     #[cfg(test)]
     pub fuse: super::fuse::Fuse,
@@ -46,68 +50,76 @@ impl Log {
     }
 }
 
-fn create_new(path: &Utf8Path) -> io::Result<File> {
-    OpenOptions::new().append(true).create_new(true).mode(0o600).open(path)
-}
-
 impl Writer {
-    pub fn new(locks: Locks, durability: Durability) -> Self {
-        Self {
+    pub fn new(locks: Locks, durability: Durability) -> Result<Self> {
+        let root =
+            Folder::root(&locks.store).with_context(|| format!("cannot open {}", locks.store))?;
+        Ok(Self {
             locks,
+            root,
             durability,
             #[cfg(test)]
             fuse: Default::default(),
-        }
+        })
     }
 
     /// Takes the locks of a store, creating its folder if need be. `None` if a writer holds them.
     pub fn open(store: &Utf8Path, durability: Durability) -> Result<Option<Self>> {
         let locks = Locks::existing(store)?.map(Locks::all).transpose()?.flatten();
-        Ok(locks.map(|locks| Self::new(locks, durability)))
+        locks.map(|locks| Self::new(locks, durability)).transpose()
     }
 
     pub fn into_locks(self) -> Locks {
         self.locks
     }
 
-    pub fn store(&self) -> &Utf8Path {
-        &self.locks.store
+    pub fn root(&self) -> &Folder {
+        &self.root
     }
 
+    /// Creates a folder and its missing ancestors, each made durable in its own parent.
     pub fn folder(&self, path: &str) -> Result<()> {
-        create_folders(&self.store().join(path))
+        if path.is_empty() || fs::statat(&self.root.handle, path, AtFlags::empty()).is_ok() {
+            return Ok(());
+        }
+        self.folder(parent(path))?;
+        let created = fs::mkdirat(&self.root.handle, path, Mode::RWXU).map_err(io::Error::from);
+        created
+            .and_then(|()| self.sync(parent(path)))
+            .with_context(|| format!("cannot create {path}"))
     }
 
     /// Makes durable what a killed process left in the page cache, before anything relies on it.
     pub fn sync_existing<'a>(&self, paths: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        paths.into_iter().try_for_each(|path| {
-            self.synced(|| sync(&self.store().join(path)))
-                .with_context(|| format!("cannot sync ./{path}"))
-        })
+        paths
+            .into_iter()
+            .try_for_each(|path| self.sync(path).with_context(|| format!("cannot sync ./{path}")))
     }
 
     pub fn publish(&self, path: &str, bytes: &[u8]) -> Result<()> {
-        let (target, folder) = self.prepare(path)?;
+        self.prepare(path)?;
+        let staging = format!("{}{}", layout::STAGING_PREFIX, ulid::Ulid::generate());
         let write = || {
             if self.durability == Durability::Unsynced {
-                return create_new(&target)?.write_all(bytes);
+                return self.create_new(path)?.write_all(bytes);
             }
-            let mut staged = tempfile::Builder::new()
-                .prefix(layout::STAGING_PREFIX)
-                .tempfile_in(self.store())?;
+            let mut staged = self.create_new(&staging)?;
             staged.write_all(bytes)?;
-            staged.as_file().sync_all()?;
-            staged.persist_noclobber(&target)?;
-            sync(&folder)
+            staged.sync_all()?;
+            self.move_to_free_name(&staging, path)?;
+            self.sync(parent(path))
         };
-        write().with_context(|| format!("cannot write {path}"))
+        let discard =
+            |_: &io::Error| _ = fs::unlinkat(&self.root.handle, &staging, AtFlags::empty());
+        write().inspect_err(discard).with_context(|| format!("cannot write {path}"))
     }
 
     pub fn create_log(&self, path: &str) -> Result<Log> {
-        let (target, folder) = self.prepare(path)?;
+        self.prepare(path)?;
         let create = || {
-            let file = create_new(&target)?;
-            self.synced(|| file.sync_all().and_then(|()| sync(&folder)))?;
+            let file = self.create_new(path)?;
+            self.synced(|| file.sync_all())?;
+            self.sync(parent(path))?;
             io::Result::Ok(file)
         };
         let file = create().with_context(|| format!("cannot create {path}"))?;
@@ -130,22 +142,54 @@ impl Writer {
     /// The one removal that the format knows: a pending bank gives way to its finished bank.
     pub fn finish_bank(&self, name: BankName, bytes: &[u8]) -> Result<()> {
         self.publish(&name.path(), bytes)?;
-        let (pending, folder) = self.prepare(&name.pending_path())?;
-        (fs::remove_file(pending).and_then(|()| self.synced(|| sync(&folder))))
-            .with_context(|| format!("cannot remove {}", name.pending_path()))
+        let pending = name.pending_path();
+        self.prepare(&pending)?;
+        let removed =
+            fs::unlinkat(&self.root.handle, &pending, AtFlags::empty()).map_err(io::Error::from);
+        removed
+            .and_then(|()| self.sync(parent(&pending)))
+            .with_context(|| format!("cannot remove {pending}"))
     }
 
-    /// The file's full path, and its folder, which now exists.
-    fn prepare(&self, path: &str) -> Result<(Utf8PathBuf, Utf8PathBuf)> {
+    /// Makes sure that the file's folder exists.
+    fn prepare(&self, path: &str) -> Result<()> {
         #[cfg(test)]
         self.fuse.burn(|_| ())?;
-        let target = self.store().join(path);
-        let folder = target.parent().unwrap_or(self.store()).to_owned();
-        create_folders(&folder)?;
-        Ok((target, folder))
+        self.folder(parent(path))
+    }
+
+    fn create_new(&self, path: &str) -> io::Result<File> {
+        let flags =
+            OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(fs::openat(&self.root.handle, path, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
+    fn move_to_free_name(&self, from: &str, to: &str) -> io::Result<()> {
+        let root = &self.root.handle;
+        match fs::renameat_with(root, from, root, to, RenameFlags::NOREPLACE) {
+            // Some file systems, NFS among them, cannot rename in this way. A link fails as surely.
+            Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {
+                fs::linkat(root, from, root, to, AtFlags::empty())?;
+                Ok(fs::unlinkat(root, from, AtFlags::empty())?)
+            }
+            renamed => Ok(renamed?),
+        }
+    }
+
+    /// Syncs a file or a folder. The empty path is the root.
+    fn sync(&self, path: &str) -> io::Result<()> {
+        let (path, flags) =
+            (if path.is_empty() { "." } else { path }, OFlags::RDONLY | OFlags::CLOEXEC);
+        self.synced(|| {
+            File::from(fs::openat(&self.root.handle, path, flags, Mode::empty())?).sync_all()
+        })
     }
 
     fn synced(&self, sync: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         if self.durability == Durability::Synced { sync() } else { Ok(()) }
     }
+}
+
+fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
 }

@@ -1,9 +1,10 @@
-//! OpenAI Chat Completions.
+//! OpenAI Chat Completions, and the plain Completions, which differ only in where the text is.
 
 use serde_json::{Value, json};
 
-use super::fields::{items, openai_tokens, openai_usage};
+use super::fields::{items, openai_usage};
 use super::reading::{END_TURN, MAX_TOKENS, REASONING, Reading, Reply, TOOL_USE};
+use super::usage::ReportedUsage;
 use crate::format::Tokens;
 
 const SIDES: [&str; 2] = ["prompt", "completion"];
@@ -17,7 +18,7 @@ pub fn read(reply: &Value, member: &str, reading: &mut Reading) {
         if has("reasoning_content") || has("reasoning") {
             reading.part(REASONING);
         }
-        match &said["content"] {
+        match said.get("content").unwrap_or(&choice["text"]) {
             Value::String(text) if !text.is_empty() => reading.text(text, false),
             Value::String(_) | Value::Null => (),
             _ => reading.part("other"),
@@ -43,10 +44,14 @@ pub fn read(reply: &Value, member: &str, reading: &mut Reading) {
     }
     // Usage that comes before the reply is over is only a running count.
     if member == "message" || reading.has_ended() || is_only_usage(reply) {
-        reading.tokens = openai_tokens(&reply["usage"], SIDES).or(reading.tokens);
+        reading.report_usage(usage(reply));
     } else {
-        reading.tokens = None;
+        reading.forget_usage();
     }
+}
+
+pub fn usage(reply: &Value) -> ReportedUsage {
+    ReportedUsage::openai(&reply["usage"], "prompt", Some("completion"))
 }
 
 pub fn is_only_usage(chunk: &Value) -> bool {

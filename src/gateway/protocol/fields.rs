@@ -2,20 +2,8 @@
 
 use serde_json::Value;
 
-use crate::format::Tokens;
-
-/// OpenAI's two protocols count cached and reasoning tokens inside the totals.
-pub fn openai_tokens(usage: &Value, [input, output]: [&str; 2]) -> Option<Tokens> {
-    let detail = |side: &str, name: &str| usage[format!("{side}_tokens_details")][name].as_u64();
-    Some(Tokens {
-        input_tokens: usage[format!("{input}_tokens")].as_u64()?,
-        cached_input_tokens: detail(input, "cached_tokens").unwrap_or(0),
-        cache_write_input_tokens: detail(input, "cache_write_tokens").unwrap_or(0),
-        cache_write_1h_input_tokens: 0,
-        output_tokens: usage[format!("{output}_tokens")].as_u64()?,
-        reasoning_tokens: detail(output, "reasoning_tokens"),
-    })
-}
+use crate::base::{Label, label};
+use crate::format::{TEXT_CHARS_MAX, Tokens};
 
 pub fn openai_usage(tokens: &Tokens, [input, output]: [&str; 2]) -> Value {
     serde_json::json!({
@@ -32,4 +20,21 @@ pub fn openai_usage(tokens: &Tokens, [input, output]: [&str; 2]) -> Value {
 
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+/// Null, false and an empty list all ask for nothing.
+pub fn is_set(value: &Value) -> bool {
+    !value.is_null() && *value != false && value.as_array().is_none_or(|list| !list.is_empty())
+}
+
+/// A provider's word for something. Anything longer or freer could be content, and is not kept.
+pub fn word(text: &str) -> Label {
+    let plain = (1..=48).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_lowercase() || b"_.0123456789".contains(&byte));
+    label(if plain { text } else { "other" })
+}
+
+/// Whether text from a provider or a client can go on record as an id or a name.
+pub fn is_identifier(text: &str) -> bool {
+    (1..=TEXT_CHARS_MAX).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
 }

@@ -4,13 +4,14 @@ use serde_json::{Value, json};
 
 use super::fields::items;
 use super::reading::{END_TURN, REASONING, Reading, Reply, TEXT};
+use super::usage::ReportedUsage;
 use crate::format::Tokens;
 
 pub fn read(reply: &Value, reading: &mut Reading) {
     reading.identify(reply, "created");
     items(&reply["content"]).for_each(|part| block(part, reading));
     reply["stop_reason"].as_str().into_iter().for_each(|reason| reading.stop(reason));
-    reading.tokens = tokens(&reply["usage"]);
+    reading.report_usage(ReportedUsage::anthropic(&reply["usage"]));
 }
 
 pub fn read_event(event: &Value, reading: &mut Reading) {
@@ -31,16 +32,24 @@ pub fn read_event(event: &Value, reading: &mut Reading) {
             overwrite_usage(&event["usage"], reading);
         }
         "message_stop" => {
-            reading.tokens = tokens(&Value::Object(std::mem::take(&mut reading.usage_so_far)));
+            let usage = Value::Object(std::mem::take(&mut reading.usage_so_far));
+            reading.note_tiers(&usage);
+            reading.report_usage(ReportedUsage::anthropic(&usage));
             reading.terminated = true;
         }
         _ => (),
     }
 }
 
+/// A stream's counts are cumulative. A null, or a zero after a real count, is a placeholder.
 fn overwrite_usage(usage: &Value, reading: &mut Reading) {
-    let given = usage.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    reading.usage_so_far.extend(given.map(|(key, value)| (key.clone(), value.clone())));
+    for (key, value) in usage.as_object().into_iter().flatten() {
+        let is_placeholder =
+            value.is_null() || (*value == 0 && reading.usage_so_far.contains_key(key));
+        if !is_placeholder {
+            reading.usage_so_far.insert(key.clone(), value.clone());
+        }
+    }
 }
 
 fn block(block: &Value, reading: &mut Reading) {
@@ -50,24 +59,6 @@ fn block(block: &Value, reading: &mut Reading) {
         kind if kind.ends_with("tool_use") => reading.tool_calls += 1,
         kind => reading.part(kind),
     }
-}
-
-/// Anthropic counts cached tokens beside the input, not inside it.
-fn tokens(usage: &Value) -> Option<Tokens> {
-    let count = |value: &Value| value.as_u64().unwrap_or(0);
-    let (read, hour) = (
-        count(&usage["cache_read_input_tokens"]),
-        count(&usage["cache_creation"]["ephemeral_1h_input_tokens"]),
-    );
-    let written = count(&usage["cache_creation_input_tokens"]).max(hour);
-    Some(Tokens {
-        input_tokens: usage["input_tokens"].as_u64()?.checked_add(read)?.checked_add(written)?,
-        cached_input_tokens: read,
-        cache_write_input_tokens: written - hour,
-        cache_write_1h_input_tokens: hour,
-        output_tokens: usage["output_tokens"].as_u64()?,
-        reasoning_tokens: usage["output_tokens_details"]["thinking_tokens"].as_u64(),
-    })
 }
 
 pub fn render(reply: &Reply, tokens: &Tokens) -> (Value, Vec<Value>) {

@@ -1,8 +1,9 @@
-//! The three provider protocols. It is pure: bytes in, facts out.
+//! The providers' protocols. It is pure: bytes in, facts out.
 //!
 //! Providers add fields and values without notice, so their JSON is read as `Value`, and whatever
 //! is not understood counts against a call being bounded, settled or banked.
 
+mod bound;
 mod chat;
 mod fields;
 mod kind;
@@ -11,8 +12,13 @@ mod reading;
 mod request;
 mod responses;
 pub mod sse;
+mod usage;
 
-pub use kind::Protocol;
+pub use bound::{Estimate, estimate};
+pub use fields::is_identifier;
+pub use usage::ReportedUsage;
+
+pub use kind::{Protocol, ends_with_segments};
 pub use reading::{Flow, Reading, Reply, Usability};
 pub use request::ProviderRequest;
 use serde_json::Value;
@@ -24,11 +30,16 @@ impl Protocol {
     pub fn read_whole(self, body: &[u8], reading: &mut Reading) {
         match serde_json::from_slice::<Value>(body) {
             Ok(reply) if reply["error"].is_object() => {
-                reading.fail("the reply is an error", &reply["error"])
+                self.read_error("the reply is an error", &reply, reading)
             }
             Ok(reply) if reply.is_object() => {
                 match self {
-                    Self::Chat => chat::read(&reply, "message", reading),
+                    Self::Chat | Self::Completions => chat::read(&reply, "message", reading),
+                    Self::Embeddings => {
+                        reading.identify(&reply, "created");
+                        reading.stop(reading::END_TURN);
+                        reading.report_usage(self.usage(&reply));
+                    }
                     Self::Responses => responses::read(&reply, reading),
                     Self::Messages => messages::read(&reply, reading),
                 }
@@ -42,8 +53,8 @@ impl Protocol {
     pub fn read_event(self, data: &str, reading: &mut Reading) -> Flow {
         let event = serde_json::from_str::<Value>(data).unwrap_or_default();
         let done = data.trim() == "[DONE]";
-        // Some servers end the other two protocols with Chat's marker as well.
-        if event["type"] == "ping" || (done && self != Self::Chat) {
+        // Some servers end the other protocols with Chat's marker as well.
+        if event["type"] == "ping" || (done && !self.streams_chunks()) {
             return if reading.has_ended() { Flow::Hold } else { Flow::Pass };
         }
         if reading.terminated {
@@ -53,28 +64,47 @@ impl Protocol {
         } else if !event.is_object() {
             reading.fail("an event is not a JSON object", &Value::Null);
         } else if event["type"] == "error" || !event["error"].is_null() {
-            reading.fail(
-                "the stream reported an error",
-                if event["error"].is_object() { &event["error"] } else { &event },
-            );
+            self.read_error("the stream reported an error", &event, reading);
         } else {
             match self {
-                Self::Chat => chat::read(&event, "delta", reading),
+                Self::Chat | Self::Completions | Self::Embeddings => {
+                    chat::read(&event, "delta", reading)
+                }
                 Self::Responses => responses::read_event(&event, reading),
                 Self::Messages => messages::read_event(&event, reading),
             }
         }
         match reading.has_ended() {
-            _ if self == Self::Chat && chat::is_only_usage(&event) => Flow::Usage,
+            _ if self.streams_chunks() && chat::is_only_usage(&event) => Flow::Usage,
             true => Flow::Hold,
             false => Flow::Pass,
         }
     }
 
+    fn usage(self, reply: &Value) -> ReportedUsage {
+        match self {
+            Self::Chat | Self::Completions => chat::usage(reply),
+            Self::Responses => responses::usage(reply),
+            Self::Messages => ReportedUsage::anthropic(&reply["usage"]),
+            Self::Embeddings => ReportedUsage::openai(&reply["usage"], "prompt", None),
+        }
+    }
+
+    fn read_error(self, how: &'static str, reply: &Value, reading: &mut Reading) {
+        let usage = self.usage(reply);
+        reading.failed_with_usage = !reading.has_failed() && usage.tokens().is_some();
+        reading.report_usage(usage);
+        reading.identify(reply, "created");
+        reading.fail(how, if reply["error"].is_object() { &reply["error"] } else { reply });
+    }
+
     /// A banked reply as the body that `request` asks for.
     pub fn render(self, request: &ProviderRequest, reply: &Reply, tokens: &Tokens) -> String {
         let (whole, events) = match self {
-            Self::Chat => chat::render(reply, tokens, request.wants_usage),
+            // A preparation cannot use the last two.
+            Self::Chat | Self::Completions | Self::Embeddings => {
+                chat::render(reply, tokens, request.wants_usage)
+            }
             Self::Responses => responses::render(reply, tokens),
             Self::Messages => messages::render(reply, tokens),
         };
@@ -126,7 +156,7 @@ mod tests {
         let body =
             json!({ "model": "m", "stream": stream, "stream_options": { "include_usage": true } });
         let text = protocol.render(
-            &ProviderRequest::parse(protocol, body.to_string().into()).unwrap(),
+            &ProviderRequest::parse(protocol, body.to_string().into(), None).unwrap(),
             &reply,
             &tokens,
         );
@@ -141,7 +171,7 @@ mod tests {
             let (reply, tokens, body) = rendered(protocol, stream);
             let reading = read(protocol, stream, &body);
             assert_eq!(
-                (reading.usability(0), reading.tokens),
+                (reading.usability(0), reading.tokens()),
                 (Usability::Reply(reply), Some(tokens)),
                 "{body}"
             );
@@ -193,8 +223,9 @@ mod tests {
             "input_tokens": 10, "cache_read_input_tokens": 200, "cache_creation_input_tokens": 70, "output_tokens": 1,
             "cache_creation": { "ephemeral_5m_input_tokens": 50, "ephemeral_1h_input_tokens": 20 },
         });
-        let tokens =
-            read(Protocol::Messages, false, &json!({ "usage": usage }).to_string()).tokens.unwrap();
+        let tokens = read(Protocol::Messages, false, &json!({ "usage": usage }).to_string())
+            .tokens()
+            .unwrap();
         let input = [
             tokens.input_tokens,
             tokens.cached_input_tokens,

@@ -3,8 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::fields::{is_identifier, word};
+use super::usage::ReportedUsage;
 use crate::base::{Label, label};
 use crate::format::{TerminalFacts, Tokens};
+use crate::gateway::servers;
 
 pub const TEXT: &str = "text";
 pub const REASONING: &str = "reasoning";
@@ -57,17 +60,17 @@ pub struct Reading {
     /// Anthropic's running usage, whose later figures overwrite earlier ones.
     pub(super) usage_so_far: serde_json::Map<String, Value>,
     /// The final usage.
-    pub tokens: Option<Tokens>,
+    usage: Option<ReportedUsage>,
+    /// The provider's error came with final usage, so the call's cost is known all the same.
+    pub(super) failed_with_usage: bool,
+    /// The reply's own id.
+    pub id: Option<String>,
+    pub served_model: Option<Label>,
+    /// The levels of service that the reply names.
+    pub tiers: Vec<Label>,
     pub terminated: bool,
     failure: Option<&'static str>,
     pub provider_code: Option<Label>,
-}
-
-/// A provider's word for something. Anything longer or freer could be content, and is not kept.
-fn word(text: &str) -> Label {
-    let plain = (1..=48).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_lowercase() || b"_.0123456789".contains(&byte));
-    label(if plain { text } else { "other" })
 }
 
 impl Reading {
@@ -76,11 +79,64 @@ impl Reading {
     }
 
     pub(super) fn identify(&mut self, reply: &Value, created: &str) {
+        let identifier = |key: &str| reply[key].as_str().filter(|text| is_identifier(text));
+        self.id = self.id.take().or_else(|| identifier("id").map(String::from));
+        self.served_model = identifier("model").map(label).or(self.served_model);
+        self.note_tiers(reply);
         if self.keeps_text && self.reply.id.is_empty() {
             let text = |key: &str| reply[key].as_str().unwrap_or_default().to_owned();
             (self.reply.id, self.reply.model) = (text("id"), text("model"));
             self.reply.created = reply[created].as_f64().unwrap_or(0.0) as u64;
         }
+    }
+
+    /// Providers name the tier in the reply itself or in its usage, and a stream's last word stands.
+    pub(super) fn note_tiers(&mut self, reply: &Value) {
+        let named = servers::TIER_MEMBERS
+            .iter()
+            .filter_map(|key| reply[key].as_str().or(reply["usage"][key].as_str()));
+        let tiers: Vec<_> = named.filter(|tier| !tier.is_empty()).map(word).collect();
+        if !tiers.is_empty() {
+            self.tiers = tiers;
+        }
+    }
+
+    /// The tier that served the call, if it is not the standard one.
+    pub fn special_tier(&self) -> Option<Label> {
+        self.tiers.iter().copied().find(|tier| !servers::STANDARD_TIERS.contains(&tier.as_str()))
+    }
+
+    /// Real counts stand against placeholders that follow them.
+    pub(super) fn report_usage(&mut self, usage: ReportedUsage) {
+        if usage != ReportedUsage::Missing {
+            self.usage = Some(usage);
+        }
+    }
+
+    /// What was reported so far was only a running count.
+    pub(super) fn forget_usage(&mut self) {
+        self.usage = None;
+    }
+
+    pub fn usage(&self) -> ReportedUsage {
+        let said_something = !self.parts.is_empty() || self.tool_calls > 0;
+        match self.usage.clone().unwrap_or(ReportedUsage::Missing) {
+            ReportedUsage::Counted { tokens, .. }
+                if tokens.output_tokens == 0 && said_something =>
+            {
+                ReportedUsage::Contradictory
+            }
+            usage => usage,
+        }
+    }
+
+    pub fn tokens(&self) -> Option<Tokens> {
+        self.usage().tokens()
+    }
+
+    /// Whether the reply got far enough for its usage to be the whole call's.
+    pub fn has_final_usage(&self) -> bool {
+        self.why_unfinished().is_none() || self.failed_with_usage
     }
 
     pub(super) fn stop(&mut self, reason: &str) {
@@ -119,7 +175,7 @@ impl Reading {
     /// Some servers report a natural end for a reply that its limit cut off.
     pub fn may_be_cut(&self, limit: Option<u64>) -> bool {
         self.stop_reasons.is_some_and(|[_, last]| *last == END_TURN)
-            && self.tokens.zip(limit).is_some_and(|(tokens, limit)| tokens.output_tokens >= limit)
+            && self.tokens().zip(limit).is_some_and(|(tokens, limit)| tokens.output_tokens >= limit)
     }
 
     pub fn has_failed(&self) -> bool {
@@ -132,7 +188,7 @@ impl Reading {
 
     /// Why the reply, read to its end, did not end properly.
     pub fn why_unfinished(&self) -> Option<&'static str> {
-        let unfinished = !self.terminated || (self.stop_reasons.is_none() && self.tokens.is_none());
+        let unfinished = !self.terminated || (self.stop_reasons.is_none() && self.usage.is_none());
         self.failure.or(unfinished.then_some("the reply ended before it was finished"))
     }
 
@@ -155,7 +211,7 @@ impl Reading {
             .map(|[reason, _]| reason.as_ref().as_str());
         let flaw = match reason {
             _ if self.why_unfinished().is_some() => "did not end properly",
-            _ if self.tokens.is_none() => "has no usage",
+            _ if self.tokens().is_none() => "has no usage",
             _ if self.tool_calls > 0 => "calls a tool",
             Some(END_TURN | "stop_sequence") if only(&[TEXT, REASONING]) => {
                 return Usability::Reply(self.reply.clone());

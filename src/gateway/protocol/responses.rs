@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::fields::{items, openai_tokens, openai_usage};
+use super::fields::{items, openai_usage};
 use super::reading::{END_TURN, MAX_TOKENS, Reading, Reply, TOOL_USE};
+use super::usage::ReportedUsage;
 use crate::format::Tokens;
 
 const SIDES: [&str; 2] = ["input", "output"];
@@ -32,7 +33,12 @@ pub fn read(reply: &Value, reading: &mut Reading) {
         (Some("incomplete"), reason) => reading.stop(reason.unwrap_or("incomplete")),
         _ => reading.fail("the response failed, or is not finished", &reply["error"]),
     }
-    reading.tokens = openai_tokens(&reply["usage"], SIDES);
+    reading.report_usage(usage(reply));
+    reading.failed_with_usage = reply["status"] == "failed" && usage(reply).tokens().is_some();
+}
+
+pub fn usage(reply: &Value) -> ReportedUsage {
+    ReportedUsage::openai(&reply["usage"], "input", Some("output"))
 }
 
 pub fn read_event(event: &Value, reading: &mut Reading) {
@@ -43,6 +49,8 @@ pub fn read_event(event: &Value, reading: &mut Reading) {
             reading.stop(status);
         }
         reading.terminated = true;
+    } else if status == Some("created") {
+        reading.identify(&event["response"], "created_at");
     }
 }
 

@@ -164,7 +164,7 @@ fn planned(audit: &Audit, manifest: &Manifest, sha256: Digest) -> Expected {
 /// What the owner's file must say for this format, beyond being an owner's file.
 pub fn check_owner(owner: &OwnerDecision) -> Result<(), String> {
     require(
-        owner.new_allocation_usd.to_string() == "0",
+        owner.new_allocation_usd.stored() == "0",
         "the reference format needs new_allocation_usd to be \"0\"",
     )?;
     require(

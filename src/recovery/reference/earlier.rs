@@ -87,7 +87,7 @@ pub fn bounded(
     let cancelled = proved(formation).is_some_and(|(attempt, failure)| {
         let mut unsettled =
             audit.attempts.calls(attempt).filter(|it| it.call.outcome != Outcome::Completed);
-        let class = unsettled.next().and_then(|it| it.call.failure.as_ref()?.error_class);
+        let class = unsettled.next().and_then(|it| it.call.details.as_ref()?.error_class);
         let interrupts =
             [ErrorClass::Cancelled, ErrorClass::Timeout].map(|class| class.to_string());
         is_cancelled_preparation(

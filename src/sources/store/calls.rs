@@ -2,6 +2,7 @@
 
 use crate::audit::Audit;
 use crate::base::{Money, Time};
+use crate::format::Outcome;
 use crate::rules::Call;
 use crate::run::{Attribution, ParentName, RunCall, SealState, Spending};
 use crate::sources::ledgers::{run_calls, run_ledger};
@@ -56,6 +57,7 @@ pub fn all<'a>(audit: &'a Audit) -> impl Iterator<Item = RunCall> + 'a {
                     input_tokens: tokens.map(|[input, _]| input.into()),
                     output_tokens: tokens.map(|[_, output]| output.into()),
                     attribution,
+                    in_flight: call.outcome == Outcome::Reserved && audit.is_live(segment.number),
                     ..run_call
                 }
             })

@@ -1,13 +1,16 @@
 //! The review items that only a store can have: decisions, unusual rows and stopped segments.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::rows;
-use crate::base::count;
-use crate::format::{Manifest, Treatment, layout};
+use crate::base::{Money, count};
+use crate::format::{Manifest, RecordedRates, Treatment, layout};
 use crate::recovery::CheckedStore;
 use crate::run::{Basis, ReviewItem, ReviewKind, SealState};
 
 pub fn list(checked: &CheckedStore) -> Vec<ReviewItem> {
     let mut items = decisions(checked);
+    items.extend(changed_terms(checked));
 
     for (slot, key) in checked.plan.slots.iter().enumerate() {
         let Some(done) = checked.history.steps(slot).last().filter(|step| step.action.is_done())
@@ -24,8 +27,9 @@ pub fn list(checked: &CheckedStore) -> Vec<ReviewItem> {
         }
         if let Some(row) = checked.rows[slot].filter(|row| row.refused_calls > 0) {
             let detail = format!(
-                "its worker was refused {}, and went on",
-                count(row.refused_calls as usize, "call")
+                "its worker was refused {}, and went on{}",
+                count(row.refused_calls as usize, "call"),
+                row.refusal.map_or(String::new(), |why| format!(": {why}"))
             );
             items.push(ReviewItem::new(
                 ReviewKind::FallbackRow,
@@ -109,4 +113,55 @@ fn decisions(checked: &CheckedStore) -> Vec<ReviewItem> {
         }
     }
     items
+}
+
+/// The prices and upstreams that differ from those of an earlier segment. The allowance is counted
+/// at the prices, so whoever lowers them lifts the owner's cap.
+fn changed_terms(checked: &CheckedStore) -> Vec<ReviewItem> {
+    let (mut items, mut prices, mut upstreams) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+    for segment in &checked.segments {
+        let Some(operator) = &segment.files.operator else { continue };
+        let Some(protocol) = operator.native().map(|record| &record.protocol) else { continue };
+        let configured =
+            protocol.prices.iter().map(|(model, rates)| (model.as_str(), operator.path(), rates));
+        let used = segment.ledger().into_iter().flat_map(|ledger| {
+            ledger
+                .record
+                .account
+                .rates
+                .iter()
+                .map(|(model, (_, rates))| (model.as_str(), ledger.path(), rates))
+        });
+        for (model, path, rates) in configured.chain(used) {
+            if let Some(before) = prices.insert(model, rates).filter(|before| *before != rates) {
+                let detail =
+                    format!("the price of {model} changed: {}", differences(before, rates));
+                items.push(ReviewItem::new(ReviewKind::OwnerOverride, None, path, detail));
+            }
+        }
+        for (variable, url) in &protocol.upstreams {
+            if let Some(before) = upstreams.insert(variable, url).filter(|before| *before != url) {
+                let detail = format!("the upstream of {variable} changed from {before} to {url}");
+                items.push(ReviewItem::new(
+                    ReviewKind::OwnerOverride,
+                    None,
+                    operator.path(),
+                    detail,
+                ));
+            }
+        }
+    }
+    items
+}
+
+fn differences(before: &RecordedRates, after: &RecordedRates) -> String {
+    let names: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+    let shown = |rate: Option<&Money>| rate.map_or("none".into(), |rate| format!("${rate}"));
+    let changed = names.into_iter().filter(|name| before.get(*name) != after.get(*name));
+    let changes: Vec<_> = changed
+        .map(|name| {
+            format!("{name} from {} to {}", shown(before.get(name)), shown(after.get(name)))
+        })
+        .collect();
+    changes.join(", ")
 }

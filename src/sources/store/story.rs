@@ -1,7 +1,7 @@
 //! One slot's events, calls, banks and terminal facts, in order.
 
 use super::rows;
-use crate::audit::Attempt;
+use crate::audit::{Attempt, describe_failure};
 use crate::base::count;
 use crate::format::{Bank, Disposition, Event, SlotId, layout};
 use crate::recovery::{CheckedStore, slot_advice};
@@ -35,6 +35,7 @@ pub fn explain(checked: &CheckedStore, slot: SlotId) -> Explanation {
         key: checked.plan.slots[slot],
         state: checked.history.state(slot),
         disposition,
+        running: checked.is_running(slot),
         rule: disposition.map(|disposition| rule(disposition).to_owned()),
         proof: unfinished.map_or(Vec::new(), |unfinished| unfinished.proof.clone()),
         next: disposition.map(|disposition| slot_advice(checked.verdict(), disposition).to_owned()),
@@ -67,7 +68,9 @@ fn event(checked: &CheckedStore, event: &Stored<Event>) -> Episode {
     let change = &event.change;
     let mut fact = format!("`{}` at {}", change.action, event.recorded_at);
     if let Some(failure) = change.failure {
-        fact += &format!(", with {} at stage {}", failure.class, failure.stage);
+        let attempt =
+            checked.plan.id(change.key).and_then(|slot| checked.attempts.at(slot, event.index));
+        fact += &format!(", {}", describe_failure(failure, attempt));
     }
     if let Some(recovery) = checked
         .recoveries
@@ -82,7 +85,7 @@ fn event(checked: &CheckedStore, event: &Stored<Event>) -> Episode {
 
 fn call(ledger: &str, call: &Call) -> Episode {
     let stage = call.stage.map_or(String::new(), |stage| format!(" ({stage})"));
-    let failure = call.failure.iter().flat_map(|line| {
+    let failure = call.details.iter().flat_map(|line| {
         [
             line.error_class.map(|class| class.to_string()),
             line.http_status.map(|status| format!("HTTP {status}")),

@@ -17,6 +17,7 @@ pub fn store_run<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Run<'a> {
         state: Some(slot.step.action),
         started_event: slot.started,
         disposition: slot.disposition,
+        running: checked.is_running(slot.slot),
         proof: slot.proof.clone(),
         next: slot_advice(verdict, slot.disposition).to_owned(),
     });

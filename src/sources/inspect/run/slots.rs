@@ -107,6 +107,7 @@ pub fn unfinished(task: &Task, slot: &Slot) -> Option<UnfinishedSlot> {
         state: slot.state(),
         started_event: started.map(|(index, _)| index),
         disposition,
+        running: task.evidence.running && slot.state() == Some(Action::Started),
         proof: proof(task, slot, ruling),
         next: wording(ruling)?.1.into(),
     })
@@ -138,6 +139,7 @@ pub fn explain(task: &Task, slot: &Slot) -> Explanation {
         key: slot.key,
         state: slot.state(),
         disposition: ruling.disposition(),
+        running: task.evidence.running && slot.state() == Some(Action::Started),
         rule: wording(ruling).map(|(rule, _)| rule.into()),
         proof: proof(task, slot, ruling),
         next: wording(ruling).map(|(_, next)| next.into()),

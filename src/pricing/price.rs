@@ -1,0 +1,192 @@
+//! One model's price: the cost of a call's tokens, and the most that a request can cost.
+
+use std::collections::BTreeSet;
+
+use super::rate::{RateKind, RateName};
+use super::table::PriceTable;
+use crate::base::{Label, Money};
+use crate::format::{RecordedRates, Tokens};
+
+/// A reservation must be above zero, even for a model that is free.
+const RESERVATION_MIN: Money = Money::new(1, 6);
+
+/// A table that has both an input and an output rate.
+#[derive(Debug)]
+pub struct Price {
+    pub table: PriceTable,
+}
+
+/// The most that a request can use.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CallBound {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// The request asks for a level of service other than the standard one.
+    pub tier: Option<Label>,
+    /// The dearer kinds of cache write that the request asks for.
+    pub long_caches: Vec<RateKind>,
+}
+
+fn charge(tokens: u64, rate: &Money) -> Money {
+    rate.times(&Money::new(i64::try_from(tokens).unwrap_or(i64::MAX), 6))
+}
+
+impl Price {
+    /// The rate of that name, or else the dearest of those that are one step more general.
+    fn rate(&self, name: RateName) -> Money {
+        let rates = &self.table.rates;
+        if let Some(rate) = rates.get(&name) {
+            return rate.clone();
+        }
+        let shorter = self.thresholds().filter(|above| *above < name.above).max();
+        let mut stand_ins = vec![
+            shorter.map(|above| self.rate(RateName { above, ..name })),
+            name.tier.map(|_| self.rate(RateName { tier: None, ..name })),
+        ];
+        // The parent's rate counts only if it is as specific, or a cheap cache read would never apply.
+        let parent = name.kind.parent().map(|kind| RateName { kind, ..name });
+        if let Some(parent) =
+            parent.filter(|it| rates.contains_key(it) || !self.table.has(name.kind))
+        {
+            let factor = if name.kind == RateKind::CacheWrite12h { 2 } else { 1 };
+            stand_ins.push(Some(self.rate(parent).times(&Money::new(factor, 0))));
+        }
+        stand_ins.into_iter().flatten().max().unwrap_or_default()
+    }
+
+    fn thresholds(&self) -> impl Iterator<Item = u64> {
+        self.table.rates.keys().map(|name| name.above)
+    }
+
+    pub fn has_tier(&self, tier: Label) -> bool {
+        let has =
+            |kind| self.table.rates.contains_key(&RateName { kind, above: 0, tier: Some(tier) });
+        has(RateKind::Input) && has(RateKind::Output)
+    }
+
+    pub fn worst_case(&self, bound: &CallBound) -> Money {
+        use RateKind::*;
+        // The provider may fall back to the standard tier, and the input may be shorter than its bound.
+        let dearest = |kinds: &[RateKind]| {
+            let reachable =
+                self.thresholds().filter(|above| *above == 0 || *above < bound.input_tokens);
+            let conditions: BTreeSet<_> =
+                reachable.flat_map(|above| [(above, None), (above, bound.tier)]).collect();
+            let names = kinds.iter().flat_map(|&kind| {
+                conditions.iter().map(move |&(above, tier)| RateName { kind, above, tier })
+            });
+            names.map(|name| self.rate(name)).max().unwrap_or_default()
+        };
+        let input = dearest(&[&[Input, CacheRead, CacheWrite], &bound.long_caches[..]].concat());
+        let output = dearest(&[Output, Reasoning]);
+        (&charge(bound.input_tokens, &input) + &charge(bound.output_tokens, &output))
+            .max(RESERVATION_MIN)
+    }
+
+    /// `tier` is the one that served the call, if it was not the standard one.
+    pub fn cost(&self, tokens: &Tokens, tier: Option<Label>) -> Money {
+        let above =
+            self.thresholds().filter(|above| *above < tokens.input_tokens).max().unwrap_or(0);
+        let reasoning = tokens.reasoning_tokens.filter(|_| self.table.has(RateKind::Reasoning));
+        let reasoning = reasoning.unwrap_or(0).min(tokens.output_tokens);
+        let counts = [
+            (RateKind::Input, tokens.fresh_input().unwrap_or(0)),
+            (RateKind::CacheRead, tokens.cached_input_tokens),
+            (RateKind::CacheWrite, tokens.cache_write_input_tokens),
+            (RateKind::CacheWrite1h, tokens.cache_write_1h_input_tokens),
+            (RateKind::CacheWrite12h, tokens.cache_write_12h_input_tokens),
+            (RateKind::Output, tokens.output_tokens - reasoning),
+            (RateKind::Reasoning, reasoning),
+        ];
+        let used = counts.into_iter().filter(|(_, count)| *count > 0);
+        used.map(|(kind, count)| charge(count, &self.rate(RateName { kind, above, tier }))).sum()
+    }
+
+    /// A kind of cache write that the call made, and that has no rate of its own.
+    pub fn unpriced_write(&self, tokens: &Tokens) -> Option<RateKind> {
+        let writes = [
+            (RateKind::CacheWrite, tokens.cache_write_input_tokens),
+            (RateKind::CacheWrite1h, tokens.cache_write_1h_input_tokens),
+            (RateKind::CacheWrite12h, tokens.cache_write_12h_input_tokens),
+        ];
+        writes.into_iter().find(|(kind, count)| *count > 0 && !self.table.has(*kind)).map(|it| it.0)
+    }
+
+    /// The rates that were given, and the usual cache rates as they work out.
+    pub fn recorded(&self) -> RecordedRates {
+        let usual = [RateKind::CacheRead, RateKind::CacheWrite, RateKind::CacheWrite1h];
+        let names = self.table.rates.keys().copied().chain(usual.map(RateName::plain));
+        names.map(|name| (name.to_string(), self.rate(name))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::base::label;
+
+    fn price() -> Price {
+        let table = json!({
+            "input_per_mtok": 3, "output_per_mtok": "15", "cache_read_per_mtok": 0.3,
+            "cache_write_per_mtok": "3.75", "cache_write_1h_per_mtok": 6,
+            "input_per_mtok_above_200k": 6, "output_per_mtok_above_200k": 30,
+            "input_per_mtok_priority": 5, "output_per_mtok_priority": 40,
+        });
+        Price { table: serde_json::from_value(table).unwrap() }
+    }
+
+    fn tokens([fresh, read, write, write_1h, write_12h, output]: [u64; 6]) -> Tokens {
+        Tokens {
+            input_tokens: fresh + read + write + write_1h + write_12h,
+            cached_input_tokens: read,
+            cache_write_input_tokens: write,
+            cache_write_1h_input_tokens: write_1h,
+            cache_write_12h_input_tokens: write_12h,
+            output_tokens: output,
+            reasoning_tokens: None,
+        }
+    }
+
+    #[test]
+    fn each_kind_of_token_has_its_own_rate() {
+        let millionths = 3000 + 600 + 1500 + 600 + 75 + 750;
+        assert_eq!(
+            price().cost(&tokens([1000, 2000, 400, 100, 10, 50]), None),
+            Money::new(millionths, 6)
+        );
+    }
+
+    #[test]
+    fn a_long_input_or_a_tier_reprices_the_whole_call() {
+        let cost = |counts, tier: Option<&str>| price().cost(&tokens(counts), tier.map(label));
+        assert_eq!(cost([200_000, 0, 0, 0, 0, 10], None), Money::new(600_150, 6));
+        assert_eq!(cost([200_001, 0, 0, 0, 0, 10], None), Money::new(1_200_306, 6));
+        assert_eq!(cost([100, 0, 0, 0, 0, 10], Some("priority")), Money::new(900, 6));
+        assert_eq!(cost([100, 100, 0, 0, 0, 10], Some("unlisted")), Money::new(480, 6));
+        // A long input's cache writes have no rate here, and are never cheaper than its fresh input.
+        assert_eq!(cost([0, 0, 300_000, 0, 0, 0], None), Money::new(1_800_000, 6));
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn no_use_within_the_bounds_costs_more_than_the_worst_case(
+            counts in prop::array::uniform6(0..90_000_u64),
+            slack in 0..200_000_u64,
+            [asked, granted] in any::<[bool; 2]>(),
+        ) {
+            let (tokens, tier) = (tokens(counts), asked.then(|| label("priority")));
+            let bound = CallBound {
+                input_tokens: tokens.input_tokens + slack,
+                output_tokens: tokens.output_tokens,
+                tier,
+                long_caches: vec![RateKind::CacheWrite1h, RateKind::CacheWrite12h],
+            };
+            prop_assert!(price().cost(&tokens, tier.filter(|_| granted)) <= price().worst_case(&bound));
+        }
+    }
+}
