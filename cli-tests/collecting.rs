@@ -277,6 +277,14 @@ fn a_stored_native_store_opens_whole() {
 }
 
 #[test]
+fn a_stored_store_whose_ledgers_have_ids_and_rates_opens_whole() {
+    let sandbox = Sandbox::with("native-2");
+    assert_snapshot!(sandbox.run("reconcile store").exits(0));
+    sandbox.run("verify store --require-complete").exits(0);
+    sandbox.run("outputs store").says(r#""input_tokens": 100"#);
+}
+
+#[test]
 fn a_row_that_was_made_after_a_refusal_stays_on_the_review_list() {
     let setup = CollectSetup::new("scenarios = ['a']; allowance_usd = '0.0105'");
     let (run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));

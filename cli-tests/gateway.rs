@@ -57,7 +57,7 @@ fn text_streams_live_and_the_terminal_event_waits_for_the_settlement() {
     worker.run_and_exit("echo '{\"z\": 12345678901234567890123,\n\"a\": \"é\"}'");
     run.wait_for_exit().exits(0);
     assert!(!setup.store_contains("SECRET") && !setup.store_contains("live"));
-    let line = r#"{"key": ["a", "default"], "output": {"z": 12345678901234567890123, "a": "\u00e9"}, "fallback": false}"#;
+    let line = r#"{"key": ["a", "default"], "output": {"z": 12345678901234567890123, "a": "\u00e9"}, "fallback": false, "cost_usd": "0.001000", "held_usd": "0", "calls": 1, "input_tokens": 100, "output_tokens": 20}"#;
     assert_eq!(setup.sandbox.run("outputs store").stdout.trim(), line);
 }
 
@@ -155,7 +155,7 @@ fn a_status_that_is_free_costs_nothing_and_any_other_failure_is_held() {
     }
     worker.answer_and_exit();
     run.wait_for_exit().exits(0);
-    setup.sandbox.run("reconcile store").says("HTTP 500").says("request id req_1");
+    setup.sandbox.run("reconcile store").says("HTTP 500").says("the provider's id: req_1");
 }
 
 #[test]
@@ -169,11 +169,11 @@ fn a_request_that_never_connected_costs_nothing() {
     );
     let (run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));
     worker
-        .post("/answer/v1/messages", "", &chat_request("question"))
+        .post("/answer/ANTHROPIC_BASE_URL/v1/messages", "", &chat_request("question"))
         .read_response()
         .assert_status(502);
     worker.run_and_exit("exit 1");
-    run.wait_for_exit().exits(3).says("slot-failed");
+    run.wait_for_exit().exits(3).says("slot-failed").says("[provider-unreachable]");
     assert_eq!(setup.reported_and_held(), [0.0, 0.0]);
 }
 
@@ -188,13 +188,13 @@ fn what_cannot_be_metered_is_refused_before_it_is_sent() {
     worker
         .request_answer(&with(chat_request("q"), "max_tokens", Value::Null))
         .read_response()
-        .assert_refusal(400, "has no max_output_tokens");
+        .assert_refusal(400, "set max_output_tokens");
     worker
         .post("/answer/v1/batches", "", &json!({}))
         .read_response()
         .assert_refusal(404, "unmetered_endpoint");
     worker
-        .post("/answer/v1/messages", "", &chat_request("q"))
+        .post("/answer/ANTHROPIC_BASE_URL/v1/messages", "", &chat_request("q"))
         .read_response()
         .assert_refusal(400, "no upstream.anthropic");
     worker.run_and_exit("echo guessed");

@@ -13,7 +13,11 @@ mod findings;
 mod gateway;
 mod incident;
 mod inspect;
+#[cfg(feature = "collect")]
+mod machine;
 mod profile;
+#[cfg(feature = "collect")]
+mod providers;
 mod reading;
 mod real_inspect;
 mod recovering;

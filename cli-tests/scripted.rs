@@ -19,8 +19,8 @@ pub const RESERVATION_USD: f64 = 0.01;
 
 /// Announces itself, and then waits to be told what to print and how to exit.
 const WORKER_SCRIPT: &str = r#"
-name=$(echo "$ATTESTOR_SLOT" | tr -cd 'a-z0-9')
-echo "$$ ${OPENAI_BASE_URL%/answer/v1} $(cat "$ATTESTOR_INPUT")" > "$name.new"; mv "$name.new" "$name.here"
+name=$(printf %s "$ATTESTOR_SLOT" | tr -cd 'a-z0-9')
+printf '%s\n' "$$ ${OPENAI_BASE_URL%/answer/v1} $(cat "$ATTESTOR_INPUT")" > "$name.new"; mv "$name.new" "$name.here"
 until [ -f "$name.go" ]; do sleep 0.02; done
 . "./$name.go"
 "#;
@@ -110,8 +110,21 @@ impl CollectSetup {
         format!("collect store --config run.toml {options} -- /bin/sh worker.sh")
     }
 
+    /// Adds lines to the config's last table, which is `[prices.m]` at first.
+    pub fn append_config(&self, lines: &str) {
+        self.sandbox
+            .write("run.toml", self.sandbox.read("run.toml") + &lines.replace("; ", "\n") + "\n");
+    }
+
+    pub fn provider_url(&self) -> String {
+        format!("http://{}", self.provider.local_addr().unwrap())
+    }
+
     pub fn start_collector(&self, options: &str) -> RunningCollector {
-        let mut command = self.sandbox.command(&Self::command_line(options));
+        self.start_command(self.sandbox.command(&Self::command_line(options)))
+    }
+
+    pub fn start_command(&self, mut command: std::process::Command) -> RunningCollector {
         command
             .env("PATH", "/usr/bin:/bin")
             .env("TMPDIR", self.sandbox.path(""))
@@ -194,6 +207,12 @@ impl CollectSetup {
 impl RunningCollector {
     pub fn send_signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+    }
+
+    /// As when `tee` dies, or the terminal is closed.
+    pub fn close_output(&mut self) {
+        let child = self.0.as_mut().unwrap();
+        drop((child.stdout.take(), child.stderr.take()));
     }
 
     /// Sends Ctrl-C, and waits until the collector has taken it in.
@@ -337,6 +356,14 @@ impl ProviderRequest {
             "HTTP/1.1 {status} X\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}",
             body.len()
         ));
+    }
+
+    pub fn reply_with_bytes(mut self, headers: &str, body: &[u8]) {
+        let head = format!(
+            "HTTP/1.1 200 \r\nConnection: close\r\n{headers}Content-Length: {}\r\n\r\n",
+            body.len()
+        );
+        self.stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
     }
 
     pub fn begin_stream(&mut self) {

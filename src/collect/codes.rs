@@ -9,7 +9,7 @@ catalogue! {
     WORKER_CHANGED = Error, "worker-changed", "The worker's command or files are not those of the last segment", "if that is intended, say why with --changed REASON; finished rows and banks stay as they are";
     ALLOWANCE_CHANGED = Error, "allowance-changed", "The config's allowance is not the store's", "a higher one needs the owner's words, as --raise-allowance INSTRUCTION; it is never lowered";
     DEADLINE_OVER = Error, "deadline-over", "The run's deadline has passed", "no successor extends it; collect the remaining slots into a new store";
-    CALL_REFUSED = Warning, "call-refused", "The gateway refused a worker's request", "nothing was sent for it; docs/collecting.md lists the gateway's refusals";
+    CALL_REFUSED = Warning, "call-refused", "The gateway refused a worker's request", "nothing was sent for it; docs/gateway.md lists the gateway's refusals";
     SLOT_FAILED = Warning, "slot-failed", "A slot failed", "`attestor explain` tells its story";
     ROW_WITHOUT_ANSWER = Warning, "row-without-answer", "A worker made a row without an answered call", "either it swallowed an error, or it bypassed the gateway and that spend is in no ledger";
     ROW_AFTER_REFUSAL = Warning, "row-after-refusal", "A worker made a row although the gateway had refused it a call", "the row may be incomplete, and is on the review list; have the worker exit non-zero when a call fails";

@@ -43,8 +43,8 @@ impl Intake {
         Ok(Self { routes: routes.collect::<anyhow::Result<_>>()?, prices })
     }
 
-    /// `path` is `/VARIABLE/...`. A preparation has one address for both usual upstreams, and then
-    /// it is `/v1/...`.
+    /// `path` is `/VARIABLE/...`, or `/v1/...` for OpenAI's usual variable. A preparation has one
+    /// address for both usual upstreams, so there the protocol chooses.
     fn route<'a>(
         &self,
         parts: &Parts,
@@ -56,7 +56,7 @@ impl Intake {
             || (parts.method == Method::GET && parts.headers.contains_key("anthropic-version"));
         let (variable, rest) = match (stage, first) {
             (Stage::Formation, "v1") if speaks_anthropic => (ANTHROPIC, path),
-            (Stage::Formation, "v1") => (OPENAI, path),
+            (_, "v1") => (OPENAI, path),
             _ => (first, path.get(first.len() + 1..).unwrap_or_default()),
         };
         let Some(route) = self.routes.get(variable) else {

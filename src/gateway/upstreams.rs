@@ -112,9 +112,11 @@ impl Upstreams {
         let own =
             self.bases.keys().map(String::as_str).chain([OPENAI, ANTHROPIC]).map(|it| (it, it));
         let routes = servers::OTHER_NAMES.into_iter().chain(own);
-        routes
-            .map(|(variable, route)| (variable, format!("{url}/{route}{}", self.version_of(route))))
-            .collect()
+        let address = |route| match route {
+            OPENAI => format!("{url}/v1"),
+            _ => format!("{url}/{route}{}", self.version_of(route)),
+        };
+        routes.map(|(variable, route)| (variable, address(route))).collect()
     }
 
     /// A URL's user, path and query may hold a credential, so only its origin is spelled out.

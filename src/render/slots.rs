@@ -51,6 +51,7 @@ impl View for SlotsReport {
         for slot in self.unfinished.iter().take(SLOTS_MAX) {
             if slot.running {
                 page.heading(&format!("{}  running", slot.key));
+                page.item(&format!("next: {}", slot.next));
                 continue;
             }
             page.heading(&format!("{}  {}", slot.key, slot.disposition));
