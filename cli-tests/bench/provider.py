@@ -1,7 +1,8 @@
 """A loopback provider that speaks all three protocols and keeps its own bill.
 
 A prompt that contains CUT is cut at its token limit. One that contains DROP has its stream closed
-before the end, and one that contains BUSY gets a 429 on its first try.
+before the end, and one that contains BUSY gets a 429 on its first try. One that contains TOOL
+gets reasoning and a tool call, until the tool's result is sent back.
 """
 
 import json
@@ -65,6 +66,25 @@ def messages(text: str, cut: bool) -> tuple[Json, list[Json | str]]:
     ]
 
 
+def tool_call(endpoint: str) -> Json:
+    if endpoint == "messages":
+        thought: Json = {"type": "thinking", "thinking": "a thought", "signature": "SIGNED"}
+        call: Json = {"type": "tool_use", "id": "t", "name": "look", "input": {}}
+        return {**messages("", False)[0], "content": [thought, call], "stop_reason": "tool_use"}
+    thought = {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": "SIGNED"}
+    call = {"type": "function_call", "call_id": "t", "name": "look", "arguments": "{}"}
+    return {**responses("", False)[0], "output": [thought, call]}
+
+
+def embeddings(_text: str, _cut: bool) -> tuple[Json, list[Json | str]]:
+    data = [{"object": "embedding", "index": 0, "embedding": [0.5, 0.25]}]
+    return {
+        "object": "list",
+        "data": data,
+        "usage": {"prompt_tokens": TOKENS_IN, "total_tokens": TOKENS_IN},
+    }, []
+
+
 def event(data: Json | str) -> str:
     name = f"event: {data['type']}\n" if isinstance(data, dict) and "type" in data else ""
     return f"{name}data: {data if isinstance(data, str) else json.dumps(data)}\n\n"
@@ -87,8 +107,11 @@ class Handler(BaseHTTPRequestHandler):
         if "BUSY" in request and self.headers["x-stainless-retry-count"] == "0":
             return self.reply(429, "application/json", "{}")
         self.server.bill.append(request)
-        speak = {"completions": chat, "responses": responses, "messages": messages}[self.path.split("/")[-1]]
-        whole, events = speak(f"reply {len(self.server.bill)}", "CUT" in request)
+        endpoint = self.path.split("?")[0].split("/")[-1]
+        speak = {"completions": chat, "responses": responses, "messages": messages, "embeddings": embeddings}
+        whole, events = speak[endpoint](f"reply {len(self.server.bill)}", "CUT" in request)
+        if "TOOL" in request and "SIGNED" not in request:
+            whole = tool_call(endpoint)
         if not json.loads(request).get("stream"):
             return self.reply(200, "application/json", json.dumps(whole))
         return self.reply(

@@ -28,7 +28,11 @@ class Sdks(unittest.TestCase):
         )
 
     def attestor(self, *arguments):
-        keys = {"OPENAI_API_KEY": "KEY-1", "ANTHROPIC_API_KEY": "KEY-2"}
+        keys = {
+            "OPENAI_API_KEY": "KEY-1",
+            "ANTHROPIC_API_KEY": "KEY-2",
+            "AZURE_OPENAI_ENDPOINT": self.provider.url,
+        }
         command = [Path(os.environ["ATTESTOR"]).resolve(), *arguments]
         done = subprocess.run(
             command, cwd=self.folder, env=os.environ | keys, capture_output=True, text=True, check=False
@@ -63,6 +67,21 @@ class Sdks(unittest.TestCase):
         reported, held = Decimal(money["reported_usd"]), Decimal(money["held_usd"])
         self.assertEqual(reported, 24 * CALL_USD)
         self.assertGreaterEqual(reported + held, 30 * CALL_USD)
+
+    def test_reasoning_tool_loops_images_and_embeddings(self):
+        (self.folder / "questions.jsonl").write_text('{"id": "only"}\n')
+        limits = {"max_input_tokens": 100_000, "max_output_tokens": 4000}
+        embedding = {"mode": "embedding", "input_cost_per_token": 1e-6}
+        (self.folder / "prices.json").write_text(json.dumps({"smol": limits, "vectors": embedding}))
+        config = self.folder / "run.toml"
+        config.write_text(f'prices_file = "prices.json"\n{config.read_text()}')
+        outputs, money = self.collect(HERE / "features.py")
+        for output in outputs:
+            self.assertEqual(
+                ([text[:5] for text in output["texts"]], output["vector"]), (["reply"] * 5, [0.5, 0.25])
+            )
+        self.assertEqual((len(self.provider.bill), money["calls_answered"]), (16, 16))
+        self.assertEqual(Decimal(money["reported_usd"]), 14 * CALL_USD + 2 * Decimal("0.0001"))
 
 
 if __name__ == "__main__":

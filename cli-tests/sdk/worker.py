@@ -10,7 +10,7 @@ import openai
 
 
 def chat(base, prompt, stream):
-    client = openai.OpenAI(base_url=f"{base}/v1")
+    client = openai.OpenAI(base_url=base)
     request = {"model": "smol", "max_tokens": 50, "messages": [{"role": "user", "content": prompt}]}
     if not stream:
         return client.chat.completions.create(**request).choices[0].message.content
@@ -19,7 +19,7 @@ def chat(base, prompt, stream):
 
 
 def responses(base, prompt, stream):
-    client = openai.OpenAI(base_url=f"{base}/v1")
+    client = openai.OpenAI(base_url=base)
     request = {"model": "smol", "max_output_tokens": 50, "input": prompt}
     if not stream:
         return client.responses.create(**request).output_text
@@ -36,8 +36,8 @@ def messages(base, prompt, stream):
         return events.get_final_text()
 
 
-def each(base, prompt, streams=(False, True)):
-    for protocol in (chat, responses, messages):
+def each(bases, prompt, streams=(False, True)):
+    for protocol, base in zip((chat, responses, messages), bases, strict=True):
         for stream in streams:
             try:
                 yield protocol(base, prompt, stream)
@@ -45,8 +45,11 @@ def each(base, prompt, streams=(False, True)):
                 yield "refusal" if getattr(error, "status_code", None) == 422 else "error"
 
 
-formation, answer = os.environ["ATTESTOR_FORMATION_URL"], os.environ["ANTHROPIC_BASE_URL"]
-formed = [*each(formation, "BUSY"), *each(formation, "CUT")]
+formation = os.environ["ATTESTOR_FORMATION_URL"]
+preparation = [f"{formation}/v1", f"{formation}/v1", formation]
+# With no base URL, each SDK reads its own variable.
+answer = [None, None, None]
+formed = [*each(preparation, "BUSY"), *each(preparation, "CUT")]
 state = {"state_sha256": hashlib.sha256(json.dumps(formed).encode()).hexdigest()}
 urllib.request.urlopen(f"{formation}/finish", json.dumps(state).encode()).close()
 print(
