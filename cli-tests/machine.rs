@@ -55,8 +55,18 @@ fn a_worker_that_leaves_its_process_group_still_dies_with_the_collector() {
 }
 
 #[test]
-fn calls_wait_their_turn_under_a_low_limit_on_open_files() {
+fn a_hangup_stops_the_run_in_order_although_its_output_is_a_pipe() {
     let setup = CollectSetup::new(ONE);
+    let (run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));
+    answer(&setup, &worker);
+    run.send_signal(Signal::HUP);
+    answer(&setup, &worker);
+    worker.run_and_exit("echo done");
+    run.wait_for_exit();
+    setup.sandbox.run("verify store --require-complete").exits(0);
+}
+
+fn start_with_few_descriptors(setup: &CollectSetup) -> RunningCollector {
     let collect = setup.sandbox.command(&CollectSetup::command_line(""));
     let mut limited = Command::new("/bin/sh");
     limited
@@ -64,7 +74,23 @@ fn calls_wait_their_turn_under_a_low_limit_on_open_files() {
         .arg(collect.get_program())
         .args(collect.get_args());
     limited.env_clear().current_dir(setup.sandbox.path(""));
-    let (run, worker) = (setup.start_command(limited), setup.next_worker("adefault"));
+    setup.start_command(limited)
+}
+
+#[test]
+fn calls_that_wait_for_kept_room_never_block_the_gateway_for_good() {
+    let setup = CollectSetup::new("scenarios = ['a', 'b']; allowance_usd = '0.015'; workers = 2");
+    let _run = start_with_few_descriptors(&setup);
+    answer(&setup, &setup.next_worker("adefault"));
+    let other = setup.next_worker("bdefault");
+    let _calls: Vec<_> = (0..20).map(|_| other.request_answer(&chat_request("question"))).collect();
+    assert_eq!(setup.next_provider_request().body["model"], "m");
+}
+
+#[test]
+fn calls_wait_their_turn_under_a_low_limit_on_open_files() {
+    let setup = CollectSetup::new(ONE);
+    let (run, worker) = (start_with_few_descriptors(&setup), setup.next_worker("adefault"));
     let calls: Vec<_> = (0..80).map(|_| worker.request_answer(&chat_request("question"))).collect();
     for _ in &calls {
         setup.next_provider_request().reply(200, &chat_completion("answer", "stop"));

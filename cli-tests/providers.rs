@@ -264,3 +264,53 @@ fn any_edit_of_a_terminal_record_is_damage() {
         setup.sandbox.run("verify store").exits(1).says(&path["store/".len()..]);
     }
 }
+
+#[test]
+fn a_model_that_answers_in_anothers_place_is_booked_at_its_listed_price_or_warned_of() {
+    let entry = |price: f64| json!({ "input_cost_per_token": "0", "output_cost_per_token": price, "input_cost_per_request": "0" });
+    let list = json!({ "listed": entry(5e-5), "listed-2024-05-13": entry(1e-4) });
+    for (served, due, warned) in [
+        ("listed-2024-05-13", 0.002, false),
+        ("listed-2026-01-01", CALL_COST_USD, false),
+        ("other", CALL_COST_USD, true),
+    ] {
+        let setup = CollectSetup::new(&format!("{ONE}; prices_file = 'list.json'"));
+        setup.sandbox.write("list.json", list.to_string());
+        let (run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));
+        let reply = with(chat_completion("answer", "stop"), json!({ "model": served }));
+        worker
+            .request_answer(&with(chat_request("question"), json!({ "model": "listed" })))
+            .answered_with(&setup, &reply)
+            .assert_status(200);
+        worker.run_and_exit("echo done");
+        assert_eq!(run.wait_for_exit().exits(0).stdout.contains("[served-model-unpriced]"), warned);
+        assert_eq!(setup.reported_and_held(), [due, 0.0]);
+    }
+}
+
+#[test]
+fn nothing_of_anthropics_in_a_preparation_goes_to_openais_upstream() {
+    let setup = CollectSetup::new(ONE);
+    let (_run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));
+    for (path, headers) in [
+        ("oauth/token", ""),
+        ("messages/count_tokens", ""),
+        ("moderations", "Anthropic-Version: 1\r\n"),
+    ] {
+        let call = worker.post(&format!("/formation/v1/{path}"), headers, &json!({}));
+        call.read_response().assert_refusal(400, "no upstream.anthropic");
+    }
+}
+
+#[test]
+fn a_lower_bound_in_dollars_is_for_review() {
+    let setup = CollectSetup::new("scenarios = ['a', 'b']; allowance_usd = '1'");
+    setup.append_config("max_call_usd = 0.9");
+    for name in ["adefault", "bdefault"] {
+        let run = setup.start_collector("--limit 1");
+        setup.next_worker(name).answer_and_exit();
+        run.wait_for_exit();
+        setup.sandbox.write("run.toml", setup.sandbox.read("run.toml").replace("0.9", "0.1"));
+    }
+    setup.sandbox.run("verify store").says("max_call_usd from $0.9 to $0.1");
+}

@@ -34,7 +34,7 @@ pub type WorkerExit = Result<ExitStatus, String>;
 pub struct RunningAttempt {
     pub standing: Standing,
     pub preparation: Preparation,
-    /// When a call of its was last settled, or its worker ended.
+    /// When one of its calls was last settled, or its worker ended.
     pub idle_since: Instant,
     /// Set to true to stop waiting for its calls in flight.
     pub abandon: watch::Sender<bool>,

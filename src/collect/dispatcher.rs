@@ -33,6 +33,7 @@ pub struct Dispatcher {
     pub tokens: HashMap<String, SlotId>,
     waiting: Vec<Waiting>,
     mailbox: Mailbox,
+    calls_at_once: usize,
     /// Why no further slot is to be started.
     pub stop: Option<Stop>,
     /// The first write that failed. After it nothing more is sent, and nothing is sealed.
@@ -40,9 +41,18 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(segment: LiveSegment, mailbox: Mailbox) -> Self {
+    pub fn new(segment: LiveSegment, mailbox: Mailbox, calls_at_once: usize) -> Self {
         let (attempts, tokens, waiting) = Default::default();
-        Self { segment, attempts, tokens, waiting, mailbox, stop: None, storage_failure: None }
+        Self {
+            segment,
+            attempts,
+            tokens,
+            waiting,
+            mailbox,
+            calls_at_once,
+            stop: None,
+            storage_failure: None,
+        }
     }
 
     pub fn stop_starting(&mut self, reason: Stop) {
@@ -121,6 +131,8 @@ impl Dispatcher {
         // A slot that has paid comes first, since its money is wasted unless it finishes.
         let mut queue = std::mem::take(&mut self.waiting);
         queue.sort_by_key(|waiting| !self.segment.meter.has_paid(self.segment.key(waiting.slot)));
+        // With the gateway full of waiting calls, a slot that has paid could never come for its room.
+        self.segment.meter.keeps_room = queue.len() < self.calls_at_once;
         let running: foldhash::HashSet<_> = self.tokens.values().copied().collect();
         for waiting in queue {
             let slot = waiting.slot;

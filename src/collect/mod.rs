@@ -77,6 +77,7 @@ pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
                 let dispatcher = Dispatcher::new(
                     LiveSegment::open(&checked, writer, protocol, changed)?,
                     mailbox,
+                    gateway.calls_at_once,
                 );
                 let launcher = Launcher {
                     command: &request.worker,

@@ -1,6 +1,7 @@
 //! The loop of the one thread that writes. It starts a worker for each slot, keeps time, ends
 //! attempts, and passes the gateway's messages to the dispatcher.
 
+use crate::rules::Call;
 use std::collections::VecDeque;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
@@ -306,16 +307,19 @@ impl<'a> Scheduler<'a> {
             &worker.printed,
         );
         let key = segment.key(slot);
-        if !segment
-            .billable_calls(slot)
-            .any(|call| call.stage == Some(Stage::Answer) && call.cost.is_some())
-        {
-            let message = format!("{key} made its row without an answer call that was settled");
-            self.warn(codes::ROW_WITHOUT_ANSWER.says(message));
+        let is_settled_answer =
+            |call: &Call| call.stage == Some(Stage::Answer) && call.cost.is_some();
+        if !segment.billable_calls(slot).any(is_settled_answer) {
+            let finding = codes::ROW_WITHOUT_ANSWER
+                .says(format!("{key} made its row without an answer call that was settled"));
+            let held = "its answer calls are held; if they failed, the worker swallowed the error";
+            let finding =
+                if segment.has_sent_an_answer(slot) { finding.hint(held) } else { finding };
+            self.warn(finding);
         }
         doubt.into_iter().for_each(|finding| self.warn(finding));
         if attempt.refused_calls > 0 {
-            let message = format!("{key} made its row although a call of its was refused");
+            let message = format!("{key} made its row although one of its calls was refused");
             self.warn(codes::ROW_AFTER_REFUSAL.says(message));
         }
         self.tally.completed += 1;

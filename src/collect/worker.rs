@@ -30,8 +30,12 @@ pub const OUTPUT_BYTES_MAX: usize = 16 << 20;
 const DESCRIPTORS_EACH: usize = 7;
 
 /// A worker such as `timeout` leaves for a group of its own, so the watchdog is told its id as
-/// well. `$0` is the worker's input file.
-const WATCHDOG: &str = r#"trap '' HUP INT TERM; read worker; read _; rm -f -- "$0"; kill -s KILL -- ${worker:+"-$worker"}; kill -s KILL 0"#;
+/// well. In case the collector dies before it can tell, the worker is also sought by its
+/// environment. `$0` is the worker's input file.
+const WATCHDOG: &str = r#"
+trap '' HUP INT TERM; read worker; read _; rm -f -- "$0"
+worker=${worker:-$(grep -lsF "ATTESTOR_INPUT=$0" /proc/[0-9]*/environ | cut -d/ -f3)}
+for id in $worker; do kill -s KILL -- "-$id"; done; kill -s KILL 0"#;
 
 /// What the scheduler hears from other threads.
 pub enum Notice {

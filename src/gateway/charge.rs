@@ -86,8 +86,11 @@ impl Break {
     /// What the client is told.
     pub fn message(&self) -> String {
         match self {
+            Self::NeverConnected(cause) if cause.contains("CaUsedAsEndEntity") => {
+                "the provider's certificate is marked as an authority's, which a server's may not be, so nothing was sent; make it again with basicConstraints=CA:FALSE".into()
+            }
             Self::NeverConnected(cause) if cause.contains("certificate") => format!(
-                "the provider's certificate is not trusted ({cause}), so nothing was sent; to trust a private authority, name its file in SSL_CERT_FILE"
+                "the provider's certificate is not trusted ({cause}), so nothing was sent; to trust a private authority, set SSL_CERT_FILE to the path of its PEM file, and check that the file is there"
             ),
             Self::NeverConnected(cause) => format!("the provider, or the proxy before it, could not be reached ({cause}); nothing was sent"),
             Self::NotProcessed => "the provider turned the request away before it began on it".into(),
@@ -213,9 +216,17 @@ impl CallTerms {
                 "set input_per_mtok_{tier} and output_per_mtok_{tier} under {heading}"
             )));
         }
-        // A model's dated name is the same model, and the config's own rates for that must stand.
-        let other_model = reading.served_model.filter(|served| !is_same_model(served, model));
-        let other_price = other_model.and_then(|served| self.prices.price(&served).ok());
+        if let Some(name) = self.price.guessed_rate(
+            &tokens,
+            tier.filter(|it| self.price.has_tier(*it) && **it != servers::CHEAP_TIER),
+        ) {
+            let finding = codes::TIER_UNPRICED.says(format!(
+                "a call to {model} needed {name}, and was booked at the nearest rate that is known"
+            ));
+            warn(finding.hint(format!("set {name} under {heading}")));
+        }
+        let other_price =
+            reading.served_model.and_then(|served| self.price_of_served(&served, warn));
         let ours = [&self.price]
             .into_iter()
             .chain(&other_price)
@@ -238,6 +249,25 @@ impl CallTerms {
             usage,
             CallEnding { overrun_cause: Some(self.overrun_cause(&tokens)), ..ending },
         )
+    }
+
+    /// The price of the model that the reply names, if that is not the one that was asked for.
+    fn price_of_served(&self, served: &str, warn: &mut impl FnMut(Finding)) -> Option<Arc<Price>> {
+        let asked = &self.request.model;
+        let (is_same, has_own_rates) =
+            (is_same_model(served, asked), self.prices.has_own_rates(asked));
+        // A dated name is the same model, and the config's own rates for that must stand.
+        if is_same && has_own_rates {
+            return None;
+        }
+        let price = self.prices.price(served);
+        if let (Err(why), false) = (&price, is_same || has_own_rates) {
+            let message = format!(
+                "{served} answered a call to {asked}, which was booked at the rates of {asked}"
+            );
+            warn(codes::SERVED_MODEL_UNPRICED.says(message).hint(why));
+        }
+        price.ok()
     }
 
     fn overrun_cause(&self, tokens: &Tokens) -> OverrunCause {

@@ -52,8 +52,8 @@ impl Intake {
         path: &'a str,
     ) -> Result<(&'a str, &Route, Url), HttpRefusal> {
         let first = path.split('/').nth(1).unwrap_or_default();
-        let speaks_anthropic = path.starts_with("/v1/messages")
-            || (parts.method == Method::GET && parts.headers.contains_key("anthropic-version"));
+        let speaks_anthropic = parts.headers.contains_key("anthropic-version")
+            || servers::ANTHROPIC_PATHS.iter().any(|start| path.starts_with(start));
         let (variable, rest) = match (stage, first) {
             (Stage::Formation, "v1") if speaks_anthropic => (ANTHROPIC, path),
             (_, "v1") => (OPENAI, path),

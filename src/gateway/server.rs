@@ -5,7 +5,6 @@
 //! open files leaves room for. The rest wait their turn.
 
 use std::convert::Infallible;
-use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,6 +51,8 @@ struct Shared {
 /// It serves until it is dropped.
 pub struct Gateway {
     pub address: SocketAddr,
+    /// While this many calls wait for the owner, no further one can reach it.
+    pub calls_at_once: usize,
     runtime: Option<Runtime>,
 }
 
@@ -108,17 +109,22 @@ impl Gateway {
                 while signals.recv().await.is_some() && owner(GatewayMessage::Interrupt) {}
             });
         }
-        // A closed terminal stops the run in order too. Under `nohup` there is no terminal, and the
-        // signal must stay ignored.
-        if std::io::stderr().is_terminal() {
+        // A closed terminal stops the run in order too. Under `nohup` the signal must stay ignored.
+        if !is_hangup_ignored() {
             let (mut hangups, owner) =
                 (signal(SignalKind::hangup()).context("cannot catch a hangup")?, owner.clone());
             runtime.spawn(async move {
                 hangups.recv().await.map(|()| owner(GatewayMessage::Interrupt))
             });
         }
-        Ok(Self { address, runtime: Some(runtime) })
+        Ok(Self { address, calls_at_once, runtime: Some(runtime) })
     }
+}
+
+/// A child inherits that, so a shell that survives its own hangup shows it.
+fn is_hangup_ignored() -> bool {
+    let probe = std::process::Command::new("/bin/sh").args(["-c", "kill -s HUP $$"]).status();
+    probe.is_ok_and(|status| status.success())
 }
 
 impl Drop for Gateway {

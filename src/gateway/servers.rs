@@ -2,15 +2,22 @@
 
 /// Variables from which some SDK or harness takes a base URL are one of these prefixes, then `_`,
 /// then one of the endings below.
-const VARIABLE_PREFIXES: [&str; 26] = [
+const VARIABLE_PREFIXES: [&str; 33] = [
     "ANTHROPIC",
+    "ANTHROPIC_AWS",
+    "ANTHROPIC_BEDROCK",
+    "ANTHROPIC_BEDROCK_MANTLE",
     "ANTHROPIC_FOUNDRY",
+    "ANTHROPIC_GOOGLE_CLOUD",
+    "ANTHROPIC_VERTEX",
+    "AWS_BEDROCK",
     "AZURE",
     "AZUREAI",
     "AZUREAI_ANTHROPIC",
     "AZUREAI_OPENAI",
     "AZURE_AI",
     "AZURE_OPENAI",
+    "BEDROCK",
     "CEREBRAS",
     "DEEPINFRA",
     "DEEPSEEK",
@@ -46,6 +53,9 @@ pub fn is_base_url_variable(name: &str) -> bool {
     let prefix = |ending: &&str| name.strip_suffix(ending)?.strip_suffix('_');
     VARIABLE_ENDINGS.iter().filter_map(prefix).any(|prefix| VARIABLE_PREFIXES.contains(&prefix))
 }
+
+/// How the paths start that only Anthropic has.
+pub const ANTHROPIC_PATHS: [&str; 2] = ["/v1/messages", "/v1/oauth/"];
 
 /// How the paths of the `POST` endpoints end that cost nothing. Listing models is free as well.
 pub const FREE_POSTS: [&str; 4] =

@@ -34,6 +34,11 @@ impl PriceBook {
         self.list.as_ref().map(|list| list.sha256)
     }
 
+    /// Whether the config itself, rather than the list, gives the model a rate.
+    pub fn has_own_rates(&self, model: &str) -> bool {
+        self.tables.get(model).is_some_and(|table| !table.rates.is_empty())
+    }
+
     /// The rates of the models that the config names.
     pub fn recorded(&self) -> BTreeMap<String, RecordedRates> {
         let rates = |model: &String| Some((model.clone(), self.price(model).ok()?.recorded()));
@@ -73,8 +78,13 @@ impl PriceBook {
             [RateKind::Input, RateKind::Output].into_iter().filter(|kind| !table.has(*kind));
         let lacking: Vec<_> = lacking.map(|kind| RateName::plain(kind).to_string()).collect();
         if !lacking.is_empty() {
+            let or_listed = if self.list.is_some() {
+                ", or its key in the price list as listed_as"
+            } else {
+                ""
+            };
             return Err(format!(
-                "model {model} has no price; set {} under {heading}",
+                "model {model} has no price; set {} under {heading}{or_listed}",
                 lacking.join(" and ")
             ));
         }
@@ -174,6 +184,8 @@ mod tests {
             [&Money::new(15, 2), &Money::new(9, 0)]
         );
         assert_eq!(price.table.max_input_tokens, Some(9000));
+        let raised = book(json!({ "stepped": { "input_per_mtok": 10 } })).unwrap();
+        assert_eq!(rates(&raised, "stepped"), "input=10 input_above_32k=10 output=2 ");
         for (table, named) in [
             (json!({ "input_per_mtok": 1 }), "set output_per_mtok"),
             (json!({ "input_per_mtoks": 1 }), "neither a rate"),

@@ -26,7 +26,7 @@ const RATES: [(&str, RateKind); 8] = [
     ("cache_creation_input_token_cost", RateKind::CacheWrite),
 ];
 /// Charges on every call that its tokens do not show.
-const HIDDEN_FEES: [&str; 8] = [
+const HIDDEN_FEES: [&str; 9] = [
     "citation_cost_per_token",
     "cost_per_second",
     "input_cost_per_character",
@@ -34,6 +34,7 @@ const HIDDEN_FEES: [&str; 8] = [
     "input_cost_per_request",
     "input_cost_per_second",
     "output_cost_per_character",
+    "output_cost_per_image_token",
     "scheduled_pricing",
 ];
 
@@ -127,9 +128,13 @@ fn table(entry: &Value) -> Option<PriceTable> {
     if entry["mode"] == "embedding" {
         all.entry(RateName::plain(RateKind::Output)).or_default();
     }
-    let is_charged = |key: &str| !entry[key].is_null() && entry[key].as_f64() != Some(0.0);
+    let is_charged =
+        |key: &str| !entry[key].is_null() && per_million(&entry[key]) != Some(Money::ZERO);
     let image_rate = per_million(&entry["input_cost_per_image_token"]);
-    let limit = |key: &str| entry[key].as_f64().map(|tokens| tokens as u64).filter(|it| *it > 0);
+    let limit = |key: &str| {
+        let tokens = entry[key].as_f64().or_else(|| entry[key].as_str()?.parse().ok())?;
+        Some(tokens as u64).filter(|tokens| *tokens > 0)
+    };
     entry.is_object().then(|| PriceTable {
         max_input_tokens: limit("max_input_tokens"),
         max_output_tokens: limit("max_output_tokens"),

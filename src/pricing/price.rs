@@ -85,6 +85,29 @@ impl Price {
 
     /// `tier` is the one that served the call, if it was not the standard one.
     pub fn cost(&self, tokens: &Tokens, tier: Option<Label>) -> Money {
+        self.counts(tokens, tier).map(|(name, count)| charge(count, &self.rate(name))).sum()
+    }
+
+    /// A rate that the call needed, and whose stand-in may be too low because surcharges multiply.
+    pub fn guessed_rate(&self, tokens: &Tokens, tier: Option<Label>) -> Option<RateName> {
+        let mut needed = self.counts(tokens, tier).map(|(name, _)| name);
+        needed.find(|name| {
+            let is_write = matches!(
+                name.kind,
+                RateKind::CacheWrite | RateKind::CacheWrite1h | RateKind::CacheWrite12h
+            );
+            let surcharges = [is_write, name.above > 0, name.tier.is_some()];
+            surcharges.iter().filter(|applies| **applies).count() > 1
+                && !self.table.rates.contains_key(name)
+        })
+    }
+
+    /// How many of the call's tokens fall under each rate.
+    fn counts(
+        &self,
+        tokens: &Tokens,
+        tier: Option<Label>,
+    ) -> impl Iterator<Item = (RateName, u64)> {
         let above =
             self.thresholds().filter(|above| *above < tokens.input_tokens).max().unwrap_or(0);
         let reasoning = tokens.reasoning_tokens.filter(|_| self.table.has(RateKind::Reasoning));
@@ -99,7 +122,7 @@ impl Price {
             (RateKind::Reasoning, reasoning),
         ];
         let used = counts.into_iter().filter(|(_, count)| *count > 0);
-        used.map(|(kind, count)| charge(count, &self.rate(RateName { kind, above, tier }))).sum()
+        used.map(move |(kind, count)| (RateName { kind, above, tier }, count))
     }
 
     /// A kind of cache write that the call made, and that has no rate of its own.
@@ -112,11 +135,13 @@ impl Price {
         writes.into_iter().find(|(kind, count)| *count > 0 && !self.table.has(*kind)).map(|it| it.0)
     }
 
-    /// The rates that were given, and the usual cache rates as they work out.
+    /// The rates that were given, the usual cache rates as they work out, and the owner's bound.
     pub fn recorded(&self) -> RecordedRates {
         let usual = [RateKind::CacheRead, RateKind::CacheWrite, RateKind::CacheWrite1h];
         let names = self.table.rates.keys().copied().chain(usual.map(RateName::plain));
-        names.map(|name| (name.to_string(), self.rate(name))).collect()
+        let bound =
+            self.table.max_call_usd.as_ref().map(|it| ("max_call_usd".into(), it.0.clone()));
+        names.map(|name| (name.to_string(), self.rate(name))).chain(bound).collect()
     }
 }
 
@@ -168,6 +193,23 @@ mod tests {
         assert_eq!(cost([100, 100, 0, 0, 0, 10], Some("unlisted")), Money::new(480, 6));
         // A long input's cache writes have no rate here, and are never cheaper than its fresh input.
         assert_eq!(cost([0, 0, 300_000, 0, 0, 0], None), Money::new(1_800_000, 6));
+    }
+
+    #[test]
+    fn only_a_missing_rate_for_two_surcharges_at_once_is_a_guess() {
+        let guessed = |counts, tier: Option<&str>| {
+            price().guessed_rate(&tokens(counts), tier.map(label)).map(|name| name.to_string())
+        };
+        assert_eq!(guessed([300_000, 9, 0, 0, 0, 1], None), None);
+        assert_eq!(guessed([9, 9, 0, 0, 0, 1], Some("priority")), None);
+        assert_eq!(
+            guessed([300_000, 0, 0, 0, 0, 1], Some("priority")).unwrap(),
+            "input_per_mtok_above_200k_priority"
+        );
+        assert_eq!(
+            guessed([9, 0, 9, 0, 0, 1], Some("priority")).unwrap(),
+            "cache_write_per_mtok_priority"
+        );
     }
 
     proptest! {

@@ -79,7 +79,12 @@ impl PriceTable {
     }
 
     /// This table, with what it leaves out taken from a price list's entry.
-    pub fn over(&self, listed: Self) -> Self {
+    pub fn over(&self, mut listed: Self) -> Self {
+        // The list's rate for a long input or a tier must not undercut the owner's plain one.
+        for (name, rate) in &mut listed.rates {
+            let own = self.rates.get(&RateName::plain(name.kind));
+            *rate = own.map_or(&*rate, |own| own.max(rate)).clone();
+        }
         Self {
             max_input_tokens: self.max_input_tokens.or(listed.max_input_tokens),
             max_output_tokens: self.max_output_tokens.or(listed.max_output_tokens),

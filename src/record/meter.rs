@@ -49,6 +49,8 @@ pub struct Meter {
     slots: HashMap<SlotKey, SlotCalls>,
     /// What the dearest attempt so far came to, as a guess at what the others will need.
     dearest_attempt: Money,
+    /// Whether room is kept for the slots that have paid.
+    pub keeps_room: bool,
 }
 
 impl Meter {
@@ -69,6 +71,7 @@ impl Meter {
             slot_limit,
             slots: HashMap::default(),
             dearest_attempt: Money::ZERO,
+            keeps_room: true,
         })
     }
 
@@ -107,8 +110,9 @@ impl Meter {
 
     pub fn room_for(&self, slot: SlotKey, amount: &Money) -> Room {
         let exposure = self.slots.get(&slot).map_or(Money::ZERO, |calls| calls.exposure.clone());
-        let others_have_paid =
-            !self.has_paid(slot) && self.slots.values().any(|it| it.exposure.is_positive());
+        let others_have_paid = self.keeps_room
+            && !self.has_paid(slot)
+            && self.slots.values().any(|it| it.exposure.is_positive());
         let with_all_kept = || &(amount + &self.dearest_attempt) + &self.kept_room();
         match &self.slot_limit {
             _ if self.account.overrun.is_some() => Room::Overrun,

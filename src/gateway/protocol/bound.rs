@@ -182,7 +182,7 @@ fn unpriced_feature(
         (input.images > 0 && table.has_image_fee, "an image, for which this model charges extra"),
         (
             servers::SEARCHING_MODELS.iter().any(|part| request.model.contains(part)),
-            "a model that searches the web",
+            "this model's built-in web search",
         ),
     ];
     features.into_iter().find(|(is_used, _)| *is_used).map(|(_, feature)| feature.to_owned())
@@ -465,7 +465,7 @@ mod tests {
                 dollars.clone(),
             ),
             (Responses, json!({ "tools": [{ "type": "shell" }] }), "`shell`", dollars.clone()),
-            (Chat, json!({ "model": "m:online" }), "searches the web", dollars.clone()),
+            (Chat, json!({ "model": "m:online" }), "web search", dollars.clone()),
         ];
         cases.extend(
             servers::UNBOUNDED_MEMBERS
