@@ -33,7 +33,8 @@ fn printed_codes(output: &str) -> Vec<String> {
         return report.get("findings").map_or(Vec::new(), |findings| column(findings, "code"));
     }
     let code = |line: &str| {
-        let (severity, rest) = line.trim_start().split_once(" [")?;
+        let (severity, rest) =
+            line.trim_start_matches("attestor:").trim_start().split_once(" [")?;
         let (code, _) = rest.split_once(']')?;
         ["error", "open", "warning", "note"].contains(&severity).then(|| code.to_owned())
     };

@@ -25,3 +25,5 @@ mod recovering;
 mod scripted;
 mod stored_recoveries;
 mod structure;
+#[cfg(feature = "collect")]
+mod wrapping;

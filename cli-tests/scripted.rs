@@ -45,8 +45,8 @@ pub struct CollectSetup {
     pub requests_received: Cell<usize>,
 }
 
-/// An `attestor collect` process. Dropping this kills it.
-pub struct RunningCollector(Option<Child>);
+/// An `attestor collect` or `attestor run` process, and that command's name. Dropping this kills it.
+pub struct RunningCollector(Option<Child>, String);
 
 /// A worker process that only waits. The test makes its requests, and tells it when to exit.
 pub struct ScriptedWorker<'a> {
@@ -130,7 +130,8 @@ impl CollectSetup {
             .env("TMPDIR", self.sandbox.path(""))
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        RunningCollector(Some(command.spawn().unwrap()))
+        let name = command.get_args().next().unwrap().to_string_lossy().into_owned();
+        RunningCollector(Some(command.spawn().unwrap()), name)
     }
 
     /// Waits for the worker of the slot whose key's letters and digits are `name`.
@@ -209,6 +210,12 @@ impl RunningCollector {
         kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
     }
 
+    /// As a terminal sends it. The process must lead a group of its own.
+    pub fn send_signal_to_group(&self, signal: Signal) {
+        rustix::process::kill_process_group(Pid::from_child(self.0.as_ref().unwrap()), signal)
+            .unwrap();
+    }
+
     /// As when `tee` dies, or the terminal is closed.
     pub fn close_output(&mut self) {
         let child = self.0.as_mut().unwrap();
@@ -218,14 +225,21 @@ impl RunningCollector {
     /// Sends Ctrl-C, and waits until the collector has taken it in.
     pub fn press_ctrl_c(&mut self) {
         self.send_signal(Signal::INT);
+        self.wait_for_line("stopping");
+    }
+
+    /// Reads standard error up to a line that holds `text`.
+    #[track_caller]
+    pub fn wait_for_line(&mut self, text: &str) {
         let stderr = BufReader::new(self.0.as_mut().unwrap().stderr.as_mut().unwrap());
-        assert!(stderr.lines().any(|line| line.unwrap().starts_with("stopping")));
+        let line = stderr.lines().map(Result::unwrap).find(|line| line.contains(text));
+        crate::findings::note_printed_codes(&line.expect(text));
     }
 
     #[track_caller]
     pub fn wait_for_exit(mut self) -> Transcript {
         wait_for("the collector to end", || self.0.as_mut().unwrap().try_wait().unwrap());
-        Transcript::of("collect", self.0.take().unwrap().wait_with_output().unwrap())
+        Transcript::of(&self.1, self.0.take().unwrap().wait_with_output().unwrap())
     }
 }
 
@@ -238,13 +252,16 @@ impl Drop for RunningCollector {
 impl ScriptedWorker<'_> {
     /// `path` follows the attempt's own URL.
     pub fn post(&self, path: &str, headers: &str, body: &Value) -> PendingResponse {
+        let body = body.to_string();
+        self.send(path, &format!("{headers}Content-Length: {}", body.len()), &body)
+    }
+
+    pub fn send(&self, path: &str, headers: &str, body: &str) -> PendingResponse {
         let (address, token) = self.url.trim_start_matches("http://").split_once('/').unwrap();
-        let (mut stream, body) = (TcpStream::connect(address).unwrap(), body.to_string());
+        let mut stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(TIMEOUT)).unwrap();
-        let head = format!(
-            "POST /{token}{path} HTTP/1.0\r\nAuthorization: Bearer SECRET\r\n{headers}Content-Length: {}",
-            body.len()
-        );
+        let head =
+            format!("POST /{token}{path} HTTP/1.0\r\nAuthorization: Bearer SECRET\r\n{headers}");
         stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
         PendingResponse(BufReader::new(stream))
     }
@@ -276,10 +293,14 @@ impl ScriptedWorker<'_> {
 
     /// Has the worker run this shell text, and waits until it has exited.
     pub fn run_and_exit(&self, script: &str) {
+        self.tell(script);
+        self.wait_until_gone();
+    }
+
+    pub fn tell(&self, script: &str) {
         let (sandbox, name) = (&self.setup.sandbox, &self.name);
         sandbox.write("next", format!("rm {name}.go; {script}"));
         std::fs::rename(sandbox.path("next"), sandbox.path(&format!("{name}.go"))).unwrap();
-        self.wait_until_gone();
     }
 
     pub fn wait_until_gone(&self) {

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 /// Each module may use only those before it. `docs/architecture.md` lists them in this order.
-const LAYERS: [&str; 18] = [
+const LAYERS: [&str; 19] = [
     "base", "format", "rules", "pricing", "store", "run", "report", "render", "attest", "audit",
-    "record", "recovery", "sources", "gateway", "collect", "profile", "demo", "cli",
+    "record", "recovery", "sources", "gateway", "collect", "wrap", "profile", "demo", "cli",
 ];
 const TEST_ONLY: [&str; 3] = ["tests", "testing", "simulation"];
 

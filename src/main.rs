@@ -28,19 +28,15 @@ mod sources;
 mod store;
 #[cfg(test)]
 mod testing;
+#[cfg(feature = "collect")]
+mod wrap;
 
 use std::process::ExitCode;
-
-use clap::Parser;
 
 /// A large store is millions of small allocations, which this packs closer and frees faster.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let exit = cli::Cli::parse().run().unwrap_or_else(|error| {
-        render::failure(&error);
-        base::Exit::Unable
-    });
-    ExitCode::from(exit as u8)
+    ExitCode::from(cli::main().code())
 }

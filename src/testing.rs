@@ -72,10 +72,14 @@ pub struct TestStore {
 
 impl TestStore {
     pub fn new(scenarios: usize, arms: usize) -> Self {
+        Self::with_plan(&native_plan(scenarios, arms, "1000"))
+    }
+
+    pub fn with_plan(plan: &[u8]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let paths = StorePaths::without_parents(folder.path().try_into().unwrap());
         let store = Self { paths, _folder: folder };
-        create_store(&store.writer(), &native_plan(scenarios, arms, "1000")).unwrap();
+        create_store(&store.writer(), plan).unwrap();
         store
     }
 

@@ -40,7 +40,9 @@ pub fn attribute<'e>(
     timeline: &Timeline<'e>,
     found: &mut Findings,
 ) -> (Vec<Vec<Attribution>>, Vec<Shortfall<'e>>) {
-    let blank = |segment: &Segment| vec![Attribution::Unmatched; segment.calls().len()];
+    let at_first =
+        if timeline.plan.wraps_command { Attribution::Command } else { Attribution::Unmatched };
+    let blank = |segment: &Segment| vec![at_first; segment.calls().len()];
     let mut attributions: Vec<_> = timeline.segments.iter().map(blank).collect();
     let mut shortfalls = terminals(timeline.evidence);
     for attempt in timeline.attempts.all() {

@@ -14,6 +14,7 @@ mod findings;
 mod native;
 mod passes;
 pub mod reference;
+mod replies;
 mod rows;
 mod segments;
 #[cfg(test)]
@@ -25,4 +26,4 @@ pub use attempts::Attempt;
 pub use dispositions::{Unfinished, describe_failure};
 pub use findings::Findings;
 pub use passes::Audit;
-pub use segments::{Segment, overrun, repeated_ledgers, torn_tail};
+pub use segments::{Segment, overrun, overrun_in, repeated_ledgers, torn_tail};

@@ -15,6 +15,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
             check_operator(timeline, operator.path(), record, previous.replace(record), found);
         }
     }
+    super::replies::check(timeline, found);
     for terminal in &timeline.evidence.terminals {
         let ledger = timeline.evidence.ledger(terminal.segment);
         let named = ledger.and_then(|it| it.account.call(terminal.index)?.terminal.as_deref());
@@ -23,9 +24,9 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
             found.changed(terminal.path(), format!("{ledger} gives it another digest"));
         }
     }
-    // The record of every answered call is written before its segment reports.
+    // The record of every answered call of a slot is written before its segment reports.
     for segment in timeline.segments.iter().filter(|segment| segment.report.is_some()) {
-        for call in segment.calls().iter().filter(|call| call.charge().is_some()) {
+        for call in segment.calls().iter().filter(|it| it.slot.is_some() && it.charge().is_some()) {
             if timeline.evidence.terminal(segment.number, call.index).is_none() {
                 found.missing(
                     &layout::terminal(segment.number, call.index),
@@ -59,6 +60,7 @@ fn check_operator(
     let message = "its protocol does not have the digest that it names";
     found.require(pinned, &codes::PROTOCOL_MISMATCH, path, message);
     let explained = record.changed.is_some()
+        || timeline.plan.wraps_command
         || before.is_none_or(|it| it.protocol.worker == record.protocol.worker);
     let message = "its worker changed, and no reason is given";
     found.require(explained, &codes::PROTOCOL_MISMATCH, path, message);

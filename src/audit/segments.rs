@@ -1,12 +1,13 @@
 //! Segments: each one's ledger, seal and report, and whether they fit together.
 
+use crate::format::NativeOperator;
 use foldhash::HashMap;
 
 use super::findings::Findings;
 use crate::base::{Digest, Finding, codes, json};
 use crate::format::{
-    Acknowledgement, Dialect, Irregularity, OverrunCause, ReportState, ReportVersion, Seal,
-    SegmentReport, layout,
+    Acknowledgement, Dialect, Irregularity, OverrunCause, ReportVersion, Seal, SegmentReport,
+    layout,
 };
 use crate::pricing::table_heading;
 use crate::rules::{Account, Call};
@@ -41,6 +42,10 @@ impl<'e> Segment<'e> {
 
     pub fn account(&self) -> Option<&'e Account> {
         self.ledger().map(|ledger| &ledger.record.account)
+    }
+
+    pub fn native_operator(&self) -> Option<&'e NativeOperator> {
+        self.files.operator.as_ref()?.record.native()
     }
 
     /// An unopened segment's is that of the empty ledger which a recovery gives it.
@@ -161,7 +166,8 @@ fn assign_reports<'e>(
             && (report.plan_sha256, report.measurement_identity_sha256)
                 == (plan.sha256, plan.identity)
             && report.required_slots == plan.slots.len()
-            && report.state == ReportState::of(report.completed_slots, plan.slots.len());
+            && report.command.is_some() == plan.wraps_command
+            && report.state == report.due_state();
         let message = "it is not a report on this plan";
         found.require(coherent, &codes::RECORD_MISMATCH, report.path(), message);
         if let Some(events) = report.history_events {
@@ -275,11 +281,15 @@ fn check_notes(evidence: &Evidence, found: &mut Findings) {
 }
 
 pub fn overrun(ledger: &Stored<Ledger>) -> Option<Finding> {
-    let line = ledger.account.overrun?;
-    let call = ledger.account.calls.iter().find(|call| call.last_line == line)?;
+    overrun_in(ledger.path(), &ledger.account)
+}
+
+pub fn overrun_in(path: &str, account: &Account) -> Option<Finding> {
+    let line = account.overrun?;
+    let call = account.calls.iter().find(|call| call.last_line == line)?;
     let overrun = |why: &str| {
         let message = format!("a call cost more than its reservation{why}");
-        codes::LEDGER_OVERRUN.at(ledger.path(), message).line(line)
+        codes::LEDGER_OVERRUN.at(path, message).line(line)
     };
     let Some(cause) = call.details.as_ref().and_then(|line| line.overrun_cause) else {
         return Some(overrun(""));

@@ -74,7 +74,9 @@ fn doubt(
 fn has_dialects_lines(timeline: &Timeline, segment: &Segment, found: &mut Findings) -> bool {
     let fits = |call: &Call| match timeline.plan.dialect {
         Dialect::Native => {
-            call.stage.is_some() && call.reserved_at.is_some() && call.slot.is_some()
+            call.stage.is_some()
+                && call.reserved_at.is_some()
+                && call.slot.is_none() == timeline.plan.wraps_command
         }
         Dialect::Reference => call.stage.is_none() && call.reserved_at.is_none() && !call.unbilled,
     };
@@ -83,7 +85,9 @@ fn has_dialects_lines(timeline: &Timeline, segment: &Segment, found: &mut Findin
         found.add(codes::LEDGER_INVALID.at(segment.path(), message).line(call.reserved_line));
         return false;
     }
-    if let Some(call) = segment.calls().iter().find(|call| call.slot.is_none()) {
+    if !timeline.plan.wraps_command
+        && let Some(call) = segment.calls().iter().find(|call| call.slot.is_none())
+    {
         let finding = codes::CALL_WITHOUT_SLOT.at(segment.path(), "a call names no slot");
         found.add(finding.line(call.reserved_line));
     }

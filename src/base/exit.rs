@@ -5,17 +5,36 @@ use std::fmt;
 /// The exit codes that scripts rely on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    Done = 0,
+    Done,
     /// Damaged evidence, a failed condition or a refused request.
-    Failed = 1,
+    Failed,
     /// Bad usage, or the job could not be done.
-    Unable = 2,
+    Unable,
     /// Intact, but not settled.
-    Unsettled = 3,
+    Unsettled,
     /// A writer holds the store.
-    Busy = 4,
+    Busy,
     /// `collect` was stopped by Ctrl-C or SIGTERM.
-    Interrupted = 130,
+    Interrupted,
+    /// `run` refused to start its command, failed, or refused one of its calls.
+    RunFailed,
+    /// The status of the command that `run` wrapped.
+    Command(u8),
+}
+
+impl Exit {
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::Failed => 1,
+            Self::Unable => 2,
+            Self::Unsettled => 3,
+            Self::Busy => 4,
+            Self::RunFailed => 125,
+            Self::Interrupted => 130,
+            Self::Command(status) => status,
+        }
+    }
 }
 
 /// A reason why the job could not be done. The hint is printed apart from the message.

@@ -2,7 +2,7 @@
 
 /// "1 row", "2 rows".
 pub fn count(number: usize, noun: &str) -> String {
-    match (number, noun.strip_suffix('y').filter(|stem| stem.ends_with('r'))) {
+    match (number, noun.strip_suffix('y').filter(|stem| stem.ends_with(['r', 'l']))) {
         (1, _) => format!("1 {noun}"),
         (_, Some(stem)) => format!("{number} {stem}ies"),
         (_, None) => format!("{number} {noun}s"),

@@ -33,6 +33,7 @@ struct RowContent {
     /// The reference collector's name for it.
     answer: Option<Box<RawValue>>,
     provider_attempts: Vec<ProviderAttempt>,
+    replayed_answers: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -48,6 +49,9 @@ struct Line {
     calls: usize,
     input_tokens: u64,
     output_tokens: u64,
+    /// Answer calls that an earlier attempt paid for. They are no part of the figures above.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replayed_answers: Option<u32>,
 }
 
 impl Outputs {
@@ -59,8 +63,10 @@ impl Outputs {
             let mut lines =
                 done.filter_map(|slot| Some((slot, checked.rows[slot]?))).map(|(slot, row)| {
                     let bytes = store::read_again(&root, row.path(), row.sha256())?;
-                    let content: RowContent =
-                        json::decode_members(&bytes, &["output", "answer", "provider_attempts"])?;
+                    let content: RowContent = json::decode_members(
+                        &bytes,
+                        &["output", "answer", "provider_attempts", "replayed_answers"],
+                    )?;
                     let tokens = |side: fn(&Tokens) -> u64| {
                         content
                             .provider_attempts
@@ -78,6 +84,7 @@ impl Outputs {
                         calls.filter(|it| it.call.is_unresolved()).map(|it| &it.call.reservation);
                     anyhow::Ok(json::row(&Line {
                         key: row.slot,
+                        replayed_answers: content.replayed_answers,
                         cost_usd: row.cost(),
                         held_usd: held.sum(),
                         calls: row.charges.len(),

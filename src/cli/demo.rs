@@ -95,7 +95,7 @@ fn walk(incident: &Incident, attestor: Runner) -> Result<()> {
         page.blank();
         page.print()?;
         let exit = attestor(shlex::split(&line).unwrap_or_default())?;
-        ensure!(exit == Exit::Done, "`{line}` exited with {}", exit as u8);
+        ensure!(exit == Exit::Done, "`{line}` exited with {}", exit.code());
     }
     Ok(())
 }

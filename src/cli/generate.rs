@@ -50,6 +50,8 @@ impl Codes {
             ("collect", crate::collect::codes::ALL),
             #[cfg(feature = "collect")]
             ("collect", crate::gateway::codes::ALL),
+            #[cfg(feature = "collect")]
+            ("run", crate::wrap::codes::ALL),
             ("inspect", crate::sources::inspect::codes::ALL),
             ("profile", profile::codes::ALL),
         ];

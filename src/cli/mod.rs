@@ -12,9 +12,12 @@ mod generate;
 mod options;
 mod profile;
 mod recover;
+#[cfg(feature = "collect")]
+mod run;
 mod target;
 mod verify;
 
+use crate::render;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -27,7 +30,9 @@ Exit codes:
   2  bad usage, or the job could not be done
   3  intact, but not settled
   4  a writer holds the store
-130  `collect` was interrupted";
+130  `collect` was interrupted
+
+`run` exits as its command did, or with 125";
 
 /// Evidence and recovery for long, paid LLM evaluations
 ///
@@ -53,6 +58,8 @@ enum Command {
     Export(export::Export),
     Report(export::Report),
     #[cfg(feature = "collect")]
+    Run(run::RunCommand),
+    #[cfg(feature = "collect")]
     Collect(collect::Collect),
     Outputs(contents::Outputs),
     Banks(contents::Banks),
@@ -65,8 +72,21 @@ enum Command {
     Man(generate::Man),
 }
 
+pub fn main() -> Exit {
+    // `run` passes its command's status on, so its own failures must not look like the command's.
+    let is_run = std::env::args_os().nth(1).is_some_and(|name| name == "run");
+    let unable = if is_run { Exit::RunFailed } else { Exit::Unable };
+    match Cli::try_parse() {
+        Ok(cli) => cli.run().inspect_err(render::failure).unwrap_or(unable),
+        Err(usage) => {
+            let _ = usage.print();
+            if usage.use_stderr() { unable } else { Exit::Done }
+        }
+    }
+}
+
 impl Cli {
-    pub fn run(self) -> Result<Exit> {
+    fn run(self) -> Result<Exit> {
         match self.command {
             Command::Reconcile(command) => command.run(),
             Command::Slots(command) => command.run(),
@@ -78,6 +98,8 @@ impl Cli {
             Command::Attest(command) => command.run(),
             Command::Export(command) => command.run(),
             Command::Report(command) => command.run(),
+            #[cfg(feature = "collect")]
+            Command::Run(command) => command.run(),
             #[cfg(feature = "collect")]
             Command::Collect(command) => command.run(),
             Command::Outputs(command) => command.run(),

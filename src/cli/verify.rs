@@ -33,7 +33,7 @@ pub struct Verify {
     /// Where files bound with `attest --include` are now, if they have moved (repeatable)
     #[arg(long, value_name = "PATH", requires = "attestation", help_heading = "Attestation")]
     include: Vec<Utf8PathBuf>,
-    /// Fail unless every planned slot is done
+    /// Fail unless every planned slot is done, or the latest `run` exited 0 with no call refused
     #[arg(long, help_heading = "Gates")]
     require_complete: bool,
     /// Fail if reported + held is above this many dollars

@@ -4,7 +4,7 @@ use super::codes;
 use super::config::Config;
 use super::request::CollectRequest;
 use crate::base::{Finding, Time};
-use crate::format::{Raise, RaiseVersion, WorkerIdentity};
+use crate::format::WorkerIdentity;
 use crate::recovery::{CheckedStore, next_steps};
 use crate::report::Stop;
 use crate::run::{Approvals, NextStep};
@@ -13,8 +13,8 @@ pub enum NextMove {
     Refuse(Vec<Finding>, Vec<NextStep>),
     /// No slot can be started, so no segment is opened.
     Idle(Option<Stop>),
-    /// The owner's raise goes on record first.
-    Raise(Raise),
+    /// The owner's raise goes on record first, in these words.
+    Raise(String),
     /// With the reason why the worker has changed, if it has.
     Run(Option<String>),
 }
@@ -32,6 +32,13 @@ pub fn decide(
     }
     if !checked.is_native() {
         return refuse(codes::NOT_NATIVE.says("this store was made by the reference collector"));
+    }
+    if checked.plan.wraps_command {
+        let finding =
+            codes::PLAN_CHANGED.says("this store was made by `attestor run`, and has no slots");
+        return refuse(
+            finding.hint("continue it with `attestor run`, or collect into a new store"),
+        );
     }
     if checked.needs_recovery() || checked.recoveries.interrupted().is_some() {
         let finding =
@@ -81,18 +88,7 @@ pub fn decide(
         return NextMove::Refuse(findings, next.into_iter().collect());
     }
     match &request.raise {
-        Some(instruction) if wanted > allowed => NextMove::Raise(Raise {
-            version: RaiseVersion::V1,
-            previous_sha256: checked
-                .evidence
-                .raises
-                .last()
-                .map_or(checked.plan.sha256, |raise| raise.sha256()),
-            allowance_usd: wanted.clone(),
-            exact_owner_instruction: instruction.clone(),
-            first_segment: checked.now().ledgers + 1,
-            recorded_at: now,
-        }),
+        Some(instruction) if wanted > allowed => NextMove::Raise(instruction.clone()),
         _ if !checked.remaining().is_positive() => NextMove::Idle(Some(Stop::Allowance)),
         _ => NextMove::Run(change.and(request.changed.clone())),
     }
@@ -110,13 +106,7 @@ fn difference(checked: &CheckedStore, config: &Config) -> Option<&'static str> {
 
 /// How the worker differs from the last segment's.
 fn worker_change(checked: &CheckedStore, worker: &WorkerIdentity) -> Option<String> {
-    let last = &checked
-        .segments
-        .iter()
-        .rev()
-        .find_map(|it| it.files.operator.as_ref()?.native())?
-        .protocol
-        .worker;
+    let last = &checked.segments.iter().rev().find_map(|it| it.native_operator())?.protocol.worker;
     let mut names = worker.files.keys().chain(last.files.keys());
     match names.find(|name| worker.files.get(*name) != last.files.get(*name)) {
         _ if last.command_sha256 != worker.command_sha256 => Some("its command differs".into()),

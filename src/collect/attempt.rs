@@ -38,6 +38,8 @@ pub struct RunningAttempt {
     pub idle_since: Instant,
     /// Set to true to stop waiting for its calls in flight.
     pub abandon: watch::Sender<bool>,
+    /// Its answer calls that got a kept reply.
+    pub replayed_answers: u32,
     /// The calls that the gateway has refused it.
     pub refused_calls: u32,
     /// Why, for the first few that were wrong in themselves.
@@ -54,6 +56,7 @@ impl RunningAttempt {
             preparation: Preparation::Untouched(bank),
             idle_since: Instant::now(),
             abandon: watch::Sender::new(false),
+            replayed_answers: 0,
             refused_calls: 0,
             refusals: Vec::new(),
             last_problem: None,

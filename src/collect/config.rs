@@ -1,8 +1,8 @@
 //! The run's TOML file, and the scenarios that it names.
 
+use crate::gateway::{GatewaySettings, ReplayTable, read_config};
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::base::{Digest, Digests, Hasher, Money, Time, json, quoted, unable};
-use crate::format::{Dialect, FILE_BYTES_MAX, Limits, NativePlan, Plan};
+use crate::format::{Dialect, Limits, NativePlan, Plan};
 use crate::gateway::{UpstreamTable, Upstreams};
 use crate::pricing::{ConfigAmount, PriceBook, PriceTable};
 use crate::store;
@@ -37,6 +37,10 @@ struct ConfigFile {
     prices_file: Option<Utf8PathBuf>,
     #[serde(default)]
     prices: BTreeMap<String, PriceTable>,
+    #[serde(default)]
+    keep_replies: bool,
+    #[serde(default)]
+    replay: ReplayTable,
 }
 
 pub struct Config {
@@ -49,21 +53,12 @@ pub struct Config {
     pub max_failures: usize,
     /// As written in the config, and where each is from here.
     pub pinned: Vec<(String, Utf8PathBuf)>,
-    pub upstreams: Upstreams,
-    pub prices: Arc<PriceBook>,
+    pub gateway: GatewaySettings,
 }
 
 impl Config {
     pub fn read(path: &Utf8Path) -> Result<Self> {
-        let bytes = store::read_supplied(path, FILE_BYTES_MAX)?;
-        let text = json::saved_text(&bytes).with_context(|| format!("cannot read {path}"))?;
-        let file: ConfigFile = toml::from_str(&text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            unable(
-                format!("{path}:{}: {}", before.matches('\n').count() + 1, error.message()),
-                KEYS,
-            )
-        })?;
+        let file: ConfigFile = read_config(path, KEYS)?;
         let invalid = |reason: &dyn std::fmt::Display| unable(format!("{path}: {reason}"), KEYS);
         let beside = |file: &Utf8Path| path.parent().unwrap_or(path).join(file);
         let scenarios: Vec<_> = match (&file.scenarios, &file.scenarios_file) {
@@ -113,14 +108,19 @@ impl Config {
         if upstream.openai.is_none() && upstream.anthropic.is_none() && upstream.env.is_empty() {
             return Err(invalid(&"[upstream] needs openai, anthropic or env; there is no default"));
         }
-        let inherited = std::env::vars_os().filter_map(|(name, value)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        });
+
         let list = file
             .prices_file
             .as_deref()
             .map(|name| store::read_price_list(&beside(name)))
             .transpose()?;
+        let prices = PriceBook::new(file.prices, list).map_err(|reason| invalid(&reason))?;
+        let replay = file.replay.terms(&prices).map_err(|reason| invalid(&reason))?;
+        let gateway = GatewaySettings {
+            upstreams: Upstreams::new(upstream).map_err(|reason| invalid(&reason))?,
+            prices: prices.into(),
+            replay: file.keep_replies.then_some(replay),
+        };
         Ok(Self {
             plan: Plan::decode(&plan_bytes).map_err(|reason| invalid(&reason))?,
             plan_bytes,
@@ -128,8 +128,7 @@ impl Config {
             workers,
             max_failures: file.max_failures.map_or(3, usize::from),
             pinned: file.pin.iter().map(|name| (name.to_string(), beside(name))).collect(),
-            upstreams: Upstreams::new(upstream, inherited).map_err(|reason| invalid(&reason))?,
-            prices: PriceBook::new(file.prices, list).map_err(|reason| invalid(&reason))?.into(),
+            gateway,
         })
     }
 

@@ -1,9 +1,11 @@
 //! Decides what becomes of each call: it is replayed from a bank, sent now, made to wait, or refused.
 //!
-//! A call first meets its attempt's preparation, which may replay it. Otherwise it joins a queue.
+//! A call first meets its attempt's preparation, which may replay it, and then the replies that
+//! the slot has kept. Otherwise it joins a queue.
 //! After every message the queue is gone through in order, and each call that the meter has room
 //! for is reserved. The dispatcher knows attempts, banks and money, but no processes.
 
+use crate::gateway::{ArrivedCall, KeptFrame, Lookup, Shelf};
 use std::time::Instant;
 
 use foldhash::HashMap;
@@ -31,6 +33,8 @@ pub struct Dispatcher {
     pub attempts: HashMap<SlotId, RunningAttempt>,
     /// The secret in each running worker's URL.
     pub tokens: HashMap<String, SlotId>,
+    /// The replies that earlier attempts paid for, if replies are kept.
+    shelf: Option<Shelf>,
     waiting: Vec<Waiting>,
     mailbox: Mailbox,
     calls_at_once: usize,
@@ -41,12 +45,18 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(segment: LiveSegment, mailbox: Mailbox, calls_at_once: usize) -> Self {
+    pub fn new(
+        segment: LiveSegment,
+        shelf: Option<Shelf>,
+        mailbox: Mailbox,
+        calls_at_once: usize,
+    ) -> Self {
         let (attempts, tokens, waiting) = Default::default();
         Self {
             segment,
             attempts,
             tokens,
+            shelf,
             waiting,
             mailbox,
             calls_at_once,
@@ -75,7 +85,7 @@ impl Dispatcher {
     }
 
     pub fn has_in_flight(&self, slot: SlotId) -> bool {
-        self.segment.meter.has_in_flight(self.segment.key(slot))
+        self.segment.meter.has_in_flight(Some(self.segment.key(slot)))
     }
 
     fn attempt(&mut self, slot: SlotId) -> Result<&mut RunningAttempt, HttpRefusal> {
@@ -99,13 +109,11 @@ impl Dispatcher {
         Ok((slot, request?))
     }
 
-    pub fn receive(
-        &mut self,
-        token: &str,
-        call: Result<CallRequest, HttpRefusal>,
-        answer: Answer<Clearance>,
-    ) {
-        let judged = self.caller(token, call).and_then(|(slot, call)| {
+    pub fn receive(&mut self, token: &str, call: ArrivedCall, answer: Answer<Clearance>) {
+        if let Some(kept) = self.kept_reply(token, &call.reply_keys).transpose() {
+            return drop(answer.send(kept.map(Clearance::Kept)));
+        }
+        let judged = self.caller(token, call.request).and_then(|(slot, call)| {
             let attempt = self.attempt(slot)?;
             if attempt.standing == Standing::CutShort && attempt.preparation.is_under_way() {
                 return Err(HttpRefusal::stopping());
@@ -122,15 +130,40 @@ impl Dispatcher {
         });
         match judged {
             Ok((slot, call, None)) => self.waiting.push(Waiting { slot, call, answer }),
-            Ok((.., Some(banked))) => drop(answer.send(Ok(Clearance::Replay(banked.into())))),
+            Ok((.., Some(banked))) => drop(answer.send(Ok(Clearance::Banked(banked.into())))),
             Err(refusal) => drop(answer.send(Err(refusal))),
         }
+    }
+
+    /// The reply to this answer call that an earlier attempt of the slot paid for, if there is one.
+    fn kept_reply(
+        &mut self,
+        token: &str,
+        keys: &[Digest],
+    ) -> Result<Option<KeptFrame>, HttpRefusal> {
+        let (slot, ()) = self.caller(token, Ok(()))?;
+        let Some(shelf) = &mut self.shelf else { return Ok(None) };
+        let Lookup::Found(reply) = shelf.take(keys, Some(self.segment.key(slot))) else {
+            return Ok(None);
+        };
+        let frame = shelf.read(&reply);
+        let attempt = self.attempt(slot)?;
+        let frame = frame.map_err(|error| format!("{error:#}"));
+        let served = attempt
+            .preparation
+            .answer()
+            .and(frame)
+            .map_err(|reason| attempt.mark_failing(ErrorClass::Value, reason))?;
+        attempt.replayed_answers += 1;
+        Ok(Some(served))
     }
 
     pub fn admit_waiting(&mut self) {
         // A slot that has paid comes first, since its money is wasted unless it finishes.
         let mut queue = std::mem::take(&mut self.waiting);
-        queue.sort_by_key(|waiting| !self.segment.meter.has_paid(self.segment.key(waiting.slot)));
+        queue.sort_by_key(|waiting| {
+            !self.segment.meter.has_paid(Some(self.segment.key(waiting.slot)))
+        });
         // With the gateway full of waiting calls, a slot that has paid could never come for its room.
         self.segment.meter.keeps_room = queue.len() < self.calls_at_once;
         let running: foldhash::HashSet<_> = self.tokens.values().copied().collect();
@@ -167,10 +200,9 @@ impl Dispatcher {
         }
         let (amount, is_banked) = (&call.reservation.amount, call.bank_key.is_some());
         let bank_is_full = is_banked && !self.attempt(slot)?.preparation.has_room();
-        match self.segment.meter.room_for(self.segment.key(slot), amount) {
+        match self.segment.meter.room_for(Some(self.segment.key(slot)), amount) {
             Room::Overrun => {
-                let message = "a call cost more than its reservation, so no more are sent";
-                self.cut_short(slot, ErrorClass::BudgetExceeded, HttpRefusal::no_money(message))
+                self.cut_short(slot, ErrorClass::BudgetExceeded, HttpRefusal::overrun())
             }
             // A bank is a sequence, so a preparation's calls go one at a time.
             _ if is_banked && self.has_in_flight(slot) => Ok(false),
@@ -189,8 +221,11 @@ impl Dispatcher {
             }
             Room::OverAllowance => {
                 self.stop_starting(Stop::Allowance);
-                let message = format!("the allowance cannot cover a call that may cost ${amount}");
-                self.cut_short(slot, ErrorClass::BudgetExceeded, HttpRefusal::no_money(message))
+                self.cut_short(
+                    slot,
+                    ErrorClass::BudgetExceeded,
+                    HttpRefusal::over_allowance(amount),
+                )
             }
         }
     }
@@ -210,7 +245,7 @@ impl Dispatcher {
     fn reserve(&mut self, slot: SlotId, call: CallRequest) -> Result<Clearance, HttpRefusal> {
         let abandoned = self.attempt(slot)?.abandon.subscribe();
         let index = self.write(|segment| segment.reserve(slot, call.reservation))?;
-        let admitted = Admitted { slot, index, bank_key: call.bank_key };
+        let admitted = Admitted { index, bank_key: call.bank_key };
         Ok(Clearance::Send(ReservedCall::new(admitted, self.mailbox.clone(), abandoned)))
     }
 
@@ -222,7 +257,11 @@ impl Dispatcher {
         settlement: Settlement,
         usability: Option<Usability>,
     ) -> Result<(), HttpRefusal> {
-        let Admitted { slot, index, bank_key } = call;
+        let Admitted { index, bank_key } = call;
+        let key = self.segment.meter.account().call(index).and_then(|call| call.slot);
+        let slot = key
+            .and_then(|key| self.segment.journal.plan.id(key))
+            .ok_or_else(HttpRefusal::no_attempt)?;
         let written = self.write(|segment| segment.settle(slot, index, settlement.clone()));
         if self.segment.meter.account().overrun.is_some() {
             self.stop_starting(Stop::Overrun);

@@ -72,13 +72,5 @@ pub fn pin(config: &Config, command: &[String]) -> Result<(SegmentProtocol, Vec<
     for (name, path) in arguments {
         worker.files.insert(name, digest(path)?);
     }
-    let protocol = SegmentProtocol {
-        collector_version: env!("CARGO_PKG_VERSION").into(),
-        collector_sha256: digest(std::env::current_exe()?)?,
-        worker,
-        prices: config.prices.recorded(),
-        prices_file_sha256: config.prices.list_sha256(),
-        upstreams: config.upstreams.recorded(),
-    };
-    Ok((protocol, watched))
+    Ok((config.gateway.protocol(worker)?, watched))
 }

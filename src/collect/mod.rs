@@ -17,6 +17,10 @@ mod scheduler;
 mod summary;
 mod worker;
 
+use crate::format::ReplayChoice;
+use crate::gateway::Shelf;
+use crate::record::{lock_or_create, raise_allowance};
+use crate::store::Folder;
 pub use request::CollectRequest;
 
 use anyhow::Result;
@@ -26,20 +30,19 @@ use self::config::Config;
 use self::dispatcher::Dispatcher;
 use self::scheduler::Scheduler;
 use self::worker::{Launcher, Notice};
-use crate::base::{Digests, Time, json, unable};
-use crate::format::layout;
+use crate::base::{Digests, Time, unable};
 use crate::gateway::{Gateway, Mailbox, descriptor_limit};
-use crate::record::{LiveSegment, create_store};
+use crate::record::LiveSegment;
 use crate::recovery::CheckedStore;
 use crate::report::{CollectReport, Stop};
 use crate::run::{RecoverOptions, SuggestedCommand};
-use crate::store::{self, Durability, Locks, Writer};
+use crate::store::{self, Durability, Writer};
 
 pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
     let mut config = Config::read(&request.config)?;
     let (protocol, watched) = identity::pin(&config, &request.worker)?;
     let descriptors = worker::make_room(&mut config.workers, descriptor_limit());
-    let mut locks = create_if_new(request, &config)?;
+    let mut locks = lock_or_create(&request.store, || Ok(config.plan_bytes.clone()))?;
     loop {
         let Some(held) = locks else { return Ok(summary::busy()) };
         let evidence = store::load_locked(&request.paths(), Digests::Sha256)?;
@@ -53,12 +56,9 @@ pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
             }
             // A copy had lost its lock files, so someone else may have written since the audit.
             _ if !held.are_all_held() => held.all()?,
-            NextMove::Raise(raise) => {
+            NextMove::Raise(words) => {
                 let writer = Writer::new(held, Durability::Synced)?;
-                writer.publish(
-                    &layout::raise(evidence.raises.len() as u32 + 1),
-                    &json::canonical(&raise),
-                )?;
+                raise_allowance(&checked, &writer, config.allowance().clone(), words)?;
                 Some(writer.into_locks())
             }
             NextMove::Run(changed) => {
@@ -67,15 +67,17 @@ pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
                 let mailbox: Mailbox = std::sync::Arc::new(move |message| {
                     sender.send(Notice::Gateway(message)).is_ok()
                 });
-                let gateway = Gateway::start(
-                    &config.upstreams,
-                    config.prices.clone(),
-                    descriptors,
-                    &mailbox,
-                )?;
+                let gateway = Gateway::start(&config.gateway, &checked, descriptors, &mailbox)?;
+                let root = Folder::root(&request.store)?;
+                let shelf = config
+                    .gateway
+                    .replay
+                    .as_ref()
+                    .map(|terms| Shelf::stock(&checked, root, None, ReplayChoice::All, terms));
                 let writer = Writer::new(held, Durability::Synced)?;
                 let dispatcher = Dispatcher::new(
                     LiveSegment::open(&checked, writer, protocol, changed)?,
+                    shelf,
                     mailbox,
                     gateway.calls_at_once,
                 );
@@ -83,7 +85,7 @@ pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
                     command: &request.worker,
                     watched,
                     gateway: gateway.address,
-                    upstreams: &config.upstreams,
+                    upstreams: &config.gateway.upstreams,
                     scheduler,
                 };
                 let scheduler = Scheduler::new(
@@ -100,34 +102,6 @@ pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
             }
         };
     }
-}
-
-/// Takes the store's locks, having first made it if there is none.
-fn create_if_new(request: &CollectRequest, config: &Config) -> Result<Option<Locks>> {
-    let store = &request.store;
-    let has_plan = || store.join(layout::PLAN).symlink_metadata().is_ok();
-    if has_plan() {
-        return Locks::existing(store);
-    }
-    // A creation that was cut short has left only empty folders and dot files.
-    let unused = |entry: Result<walkdir::DirEntry, walkdir::Error>| {
-        entry.is_ok_and(|entry| {
-            entry.file_type().is_dir() || entry.file_name().as_encoded_bytes().starts_with(b".")
-        })
-    };
-    let is_unused =
-        store.is_dir() && walkdir::WalkDir::new(store).min_depth(1).into_iter().all(unused);
-    if store.exists() && !is_unused && !has_plan() {
-        return Err(unable(
-            format!("{store} is neither a store nor an empty folder"),
-            "name a new folder for the store",
-        ));
-    }
-    let Some(writer) = Writer::open(store, Durability::Synced)? else { return Ok(None) };
-    if !has_plan() {
-        create_store(&writer, &config.plan_bytes)?;
-    }
-    Ok(Some(writer.into_locks()))
 }
 
 fn run(

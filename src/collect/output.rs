@@ -1,6 +1,7 @@
 //! Makes a row's `output` from what a worker printed.
 
 use std::borrow::Cow;
+use std::num::NonZeroU32;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -15,12 +16,15 @@ struct Measurement<T> {
     refused_calls: u32,
     #[serde(skip_serializing_if = "String::is_empty")]
     refusal: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replayed_answers: Option<NonZeroU32>,
     output: T,
 }
 
 fn encode(evidence: &RowFile, attempt: &RunningAttempt, output: impl Serialize) -> Vec<u8> {
     let (refused_calls, refusal) = (attempt.refused_calls, attempt.refusals.join("; also "));
-    evidence.encode(&Measurement { refused_calls, refusal, output })
+    let replayed_answers = NonZeroU32::new(attempt.replayed_answers);
+    evidence.encode(&Measurement { refused_calls, refusal, replayed_answers, output })
 }
 
 /// The output is the worker's JSON, digit for digit, or else its text. The finding says if that

@@ -1,6 +1,7 @@
 //! The loop of the one thread that writes. It starts a worker for each slot, keeps time, ends
 //! attempts, and passes the gateway's messages to the dispatcher.
 
+use crate::gateway::new_token;
 use crate::rules::Call;
 use std::collections::VecDeque;
 use std::sync::mpsc::Receiver;
@@ -127,10 +128,10 @@ impl<'a> Scheduler<'a> {
                 drop(answer.send(self.dispatcher.caller(&token, Ok(())).map(drop)))
             }
             GatewayMessage::Warn(finding) => self.warn(finding),
-            GatewayMessage::Interrupt if self.dispatcher.stop == Some(Stop::Interrupted) => {
+            GatewayMessage::Interrupt(_) if self.dispatcher.stop == Some(Stop::Interrupted) => {
                 self.dispatcher.stop_starting(Stop::Aborted)
             }
-            GatewayMessage::Interrupt => {
+            GatewayMessage::Interrupt(_) => {
                 self.dispatcher.stop_starting(Stop::Interrupted);
                 self.say("stopping", "answers in flight are kept; press Ctrl-C again to stop at once, which needs a recovery");
             }
@@ -211,10 +212,7 @@ impl<'a> Scheduler<'a> {
             dispatcher.stop_starting(if edited { Stop::WorkerChanged } else { Stop::Deadline });
             return Ok(());
         }
-        let mut secret = [0; 16];
-        getrandom::fill(&mut secret)
-            .map_err(|error| anyhow::anyhow!("cannot make an attempt's URL: {error}"))?;
-        let token = hex::encode(secret);
+        let token = new_token()?;
         let is_free = |number: &u32| self.workers.values().all(|worker| worker.number != *number);
         let number = (1..).find(is_free).unwrap_or(0);
         let segment = &mut dispatcher.segment;
@@ -254,7 +252,7 @@ impl<'a> Scheduler<'a> {
             let Some(attempt) = dispatcher.attempts.get_mut(&slot) else { continue };
             let (idle, seconds) = (attempt.idle_since.elapsed(), worker.began.elapsed().as_secs());
             if worker.exit.is_some() {
-                if idle >= self.config.upstreams.drain {
+                if idle >= self.config.gateway.upstreams.drain {
                     attempt.abandon.send_replace(true);
                 }
                 continue;
@@ -309,7 +307,7 @@ impl<'a> Scheduler<'a> {
         let key = segment.key(slot);
         let is_settled_answer =
             |call: &Call| call.stage == Some(Stage::Answer) && call.cost.is_some();
-        if !segment.billable_calls(slot).any(is_settled_answer) {
+        if attempt.replayed_answers == 0 && !segment.billable_calls(slot).any(is_settled_answer) {
             let finding = codes::ROW_WITHOUT_ANSWER
                 .says(format!("{key} made its row without an answer call that was settled"));
             let held = "its answer calls are held; if they failed, the worker swallowed the error";

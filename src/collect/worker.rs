@@ -8,7 +8,6 @@
 //! Both of the worker's streams are pipes to the collector. So it cannot fill a disk, and it does not
 //! die when whoever reads the collector's own output goes away.
 
-use std::ffi::OsString;
 use std::io::{self, PipeReader, Read, Write};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
@@ -103,7 +102,6 @@ impl Launcher<'_> {
             .env("ATTESTOR_INPUT", input_path)
             .env("ATTESTOR_FORMATION_URL", format!("{url}/formation"))
             .envs(self.upstreams.client_variables(&format!("{url}/answer")))
-            .envs(["NO_PROXY", "no_proxy"].map(|name| (name, without_proxy())))
             .spawn()?;
         process.groups.push(Pid::from_child(&child));
         if let Some(mut pipe) = process.watchdog.stdin.as_ref() {
@@ -161,18 +159,6 @@ fn read_streams(stdout: PipeReader, stderr: PipeReader, ended: &PipeReader) -> i
         }
     }
     Ok(printed)
-}
-
-fn without_proxy() -> OsString {
-    match ["no_proxy", "NO_PROXY"]
-        .iter()
-        .filter_map(std::env::var_os)
-        .find(|hosts| !hosts.is_empty())
-    {
-        Some(hosts) if hosts == "*" => hosts,
-        Some(hosts) => [hosts, "127.0.0.1".into()].join(",".as_ref()),
-        None => "127.0.0.1".into(),
-    }
 }
 
 impl WorkerProcess {

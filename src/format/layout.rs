@@ -23,6 +23,8 @@ pub const OPERATORS: &str = "operator-segments";
 pub const FAILURES: &str = "failures";
 pub const RAISES: &str = "allowance-raises";
 pub const RECOVERIES: &str = "recoveries";
+pub const REPLIES: &str = "replies";
+pub const HANDOVERS: &str = "handovers";
 
 /// In the order in which writers take them.
 pub const LOCKS: [&str; 3] = [".lock", "budget/.lock", ".collector-lock"];
@@ -60,6 +62,14 @@ pub fn operator(segment: u32) -> String {
 
 pub fn raise(number: u32) -> String {
     format!("{RAISES}/{number:06}.json")
+}
+
+pub fn replies(segment: u32) -> String {
+    format!("{REPLIES}/{segment:06}.zst")
+}
+
+pub fn handovers(segment: u32) -> String {
+    format!("{HANDOVERS}/{segment:06}.jsonl")
 }
 
 pub fn terminal(segment: u32, call: u32) -> String {

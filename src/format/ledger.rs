@@ -1,5 +1,7 @@
 //! One line of a ledger: a reservation, or what became of one.
 
+use super::replies::KeptReply;
+use super::usage::Tokens;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
@@ -106,6 +108,13 @@ pub struct LedgerLine {
     pub terminal_sha256: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overrun_cause: Option<OverrunCause>,
+    /// A call that belongs to no slot has no terminal record, so its tokens and stop reason are here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<Tokens>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_reason: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply: Option<KeptReply>,
 }
 
 /// Older writers left JSON numbers. Their digits are read as written, never through a float.
@@ -164,6 +173,9 @@ impl LedgerLine {
             || self.rates.is_some()
             || self.terminal_sha256.is_some()
             || self.overrun_cause.is_some()
+            || self.tokens.is_some()
+            || self.stop_reason.is_some()
+            || self.reply.is_some()
     }
 
     pub fn encode(&self) -> Vec<u8> {

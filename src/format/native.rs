@@ -1,5 +1,6 @@
 //! The records that only attestor's own stores have: what ran a segment, and raises of the allowance.
 
+use super::replies::ReplayTerms;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,9 @@ pub struct SegmentProtocol {
     /// Where each of the worker's variables leads, without anything that could be a credential.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub upstreams: BTreeMap<String, String>,
+    /// Only a segment that keeps replies has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay: Option<ReplayTerms>,
 }
 
 impl SegmentProtocol {

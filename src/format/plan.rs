@@ -1,5 +1,6 @@
-//! `plan.json`: the matrix of slots and the allowance. Both versions decode into one [`Plan`].
+//! `plan.json`: the matrix of slots and the allowance. Every version decodes into one [`Plan`].
 
+use crate::base::version;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -50,6 +51,17 @@ pub struct NativePlan {
     pub limits: Limits,
 }
 
+version!(CommandPlanVersion = "attestor-plan@2");
+
+/// The plan of a native store that wraps a command. It has no matrix.
+#[derive(Serialize, Deserialize)]
+pub struct CommandPlan {
+    pub version: CommandPlanVersion,
+    pub created_at: Time,
+    pub allowance_usd: Money,
+    pub deadline_seconds: Option<u32>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     /// For the whole run, from the plan's creation.
@@ -64,6 +76,8 @@ pub type SlotId = usize;
 #[derive(Clone)]
 pub struct Plan {
     pub dialect: Dialect,
+    /// It has no slots. Each of its segments is one run of a command.
+    pub wraps_command: bool,
     pub sha256: Digest,
     /// What rows and reports name as their measurement. A native plan is its own identity.
     pub identity: Digest,
@@ -87,6 +101,7 @@ impl Default for Plan {
     fn default() -> Self {
         Self {
             dialect: Dialect::Reference,
+            wraps_command: false,
             sha256: Digest::default(),
             identity: Digest::default(),
             inputs_sha256: Digest::default(),
@@ -106,11 +121,14 @@ impl Default for Plan {
 impl Plan {
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         #[derive(Deserialize)]
-        struct Versioned {
-            version: Dialect,
+        struct Versioned<T> {
+            version: T,
         }
         let blank = Self { sha256: Digest::of(bytes), ..Self::default() };
-        match json::decode_members::<Versioned>(bytes, &["version"])?.version {
+        if json::decode_members::<Versioned<CommandPlanVersion>>(bytes, &["version"]).is_ok() {
+            return blank.for_command(bytes);
+        }
+        match json::decode_members::<Versioned<Dialect>>(bytes, &["version"])?.version {
             Dialect::Reference => {
                 let file: ReferencePlan = json::decode(bytes)?;
                 require(json::canonical(&file) == bytes, NOT_CANONICAL)?;
@@ -141,6 +159,21 @@ impl Plan {
                 plan.with_matrix(&file.scenarios, &arms)
             }
         }
+    }
+
+    fn for_command(self, bytes: &[u8]) -> Result<Self, Malformed> {
+        let file: CommandPlan = json::decode(bytes)?;
+        require(json::canonical(&file) == bytes, NOT_CANONICAL)?;
+        require(file.allowance_usd.is_positive(), "the allowance must be above zero")?;
+        Ok(Self {
+            dialect: Dialect::Native,
+            wraps_command: true,
+            identity: self.sha256,
+            allowance: file.allowance_usd,
+            expires_at: file.deadline_seconds.map(|seconds| file.created_at.plus_seconds(seconds)),
+            limits: Limits { deadline_seconds: file.deadline_seconds, ..Limits::default() },
+            ..self
+        })
     }
 
     fn with_matrix<const N: usize>(

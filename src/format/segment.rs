@@ -1,6 +1,8 @@
 //! What a segment says about itself when it ends, and what a recovery says in its place.
 
+use super::replies::CommandOutcome;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 use super::event::{ErrorClass, Stage};
 use super::slot::SlotKey;
@@ -25,6 +27,9 @@ named! {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SegmentReport {
     pub attempts: Vec<AttemptRecord>,
+    /// Only in a store that wraps a command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<CommandOutcome>,
     pub completed_slots: usize,
     #[serde(serialize_with = "Time::with_numeric_offset")]
     pub finished_at: Time,
@@ -40,6 +45,9 @@ pub struct SegmentReport {
     pub ledger_sha256: Digest,
     pub measurement_identity_sha256: Digest,
     pub plan_sha256: Digest,
+    /// The digests of the segment's replies and handovers, by path.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reply_files: BTreeMap<String, Digest>,
     pub required_slots: usize,
     #[serde(serialize_with = "Time::with_numeric_offset")]
     pub started_at: Time,
@@ -48,9 +56,14 @@ pub struct SegmentReport {
     pub wall_seconds: f64,
 }
 
-impl ReportState {
-    pub fn of(completed_slots: usize, required_slots: usize) -> Self {
-        if completed_slots == required_slots { Self::Collected } else { Self::Incomplete }
+impl SegmentReport {
+    /// The state that its other fields give.
+    pub fn due_state(&self) -> ReportState {
+        let all_done = self.completed_slots == self.required_slots;
+        match self.command.as_ref().map_or(all_done, CommandOutcome::is_complete) {
+            true => ReportState::Collected,
+            false => ReportState::Incomplete,
+        }
     }
 }
 

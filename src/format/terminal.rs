@@ -95,9 +95,7 @@ impl Terminal {
             request: request_sha256,
             slot,
             event,
-            tokens: facts.usage.as_ref().and_then(|Usage { tokens, .. }| {
-                Some([tokens.input_tokens.try_into().ok()?, tokens.output_tokens.try_into().ok()?])
-            }),
+            tokens: facts.usage.as_ref().and_then(|usage| usage.tokens.totals()),
             cost: facts.usage.map(|usage| usage.cost),
             ending: Label::new(ending),
         })

@@ -27,6 +27,11 @@ fn is_zero(count: &u64) -> bool {
 }
 
 impl Tokens {
+    /// Input and output, in the small form in which the audit keeps them for every call.
+    pub fn totals(&self) -> Option<[u32; 2]> {
+        Some([self.input_tokens.try_into().ok()?, self.output_tokens.try_into().ok()?])
+    }
+
     /// The input that no cache was involved in. `None` if the counts contradict each other.
     pub fn fresh_input(&self) -> Option<u64> {
         let cached = [

@@ -124,6 +124,7 @@ impl Received {
             served_model: self.reading.served_model,
             service_tier: self.reading.special_tier().or(self.reading.tiers.first().copied()),
             overrun_cause: None,
+            reply: None,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Turns a client's request into a call that can be sent: its route, its price and its bound.
 
+use super::replay::KeyMaker;
+use super::settings::GatewaySettings;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -15,7 +17,6 @@ use super::refusal::HttpRefusal;
 use super::relay::OutgoingCall;
 use super::route::{self, Route};
 use super::servers::{self, ANTHROPIC, OPENAI};
-use super::upstreams::Upstreams;
 use crate::base::{Digest, label};
 use crate::format::Stage;
 use crate::pricing::PriceBook;
@@ -24,33 +25,44 @@ use crate::record::Reservation;
 pub struct Intake {
     routes: BTreeMap<String, Route>,
     prices: Arc<PriceBook>,
+    /// `None` if replies are not kept.
+    key_maker: Option<KeyMaker>,
 }
 
 pub enum Taken {
     /// It costs nothing, so it is passed on with no record.
     Free(Box<RequestBuilder>),
-    Metered(Box<OutgoingCall>, CallRequest),
+    /// With the keys of its kept replies. One that cannot be sent may still be given such a reply.
+    Metered(Vec<Digest>, Result<(Box<OutgoingCall>, CallRequest), HttpRefusal>),
+}
+
+/// Where a request is bound.
+struct Destination<'a> {
+    variable: &'a str,
+    route: &'a Route,
+    /// What follows the variable's name.
+    path: &'a str,
+    url: Url,
 }
 
 impl Intake {
-    pub fn new(upstreams: &Upstreams, prices: Arc<PriceBook>) -> anyhow::Result<Self> {
-        let routes = upstreams.bases.iter().map(|(variable, base)| {
-            Ok((
-                variable.clone(),
-                Route::to(base.clone(), upstreams.version_of(variable), upstreams.idle)?,
-            ))
-        });
-        Ok(Self { routes: routes.collect::<anyhow::Result<_>>()?, prices })
+    pub fn new(settings: &GatewaySettings, key_maker: Option<KeyMaker>) -> anyhow::Result<Self> {
+        let (upstreams, mut routes) = (&settings.upstreams, BTreeMap::new());
+        for (variable, upstream) in &upstreams.by_variable {
+            let route = Route::to(upstream, upstreams.version_of(variable), upstreams.idle)?;
+            routes.insert(variable.clone(), route);
+        }
+        Ok(Self { routes, prices: settings.prices.clone(), key_maker })
     }
 
     /// `path` is `/VARIABLE/...`, or `/v1/...` for OpenAI's usual variable. A preparation has one
     /// address for both usual upstreams, so there the protocol chooses.
-    fn route<'a>(
-        &self,
+    fn destination<'a>(
+        &'a self,
         parts: &Parts,
         stage: Stage,
         path: &'a str,
-    ) -> Result<(&'a str, &Route, Url), HttpRefusal> {
+    ) -> Result<Destination<'a>, HttpRefusal> {
         let first = path.split('/').nth(1).unwrap_or_default();
         let speaks_anthropic = parts.headers.contains_key("anthropic-version")
             || servers::ANTHROPIC_PATHS.iter().any(|start| path.starts_with(start));
@@ -70,8 +82,8 @@ impl Intake {
                 format!("the config has no upstream.{key}"),
             ));
         };
-        let target = route.target(rest, parts.uri.query()).ok_or_else(|| unmetered(parts, rest))?;
-        Ok((variable, route, target))
+        let url = route.target(rest, parts.uri.query()).ok_or_else(|| unmetered(parts, rest))?;
+        Ok(Destination { variable, route, path: rest, url })
     }
 
     pub fn take(
@@ -81,14 +93,12 @@ impl Intake {
         path: &str,
         body: Bytes,
     ) -> Result<Taken, HttpRefusal> {
-        let (variable, route, target) = self.route(parts, stage, path)?;
-        if is_free(&parts.method, target.path()) {
-            return Ok(Taken::Free(route.request(parts, target, body).into()));
+        let to = self.destination(parts, stage, path)?;
+        if is_free(&parts.method, to.url.path()) {
+            return Ok(Taken::Free(to.route.request(parts, to.url, body)?.into()));
         }
-        let protocol = Protocol::at(target.path()).filter(|_| parts.method == Method::POST);
-        let protocol = protocol.ok_or_else(|| {
-            unmetered(parts, path.strip_prefix(&format!("/{variable}")).unwrap_or(path))
-        })?;
+        let protocol = Protocol::at(to.url.path()).filter(|_| parts.method == Method::POST);
+        let protocol = protocol.ok_or_else(|| unmetered(parts, to.path))?;
         if parts.headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
             let message = "a compressed request's cost cannot be bounded";
             return Err(HttpRefusal::new(
@@ -98,7 +108,7 @@ impl Intake {
             ));
         }
         // Azure goes by the deployment in the path, whatever model the body names.
-        let deployment = target.path().split('/').skip_while(|part| *part != "deployments").nth(1);
+        let deployment = to.url.path().split('/').skip_while(|part| *part != "deployments").nth(1);
         let mut request = ProviderRequest::parse(protocol, body, deployment)?;
         if let Some(name) = deployment.filter(|name| self.prices.price(name).is_ok()) {
             name.clone_into(&mut request.model);
@@ -107,12 +117,31 @@ impl Intake {
             let message = "a preparation can keep only one reply to a conversation: no embeddings, plain completions or several choices";
             return Err(HttpRefusal::bad_request("cannot_be_banked", message));
         }
+        let key_maker = self.key_maker.as_ref().filter(|_| stage == Stage::Answer);
+        let keys = key_maker
+            .map_or(Vec::new(), |maker| maker.keys(&to.route.upstream, to.path, &request.value));
+        let call = self.prepare(parts, stage, to, request, keys.first().copied());
+        Ok(Taken::Metered(keys, call))
+    }
+
+    /// Prices and bounds a request.
+    fn prepare(
+        &self,
+        parts: &mut Parts,
+        stage: Stage,
+        to: Destination,
+        mut request: ProviderRequest,
+        reply_key: Option<Digest>,
+    ) -> Result<(Box<OutgoingCall>, CallRequest), HttpRefusal> {
+        let (Destination { variable, route, url, .. }, protocol) = (to, request.protocol);
+        // If nothing can be sent anyway, a missing price is beside the point.
+        route.client()?;
         let price = self
             .prices
             .price(&request.model)
             .map_err(|why| HttpRefusal::bad_request("no_price", why))?;
         if let Some(tokens) = price.table.default_output_tokens {
-            request.limit_by_default(tokens, target.host_str().unwrap_or_default())?;
+            request.limit_by_default(tokens, url.host_str().unwrap_or_default())?;
         }
         let estimate = estimate(&request, &price)?;
         let usual = if protocol == Protocol::Messages { ANTHROPIC } else { OPENAI };
@@ -128,7 +157,7 @@ impl Intake {
         };
         let bank_key = (stage == Stage::Formation).then(|| request.bank_key());
         let call = OutgoingCall {
-            outgoing: route.request(parts, target, request.body.clone()),
+            outgoing: route.request(parts, url, request.body.clone())?,
             terms: CallTerms {
                 request,
                 estimate,
@@ -137,8 +166,9 @@ impl Intake {
                 retries: route::retries(parts),
             },
             stage,
+            reply_key,
         };
-        Ok(Taken::Metered(call.into(), CallRequest { reservation, bank_key }))
+        Ok((call.into(), CallRequest { reservation, bank_key }))
     }
 }
 

@@ -1,12 +1,14 @@
 //! What the gateway's tasks tell their owner, the one thread that writes.
 
+use super::replay::KeptFrame;
+use rustix::process::Signal;
 use serde_json::Value;
 use tokio::sync::{oneshot, watch};
 
 use super::protocol::Usability;
 use super::refusal::HttpRefusal;
 use crate::base::{Digest, Finding};
-use crate::format::{BankCall, SlotId};
+use crate::format::BankCall;
 use crate::record::{CallEnding, Reservation, Settlement};
 
 pub type Answer<T> = oneshot::Sender<Result<T, HttpRefusal>>;
@@ -18,7 +20,7 @@ pub enum GatewayMessage {
     /// `token` is the secret part of the URL that was called, and alone says whose call it is.
     Admit {
         token: String,
-        call: Result<CallRequest, HttpRefusal>,
+        call: ArrivedCall,
         answer: Answer<Clearance>,
     },
     Settle {
@@ -39,7 +41,15 @@ pub enum GatewayMessage {
         answer: Answer<()>,
     },
     Warn(Finding),
-    Interrupt,
+    /// attestor was sent this signal.
+    Interrupt(Signal),
+}
+
+pub struct ArrivedCall {
+    /// What a kept reply to it would be found under.
+    pub reply_keys: Vec<Digest>,
+    /// `Err` if it cannot be sent.
+    pub request: Result<CallRequest, HttpRefusal>,
 }
 
 pub struct CallRequest {
@@ -50,12 +60,12 @@ pub struct CallRequest {
 
 pub enum Clearance {
     Send(ReservedCall),
-    Replay(Box<BankCall<Value>>),
+    Banked(Box<BankCall<Value>>),
+    Kept(KeptFrame),
 }
 
 #[derive(Clone, Copy)]
 pub struct Admitted {
-    pub slot: SlotId,
     pub index: u32,
     pub bank_key: Option<Digest>,
 }

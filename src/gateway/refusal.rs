@@ -1,10 +1,11 @@
 //! The gateway's own answers to a worker. None holds anything from a prompt or a reply.
 
+use crate::base::Money;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct HttpRefusal {
     pub status: StatusCode,
     pub code: &'static str,
@@ -29,8 +30,31 @@ impl HttpRefusal {
         Self::new(StatusCode::PAYMENT_REQUIRED, "allowance_exhausted", message)
     }
 
+    pub fn over_allowance(amount: &Money) -> Self {
+        Self::no_money(format!("the allowance cannot cover a call that may cost ${amount}"))
+    }
+
+    pub fn overrun() -> Self {
+        Self::no_money("a call cost more than its reservation, so no more are sent")
+    }
+
+    pub fn expired() -> Self {
+        Self::new(StatusCode::FORBIDDEN, "deadline_passed", "the store's deadline has passed")
+    }
+
     pub fn stopping() -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "run_stopping", "the run is stopping")
+    }
+
+    pub fn offline() -> Self {
+        Self::bad_request(
+            "not_kept",
+            "no kept reply matches the request, and with --offline nothing is sent",
+        )
+    }
+
+    pub fn damaged(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::CONFLICT, "store_damaged", message)
     }
 
     pub fn no_attempt() -> Self {

@@ -1,5 +1,10 @@
 //! Sends one admitted call, once: drain the reply, settle it, and only then deliver its end.
 
+use super::replay::KeptFrame;
+use crate::base::Digest;
+use crate::format::{KeptReply, REPLY_BYTES_MAX};
+use std::io::Read;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -22,7 +27,7 @@ use crate::record::Settlement;
 
 /// For a whole reply, and for what is held back of a stream.
 const HELD_BYTES_MAX: usize = 64 << 20;
-const STREAM_BYTES_MAX: usize = 1 << 30;
+const STREAM_BYTES_MAX: usize = REPLY_BYTES_MAX;
 /// How long a stream may stay open after its terminal event.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -33,6 +38,8 @@ pub struct OutgoingCall {
     pub outgoing: RequestBuilder,
     pub terms: CallTerms,
     pub stage: Stage,
+    /// What to keep its reply under, if replies are kept.
+    pub reply_key: Option<Digest>,
 }
 
 /// A call that has been sent.
@@ -40,6 +47,9 @@ struct Exchange {
     terms: CallTerms,
     reserved: ReservedCall,
     received: Received,
+    reply_key: Option<Digest>,
+    /// The reply to keep, once it has come whole.
+    kept: Option<(KeptReply, Arc<[u8]>)>,
 }
 
 pub async fn run(
@@ -47,11 +57,11 @@ pub async fn run(
     mut reserved: ReservedCall,
     respond: oneshot::Sender<Response>,
 ) {
-    let OutgoingCall { outgoing, terms, stage } = call;
+    let OutgoingCall { outgoing, terms, stage, reply_key } = call;
     reserved.sent = true;
     let received =
         Received { reading: Reading::new(stage == Stage::Formation), ..Received::default() };
-    let mut exchange = Exchange { terms, reserved, received };
+    let mut exchange = Exchange { terms, reserved, received, reply_key, kept: None };
     let mut upstream = exchange.wait(outgoing.send()).await;
     if let Some(reply) = &upstream {
         (exchange.received.status, exchange.received.headers) =
@@ -75,6 +85,7 @@ pub async fn run(
     };
     // The worker may have left; the settlement is on disk all the same.
     let left = respond.is_closed();
+    exchange.keep(&body, false, left);
     let _ = respond.send(exchange.deliver(stage, body, left).await.into_response());
 }
 
@@ -95,6 +106,22 @@ pub async fn free(outgoing: RequestBuilder) -> Result<Response, HttpRefusal> {
     Ok((reply.status(), forwarded(reply.headers()), body).into_response())
 }
 
+/// A kept reply, with the very bytes that the first client got.
+pub fn kept(frame: &KeptFrame) -> Result<Response, HttpRefusal> {
+    let mut body = Vec::new();
+    let unpacked = zstd::Decoder::with_buffer(&frame.bytes[..])
+        .and_then(|decoder| decoder.take(REPLY_BYTES_MAX as u64).read_to_end(&mut body));
+    unpacked.map_err(|error| {
+        HttpRefusal::damaged(format!("a kept reply cannot be unpacked: {error}"))
+    })?;
+    let headers = [("content-type", content_type(frame.streamed)), ("x-attestor-replayed", "true")];
+    Ok((headers, body).into_response())
+}
+
+fn content_type(streamed: bool) -> &'static str {
+    if streamed { "text/event-stream" } else { "application/json" }
+}
+
 /// A bank's call as the worker gets it, whether it was just recorded or is replayed.
 pub fn banked(request: &ProviderRequest, call: &BankCall<Value>) -> Result<Response, HttpRefusal> {
     let turn = &call.completion.as_ref().ok_or_else(HttpRefusal::token_limit)?.turn;
@@ -104,7 +131,7 @@ pub fn banked(request: &ProviderRequest, call: &BankCall<Value>) -> Result<Respo
 }
 
 fn rendered(request: &ProviderRequest, reply: &Reply, usage: &Usage) -> Response {
-    let kind = if request.stream { "text/event-stream" } else { "application/json" };
+    let kind = content_type(request.stream);
     ([(header::CONTENT_TYPE, kind)], request.protocol.render(request, reply, &usage.tokens))
         .into_response()
 }
@@ -194,7 +221,16 @@ impl Exchange {
         });
         let _ =
             respond.send((self.received.headers.clone(), Body::from_stream(body)).into_response());
-        let held = self.drain_stream(reply, |event| drop(events.send(event))).await;
+        let (mut sent, is_kept) = (Vec::new(), self.reply_key.is_some());
+        let pass = |event: Vec<u8>| {
+            if is_kept {
+                sent.extend_from_slice(&event);
+            }
+            let _ = events.send(event);
+        };
+        let held = self.drain_stream(reply, pass).await;
+        sent.extend_from_slice(&held);
+        self.keep(&sent, true, events.is_closed());
         let (protocol, failure) = (self.terms.request.protocol, self.failure());
         let settled = self.settle(None).await;
         // The SDKs take a stream that merely ends for a whole one, but raise on an error event.
@@ -206,6 +242,27 @@ impl Exchange {
             None => held,
         };
         let _ = events.send(last);
+    }
+
+    /// Has the settlement keep what the client is given, if that is a whole reply and no error.
+    fn keep(&mut self, body: &[u8], streamed: bool, has_client_left: bool) {
+        let is_answer = self.received.is_success() && self.failure().is_none();
+        let Some(key) = self.reply_key.filter(|_| is_answer) else { return };
+        let Ok(frame) = zstd::bulk::compress(body, zstd::DEFAULT_COMPRESSION_LEVEL) else { return };
+        let limit = self
+            .terms
+            .request
+            .added_limit
+            .filter(|limit| self.received.reading.has_reached(*limit));
+        let reply = KeptReply {
+            key,
+            sha256: Digest::of(&frame),
+            bytes: frame.len() as u32,
+            streamed,
+            delivered: !has_client_left,
+            cut_at_tokens: limit.and_then(|limit| limit.try_into().ok()),
+        };
+        self.kept = Some((reply, frame.into()));
     }
 
     /// Why the worker cannot be given the provider's reply.
@@ -262,7 +319,9 @@ impl Exchange {
         self,
         usability: Option<Usability>,
     ) -> Result<Option<Result<Response, HttpRefusal>>, HttpRefusal> {
-        let settlement = self.terms.settlement(&self.received, &mut |finding| self.warn(finding));
+        let mut settlement =
+            self.terms.settlement(&self.received, &mut |finding| self.warn(finding));
+        settlement.ending_mut().reply = self.kept;
 
         let prepared = match (&usability, &settlement) {
             (Some(Usability::Reply(reply)), Settlement::Answered(usage, _)) => {

@@ -1,8 +1,10 @@
 //! The way to a provider. A request takes it once: no retry, and no redirect.
 
+use super::refusal::HttpRefusal;
+use super::upstreams::Upstream;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::body::Bytes;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
@@ -28,8 +30,10 @@ const NOT_FORWARDED: [&str; 11] = [
 ];
 
 pub struct Route {
-    client: Client,
+    /// `Err` is why nothing can be sent this way.
+    client: Result<Client, HttpRefusal>,
     base: Url,
+    pub upstream: String,
     /// What the client's address has after the variable's name, and the base URL has already.
     version: &'static str,
 }
@@ -52,13 +56,26 @@ pub fn client_builder(base: &Url) -> reqwest::ClientBuilder {
 }
 
 impl Route {
-    pub fn to(base: Url, version: &'static str, idle: Duration) -> Result<Self> {
-        let client = client_builder(&base).read_timeout(idle);
-        Ok(Self {
-            client: client.build().context("cannot set up the connection to the provider")?,
-            base,
-            version,
-        })
+    pub fn to(upstream: &Upstream, version: &'static str, idle: Duration) -> Result<Self> {
+        let (client, base) = match &upstream.base {
+            Some(base) => {
+                // A machine with no certificates can still use its other upstreams.
+                let client = client_builder(base).read_timeout(idle).build().map_err(|error| {
+                    let cause = anyhow::Error::from(error);
+                    HttpRefusal::bad_request(
+                        "no_upstream",
+                        format!("no connection to {} can be set up: {cause:#}", upstream.name),
+                    )
+                });
+                (client, base.clone())
+            }
+            None => (Err(HttpRefusal::offline()), Url::parse("http://offline.invalid")?),
+        };
+        Ok(Self { client, base, upstream: upstream.name.clone(), version })
+    }
+
+    pub fn client(&self) -> Result<&Client, HttpRefusal> {
+        self.client.as_ref().map_err(HttpRefusal::clone)
     }
 
     /// Where a request goes whose path, after the variable's name, is `path`. `None` if that does not
@@ -80,10 +97,15 @@ impl Route {
         (url.path() == wanted).then_some(url)
     }
 
-    pub fn request(&self, parts: &Parts, target: Url, body: Bytes) -> RequestBuilder {
+    pub fn request(
+        &self,
+        parts: &Parts,
+        target: Url,
+        body: Bytes,
+    ) -> Result<RequestBuilder, HttpRefusal> {
         let outgoing =
-            self.client.request(parts.method.clone(), target).headers(forwarded(&parts.headers));
-        outgoing.header(header::ACCEPT_ENCODING, "identity").body(body)
+            self.client()?.request(parts.method.clone(), target).headers(forwarded(&parts.headers));
+        Ok(outgoing.header(header::ACCEPT_ENCODING, "identity").body(body))
     }
 }
 

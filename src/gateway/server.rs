@@ -4,6 +4,10 @@
 //! server takes only as many connections, and sends only as many calls at once, as the limit on
 //! open files leaves room for. The rest wait their turn.
 
+use super::message::ArrivedCall;
+use super::settings::GatewaySettings;
+use crate::audit::Audit;
+use rustix::process::Signal;
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -26,10 +30,8 @@ use super::intake::{Intake, Taken};
 use super::message::{Clearance, GatewayMessage, Mailbox, ask};
 use super::refusal::HttpRefusal;
 use super::relay;
-use super::upstreams::Upstreams;
 use crate::base::{Digest, json};
 use crate::format::Stage;
-use crate::pricing::PriceBook;
 
 const REQUEST_BYTES_MAX: usize = 64 << 20;
 const BACKLOG: u32 = 4096;
@@ -56,6 +58,14 @@ pub struct Gateway {
     runtime: Option<Runtime>,
 }
 
+/// The secret part of a client's address for the gateway.
+pub fn new_token() -> Result<String> {
+    let mut secret = [0; 16];
+    getrandom::fill(&mut secret)
+        .map_err(|error| anyhow::anyhow!("cannot make the gateway's URL: {error}"))?;
+    Ok(hex::encode(secret))
+}
+
 /// Raises the limit on open files as far as is allowed, and returns it.
 pub fn descriptor_limit() -> usize {
     let limit = getrlimit(Resource::Nofile);
@@ -77,8 +87,8 @@ impl Gateway {
     /// From now on Ctrl-C and SIGTERM are messages to the owner too. `descriptors` are as many as
     /// the gateway may use.
     pub fn start(
-        upstreams: &Upstreams,
-        prices: Arc<PriceBook>,
+        settings: &GatewaySettings,
+        audit: &Audit,
         descriptors: usize,
         owner: &Mailbox,
     ) -> Result<Self> {
@@ -89,7 +99,7 @@ impl Gateway {
             (descriptors.saturating_sub(DESCRIPTORS_OWN) / 4).max(CALLS_AT_ONCE_MIN);
         let shared = Shared {
             owner: owner.clone(),
-            intake: Intake::new(upstreams, prices)?,
+            intake: Intake::new(settings, settings.key_maker(audit)?)?,
             calls_at_once,
             connections: Semaphore::new(2 * calls_at_once).into(),
             calls: Semaphore::new(calls_at_once).into(),
@@ -102,19 +112,18 @@ impl Gateway {
         let listener = listen().context("cannot listen on loopback")?;
         let address = listener.local_addr()?;
         runtime.spawn(serve(listener, shared.into()));
-        for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-            let (mut signals, owner) =
-                (signal(kind).context("cannot catch Ctrl-C")?, owner.clone());
+        // A closed terminal stops the run in order too. Under `nohup` its signal must stay ignored.
+        let hangup = (!is_hangup_ignored()).then_some(Signal::HUP);
+        for caught in [Signal::INT, Signal::TERM].into_iter().chain(hangup) {
+            let mut arrivals =
+                signal(SignalKind::from_raw(caught.as_raw())).context("cannot catch Ctrl-C")?;
+            let owner = owner.clone();
             runtime.spawn(async move {
-                while signals.recv().await.is_some() && owner(GatewayMessage::Interrupt) {}
-            });
-        }
-        // A closed terminal stops the run in order too. Under `nohup` the signal must stay ignored.
-        if !is_hangup_ignored() {
-            let (mut hangups, owner) =
-                (signal(SignalKind::hangup()).context("cannot catch a hangup")?, owner.clone());
-            runtime.spawn(async move {
-                hangups.recv().await.map(|()| owner(GatewayMessage::Interrupt))
+                // A closed terminal sends its signal more than once, which is not a second Ctrl-C.
+                while arrivals.recv().await.is_some()
+                    && owner(GatewayMessage::Interrupt(caught))
+                    && caught != Signal::HUP
+                {}
             });
         }
         Ok(Self { address, calls_at_once, runtime: Some(runtime) })
@@ -169,32 +178,45 @@ async fn handle(shared: &Shared, request: Request<Incoming>) -> Result<Response,
     let token = segments.next().unwrap_or_default().to_owned();
     let stage = if segments.next() == Some("formation") { Stage::Formation } else { Stage::Answer };
     let path: String = segments.flat_map(|segment| ["/", segment]).collect();
-    let body = to_bytes(Body::new(body), REQUEST_BYTES_MAX).await.map_err(|_| {
-        let message = "the request is cut short, or above 64 MiB";
-        HttpRefusal::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
-    });
+    let body = match to_bytes(Body::new(body), REQUEST_BYTES_MAX).await.map_err(anyhow::Error::from)
+    {
+        Ok(body) => Ok(body),
+        // A client that leaves while it is sending has made no request, so the owner is not told.
+        Err(error) if error.chain().any(|cause| cause.is::<hyper::Error>()) => {
+            return Err(HttpRefusal::bad_request("invalid_request", "the request is cut short"));
+        }
+        Err(_) => Err(HttpRefusal::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "request_too_large",
+            "the request is above the limit of 64 MiB",
+        )),
+    };
     if stage == Stage::Formation && path == "/finish" && parts.method == Method::POST {
         let state = body.and_then(|body| formed_state(&body));
         ask(&shared.owner, |answer| GatewayMessage::Finish { token, state, answer }).await?;
         return Ok(([(header::CONTENT_TYPE, "application/json")], "{}").into_response());
     }
     let permit = shared.calls.clone().acquire_owned().await.map_err(|_| HttpRefusal::stopping())?;
-    let (call, wanted) =
+    let (reply_keys, prepared) =
         match body.and_then(|body| shared.intake.take(&mut parts, stage, &path, body)) {
             Ok(Taken::Free(outgoing)) => {
                 ask(&shared.owner, |answer| GatewayMessage::Check { token, answer }).await?;
                 return relay::free(*outgoing).await;
             }
-            Ok(Taken::Metered(call, wanted)) => (Some(call), Ok(wanted)),
-            Err(refusal) => (None, Err(refusal)),
+            Ok(Taken::Metered(reply_keys, prepared)) => (reply_keys, prepared),
+            Err(refusal) => (Vec::new(), Err(refusal)),
         };
+    let (outgoing, request) = match prepared {
+        Ok((outgoing, request)) => (Ok(outgoing), Ok(request)),
+        Err(refusal) => (Err(refusal.clone()), Err(refusal)),
+    };
     // Even a bad request goes to the owner, which knows whether its URL is alive.
-    let clearance =
-        ask(&shared.owner, |answer| GatewayMessage::Admit { token, call: wanted, answer }).await?;
-    let call = call.ok_or_else(HttpRefusal::stopping)?;
-    match clearance {
-        Clearance::Replay(banked) => relay::banked(&call.terms.request, &banked),
+    let call = ArrivedCall { reply_keys, request };
+    match ask(&shared.owner, |answer| GatewayMessage::Admit { token, call, answer }).await? {
+        Clearance::Kept(frame) => relay::kept(&frame),
+        Clearance::Banked(banked) => relay::banked(&outgoing?.terms.request, &banked),
         Clearance::Send(reserved) => {
+            let call = outgoing?;
             // A task of its own, so that the call is drained and settled even if the client leaves.
             let (respond, response) = tokio::sync::oneshot::channel();
             tokio::spawn(async move {

@@ -42,6 +42,8 @@ const VARIABLE_ENDINGS: [&str; 6] =
 
 pub const OPENAI: &str = "OPENAI_BASE_URL";
 pub const ANTHROPIC: &str = "ANTHROPIC_BASE_URL";
+pub const OPENAI_URL: &str = "https://api.openai.com/v1";
+pub const ANTHROPIC_URL: &str = "https://api.anthropic.com";
 /// Some libraries read only the first name, and go to the provider itself if it is not set.
 pub const OTHER_NAMES: [(&str, &str); 3] = [
     ("OPENAI_API_BASE", OPENAI),

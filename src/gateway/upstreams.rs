@@ -4,6 +4,7 @@
 //! variable. So a request, and the key in it, goes only to the upstream that the client chose.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -22,12 +23,49 @@ pub struct UpstreamTable {
     #[serde(default)]
     pub env: BTreeMap<String, String>,
     idle_seconds: Option<NonZeroU32>,
-    drain_seconds: Option<u32>,
+    pub drain_seconds: Option<u32>,
+}
+
+impl UpstreamTable {
+    /// Fills in each usual upstream that the config leaves out: with the base URL that attestor
+    /// inherited, or else with the provider's own.
+    pub fn with_defaults(mut self) -> Self {
+        for (variable, base, own) in [
+            (OPENAI, &mut self.openai, servers::OPENAI_URL),
+            (ANTHROPIC, &mut self.anthropic, servers::ANTHROPIC_URL),
+        ] {
+            if !self.env.contains_key(variable) {
+                let inherited = std::env::var(variable).ok().filter(|it| !it.trim().is_empty());
+                base.get_or_insert(inherited.unwrap_or(own.into()));
+            }
+        }
+        self
+    }
+}
+
+pub struct Upstream {
+    /// Its base URL, as an SDK takes it. `None` if nothing may be sent.
+    pub base: Option<Url>,
+    /// How the store and the keys of replies know it.
+    pub name: String,
+}
+
+impl Upstream {
+    /// A URL's user, path and query may hold a credential, so its name spells out only its origin.
+    fn at(base: Url) -> Self {
+        let (origin, path) =
+            (base.origin().ascii_serialization(), base.path().trim_end_matches('/'));
+        let version = if path.ends_with("/v1") { "/v1" } else { "" };
+        let name = match path == version {
+            true => origin + version,
+            false => format!("{origin}/(path {}){version}", Digest::of(path).short()),
+        };
+        Self { base: Some(base), name }
+    }
 }
 
 pub struct Upstreams {
-    /// Base URLs as an SDK takes them, by variable.
-    pub(super) bases: BTreeMap<String, Url>,
+    pub(super) by_variable: BTreeMap<String, Upstream>,
     /// How long a provider may be silent.
     pub idle: Duration,
     /// How long a call is still waited for once its client has gone.
@@ -35,12 +73,12 @@ pub struct Upstreams {
 }
 
 impl Upstreams {
-    /// `inherited` is attestor's own environment. Each base URL in it becomes an upstream too,
-    /// because a client that used it as it is would go round the gateway.
-    pub fn new(
-        table: &UpstreamTable,
-        inherited: impl Iterator<Item = (String, String)>,
-    ) -> Result<Self, String> {
+    /// Each base URL in attestor's own environment becomes an upstream too, because a client that
+    /// used it as it is would go round the gateway.
+    pub fn new(table: &UpstreamTable) -> Result<Self, String> {
+        let inherited = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
         let mut bases = BTreeMap::new();
         let mut add = |variable: &str, text: &str, origin: String| {
             let url =
@@ -64,8 +102,9 @@ impl Upstreams {
         for (variable, key, text) in
             [(OPENAI, "openai", &table.openai), (ANTHROPIC, "anthropic", &table.anthropic)]
         {
-            text.iter()
-                .try_for_each(|text| add(variable, text, format!("upstream.{key}")).map(drop))?;
+            text.iter().try_for_each(|text| {
+                add(variable, text, format!("upstream.{key}, or else {variable},")).map(drop)
+            })?;
         }
         for (variable, text) in &table.env {
             let is_name = variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
@@ -90,44 +129,68 @@ impl Upstreams {
         }
         let seconds = |seconds: u32| Duration::from_secs(seconds.into());
         Ok(Self {
-            bases,
+            by_variable: bases.into_iter().map(|(it, base)| (it, Upstream::at(base))).collect(),
             idle: seconds(table.idle_seconds.map_or(600, u32::from)),
             drain: seconds(table.drain_seconds.unwrap_or(30)),
         })
     }
 
+    /// The upstreams that a segment recorded, to which nothing can be sent. The base URLs in attestor's
+    /// own environment lead to the gateway as well, and no further.
+    pub fn offline(mut recorded: BTreeMap<String, String>) -> Self {
+        let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let is_alias = |name: &str| servers::OTHER_NAMES.iter().any(|(alias, _)| *alias == name);
+        for variable in inherited.filter(|it| servers::is_base_url_variable(it) && !is_alias(it)) {
+            recorded.entry(variable).or_default();
+        }
+        let upstream = |(variable, name)| (variable, Upstream { base: None, name });
+        Self {
+            by_variable: recorded.into_iter().map(upstream).collect(),
+            idle: Duration::ZERO,
+            drain: Duration::ZERO,
+        }
+    }
+
     /// How the gateway's address for a variable ends. Clients expect the version where their own
     /// base URL has one.
     pub(super) fn version_of(&self, variable: &str) -> &'static str {
-        let has_version = self
-            .bases
-            .get(variable)
-            .is_some_and(|url| url.path().trim_end_matches('/').ends_with("/v1"));
+        let has_version = self.by_variable.get(variable).is_some_and(|it| it.name.ends_with("/v1"));
         if has_version || variable == OPENAI { "/v1" } else { "" }
     }
 
     /// The variables to give a client, for a gateway at `url`. The usual ones are set even if they
     /// have no upstream, so that an SDK is refused rather than go to its provider.
-    pub fn client_variables(&self, url: &str) -> BTreeMap<&str, String> {
-        let own =
-            self.bases.keys().map(String::as_str).chain([OPENAI, ANTHROPIC]).map(|it| (it, it));
+    pub fn client_variables(&self, url: &str) -> BTreeMap<&str, OsString> {
+        let own = self
+            .by_variable
+            .keys()
+            .map(String::as_str)
+            .chain([OPENAI, ANTHROPIC])
+            .map(|it| (it, it));
         let routes = servers::OTHER_NAMES.into_iter().chain(own);
         let address = |route| match route {
             OPENAI => format!("{url}/v1"),
             _ => format!("{url}/{route}{}", self.version_of(route)),
         };
-        routes.map(|(variable, route)| (variable, address(route))).collect()
+        let addresses = routes.map(|(variable, route)| (variable, address(route).into()));
+        addresses.chain(["NO_PROXY", "no_proxy"].map(|name| (name, without_proxy()))).collect()
     }
 
-    /// A URL's user, path and query may hold a credential, so only its origin is spelled out.
+    /// Each variable's upstream, by its name.
     pub fn recorded(&self) -> BTreeMap<String, String> {
-        let record = |url: &Url| match (
-            url.origin().ascii_serialization(),
-            url.path().trim_end_matches('/'),
-        ) {
-            (origin, path @ ("" | "/v1")) => origin + path,
-            (origin, path) => format!("{origin}/... (path {})", Digest::of(path).short()),
-        };
-        self.bases.iter().map(|(variable, url)| (variable.clone(), record(url))).collect()
+        self.by_variable.iter().map(|(variable, it)| (variable.clone(), it.name.clone())).collect()
+    }
+}
+
+/// The hosts that a client must reach with no proxy, the gateway among them.
+fn without_proxy() -> OsString {
+    match ["no_proxy", "NO_PROXY"]
+        .iter()
+        .filter_map(std::env::var_os)
+        .find(|hosts| !hosts.is_empty())
+    {
+        Some(hosts) if hosts == "*" => hosts,
+        Some(hosts) => [hosts, "127.0.0.1".into()].join(",".as_ref()),
+        None => "127.0.0.1".into(),
     }
 }

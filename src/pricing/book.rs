@@ -39,6 +39,13 @@ impl PriceBook {
         self.tables.get(model).is_some_and(|table| !table.rates.is_empty())
     }
 
+    /// Each model that has a `default_output_tokens`, with that limit.
+    pub fn default_limits(&self) -> impl Iterator<Item = (String, u64)> {
+        self.tables
+            .iter()
+            .filter_map(|(model, table)| Some((model.clone(), table.default_output_tokens?)))
+    }
+
     /// The rates of the models that the config names.
     pub fn recorded(&self) -> BTreeMap<String, RecordedRates> {
         let rates = |model: &String| Some((model.clone(), self.price(model).ok()?.recorded()));

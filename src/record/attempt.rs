@@ -54,7 +54,8 @@ impl LiveSegment {
         if call.stage == Stage::Formation {
             self.begin_bank(slot)?;
         }
-        self.meter.reserve(key, call)
+        let index = self.meter.reserve(Some(key), call)?;
+        self.meter.commit().map(|()| index)
     }
 
     pub fn settle(&mut self, slot: SlotId, index: u32, settlement: Settlement) -> Result<()> {
@@ -65,7 +66,8 @@ impl LiveSegment {
                 ProviderAttempt::answered(call.provider, call.model, call.request, usage.clone());
             self.live(slot)?.answered.push(answered);
         }
-        self.meter.settle(index, settlement)
+        self.meter.settle(index, settlement)?;
+        self.meter.commit()
     }
 
     fn begin_bank(&mut self, slot: SlotId) -> Result<()> {

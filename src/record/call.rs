@@ -1,5 +1,6 @@
 //! What the meter is told about a call before and after it is sent, and the records that follow.
 
+use crate::format::KeptReply;
 use std::sync::Arc;
 
 use crate::base::{Digest, Label, Money, label};
@@ -46,6 +47,8 @@ pub struct CallEnding {
     pub service_tier: Option<Label>,
     /// What to blame if it turns out to have cost more than its reservation.
     pub overrun_cause: Option<OverrunCause>,
+    /// The reply to keep, with its frame.
+    pub reply: Option<(KeptReply, Arc<[u8]>)>,
 }
 
 impl CallEnding {
@@ -56,6 +59,10 @@ impl CallEnding {
 }
 
 impl Settlement {
+    pub fn ending_mut(&mut self) -> &mut CallEnding {
+        let (Self::Answered(_, ending) | Self::Unbilled(ending) | Self::Uncertain(ending)) = self;
+        ending
+    }
     /// The ledger line, and what the terminal record says.
     pub(super) fn into_records(self, call: &Call) -> (LedgerLine, TerminalEvent, TerminalFacts) {
         let unbilled = matches!(self, Self::Unbilled(_));

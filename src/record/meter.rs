@@ -4,9 +4,16 @@
 //! its outcome is known. So at any moment, a crash included, the ledger's exposure is at least the
 //! true bill, and at most the segment's maximum. The meter knows nothing of processes or HTTP.
 //!
+//! Reservations and settlements count at once, and reach the disk at the next [`Meter::commit`], so
+//! that many calls share one sync. Nothing may be sent or delivered before that.
+//!
+//! The calls of a wrapped command belong to no slot, and are counted as if they were of one.
 //! Money that a slot has paid is wasted unless the slot finishes. So a slot's first call waits until
 //! there is room both for it and for what the slots that have paid are still likely to need.
 
+use super::outbox::Outbox;
+use crate::format::Handover;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -16,7 +23,7 @@ use super::call::{Reservation, Settlement};
 use crate::base::{Digest, Money, Time, json};
 use crate::format::{LedgerLine, Outcome, SlotKey, TerminalFile, TerminalVersion, layout};
 use crate::rules::{Account, Call};
-use crate::store::{Log, Writer};
+use crate::store::Writer;
 
 /// Whether a call fits.
 #[derive(Debug, PartialEq, Eq)]
@@ -42,11 +49,13 @@ struct SlotCalls {
 pub struct Meter {
     writer: Rc<Writer>,
     segment: u32,
-    ledger: Log,
+    outbox: Outbox,
+    /// The slots of the reservations that are not on disk yet.
+    uncommitted: Vec<Option<SlotKey>>,
     account: Account,
     slot_limit: Option<Money>,
     /// Only the slots that have a live attempt.
-    slots: HashMap<SlotKey, SlotCalls>,
+    slots: HashMap<Option<SlotKey>, SlotCalls>,
     /// What the dearest attempt so far came to, as a guess at what the others will need.
     dearest_attempt: Money,
     /// Whether room is kept for the slots that have paid.
@@ -61,12 +70,13 @@ impl Meter {
         maximum: Money,
         slot_limit: Option<Money>,
     ) -> Result<Self> {
-        let ledger = writer.create_log(&layout::ledger(segment))?;
+        let outbox = Outbox::open(writer.clone(), segment)?;
         let account = Account::under(Some(maximum));
         Ok(Self {
             writer,
             segment,
-            ledger,
+            outbox,
+            uncommitted: Vec::new(),
             account,
             slot_limit,
             slots: HashMap::default(),
@@ -81,16 +91,16 @@ impl Meter {
 
     /// The slot's calls that may cost something.
     pub fn billable_calls(&self, slot: SlotKey) -> impl Iterator<Item = &Call> {
-        let indices = self.slots.get(&slot).into_iter().flat_map(|calls| &calls.indices);
+        let indices = self.slots.get(&Some(slot)).into_iter().flat_map(|calls| &calls.indices);
         indices.filter_map(|index| self.account.call(*index)).filter(|call| !call.unbilled)
     }
 
-    pub fn has_in_flight(&self, slot: SlotKey) -> bool {
+    pub fn has_in_flight(&self, slot: Option<SlotKey>) -> bool {
         self.slots.get(&slot).is_some_and(|calls| calls.in_flight > 0)
     }
 
     /// Whether the slot has a call that was, or may be, billed.
-    pub fn has_paid(&self, slot: SlotKey) -> bool {
+    pub fn has_paid(&self, slot: Option<SlotKey>) -> bool {
         self.slots.get(&slot).is_some_and(|calls| calls.exposure.is_positive())
     }
 
@@ -108,7 +118,7 @@ impl Meter {
         paying.map(need).sum()
     }
 
-    pub fn room_for(&self, slot: SlotKey, amount: &Money) -> Room {
+    pub fn room_for(&self, slot: Option<SlotKey>, amount: &Money) -> Room {
         let exposure = self.slots.get(&slot).map_or(Money::ZERO, |calls| calls.exposure.clone());
         let others_have_paid = self.keeps_room
             && !self.has_paid(slot)
@@ -130,8 +140,8 @@ impl Meter {
         }
     }
 
-    /// The call may be sent once this returns its index.
-    pub fn reserve(&mut self, slot: SlotKey, call: Reservation) -> Result<u32> {
+    /// Returns the call's index. It may be sent after the next commit.
+    pub fn reserve(&mut self, slot: Option<SlotKey>, call: Reservation) -> Result<u32> {
         ensure!(
             self.room_for(slot, &call.amount) == Room::Now,
             "the ledger has no room for the call"
@@ -143,7 +153,7 @@ impl Meter {
         calls.largest_reservation = call.amount.clone().max(calls.largest_reservation.clone());
         let is_new_model = !self.account.rates.contains_key(&call.model);
         self.append(LedgerLine {
-            slot: Some(slot),
+            slot,
             stage: Some(call.stage),
             client_request_id: call.client_request_id,
             upstream: call.upstream,
@@ -151,21 +161,32 @@ impl Meter {
             ..LedgerLine::reservation(index, call.provider, call.model, call.request, call.amount)
         })?;
         self.slots.entry(slot).or_default().in_flight += 1;
+        self.uncommitted.push(slot);
         Ok(index)
     }
 
-    /// Writes the settlement, and then the call's terminal facts.
-    pub fn settle(&mut self, index: u32, settlement: Settlement) -> Result<()> {
+    /// The end of the reply may be delivered after the next commit.
+    pub fn settle(&mut self, index: u32, mut settlement: Settlement) -> Result<()> {
         let call = self.account.call(index).filter(|call| call.outcome == Outcome::Reserved);
         let call = call.context("the call is not in flight")?;
-        let (slot, request_sha256) = (call.slot.context("the call has no slot")?, call.request);
-        let (line, event, facts) = settlement.into_records(call);
+        let (slot, request_sha256) = (call.slot, call.request);
+        let reply = settlement.ending_mut().reply.take();
+        let (mut line, event, facts) = settlement.into_records(call);
+        if let Some((reply, frame)) = reply {
+            self.outbox.add_reply(&frame);
+            line.reply = Some(reply);
+        }
         if let Some(calls) = self.slots.get_mut(&slot) {
             calls.in_flight = calls.in_flight.saturating_sub(1);
             if let Some(cost) = &line.actual_cost_usd {
                 calls.exposure = &(&calls.exposure - &line.reservation_usd) + cost;
             }
         }
+        let Some(slot) = slot else {
+            // A command can make millions of calls, which is too many for a file each.
+            let tokens = facts.usage.map(|usage| usage.tokens);
+            return self.append(LedgerLine { tokens, stop_reason: facts.stop_reason, ..line });
+        };
         let (version, ledger_file) = (TerminalVersion::V1, layout::ledger(self.segment));
         let terminal = json::canonical(&TerminalFile {
             version,
@@ -177,28 +198,46 @@ impl Meter {
             facts,
         });
         self.append(LedgerLine { terminal_sha256: Some(Digest::of(&terminal)), ..line })?;
-        self.writer.publish(&layout::terminal(self.segment, index), &terminal)
+        self.outbox.add_terminal(layout::terminal(self.segment, index), terminal);
+        Ok(())
+    }
+
+    /// Notes that an undelivered reply is about to be served, which it may be after the next commit.
+    pub fn hand_over(&mut self, handover: Handover) {
+        self.outbox.add_handover(&json::canonical(&handover));
+    }
+
+    /// Puts all that was reserved and settled on disk. If that fails, the new calls are never sent.
+    pub fn commit(&mut self) -> Result<()> {
+        let reserved = std::mem::take(&mut self.uncommitted);
+        self.outbox.commit().inspect_err(|_| {
+            for slot in reserved {
+                self.slots.entry(slot).and_modify(|calls| calls.in_flight -= 1);
+            }
+        })
     }
 
     /// The slot's attempt is over. Its calls stay in the totals.
     pub fn forget(&mut self, slot: SlotKey) {
         let spent: Money = self.billable_calls(slot).filter_map(|call| call.cost.as_ref()).sum();
         self.dearest_attempt = spent.max(self.dearest_attempt.clone());
-        self.slots.remove(&slot);
+        self.slots.remove(&Some(slot));
     }
 
-    /// Writes the seal, and returns the ledger's digest.
-    pub fn seal(&self) -> Result<Digest> {
-        let ledger = self.ledger.sha256()?;
+    /// Writes the seal. Returns the ledger's digest, and those of the segment's reply files.
+    pub fn seal(&mut self) -> Result<(Digest, BTreeMap<String, Digest>)> {
+        let (ledger, reply_files) = self.outbox.digests()?;
         let seal = json::canonical(&self.account.seal(ledger));
-        self.writer.publish(&layout::seal(self.segment), &seal).map(|()| ledger)
+        self.writer.publish(&layout::seal(self.segment), &seal)?;
+        Ok((ledger, reply_files))
     }
 
     fn append(&mut self, line: LedgerLine) -> Result<()> {
         let line = LedgerLine { recorded_at: Some(Time::now()), ..line };
         let bytes = line.encode();
         self.account.apply(line).map_err(|rule| anyhow!(rule))?;
-        self.writer.append(&mut self.ledger, &bytes)
+        self.outbox.add_line(&bytes);
+        Ok(())
     }
 }
 
@@ -215,8 +254,8 @@ mod tests {
         Meter::open(store.writer().into(), 1, cents(maximum), slot_limit.map(cents)).unwrap()
     }
 
-    fn slot(number: usize) -> SlotKey {
-        SlotKey::new([number.to_string()])
+    fn slot(number: usize) -> Option<SlotKey> {
+        Some(SlotKey::new([number.to_string()]))
     }
 
     #[test]
@@ -227,7 +266,7 @@ mod tests {
         assert_eq!(meter.room_for(slot(1), &cents(40)), Room::Now);
         assert_eq!(meter.room_for(slot(1), &cents(41)), Room::Later);
         meter.settle(first, answered(10)).unwrap();
-        meter.forget(slot(0));
+        meter.forget(slot(0).unwrap());
         assert_eq!(meter.room_for(slot(1), &cents(90)), Room::Now);
         assert_eq!(meter.room_for(slot(1), &cents(91)), Room::OverAllowance);
         assert!(meter.reserve(slot(1), reservation(Stage::Answer, 91)).is_err());
@@ -273,7 +312,8 @@ mod tests {
         let store = TestStore::new(1, 1);
         let mut meter = meter(&store, 100, None);
         meter.writer.fuse.arm(0, 50);
-        assert!(meter.reserve(slot(0), reservation(Stage::Answer, 10)).is_err());
+        meter.reserve(slot(0), reservation(Stage::Answer, 10)).unwrap();
+        assert!(meter.commit().is_err());
         meter.writer.fuse.disarm();
         assert!(!meter.has_in_flight(slot(0)) && meter.seal().is_err());
     }

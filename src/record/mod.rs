@@ -6,9 +6,12 @@ mod attempt;
 mod call;
 mod journal;
 mod meter;
+mod outbox;
 mod segment;
 
-pub use admission::{AdmittedSegment, admit_segment, create_store};
+pub use admission::{
+    AdmittedSegment, admit_segment, create_store, lock_or_create, raise_allowance,
+};
 pub use attempt::AttemptEnding;
 pub use call::{CallEnding, Reservation, Settlement};
 pub use journal::{FinishedBank, Journal};

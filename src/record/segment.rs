@@ -1,6 +1,8 @@
 //! A live segment of a native store: its opening and its closing. `attempt.rs` has what happens in
 //! between.
 
+use crate::format::CommandOutcome;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -79,11 +81,13 @@ impl LiveAttempt {
 pub struct LiveSegment {
     pub journal: Journal,
     pub meter: Meter,
-    number: u32,
+    pub number: u32,
     pub(super) live: HashMap<SlotId, LiveAttempt>,
     pub(super) records: Vec<AttemptRecord>,
     /// Failures and releases name the ledger's digest, so they wait for the seal.
     pub(super) deferred: Vec<Change>,
+    /// For the report of a wrapped command's run.
+    pub command: Option<CommandOutcome>,
     stopwatch: Stopwatch,
 }
 
@@ -119,6 +123,7 @@ impl LiveSegment {
             live: HashMap::default(),
             records: Vec::new(),
             deferred: Vec::new(),
+            command: None,
             stopwatch: Stopwatch::start(Time::now()),
         })
     }
@@ -130,11 +135,13 @@ impl LiveSegment {
         } else {
             Err(anyhow::anyhow!("an attempt is still running"))
         };
-        let ledger = match sealed {
-            Ok(ledger) => ledger,
+        let (ledger, reply_files) = match sealed {
+            Ok(digests) => digests,
             Err(error) => return Err(self.abandon(error, interrupted)),
         };
-        let Err(error) = self.report(ledger, interrupted) else { return Ok(self.journal.writer) };
+        let Err(error) = self.report(ledger, reply_files, interrupted) else {
+            return Ok(self.journal.writer);
+        };
         let record = CleanupFailure {
             version: CleanupVersion::V1,
             ledger_file: layout::ledger(self.number),
@@ -177,12 +184,19 @@ impl LiveSegment {
         }
     }
 
-    fn report(&mut self, ledger: Digest, interrupted: bool) -> Result<()> {
+    fn report(
+        &mut self,
+        ledger: Digest,
+        reply_files: BTreeMap<String, Digest>,
+        interrupted: bool,
+    ) -> Result<()> {
         for change in std::mem::take(&mut self.deferred) {
             self.journal.append(change.ledger(ledger), Time::now())?;
         }
         let records = std::mem::take(&mut self.records);
-        self.journal.publish_report(&SegmentReport {
+        self.journal.publish_report(SegmentReport {
+            command: self.command.take(),
+            reply_files,
             history_events: Some(self.journal.events),
             history_sha256: Some(self.journal.head),
             interrupted,
@@ -203,6 +217,8 @@ impl Journal {
         let (plan, done) = (&self.plan, self.history.done());
         SegmentReport {
             attempts,
+            command: None,
+            reply_files: BTreeMap::new(),
             completed_slots: done,
             finished_at: Time::now(),
             history_events: None,
@@ -214,14 +230,14 @@ impl Journal {
             plan_sha256: plan.sha256,
             required_slots: plan.slots.len(),
             started_at: stopwatch.started_at,
-            state: ReportState::of(done, plan.slots.len()),
+            state: ReportState::Incomplete,
             version: ReportVersion::Native,
             wall_seconds: stopwatch.seconds(),
         }
     }
 
-    pub fn publish_report(&self, report: &SegmentReport) -> Result<()> {
-        let bytes = json::presorted(report);
+    pub fn publish_report(&self, report: SegmentReport) -> Result<()> {
+        let bytes = json::presorted(&SegmentReport { state: report.due_state(), ..report });
         self.writer.publish(&layout::addressed(layout::REPORTS, Digest::of(&bytes)), &bytes)
     }
 }

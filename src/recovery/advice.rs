@@ -8,8 +8,8 @@ use crate::format::{Disposition, RecoveryId};
 use crate::run::{NextStep, RecoverOptions, SuggestedCommand, Verdict};
 use crate::store::StorePaths;
 
-pub fn slot_advice(verdict: Verdict, disposition: Disposition) -> &'static str {
-    match (verdict, disposition) {
+pub fn slot_advice(audit: &Audit, verdict: Verdict, slot: &Unfinished) -> &'static str {
+    match (verdict, slot.disposition) {
         (Verdict::Running, _) => "wait: a writer holds the store, and may be running this slot",
         (Verdict::Damaged, _) => {
             "do not run it again: the store is damaged, so this proof cannot be relied on"
@@ -25,6 +25,9 @@ pub fn slot_advice(verdict: Verdict, disposition: Disposition) -> &'static str {
         (_, Disposition::Failed) => {
             "fix the cause; only the owner can have it run again, with --resend"
         }
+        (_, Disposition::AnswerLost) if has_kept_its_answers(audit, slot) => {
+            "its replies were kept, so with keep_replies it pays only for new requests; the owner can have it run again, with --resend"
+        }
         (_, Disposition::AnswerLost) => {
             "running it again pays for a second answer; only the owner can decide that, with --resend"
         }
@@ -32,6 +35,12 @@ pub fn slot_advice(verdict: Verdict, disposition: Disposition) -> &'static str {
             "check the provider's invoice; only the owner can risk paying twice, with --resend"
         }
     }
+}
+
+/// Whether the segment that ran the slot kept replies, so that each answer which it got is there.
+fn has_kept_its_answers(audit: &Audit, slot: &Unfinished) -> bool {
+    let segment = audit.attempts.of(slot.slot).last().and_then(|it| audit.segment(it.segment?));
+    segment.and_then(|it| it.native_operator()).is_some_and(|it| it.protocol.replay.is_some())
 }
 
 pub fn next_steps(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {

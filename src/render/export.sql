@@ -40,11 +40,25 @@ CREATE TABLE calls (
     http_status     INTEGER,
     input_tokens    INTEGER,
     output_tokens   INTEGER,
-    attribution     TEXT NOT NULL, -- row, interrupted, retry, outside or unmatched
+    attribution     TEXT NOT NULL, -- row, interrupted, retry, outside, unmatched or command
     client_request_id TEXT, -- the id that attestor sent, for a call that failed or is held
     provider_ids    TEXT, -- that call's further ids, with spaces between them
     served_model    TEXT, -- the model that its reply named
     upstream        TEXT -- the variable that names its upstream, if not the usual one
+);
+
+CREATE TABLE runs ( -- of a store that `attestor run` made
+    number         INTEGER PRIMARY KEY,
+    ledger         TEXT NOT NULL, -- ledgers.name
+    command_sha256 TEXT,
+    started_at     TEXT,
+    state          TEXT NOT NULL, -- complete, incomplete, stopped or running
+    exit_code      INTEGER,
+    signal         INTEGER,
+    bought_calls   INTEGER NOT NULL,
+    replayed_calls INTEGER,
+    saved_usd      TEXT,
+    refused_calls  INTEGER
 );
 
 CREATE TABLE events (

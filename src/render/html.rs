@@ -1,5 +1,6 @@
 //! The reports as one HTML page. `report.html` lays it out, and escapes all that it is given.
 
+use super::parts::text_or;
 use anyhow::Result;
 use askama::Template;
 

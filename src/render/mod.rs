@@ -1,6 +1,7 @@
 //! Views of report values. Nothing here judges; it only shows.
 
 mod collection;
+mod commands;
 pub mod html;
 pub mod junit;
 mod matrix;
@@ -13,6 +14,7 @@ pub mod schema;
 mod slots;
 pub mod sqlite;
 mod verification;
+pub mod wrapping;
 
 pub use page::{Page, Table, Tone, stdout};
 pub use parts::text_or;

@@ -52,7 +52,8 @@ impl View for Reconciliation {
             ));
         }
         if let (Some(left), Some(allowance)) = (&self.remaining_usd, &self.allowance_usd) {
-            page.line(&format!("Left of the segments' ${allowance} allowance: ${left}"));
+            let whose = if self.parents.is_empty() { "" } else { "segments' " };
+            page.line(&format!("Left of the {whose}${allowance} allowance: ${left}"));
         }
         if let Some(tokens) = self.tokens {
             let (input, output) = (tokens.input, tokens.output);
@@ -86,6 +87,9 @@ impl View for Reconciliation {
 
 impl Reconciliation {
     fn attributions(&self, page: &mut Page) {
+        if let Some(runs) = &self.runs {
+            return super::commands::table(page, runs);
+        }
         if self.charges.iter().all(|group| group.attribution == Attribution::Outside) {
             return;
         }
@@ -97,6 +101,7 @@ impl Reconciliation {
                 Attribution::Interrupted => "attempts that ended without a row",
                 Attribution::Retry => "failed calls that an attempt outlived",
                 Attribution::Outside => "the parent runs' other work",
+                Attribution::Command => "the wrapped command",
                 Attribution::Unmatched => "nothing that the evidence shows",
             };
             table.row([&purpose, &group.calls, &amount(&group.reported_usd)]);
@@ -130,7 +135,9 @@ impl Reconciliation {
             let ids: Vec<_> =
                 call.request_id.iter().chain(&call.provider_ids).map(String::as_str).collect();
             let details = [
-                call.key.map(|key| format!("slot {key}{when}")),
+                call.key
+                    .map(|key| format!("slot {key}{when}"))
+                    .or(call.not_before.map(|time| format!("not sent before {time}"))),
                 call.request_sha256.map(|digest| format!("request sha256 {digest}")),
                 call.client_request_id
                     .as_ref()

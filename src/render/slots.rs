@@ -25,6 +25,9 @@ fn state(state: Option<Action>) -> String {
 
 /// The answer to "what finished?", in one sentence.
 pub fn progress(report: &SlotsReport) -> String {
+    if let Some(runs) = &report.runs {
+        return super::commands::progress(runs);
+    }
     let done = format!("{} of {} done", report.rows_complete, count(report.slots, "slot"));
     let mut kinds = BTreeMap::<Disposition, usize>::new();
     let stopped: Vec<_> = report.unfinished.iter().filter(|slot| !slot.running).collect();
@@ -48,6 +51,7 @@ impl View for SlotsReport {
     fn text(&self, page: &mut Page) {
         page.caveat(self.verdict, "run nothing again on the strength of this");
         page.headline(Tone::good_if(self.unfinished.is_empty()), &progress(self));
+        self.runs.iter().for_each(|runs| super::commands::table(page, runs));
         for slot in self.unfinished.iter().take(SLOTS_MAX) {
             if slot.running {
                 page.heading(&format!("{}  running", slot.key));

@@ -1,5 +1,6 @@
 //! The reports as one SQLite file. `export.sql` documents the tables.
 
+use crate::run::CommandState;
 use std::fmt::Display;
 use std::path::Path;
 
@@ -42,9 +43,9 @@ fn integer(value: &(impl TryInto<i64> + Copy)) -> Value {
 }
 
 cells!(text, &str, String, Digest, Time, SlotKey, Severity, Verdict, SealState, ReviewKind);
-cells!(text, Action, Stage, Outcome, Disposition, Attribution, Basis);
+cells!(text, Action, Stage, Outcome, Disposition, Attribution, Basis, CommandState);
 cells!(|amount: &Money| Value::Text(amount.stored()), Money);
-cells!(integer, bool, u16, u32, u64, usize);
+cells!(integer, bool, i32, u16, u32, u64, usize);
 cells!(|seconds: &f64| Value::Real(*seconds), f64);
 
 impl<T: Cell> Cell for Option<T> {
@@ -103,6 +104,11 @@ fn money(db: &Connection, run: &Run) -> Result<()> {
 }
 
 fn work(db: &Connection, run: &Run) -> Result<()> {
+    for it in run.progress.runs.iter().flatten() {
+        insert!(db, "runs": it.number, it.ledger, it.command_sha256, it.started_at, it.state,
+            it.exit_code, it.signal, it.bought_calls, it.replayed_calls, it.saved_usd,
+            it.refused_calls);
+    }
     let mut totals = totals_by_slot(run);
     for (position, it) in (1_u32..).zip(run.records.slots()) {
         let [reported, held] = totals.remove(&it.key).unwrap_or(NOTHING);

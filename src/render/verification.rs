@@ -42,15 +42,22 @@ impl View for Verification {
             page.headline(Tone::Bad, &format!("Failed: {} did not pass.", count(failed, "gate")));
         }
         page.headline(Tone::of(self.verdict), &verdict(self));
+        let work = match &self.runs {
+            Some(runs) => count(runs.iter().map(|run| run.bought_calls).sum(), "call"),
+            None => format!(
+                "{}, {} of {} done",
+                count(self.events, "event"),
+                self.rows_complete,
+                count(self.slots, "slot")
+            ),
+        };
         page.line(&format!(
-            "Checked {}: {}, {} of {} done, {}, {}.",
+            "Checked {}: {work}, {}, {}.",
             count(self.files, "file"),
-            count(self.events, "event"),
-            self.rows_complete,
-            count(self.slots, "slot"),
             count(self.ledgers, "ledger"),
             count(self.recoveries, "recovery"),
         ));
+        self.runs.iter().for_each(|runs| page.line(&super::commands::progress(runs)));
         if let Some(attestation) = &self.attestation {
             let signer = attestation.signer.as_ref();
             let signed = signer.map_or(String::new(), |signer| format!(", signed by {signer},"));

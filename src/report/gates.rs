@@ -1,5 +1,6 @@
 //! Conditions that a CI job can put on the evidence. Limits are exact, and inclusive.
 
+use crate::run::CommandState;
 use anyhow::Result;
 
 use super::verification::Gate;
@@ -17,9 +18,7 @@ impl Gates {
     pub fn judge(&self, run: &Run, verdict: Verdict) -> Result<Vec<Gate>> {
         let mut gates = Vec::new();
         if self.require_complete {
-            let RunProgress { rows_complete, slots, .. } = run.progress;
-            let detail = format!("{rows_complete} of {slots} slots are done");
-            let passed = rows_complete == slots && slots > 0;
+            let (passed, detail) = completeness(&run.progress);
             gates.push(Gate { name: "--require-complete", passed, detail });
         }
         // The anchor has only the parents' sum, not how much of it is held.
@@ -56,5 +55,20 @@ impl Gates {
             gates.push(Gate { name, passed, detail: format!("{what} is {state}") });
         }
         Ok(gates)
+    }
+}
+
+fn completeness(progress: &RunProgress) -> (bool, String) {
+    let RunProgress { rows_complete, slots, .. } = *progress;
+    match progress.runs.as_deref() {
+        None => (
+            rows_complete == slots && slots > 0,
+            format!("{rows_complete} of {slots} slots are done"),
+        ),
+        Some([]) => (false, "no command has run".into()),
+        Some([.., latest]) => (
+            latest.state == CommandState::Complete,
+            format!("in the latest run, the command {}", latest.ending()),
+        ),
     }
 }

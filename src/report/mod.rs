@@ -11,6 +11,7 @@ mod notices;
 mod recovery;
 mod slots;
 mod verification;
+mod wrapping;
 
 pub use collection::*;
 pub use gates::*;
@@ -19,3 +20,4 @@ pub use notices::*;
 pub use recovery::*;
 pub use slots::*;
 pub use verification::*;
+pub use wrapping::*;

@@ -1,5 +1,6 @@
 //! What was spent.
 
+use crate::run::CommandRun;
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
@@ -40,6 +41,9 @@ pub struct Reconciliation {
     pub uncertain_calls: Vec<RunCall>,
     /// Settled charges that are in no row.
     pub leftovers: Vec<RunCall>,
+    /// Only for a store that `attestor run` made, which has no slots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runs: Option<Vec<CommandRun>>,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
     /// Reported and held are only lower bounds. A finding says why.
@@ -83,6 +87,7 @@ impl Reconciliation {
             replayed_usd: spending.replayed.clone(),
             uncertain_calls,
             leftovers,
+            runs: run.progress.runs.clone(),
             next: run.next.after_totals.clone(),
             findings: run.findings.to_vec(),
             calls_may_be_missing: spending.calls_may_be_missing,

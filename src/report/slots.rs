@@ -1,5 +1,6 @@
 //! What finished, what did not, and how that is known.
 
+use crate::run::CommandRun;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -20,6 +21,9 @@ pub struct SlotsReport {
     /// Inspect AI only: the samples whose every epoch is safe to run again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub safe_sample_ids: Option<Vec<String>>,
+    /// Only for a store that `attestor run` made, which has no slots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runs: Option<Vec<CommandRun>>,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
 }
@@ -35,6 +39,7 @@ impl SlotsReport {
             unfinished: progress.unfinished.clone(),
             all: if list_all { run.records.slots() } else { Vec::new() },
             safe_sample_ids: progress.safe_sample_ids.clone(),
+            runs: run.progress.runs.clone(),
             next: run.next.after_slots.clone(),
             findings: run.findings.to_vec(),
         }

@@ -1,5 +1,6 @@
 //! The verdict, and what a person should still look at.
 
+use crate::run::CommandRun;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -25,6 +26,9 @@ pub struct Verification {
     pub gates: Vec<Gate>,
     /// What passes, but needs a person's eye.
     pub review: Vec<ReviewItem>,
+    /// Only for a store that `attestor run` made, which has no slots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runs: Option<Vec<CommandRun>>,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
 }
@@ -56,6 +60,7 @@ impl Verification {
             attestation: None,
             gates: Vec::new(),
             review,
+            runs: run.progress.runs.clone(),
             next: run.next.after_verdict.clone(),
             findings: run.findings.to_vec(),
         }

@@ -1,5 +1,6 @@
 //! The accounting of one ledger: which lines may follow which, and what they add up to.
 
+use crate::format::KeptReply;
 use std::collections::BTreeMap;
 
 use crate::base::{Digest, Label, Money, Time};
@@ -27,6 +28,8 @@ pub struct Call {
     pub details: Option<Box<LedgerLine>>,
     /// The digest that the settlement gives the call's terminal record.
     pub terminal: Option<Box<Digest>>,
+    /// Input and output, if the settlement has them.
+    pub tokens: Option<[u32; 2]>,
 }
 
 impl Call {
@@ -71,6 +74,8 @@ pub struct Account {
     pub lines: u32,
     /// Each model's rates, with the line that recorded them.
     pub rates: BTreeMap<Label, (u32, RecordedRates)>,
+    /// With each one's call, in the order of their frames in the segment's file.
+    pub replies: Vec<(u32, KeptReply)>,
 }
 
 impl Account {
@@ -153,6 +158,7 @@ impl Account {
             reserved_line: self.lines,
             last_line: self.lines,
             terminal: None,
+            tokens: None,
             details: line.client_request_id.is_some().then(|| Box::new(line)),
         });
         verdict
@@ -193,6 +199,8 @@ impl Account {
         call.unbilled = line.unbilled;
         call.last_line = self.lines;
         call.terminal = line.terminal_sha256.map(Box::new);
+        call.tokens = line.tokens.and_then(|tokens| tokens.totals());
+        self.replies.extend(line.reply.map(|reply| (line.index, reply)));
         call.details =
             (line.outcome != Outcome::Completed || line.unbilled).then(|| Box::new(line));
         Ok(())

@@ -4,6 +4,7 @@
 //! The doc comments of the records become the descriptions in the JSON Schemas.
 
 mod claims;
+mod commands;
 mod model;
 mod money;
 mod next;
@@ -12,6 +13,7 @@ mod slots;
 mod verdict;
 
 pub use claims::*;
+pub use commands::*;
 pub use model::*;
 pub use money::*;
 pub use next::*;

@@ -1,5 +1,7 @@
 //! [`Run`]: what some evidence shows, and how completely.
 
+use super::commands::CommandRun;
+use crate::base::unable;
 use anyhow::{Context, Result};
 
 use super::claims::{Claims, LedgerClaim, LookBack, SlotClaim};
@@ -36,6 +38,8 @@ pub struct RunProgress {
     pub unfinished: Vec<UnfinishedSlot>,
     /// The samples whose every epoch is safe to run again, where slots are epochs of samples.
     pub safe_sample_ids: Option<Vec<String>>,
+    /// Only a store that wraps a command has these, and it has no slots.
+    pub runs: Option<Vec<CommandRun>>,
 }
 
 #[derive(Default)]
@@ -129,6 +133,12 @@ impl Spending {
 impl Run<'_> {
     /// `typed` is a slot's key as a person typed it.
     pub fn explain(&self, typed: &str) -> Result<Explanation> {
+        if self.progress.runs.is_some() {
+            return Err(unable(
+                "this store wraps a command, and so has no slots",
+                "`attestor reconcile` lists its runs and calls",
+            ));
+        }
         let keys: Vec<_> = self.records.slots().iter().map(|slot| slot.key).collect();
         let key = SlotKey::find(typed, &keys)?;
         let position = keys.iter().position(|other| *other == key);

@@ -80,6 +80,8 @@ named! {
         /// Work outside this store, which the store cannot match.
         Outside = "outside",
         Unmatched = "unmatched",
+        /// The command that `attestor run` wrapped.
+        Command = "command",
     }
 }
 
@@ -129,6 +131,10 @@ impl RunCall {
 
     /// It was paid for in this run, and no row came of it.
     pub fn is_leftover(&self) -> bool {
-        self.is_answered() && !matches!(self.attribution, Attribution::Row | Attribution::Outside)
+        self.is_answered()
+            && !matches!(
+                self.attribution,
+                Attribution::Row | Attribution::Outside | Attribution::Command
+            )
     }
 }

@@ -5,6 +5,8 @@
 //! line a `made in`, or else a case in `sources/store/added_since.rs`: without either, a new file
 //! of that kind is reported as unexplained after an attestation.
 
+use super::records::{HandoverFile, ReplyFile};
+use crate::format::layout::{HANDOVERS, REPLIES};
 use anyhow::Result;
 
 use super::loader::Loader;
@@ -24,10 +26,10 @@ use crate::rules::BankState;
 
 /// Each line is `field: Type, DIALECTS, in [places], listed from KIND`. A recovery of that kind, or
 /// of a later one, lists the files. `, made in FIELD` names the field that dates a record by its
-/// segment.
+/// segment, and `, read with FIELD` gives the reader an earlier line's records.
 macro_rules! record_table {
     ($($(#[$doc:meta])* $field:ident: $type:ty, $dialects:ident, in $places:expr,
-        listed from $first:expr $(, made in $segment:ident)?;)*) => {
+        listed from $first:expr $(, made in $segment:ident)? $(, read with $earlier:ident)?;)*) => {
         #[derive(Clone, Default)]
         pub struct Evidence {
             pub plan: Plan,
@@ -45,7 +47,7 @@ macro_rules! record_table {
             pub(super) fn read(plan: Plan, loader: &mut Loader) -> Result<Self> {
                 let mut evidence = Self { plan, ..Self::default() };
                 $(if $dialects.contains(&loader.dialect) {
-                    evidence.$field = read::$field(loader)?;
+                    evidence.$field = read::$field(loader $(, &evidence.$earlier)?)?;
                 })*
                 Ok(evidence)
             }
@@ -89,6 +91,8 @@ record_table! {
     terminals: Vec<Stored<Terminal>>, BOTH, in [TERMINALS], listed from COLLECTOR, made in segment;
     cleanup_failures: Vec<Stored<CleanupFailure>>, BOTH, in [CLEANUP_FAILURES], listed from COLLECTOR;
     budget: Budget, BOTH, in [BUDGET, OPERATORS], listed from BOUNDED;
+    replies: Vec<Stored<ReplyFile>>, NATIVE, in [REPLIES], listed from GENERAL, made in segment, read with budget;
+    handovers: Vec<Stored<HandoverFile>>, NATIVE, in [HANDOVERS], listed from GENERAL, made in segment;
     raises: Vec<Stored<Raise>>, NATIVE, in [RAISES], listed from GENERAL, made in first_segment;
     /// Approvals, and the diagnostics that they cite.
     failures: Vec<Stored<Option<Approval>>>, REFERENCE, in [FAILURES], listed from BOUNDED;

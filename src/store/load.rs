@@ -30,7 +30,8 @@ impl StorePaths {
 
 /// Reads a store that a writer may be holding.
 pub fn load(paths: &StorePaths, digests: Digests) -> Result<Evidence> {
-    let held = lock::is_held(&paths.store);
+    let budget_changed_at = || paths.store.join(layout::BUDGET).metadata()?.modified();
+    let (held, budget_before) = (lock::is_held(&paths.store), budget_changed_at().ok());
     let mut evidence = load_locked(paths, digests)?;
     // A writer that came and went meanwhile has left an event that was not read.
     let next = layout::event(evidence.history_events().saturating_add(1));
@@ -38,7 +39,9 @@ pub fn load(paths: &StorePaths, digests: Digests) -> Result<Evidence> {
         && !evidence.set_aside.unusable.contains(&next)
         && !evidence.set_aside.unusable.contains(layout::EVENTS)
         && paths.store.join(next).exists();
-    evidence.running = held || overtaken || lock::is_held(&paths.store);
+    // A wrapped command's run writes no events, but it adds a ledger.
+    let has_run = evidence.plan.wraps_command && budget_changed_at().ok() != budget_before;
+    evidence.running = held || overtaken || has_run || lock::is_held(&paths.store);
     Ok(evidence)
 }
 

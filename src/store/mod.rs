@@ -12,6 +12,7 @@ mod lock;
 mod parents;
 mod read;
 mod records;
+mod replies;
 mod write;
 
 pub use evidence::{Evidence, listed_from};
@@ -20,4 +21,5 @@ pub use ledger::read_bare as read_bare_ledger;
 pub use load::{StorePaths, load, load_locked, load_open, load_plan, read_again};
 pub use lock::Locks;
 pub use records::*;
+pub use replies::read_frame;
 pub use write::{Durability, Log, Writer};

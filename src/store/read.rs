@@ -1,5 +1,6 @@
 //! How each kind of record in the table of `evidence.rs` is read: its name, its limit, its decoder.
 
+use super::records::{HandoverFile, ReplyFile};
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -191,6 +192,16 @@ pub fn budget(loader: &mut Loader) -> Result<Budget> {
     let last = segments.last_key_value().map_or(0, |(number, _)| *number);
     let segments = (1..=last).map(|number| segments.remove(&number).unwrap_or_default()).collect();
     Ok(Budget { anchor, segments })
+}
+
+pub fn replies(loader: &mut Loader, budget: &Budget) -> Result<Vec<Stored<ReplyFile>>> {
+    super::replies::check_all(loader, budget)
+}
+
+pub fn handovers(loader: &mut Loader) -> Result<Vec<Stored<HandoverFile>>> {
+    loader.flat(layout::HANDOVERS, LIST_BYTES_MAX, |file, bytes| {
+        super::replies::decode_handovers(&file.path, bytes)
+    })
 }
 
 pub fn recoveries(loader: &mut Loader) -> Result<RecoveryFolders> {

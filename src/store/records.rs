@@ -1,5 +1,6 @@
 //! Records as they were read, each with the file that it came from. Nothing is judged yet.
 
+use crate::format::Handover;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
@@ -57,6 +58,21 @@ pub struct SegmentFiles {
     pub ledger: Option<Stored<Ledger>>,
     pub seal: Option<Stored<Seal>>,
     pub operator: Option<Stored<Operator>>,
+}
+
+/// A segment's kept replies, as they compare with its ledger.
+#[derive(Clone)]
+pub struct ReplyFile {
+    pub segment: u32,
+    /// The first call whose reply is not the one that its settlement names.
+    pub changed_call: Option<u32>,
+}
+
+#[derive(Clone)]
+pub struct HandoverFile {
+    /// The segment that served the replies.
+    pub segment: u32,
+    pub handovers: Vec<Handover>,
 }
 
 /// The files at one bank path.

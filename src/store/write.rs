@@ -34,7 +34,7 @@ pub struct Writer {
     pub fuse: super::fuse::Fuse,
 }
 
-/// A ledger or a pending bank, which grows a line at a time.
+/// A file that grows, such as a ledger.
 pub struct Log {
     path: String,
     file: File,
@@ -126,7 +126,7 @@ impl Writer {
         Ok(Log { path: path.to_owned(), file, hasher: Hasher::new(Digests::Sha256), broken: false })
     }
 
-    /// The line is on disk when this returns.
+    /// The bytes are on disk when this returns.
     pub fn append(&self, log: &mut Log, line: &[u8]) -> Result<()> {
         log.sha256()?;
         log.broken = true;

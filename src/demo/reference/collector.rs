@@ -219,6 +219,6 @@ impl ImitatedSegment {
             self.journal.append(failure.ledger(ledger), Time::now())?;
         }
         let report = self.journal.report(self.records, ledger, self.stopwatch);
-        self.journal.publish_report(&SegmentReport { version: ReportVersion::Reference, ..report })
+        self.journal.publish_report(SegmentReport { version: ReportVersion::Reference, ..report })
     }
 }

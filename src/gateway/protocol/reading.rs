@@ -178,6 +178,12 @@ impl Reading {
             && self.tokens().zip(limit).is_some_and(|(tokens, limit)| tokens.output_tokens >= limit)
     }
 
+    /// Whether an output limit of this many tokens ended the reply, or may have.
+    pub fn has_reached(&self, limit: u64) -> bool {
+        self.stop_reasons.is_some_and(|[_, last]| *last == MAX_TOKENS)
+            || self.may_be_cut(Some(limit))
+    }
+
     pub fn has_failed(&self) -> bool {
         self.failure.is_some()
     }

@@ -21,9 +21,9 @@ pub struct ProviderRequest {
     /// What is sent upstream.
     pub body: Bytes,
     /// The body as the client sent it.
-    pub(super) value: Value,
+    pub value: Value,
     /// The output limit that the gateway has added.
-    added_limit: Option<u64>,
+    pub added_limit: Option<u64>,
 }
 
 fn invalid(reason: impl std::fmt::Display) -> HttpRefusal {

@@ -48,8 +48,10 @@ pub fn all<'a>(audit: &'a Audit) -> impl Iterator<Item = RunCall> + 'a {
         audit.segments.iter().zip(&audit.attributions).flat_map(move |(segment, attributions)| {
             let calls = segment.ledger().into_iter().flat_map(run_calls).zip(attributions);
             calls.map(move |((call, run_call), &attribution)| {
-                let tokens =
-                    audit.evidence.terminal(segment.number, call.index).and_then(|it| it.tokens);
+                let tokens = audit
+                    .evidence
+                    .terminal(segment.number, call.index)
+                    .map_or(call.tokens, |it| it.tokens);
                 RunCall {
                     not_before: call
                         .reserved_at

@@ -3,6 +3,7 @@
 mod added_since;
 mod banks;
 mod calls;
+mod commands;
 mod review;
 mod rows;
 mod story;

@@ -55,8 +55,20 @@ pub fn list(checked: &CheckedStore) -> Vec<ReviewItem> {
             ReviewKind::Unknown,
             None,
             segment.path(),
-            format!("why its segment stopped{seal}"),
+            format!(
+                "why its {} stopped{seal}",
+                if checked.plan.wraps_command { "run" } else { "segment" }
+            ),
         ));
+    }
+    for segment in &checked.segments {
+        if segment.report.and_then(|it| it.command.as_ref()).is_some_and(|it| it.may_have_resumed) {
+            let detail = format!(
+                "whether the command of run {} resumed by itself, and so counted a replayed reply twice",
+                segment.number
+            );
+            items.push(ReviewItem::new(ReviewKind::Unknown, None, segment.path(), detail));
+        }
     }
 
     items
@@ -67,9 +79,15 @@ fn decisions(checked: &CheckedStore) -> Vec<ReviewItem> {
     for recovery in &checked.recoveries.list {
         let (path, after) = (recovery.manifest.path(), recovery.moment.events);
         let what = match &recovery.manifest.record {
-            Manifest::Bounded(_) => "bounded recovery of two failed slots".to_owned(),
-            Manifest::Repair(_) => "formation repair, which changed the code".to_owned(),
-            Manifest::Collector(_) => "collector recovery of two slots".to_owned(),
+            Manifest::Bounded(_) => {
+                format!("after event {after}, bounded recovery of two failed slots")
+            }
+            Manifest::Repair(_) => {
+                format!("after event {after}, formation repair, which changed the code")
+            }
+            Manifest::Collector(_) => {
+                format!("after event {after}, collector recovery of two slots")
+            }
             Manifest::General(manifest) => {
                 for slot in manifest.slots.iter().filter(|slot| slot.treatment == Treatment::Resend)
                 {
@@ -88,15 +106,16 @@ fn decisions(checked: &CheckedStore) -> Vec<ReviewItem> {
                     .iter()
                     .map(|it| format!("; {} at {}", it.kind, it.path))
                     .collect();
-                format!("general recovery of {}{noted}", count(treated, "slot"))
+                match checked.plan.wraps_command {
+                    true => format!("recovery after run {}{noted}", manifest.ledgers),
+                    false => format!(
+                        "after event {after}, general recovery of {}{noted}",
+                        count(treated, "slot")
+                    ),
+                }
             }
         };
-        items.push(ReviewItem::new(
-            ReviewKind::Recovery,
-            None,
-            path,
-            format!("after event {after}, {what}"),
-        ));
+        items.push(ReviewItem::new(ReviewKind::Recovery, None, path, what));
     }
     for raise in &checked.evidence.raises {
         let detail = format!("the allowance was raised to ${}", raise.allowance_usd);
@@ -115,10 +134,11 @@ fn decisions(checked: &CheckedStore) -> Vec<ReviewItem> {
     items
 }
 
-/// The prices and upstreams that differ from those of an earlier segment. The allowance is counted
+/// The prices, masks and upstreams that differ from those of an earlier segment. The allowance is counted
 /// at the prices, so whoever lowers them lifts the owner's cap.
 fn changed_terms(checked: &CheckedStore) -> Vec<ReviewItem> {
     let (mut items, mut prices, mut upstreams) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+    let mut ignored: &[String] = &[];
     for segment in &checked.segments {
         let Some(operator) = &segment.files.operator else { continue };
         let Some(protocol) = operator.native().map(|record| &record.protocol) else { continue };
@@ -138,6 +158,11 @@ fn changed_terms(checked: &CheckedStore) -> Vec<ReviewItem> {
                     format!("the price of {model} changed: {}", differences(before, rates));
                 items.push(ReviewItem::new(ReviewKind::OwnerOverride, None, path, detail));
             }
+        }
+        if let Some(terms) = protocol.replay.as_ref().filter(|terms| terms.ignore != ignored) {
+            ignored = &terms.ignore;
+            let detail = format!("replay.ignore became [{}]", ignored.join(", "));
+            items.push(ReviewItem::new(ReviewKind::OwnerOverride, None, operator.path(), detail));
         }
         for (variable, url) in &protocol.upstreams {
             if let Some(before) = upstreams.insert(variable, url).filter(|before| *before != url) {

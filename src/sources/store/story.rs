@@ -38,7 +38,7 @@ pub fn explain(checked: &CheckedStore, slot: SlotId) -> Explanation {
         running: checked.is_running(slot),
         rule: disposition.map(|disposition| rule(disposition).to_owned()),
         proof: unfinished.map_or(Vec::new(), |unfinished| unfinished.proof.clone()),
-        next: disposition.map(|disposition| slot_advice(checked.verdict(), disposition).to_owned()),
+        next: unfinished.map(|it| slot_advice(checked, checked.verdict(), it).to_owned()),
         story,
         findings: checked.findings.clone(),
     }

@@ -1,5 +1,6 @@
 //! Puts the parts of a store's run together.
 
+use super::commands;
 use super::{added_since, calls, review, rows, story};
 use crate::format::SlotId;
 use crate::recovery::{CheckedStore, next_steps, slot_advice};
@@ -19,7 +20,7 @@ pub fn store_run<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Run<'a> {
         disposition: slot.disposition,
         running: checked.is_running(slot.slot),
         proof: slot.proof.clone(),
-        next: slot_advice(verdict, slot.disposition).to_owned(),
+        next: slot_advice(checked, verdict, slot).to_owned(),
     });
     let steps = next_steps(checked, paths);
     Run {
@@ -34,6 +35,7 @@ pub fn store_run<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Run<'a> {
             recoveries: checked.recoveries.list.len(),
             unfinished: unfinished.collect(),
             safe_sample_ids: None,
+            runs: checked.plan.wraps_command.then(|| commands::runs(checked)),
         },
         spending: calls::spending(checked),
         review: review::list(checked),

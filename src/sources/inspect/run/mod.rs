@@ -25,6 +25,7 @@ pub fn of<'a>(task: &'a Task, files: &'a [&'a File]) -> Run<'a> {
         findings: &task.findings,
         files,
         progress: RunProgress {
+            runs: None,
             events: task.steps.len(),
             slots: task.slots.len(),
             rows_complete: task.slots.iter().filter(|slot| slot.row().is_some()).count(),

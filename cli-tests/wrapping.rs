@@ -1,0 +1,426 @@
+//! `attestor run`, around a command that does only what a test tells it.
+
+use insta::assert_snapshot;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::common::{Sandbox, Transcript, column};
+use crate::scripted::*;
+
+const LINE: &str = "--allowance 1 --config run.toml";
+
+fn setup() -> CollectSetup {
+    let setup = CollectSetup::new("");
+    setup.sandbox.write("run.toml", "[prices.m]\ninput_per_mtok = 0\noutput_per_mtok = 50\n");
+    setup.sandbox.write("input", "none");
+    setup
+}
+
+fn command(setup: &CollectSetup, line: &str) -> std::process::Command {
+    let mut command = setup.sandbox.command(&format!("run store {line}"));
+    command
+        .env("OPENAI_BASE_URL", setup.provider_url() + "/v1")
+        .env("ANTHROPIC_BASE_URL", setup.provider_url());
+    command.env("ATTESTOR_SLOT", "command").env("ATTESTOR_INPUT", "input");
+    command
+}
+
+/// `arguments` make it another command.
+fn start<'a>(
+    setup: &'a CollectSetup,
+    options: &str,
+    arguments: &str,
+) -> (RunningCollector, ScriptedWorker<'a>) {
+    let run =
+        setup.start_command(command(setup, &format!("{options} -- /bin/sh worker.sh {arguments}")));
+    (run, setup.next_worker("command"))
+}
+
+fn run_once(setup: &CollectSetup, line: &str) -> Transcript {
+    setup.start_command(command(setup, line)).wait_for_exit()
+}
+
+fn text(response: GatewayResponse) -> String {
+    let reply: Value = serde_json::from_str(&response.assert_status(200).body).unwrap();
+    reply["choices"][0]["message"]["content"].as_str().unwrap().to_owned()
+}
+
+/// The question reaches the provider, which gives this answer.
+#[track_caller]
+fn buy(setup: &CollectSetup, worker: &ScriptedWorker, question: &str, answer: &str) {
+    let call = worker.request_answer(&chat_request(question));
+    assert_eq!(text(call.answered_with(setup, &chat_completion(answer, "stop"))), answer);
+}
+
+/// The provider is never answered for, so this returns only if the reply was kept.
+fn replay(worker: &ScriptedWorker, question: &str) -> String {
+    text(worker.request_answer(&chat_request(question)).read_response())
+}
+
+fn finish(run: RunningCollector, worker: &ScriptedWorker) -> Transcript {
+    worker.run_and_exit("exit 0");
+    run.wait_for_exit()
+}
+
+/// A store whose one run bought these questions and answers.
+fn with_replies(pairs: &[(&str, &str)]) -> CollectSetup {
+    let setup = setup();
+    let (run, worker) = start(&setup, LINE, "");
+    pairs.iter().for_each(|(question, answer)| buy(&setup, &worker, question, answer));
+    finish(run, &worker).exits(0);
+    setup
+}
+
+#[test]
+fn equal_requests_stay_separate_samples_and_only_the_rest_is_bought() {
+    let setup = with_replies(&[("same", "first"), ("same", "second")]);
+    let (run, worker) = start(&setup, LINE, "");
+    assert_eq!([replay(&worker, "same"), replay(&worker, "same")], ["first", "second"]);
+    buy(&setup, &worker, "same", "third");
+    worker.run_and_exit("echo its own output; exit 7");
+    assert_snapshot!(run.wait_for_exit().exits(7));
+    assert_snapshot!("reconcile_of_runs", setup.sandbox.run("reconcile store").exits(0));
+    assert_snapshot!(
+        "verify_of_runs",
+        setup.sandbox.run("verify store --require-complete").exits(1)
+    );
+    assert!(
+        !setup.store_contains("SECRET") && !setup.sandbox.path("store/provider-terminals").exists()
+    );
+}
+
+#[test]
+fn a_stream_is_replayed_byte_for_byte_and_an_error_not_at_all() {
+    let (setup, mut request, mut bodies) = (setup(), chat_request("question"), Vec::new());
+    request["stream"] = true.into();
+    for is_first in [true, false] {
+        let (run, worker) = start(&setup, LINE, "");
+        let call = worker.request_answer(&request);
+        if is_first {
+            let mut at_provider = setup.next_provider_request();
+            at_provider.begin_stream();
+            at_provider.send_event(r#"{ "choices":  [{"delta": {"content": "\u00e9"}}]}"#);
+            at_provider
+                .send_event(json!({ "choices": [{ "delta": {}, "finish_reason": "stop" }] }));
+            at_provider.send_event("[DONE]");
+        }
+        bodies.push(call.read_response().assert_status(200).body);
+        let failing = worker.request_answer(&chat_request("fails"));
+        setup.next_provider_request().reply(429, &json!({}));
+        failing.read_response().assert_status(429);
+        finish(run, &worker).exits(0).says("1 call at the provider, at no cost");
+    }
+    // It had no token counts, so it is held, and kept all the same.
+    assert!(bodies[0] == bodies[1] && bodies[0].ends_with("[DONE]\n\n"), "{bodies:?}");
+    assert_eq!(setup.reported_and_held(), [0.0, RESERVATION_USD]);
+}
+
+#[test]
+fn another_command_gets_an_undelivered_reply_once_and_no_delivered_one() {
+    let setup = setup();
+    let (mut run, worker) = start(&setup, LINE, "");
+    buy(&setup, &worker, "same", "delivered");
+    let (call, at_provider) =
+        (worker.request_answer(&chat_request("same")), setup.next_provider_request());
+    drop(call);
+    worker.run_and_exit("kill -s KILL $$");
+
+    run.wait_for_line("attestor: waiting for 1 call in flight");
+    at_provider.reply(200, &chat_completion("drained", "stop"));
+    run.wait_for_exit().exits(137).says("run the same line again");
+
+    let (run, worker) = start(&setup, LINE, "retry");
+    assert_eq!(replay(&worker, "same"), "drained");
+    buy(&setup, &worker, "same", "third");
+    finish(run, &worker).exits(0).says("[replies-withheld]");
+    let (run, worker) = start(&setup, &format!("{LINE} --replay undelivered"), "retry");
+    buy(&setup, &worker, "same", "fourth");
+    finish(run, &worker).exits(0);
+    let (run, worker) = start(&setup, "--offline", "retry");
+    assert_eq!(
+        [(); 4].map(|()| replay(&worker, "same")),
+        ["drained", "third", "fourth", "delivered"]
+    );
+    finish(run, &worker).exits(0);
+    setup.sandbox.run("verify store").exits(0);
+}
+
+#[test]
+fn each_sign_of_a_command_that_resumes_by_itself_draws_a_warning() {
+    for (arguments, first, again, new, sign) in [
+        ("", &["a", "b"][..], &["a"][..], &[][..], Some("did not ask for 1 more")),
+        ("", &["a"], &["a"], &["b", "b"], Some("less often than others")),
+        ("eval-set", &["a"], &["a"], &[], Some("its line has `eval-set`")),
+        ("", &["a"], &["a"], &["a", "b", "b"], None),
+    ] {
+        let setup = setup();
+        let (run, worker) = start(&setup, LINE, arguments);
+        first.iter().for_each(|question| buy(&setup, &worker, question, "old"));
+        finish(run, &worker).exits(0);
+        let (run, worker) = start(&setup, LINE, arguments);
+        again.iter().for_each(|question| assert_eq!(replay(&worker, question), "old"));
+        new.iter().for_each(|question| buy(&setup, &worker, question, "new"));
+        let said = finish(run, &worker).exits(0);
+        let review = setup.sandbox.json("verify store", 0)["review"].to_string();
+        assert_eq!(
+            [said.stderr.contains("[may-have-resumed]"), review.contains("resumed")],
+            [sign.is_some(); 2],
+            "{said}"
+        );
+        sign.map(|sign| said.says(sign).says("--replay undelivered"));
+    }
+}
+
+#[test]
+fn changing_prompts_are_pointed_out_early_and_can_be_masked() {
+    let setup = with_replies(&[("at 1", "one")]);
+    let (mut run, worker) = start(&setup, LINE, "");
+    buy(&setup, &worker, "at 2", "two");
+    run.wait_for_line("warning [prompts-changed]");
+    finish(run, &worker);
+    setup.append_config(r"[replay]; ignore = ['at \d+']");
+    let (run, worker) = start(&setup, LINE, "");
+    assert_eq!(replay(&worker, "at 1"), "one");
+    buy(&setup, &worker, "at 3", "three");
+    finish(run, &worker);
+    for options in [LINE, "--offline"] {
+        let (run, worker) = start(&setup, options, "");
+        assert_eq!(replay(&worker, "at 4"), "three");
+        finish(run, &worker).exits(0);
+    }
+    setup.sandbox.run("verify store").says(r"replay.ignore became [at \d+]");
+}
+
+#[test]
+fn a_reply_of_another_upstream_or_cut_by_an_older_limit_is_not_served() {
+    let (setup, mut request) = (setup(), chat_request("question"));
+    request["max_tokens"].take();
+    let config = setup.sandbox.read("run.toml");
+    let elsewhere = format!("[upstream]\nopenai = '{}/other/v1'", setup.provider_url());
+    for (limit, more, stop) in [
+        (20, "", Some("length")),
+        (20, "", None),
+        (90, "", Some("stop")),
+        (99, "", None),
+        (99, &*elsewhere, Some("stop")),
+    ] {
+        setup.sandbox.write("run.toml", format!("{config}default_output_tokens = {limit}\n{more}"));
+        let (run, worker) = start(&setup, LINE, "");
+        let call = worker.request_answer(&request);
+        stop.inspect(|stop| {
+            setup.next_provider_request().reply(200, &chat_completion("answer", stop))
+        });
+        assert_eq!(call.read_response().head.contains("x-attestor-replayed"), stop.is_none());
+        finish(run, &worker).exits(0);
+    }
+}
+
+#[test]
+fn a_killed_attestor_takes_every_child_along_and_needs_resume() {
+    let setup = setup();
+    let (run, worker) = start(&setup, LINE, "");
+    buy(&setup, &worker, "kept", "kept");
+    let _lost = (worker.request_answer(&chat_request("lost")), setup.next_provider_request());
+    // One child leaves its parent, and one drops its environment.
+    let children = "(ATTESTOR_SLOT=orphan sh worker.sh &); env -i PATH=$PATH ATTESTOR_SLOT=bare ATTESTOR_INPUT=input OPENAI_BASE_URL=x sh worker.sh";
+    worker.tell(children);
+    let children = ["orphan", "bare"].map(|name| setup.next_worker(name));
+    run_once(&setup, "-- true").exits(125).says("[store-busy]");
+    run.send_signal(Signal::KILL);
+    children.iter().chain([&worker]).for_each(ScriptedWorker::wait_until_gone);
+
+    assert_snapshot!(run_once(&setup, "-- true").exits(125));
+    setup.sandbox.run("verify store").exits(3).says("was cut off when attestor stopped");
+    setup.sandbox.append("store/budget/000001.jsonl", "{\"torn");
+    let (run, worker) = start(&setup, &format!("{LINE} --resume"), "");
+    assert_eq!(replay(&worker, "kept"), "kept");
+    buy(&setup, &worker, "lost", "again");
+    finish(run, &worker)
+        .exits(0)
+        .says("recorded a recovery")
+        .says("$0.010000, for 1 call of unknown cost");
+    assert_eq!(setup.sandbox.json("verify store --require-complete", 0)["recoveries"], 1);
+}
+
+#[test]
+fn the_command_gets_each_signal_once_whoever_it_was_sent_to() {
+    use std::os::unix::process::CommandExt;
+    let setup = setup();
+    let mut command =
+        command(&setup, &format!("{LINE} -- /bin/sh -c 'trap \"echo >> got\" INT; . ./worker.sh'"));
+    command.process_group(0);
+    let (run, worker) = (setup.start_command(command), setup.next_worker("command"));
+    setup.sandbox.write("got", "");
+    run.send_signal(Signal::INT);
+    wait_for("the first signal", || (setup.sandbox.read("got").len() == 1).then_some(()));
+    run.send_signal_to_group(Signal::INT);
+    wait_for("the second signal", || (setup.sandbox.read("got").len() == 2).then_some(()));
+    buy(&setup, &worker, "it goes on", "answer");
+    buy(&setup, &worker, "and on", "answer");
+    run.send_signal(Signal::TERM);
+    run.wait_for_exit().exits(143);
+    assert_eq!(setup.sandbox.read("got").len(), 2);
+}
+
+#[test]
+fn refusals_are_reported_once_for_each_cause_and_a_raise_goes_on() {
+    let setup = setup();
+    let (run, worker) = start(&setup, "--allowance 0.0105 --config run.toml", "");
+    buy(&setup, &worker, "first", "answer");
+    for question in ["second", "a longer third"] {
+        worker
+            .request_answer(&chat_request(question))
+            .read_response()
+            .assert_refusal(402, "allowance");
+        worker
+            .request_answer(&json!({ "model": "other" }))
+            .read_response()
+            .assert_refusal(400, "no price");
+    }
+    assert_snapshot!(finish(run, &worker).exits(125));
+    setup.sandbox.run("verify store --require-complete").exits(1).says("with 4 calls refused");
+    // A kept reply needs no price.
+    let (run, worker) = start(&setup, "--allowance 2", "");
+    assert_eq!(replay(&worker, "first"), "answer");
+    finish(run, &worker).exits(0).says("raising the allowance");
+    setup.sandbox.run("verify store --require-complete").exits(0).says("raised to $2");
+    run_once(&setup, "--allowance 1 -- true").exits(125).says("[allowance-lowered]");
+}
+
+#[test]
+fn a_request_that_its_client_gave_up_sending_is_no_refusal() {
+    let setup = setup();
+    let (run, worker) = start(&setup, LINE, "");
+    let call = worker.send("/answer/v1/responses", "Content-Length: 100", "{");
+    call.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    call.read_to_end();
+    finish(run, &worker).exits(0);
+}
+
+#[test]
+fn an_overrun_stops_the_spending_until_the_owner_resumes() {
+    let (setup, mut reply) = (setup(), chat_completion("long", "stop"));
+    reply["usage"]["completion_tokens"] = 900.into();
+    let (run, worker) = start(&setup, LINE, "");
+    worker.request_answer(&chat_request("first")).answered_with(&setup, &reply).assert_status(200);
+    worker.request_answer(&chat_request("second")).read_response().assert_status(402);
+    finish(run, &worker).exits(125).says("ignores_output_limit").says("--resume");
+    run_once(&setup, "-- true").exits(125).says("[resume-needed]");
+    run_once(&setup, "--resume -- true").exits(0).says("[no-calls]");
+}
+
+#[test]
+fn a_changed_reply_is_damage_and_is_never_served() {
+    let setup = with_replies(&[("a", "first"), ("b", "second")]);
+    let path = "store/replies/000001.zst";
+    let original = setup.sandbox.files()[path].clone();
+    let mut flipped = original.clone();
+    flipped[20] ^= 1;
+    for harmed in [&flipped, &original[..original.len() - 1], &[&original[..], b"x"].concat()] {
+        setup.sandbox.write(path, harmed);
+        setup.sandbox.run("verify store").exits(1).says("[file-changed] replies/000001.zst");
+        for options in [LINE, "--offline"] {
+            run_once(&setup, &format!("{options} -- true")).exits(125).says("[store-damaged]");
+        }
+    }
+    setup.sandbox.remove(path);
+    setup.sandbox.run("verify store").exits(1).says("[file-missing] replies/000001.zst");
+    setup.sandbox.write(path, &original);
+    let (run, worker) = start(&setup, "--offline", "");
+    setup.sandbox.write(path, flipped);
+    worker.request_answer(&chat_request("a")).read_response().assert_status(503);
+    finish(run, &worker).exits(125).says("[run-failed]");
+}
+
+#[test]
+fn what_cannot_be_run_exits_125_and_creates_nothing() {
+    let setup = setup();
+    setup.sandbox.write("slots.toml", "workers = 2");
+    setup.sandbox.write("pattern.toml", "replay.ignore = ['(']");
+    for (line, said) in [
+        ("-- true", "needs an allowance"),
+        ("--allowance 0 -- true", "above zero"),
+        ("--allowance 1 true", "unexpected argument"),
+        ("--allowance 1 -- no-such-program", "not found"),
+        ("--allowance 1 --config slots.toml -- true", "unknown field `workers`"),
+        ("--allowance 1 --config pattern.toml -- true", "unclosed group"),
+        ("--offline -- true", "not a store"),
+    ] {
+        run_once(&setup, line).exits(125).says(said);
+        assert!(!setup.sandbox.path("store").exists(), "{line}");
+    }
+    Sandbox::with("native-1")
+        .run("run store -- /bin/true")
+        .exits(125)
+        .says("[not-a-command-store]");
+}
+
+#[test]
+fn a_deadline_is_fixed_with_the_store_and_ends_its_spending() {
+    let setup = setup();
+    let prices = setup.sandbox.read("run.toml");
+    setup.sandbox.write("run.toml", format!("deadline_seconds = 3\n{prices}"));
+    let (run, worker) = start(&setup, LINE, "");
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    worker.request_answer(&chat_request("late")).read_response().assert_refusal(403, "deadline");
+    finish(run, &worker).exits(125).says("[run-expired]");
+    run_once(&setup, "-- true").exits(125).says("[run-expired]");
+    let endless = with_replies(&[]);
+    endless.sandbox.write("later.toml", "deadline_seconds = 999");
+    run_once(&endless, "--config later.toml -- true").exits(125).says("[deadline-changed]");
+}
+
+#[test]
+fn every_report_works_on_a_store_of_runs_and_an_attestation_outlives_a_further_run() {
+    let setup = with_replies(&[("a", "first")]);
+    let sandbox = &setup.sandbox;
+    sandbox.run("attest store --out signed.json").exits(0);
+    let before = sandbox.files();
+    let (run, worker) = start(&setup, "--offline", "");
+    worker.request_answer(&chat_request("new")).read_response().assert_refusal(400, "--offline");
+    finish(run, &worker).exits(125).says("[reply-not-kept]");
+    assert!(sandbox.files() == before && setup.no_request_is_waiting());
+    let (run, worker) = start(&setup, LINE, "");
+    assert_eq!(replay(&worker, "a"), "first");
+    buy(&setup, &worker, "b", "second");
+    finish(run, &worker).exits(0);
+    let verified = sandbox.json("verify store --attestation signed.json --require-complete", 0);
+    assert_eq!(column(&verified["runs"], "replayed_calls"), ["0", "1"]);
+    sandbox.run("slots store").exits(0).says("2 runs");
+    sandbox.run("report store --out page.html").exits(0);
+    assert!(
+        !sandbox
+            .read("page.html")
+            .split("</style>")
+            .last()
+            .unwrap()
+            .to_lowercase()
+            .contains("slot")
+    );
+    sandbox.run("export store --out run.sqlite").exits(0);
+    let db = rusqlite::Connection::open(sandbox.path("run.sqlite")).unwrap();
+    let tokens =
+        "SELECT sum(output_tokens) FROM calls JOIN runs USING (ledger) WHERE state = 'complete'";
+    assert_eq!(db.query_row(tokens, [], |row| row.get(0)), Ok(40));
+}
+
+#[test]
+fn a_resent_slot_pays_only_for_the_calls_that_were_never_answered() {
+    let setup =
+        CollectSetup::new("scenarios = ['a', 'b']; allowance_usd = '1'; keep_replies = true");
+    let (run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));
+    buy(&setup, &worker, "first", "kept");
+    run.send_signal(Signal::KILL);
+    worker.wait_until_gone();
+    setup.sandbox.run("slots store").says("answer-lost").says("its replies were kept");
+    setup.sandbox.run("recover store --instruction again --resend a/default").exits(0);
+    let (run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));
+    assert_eq!(replay(&worker, "first"), "kept");
+    worker.run_and_exit("echo done");
+    let other = setup.next_worker("bdefault");
+    buy(&setup, &other, "first", "its own");
+    assert!(!finish(run, &other).exits(0).stdout.contains("row-without-answer"));
+    setup.sandbox.run("verify store --require-complete").exits(0);
+    setup.sandbox.run("outputs store").says(r#""replayed_answers": 1"#);
+    assert_eq!(setup.reported_and_held(), [2.0 * CALL_COST_USD, 0.0]);
+}

@@ -1,0 +1,66 @@
+use std::ffi::OsString;
+
+use anyhow::Result;
+use camino::Utf8PathBuf;
+use clap::Args;
+
+use super::options::one_of;
+use crate::base::{Exit, Money};
+use crate::format::ReplayChoice;
+use crate::render;
+use crate::wrap::{self, WrapRequest};
+
+/// Run any command under a spending cap, and never pay for a reply twice
+///
+/// The command runs unchanged, and finds the gateway in OPENAI_BASE_URL and ANTHROPIC_BASE_URL. Every
+/// reply is kept in the store. If anything dies, run the same line again: the replies that were paid
+/// for are served from the store, and only the rest are bought.
+///
+/// It exits as the command did. It exits 125 if attestor refused to start the command, failed, or
+/// refused one of its calls.
+#[derive(Args)]
+pub struct RunCommand {
+    /// A new folder, or a store that `run` made
+    store: Utf8PathBuf,
+    /// The most that all of the store's runs together may spend; a higher one later is recorded as a raise
+    #[arg(long, value_name = "USD", value_parser = allowance)]
+    allowance: Option<Money>,
+    /// A price list: LiteLLM's model_prices_and_context_window.json, or a file of that shape
+    #[arg(long, value_name = "FILE")]
+    prices: Option<Utf8PathBuf>,
+    /// A TOML file with upstreams, prices, limits, and text to ignore in prompts
+    #[arg(long, value_name = "FILE")]
+    config: Option<Utf8PathBuf>,
+    /// If attestor itself was killed, record a recovery and go on
+    #[arg(long)]
+    resume: bool,
+    /// Serve kept replies only; send nothing and write nothing
+    #[arg(long)]
+    offline: bool,
+    /// Which kept replies to serve [default: own, or with --offline all]
+    ///
+    /// `own` serves the replies that the same command line got before, and the undelivered ones: those
+    /// that arrived after their command had died. `all` also serves those that other commands got.
+    #[arg(long, value_name = "WHICH")]
+    #[arg(value_parser = one_of(&[ReplayChoice::Own, ReplayChoice::All, ReplayChoice::Undelivered, ReplayChoice::None]))]
+    replay: Option<ReplayChoice>,
+    /// The command, with its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+fn allowance(text: &str) -> Result<Money, &'static str> {
+    let amount: Money = text.trim().trim_start_matches('$').parse()?;
+    if amount.is_positive() { Ok(amount) } else { Err("an allowance must be above zero") }
+}
+
+impl RunCommand {
+    pub fn run(self) -> Result<Exit> {
+        let Self { store, allowance, prices, config, resume, offline, replay, command } = self;
+        let replay = replay.unwrap_or(if offline { ReplayChoice::All } else { ReplayChoice::Own });
+        let request = WrapRequest { store, allowance, prices, config, resume, replay, command };
+        let report = if offline { wrap::offline(&request)? } else { wrap::online(&request)? };
+        render::wrapping::summary(&report).eprint();
+        Ok(report.exit())
+    }
+}

@@ -1,0 +1,170 @@
+//! The kept replies that one run may serve. Each is given out at most once, so equal requests stay
+//! separate samples.
+//!
+//! The shelf is one list, sorted by key, then by claim, then by age. Replies are taken from the
+//! front of their key's stretch, so the taken ones always come first there, and one binary search
+//! finds the next.
+
+use anyhow::Result;
+use foldhash::HashSet;
+
+use crate::audit::{Audit, Segment};
+use crate::base::{Digest, Money};
+use crate::format::{Handover, KeptReply, ReplayChoice, ReplayTerms, SlotKey};
+use crate::store::{self, Folder};
+
+/// How a reply stands to the command that runs now. Replies are served in this order, so that a
+/// second run gets the very replies that the first one got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReplyClaim {
+    /// This command got it in an earlier run.
+    Own,
+    /// Another command got it, and `--replay all` allows it all the same.
+    Borrowed,
+    Undelivered,
+    /// Another command got it, and may have counted it. It is never served.
+    Withheld,
+}
+
+#[derive(Clone)]
+pub struct ShelvedReply {
+    pub claim: ReplyClaim,
+    /// Its segment and call.
+    pub origin: Handover,
+    /// Zero if it is not known.
+    pub cost: Money,
+    slot: Option<SlotKey>,
+    reply: KeptReply,
+    offset: u64,
+    is_taken: bool,
+}
+
+pub enum Lookup {
+    Found(ShelvedReply),
+    /// Only another command's reply matches.
+    Withheld,
+    /// Every reply that matches has been served.
+    UsedUp,
+    Unknown,
+}
+
+/// A reply as it is stored.
+pub struct KeptFrame {
+    pub bytes: Vec<u8>,
+    pub streamed: bool,
+}
+
+pub struct Shelf {
+    root: Folder,
+    replies: Vec<ShelvedReply>,
+}
+
+impl Shelf {
+    /// `command` is the digest of the command that runs now. Without one, every reply is its own.
+    pub fn stock(
+        audit: &Audit,
+        root: Folder,
+        command: Option<Digest>,
+        choice: ReplayChoice,
+        terms: &ReplayTerms,
+    ) -> Self {
+        let is_own = |segment: &Segment| {
+            command.is_none()
+                || command == segment.native_operator().map(|it| it.protocol.worker.command_sha256)
+        };
+        let (handed_over, handed_to_own) = handovers(audit, is_own);
+        let accounts = || audit.segments.iter().filter_map(|it| Some((it, it.account()?)));
+        let mut replies = Vec::with_capacity(accounts().map(|(_, it)| it.replies.len()).sum());
+        for (segment, account) in accounts() {
+            let mut end = 0;
+            for &(index, reply) in &account.replies {
+                let (origin, offset) = (Handover { segment: segment.number, call: index }, end);
+                end += u64::from(reply.bytes);
+                let Some(call) = account.call(index) else { continue };
+                let is_delivered = reply.delivered || handed_over.contains(&origin);
+                let claim = match choice {
+                    ReplayChoice::None => continue,
+                    _ if !is_delivered => ReplyClaim::Undelivered,
+                    ReplayChoice::Undelivered => continue,
+                    _ if is_own(segment) || handed_to_own.contains(&origin) => ReplyClaim::Own,
+                    ReplayChoice::All => ReplyClaim::Borrowed,
+                    ReplayChoice::Own => ReplyClaim::Withheld,
+                };
+                // Whoever raises the limit that cut a reply short wants a whole one.
+                let limit = terms.default_output_tokens.get(call.model.as_str());
+                if reply.cut_at_tokens.is_some_and(|cut_at| limit != Some(&cut_at.into())) {
+                    continue;
+                }
+                let cost = call.cost.clone().unwrap_or_default();
+                replies.push(ShelvedReply {
+                    claim,
+                    origin,
+                    cost,
+                    slot: call.slot,
+                    reply,
+                    offset,
+                    is_taken: false,
+                });
+            }
+        }
+        replies.sort_unstable_by_key(|it| (it.reply.key, it.slot, it.rank()));
+        Self { root, replies }
+    }
+
+    /// How many replies with this claim have not been served.
+    pub fn unused(&self, claim: ReplyClaim) -> usize {
+        self.replies.iter().filter(|it| it.claim == claim && !it.is_taken).count()
+    }
+
+    /// Takes the first reply in line under any of the keys. A slot gets only its own.
+    pub fn take(&mut self, keys: &[Digest], slot: Option<SlotKey>) -> Lookup {
+        let matches = |position: &usize, key: &Digest| {
+            self.replies.get(*position).is_some_and(|it| (it.reply.key, it.slot) == (*key, slot))
+        };
+        let first_untaken = |key: &Digest| {
+            self.replies
+                .partition_point(|it| (it.reply.key, it.slot, !it.is_taken) < (*key, slot, true))
+        };
+        let candidates =
+            keys.iter().filter_map(|key| Some(first_untaken(key)).filter(|at| matches(at, key)));
+        let Some(position) = candidates.min_by_key(|at| self.replies[*at].rank()) else {
+            let was_served =
+                |key| first_untaken(key).checked_sub(1).is_some_and(|at| matches(&at, key));
+            return if keys.iter().any(was_served) { Lookup::UsedUp } else { Lookup::Unknown };
+        };
+        let reply = &mut self.replies[position];
+        if reply.claim == ReplyClaim::Withheld {
+            return Lookup::Withheld;
+        }
+        reply.is_taken = true;
+        Lookup::Found(reply.clone())
+    }
+
+    /// `Err` if the reply is no longer the one that was kept.
+    pub fn read(&self, shelved: &ShelvedReply) -> Result<KeptFrame> {
+        let bytes =
+            store::read_frame(&self.root, shelved.origin.segment, shelved.offset, &shelved.reply)?;
+        Ok(KeptFrame { bytes, streamed: shelved.reply.streamed })
+    }
+}
+
+impl ShelvedReply {
+    fn rank(&self) -> (ReplyClaim, u32, u64) {
+        (self.claim, self.origin.segment, self.offset)
+    }
+}
+
+/// The undelivered replies that have been served since: to any command, and to this one.
+fn handovers(
+    audit: &Audit,
+    is_own: impl Fn(&Segment) -> bool,
+) -> (HashSet<Handover>, HashSet<Handover>) {
+    let (mut to_any, mut to_own) = (HashSet::default(), HashSet::default());
+    for file in &audit.evidence.handovers {
+        to_any.extend(&file.handovers);
+        if audit.segment(file.segment).is_some_and(&is_own) {
+            to_own.extend(&file.handovers);
+        }
+    }
+    (to_any, to_own)
+}

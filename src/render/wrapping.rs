@@ -1,0 +1,54 @@
+//! The few lines with which `attestor run` ends.
+
+use super::page::{Page, Tone};
+use crate::base::count;
+use crate::report::{Purchases, WrapReport};
+use crate::run::command_ending;
+
+pub fn summary(report: &WrapReport) -> Page {
+    let mut page = Page::default();
+    match &report.outcome {
+        None => page.headline(Tone::Bad, "attestor: the command was not started."),
+        Some(outcome) => {
+            let ending = command_ending(outcome.exit_code, outcome.signal, outcome.refused_calls);
+            page.headline(
+                Tone::good_if(outcome.is_complete()),
+                &format!("attestor: the command {ending}."),
+            );
+            let replayed = format!(
+                "{}, which saved ${}",
+                count(outcome.replayed_calls, "call"),
+                outcome.saved_usd
+            );
+            for (name, figure) in figures(report.purchases.as_ref(), replayed) {
+                page.item(&format!("{name:9} {figure}"));
+            }
+        }
+    }
+    page.findings(&report.findings);
+    page.next(&report.next);
+    page
+}
+
+fn figures(purchases: Option<&Purchases>, replayed: String) -> Vec<(&'static str, String)> {
+    let Some(Purchases { bought, held, turned_away, remaining, allowance }) = purchases else {
+        return vec![("bought", "nothing".into()), ("replayed", replayed)];
+    };
+    let mut figures = vec![
+        ("bought", format!("{}, for ${}", count(bought.0, "call"), bought.1)),
+        ("replayed", replayed),
+    ];
+    if *turned_away > 0 {
+        figures.push((
+            "failed",
+            format!("{} at the provider, at no cost", count(*turned_away, "call")),
+        ));
+    }
+    let held = match held {
+        (0, _) => "nothing".into(),
+        (calls, amount) => format!("${amount}, for {} of unknown cost", count(*calls, "call")),
+    };
+    figures
+        .extend([("held", held), ("left", format!("${remaining} of the ${allowance} allowance"))]);
+    figures
+}

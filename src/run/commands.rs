@@ -1,0 +1,63 @@
+//! The runs of a wrapped command, which such a store has in place of slots.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::base::{Digest, Money, Time, count, named};
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct CommandRun {
+    pub number: u32,
+    pub ledger: String,
+    /// Runs of the same command line have the same digest.
+    pub command_sha256: Option<Digest>,
+    pub started_at: Option<Time>,
+    pub state: CommandState,
+    pub exit_code: Option<i32>,
+    /// The signal that ended the command.
+    pub signal: Option<i32>,
+    /// The calls that were sent, less those known to be free.
+    pub bought_calls: usize,
+    pub reported_usd: Money,
+    pub held_usd: Money,
+    /// This and the next two are null unless attestor saw the run to its end.
+    pub replayed_calls: Option<usize>,
+    /// What the replayed calls had cost.
+    pub saved_usd: Option<Money>,
+    pub refused_calls: Option<usize>,
+}
+
+named! {
+    CommandState {
+        /// The command exited 0, and none of its calls was refused.
+        Complete = "complete",
+        Incomplete = "incomplete",
+        /// attestor itself stopped before it could record how the command ended.
+        Stopped = "stopped",
+        Running = "running",
+    }
+}
+
+impl CommandRun {
+    /// How it ended, as words that follow "the command".
+    pub fn ending(&self) -> String {
+        match self.state {
+            CommandState::Running => "is still running".into(),
+            CommandState::Stopped => "was cut off when attestor stopped".into(),
+            _ => command_ending(self.exit_code, self.signal, self.refused_calls.unwrap_or(0)),
+        }
+    }
+}
+
+/// Words that follow "the command".
+pub fn command_ending(exit_code: Option<i32>, signal: Option<i32>, refused_calls: usize) -> String {
+    let exit = match (exit_code, signal) {
+        (Some(code), _) => format!("exited {code}"),
+        (_, Some(signal)) => format!("was ended by signal {signal}"),
+        _ => "could not be started".into(),
+    };
+    match refused_calls {
+        0 => exit,
+        refused => format!("{exit}, with {} refused", count(refused, "call")),
+    }
+}

@@ -1,0 +1,30 @@
+//! What the user asked `run` to do.
+
+use std::ffi::OsString;
+
+use camino::Utf8PathBuf;
+
+use crate::base::{Digest, Money};
+use crate::format::ReplayChoice;
+use crate::store::StorePaths;
+
+pub struct WrapRequest {
+    pub store: Utf8PathBuf,
+    pub allowance: Option<Money>,
+    pub prices: Option<Utf8PathBuf>,
+    pub config: Option<Utf8PathBuf>,
+    pub resume: bool,
+    pub replay: ReplayChoice,
+    pub command: Vec<OsString>,
+}
+
+impl WrapRequest {
+    pub fn paths(&self) -> StorePaths {
+        StorePaths::without_parents(&self.store)
+    }
+
+    /// Only this digest is stored, because a command line may hold a credential.
+    pub fn command_sha256(&self) -> Digest {
+        Digest::of(self.command.join("\0".as_ref()).as_encoded_bytes())
+    }
+}

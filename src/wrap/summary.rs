@@ -1,0 +1,126 @@
+//! Closes a run's books, and says what it came to and what to do next.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use anyhow::Result;
+
+use super::codes;
+use super::dispatcher::CommandDispatcher;
+use super::request::WrapRequest;
+use crate::audit::{self, Audit};
+use crate::base::{Finding, Money};
+use crate::format::{CommandOutcome, layout};
+use crate::report::{Purchases, WrapReport};
+use crate::rules::Account;
+use crate::run::{NextStep, SuggestedCommand};
+
+pub fn refused(findings: Vec<Finding>) -> WrapReport {
+    WrapReport { outcome: None, purchases: None, findings, next: Vec::new() }
+}
+
+/// The store's figures before this run has bought anything.
+pub fn opening_balance(audit: &Audit) -> Purchases {
+    let accounts = || audit.segments.iter().filter_map(|segment| segment.account());
+    Purchases {
+        bought: (0, Money::ZERO),
+        held: (accounts().map(unresolved).sum(), accounts().map(|it| &it.held).sum()),
+        turned_away: 0,
+        remaining: audit.remaining(),
+        allowance: audit.evidence.allowance().clone(),
+    }
+}
+
+fn unresolved(account: &Account) -> usize {
+    account.calls.iter().filter(|call| call.is_unresolved()).count()
+}
+
+fn closing_balance(before: Purchases, account: &Account) -> Purchases {
+    let answered = account.calls.iter().filter(|call| call.charge().is_some()).count();
+    Purchases {
+        bought: (answered, account.reported.clone()),
+        held: (before.held.0 + unresolved(account), &before.held.1 + &account.held),
+        turned_away: account.calls.iter().filter(|call| call.unbilled).count(),
+        remaining: &before.remaining - &account.exposure(),
+        allowance: before.allowance,
+    }
+}
+
+/// `ending` is `Err` if the command could not be started. `before` is `None` for an offline run.
+pub fn close(
+    request: &WrapRequest,
+    dispatcher: CommandDispatcher,
+    ending: Result<ExitStatus>,
+    before: Option<Purchases>,
+) -> WrapReport {
+    let CommandDispatcher { segment, doubts, tally, mut failure, .. } = dispatcher;
+    let (status, mut findings) = (ending.as_ref().ok(), Vec::new());
+    let signal = status.and_then(ExitStatus::signal);
+    // A shell, and Python, exit with 130 after Ctrl-C.
+    let was_cut_short = signal.is_some() || status.and_then(ExitStatus::code) > Some(128);
+    let resumed = doubts.at_end(was_cut_short);
+    let outcome = CommandOutcome {
+        exit_code: status.and_then(ExitStatus::code),
+        signal,
+        replay: request.replay,
+        replayed_calls: tally.replayed,
+        saved_usd: tally.saved.clone(),
+        refused_calls: tally.refused,
+        may_have_resumed: resumed.is_some(),
+    };
+    let mut purchases = None;
+    if let Some(mut segment) = segment {
+        let account = segment.meter.account();
+        purchases = before.map(|before| closing_balance(before, account));
+        findings.extend(audit::overrun_in(&layout::ledger(segment.number), account));
+        segment.command = Some(outcome.clone());
+        failure = match failure {
+            Some(cause) => Some(segment.abandon(cause, was_cut_short)),
+            None => segment.close(was_cut_short).err(),
+        };
+    }
+    let has_overrun = !findings.is_empty();
+    findings.extend(failure.map(|cause| codes::RUN_FAILED.says(format!("{cause:#}"))));
+    match &ending {
+        Err(cause) => findings.push(
+            codes::RUN_FAILED
+                .says(format!("the command could not be started: {cause:#}"))
+                .hint("check that it runs without attestor"),
+        ),
+        Ok(_) if tally.requests == 0 => {
+            findings.push(codes::NO_CALLS.says("no call reached the gateway"))
+        }
+        Ok(_) => (),
+    }
+    findings.extend(tally.findings().chain(resumed));
+    let next =
+        purchases.as_ref().map_or(Vec::new(), |it| next_steps(request, &outcome, it, has_overrun));
+    WrapReport { outcome: Some(outcome), purchases, findings, next }
+}
+
+/// The command line is not repeated, because it may hold a credential.
+fn next_steps(
+    request: &WrapRequest,
+    outcome: &CommandOutcome,
+    purchases: &Purchases,
+    has_overrun: bool,
+) -> Vec<NextStep> {
+    let mut steps = Vec::new();
+    if has_overrun {
+        steps.push(NextStep::note("Correct that setting, and run the same line with --resume."));
+    } else if outcome.exit_code != Some(0) && outcome.refused_calls == 0 {
+        steps.push(NextStep::note(
+            "To go on, run the same line again. Replies that were paid for are not bought again.",
+        ));
+    }
+    let on_store = |name| SuggestedCommand::OnStore(name, request.paths());
+    if purchases.held.0 > 0 {
+        steps.push(NextStep::run(
+            "To look up the held calls on your invoice:",
+            on_store("reconcile"),
+        ));
+    } else if outcome.is_complete() && steps.is_empty() {
+        steps.push(NextStep::run("To check the evidence:", on_store("verify")));
+    }
+    steps
+}
