@@ -2,13 +2,14 @@
 
 A prompt that contains CUT is cut at its token limit. One that contains DROP has its stream closed
 before the end, and one that contains BUSY gets a 429 on its first try. One that contains TOOL
-gets reasoning and a tool call, until the tool's result is sent back.
+gets reasoning and a tool call, until the tool's result is sent back. A grader's prompt gets a
+grade, which differs from call to call.
 """
 
 import json
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -40,7 +41,7 @@ def responses(text: str, cut: bool) -> tuple[Json, list[Json | str]]:
         "status": "incomplete" if cut else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
         "output": [item],
-        "usage": {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT},
+        "usage": {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT, "total_tokens": 120},
     }
     where = {"output_index": 0, "content_index": 0, "item_id": "m"}
     return whole, [
@@ -91,9 +92,15 @@ def event(data: Json | str) -> str:
 
 
 class Provider(ThreadingHTTPServer):
+    request_queue_size = 128
+
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.bill: list[str] = []
+        self.lock = threading.Lock()
+        # Calls past this many are billed, and then wait for `resumed`.
+        self.answers_max: int | None = None
+        self.resumed = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
 
 
@@ -106,14 +113,20 @@ class Handler(BaseHTTPRequestHandler):
         request = self.rfile.read(int(self.headers["Content-Length"])).decode()
         if "BUSY" in request and self.headers["x-stainless-retry-count"] == "0":
             return self.reply(429, "application/json", "{}")
-        self.server.bill.append(request)
+        with self.server.lock:
+            self.server.bill.append(request)
+            number = len(self.server.bill)
+        if self.server.answers_max is not None and number > self.server.answers_max:
+            self.server.resumed.wait()
+        text = f"reply {number}" + (f"\nGRADE: {'CIC'[number % 3]}" if "GRADE" in request else "")
         endpoint = self.path.split("?")[0].split("/")[-1]
         speak = {"completions": chat, "responses": responses, "messages": messages, "embeddings": embeddings}
-        whole, events = speak[endpoint](f"reply {len(self.server.bill)}", "CUT" in request)
+        whole, events = speak[endpoint](text, "CUT" in request)
         if "TOOL" in request and "SIGNED" not in request:
             whole = tool_call(endpoint)
-        if not json.loads(request).get("stream"):
-            return self.reply(200, "application/json", json.dumps(whole))
+        asked = json.loads(request)
+        if not asked.get("stream"):
+            return self.reply(200, "application/json", json.dumps(whole | {"model": asked["model"]}))
         return self.reply(
             200, "text/event-stream", "".join(map(event, events[: -1 if "DROP" in request else None]))
         )
@@ -122,7 +135,9 @@ class Handler(BaseHTTPRequestHandler):
         head = (
             f"HTTP/1.1 {status} \r\nContent-Type: {kind}\r\nRetry-After-Ms: 1\r\nContent-Length: {len(body)}"
         )
-        self.wfile.write(f"{head}\r\n\r\n{body}".encode())
+        # The client may have been killed meanwhile.
+        with suppress(ConnectionError):
+            self.wfile.write(f"{head}\r\n\r\n{body}".encode())
 
 
 @contextmanager
