@@ -9,12 +9,15 @@ import gateway
 import inspect_logs
 import profile_facts
 import stores
+import wrapping
 
 GROUPS = {
     "verify": stores.verify_figures,
     "scale": stores.scale_figures,
     "gateway": gateway.call_figures,
     "scheduling": gateway.scheduling_figures,
+    "run": wrapping.rate_figures,
+    "run-scale": wrapping.scale_figures,
     "inspect": inspect_logs.figures,
     "profile": profile_facts.figures,
 }

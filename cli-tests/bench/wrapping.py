@@ -1,0 +1,90 @@
+"""How fast `run` buys and replays, and how it grows with the store."""
+
+import asyncio
+import json
+import os
+import shutil
+import statistics
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import cast
+
+from measure import Cost, Figure, growth, once
+from provider import chat
+
+PRICES = {"smol": {"input_cost_per_token": 1e-6, "output_cost_per_token": 5e-6}}
+BODY = json.dumps(chat(" ".join(str(number * 7919) for number in range(150)), False)[0])
+REPLY = f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(BODY)}\r\n\r\n{BODY}"
+
+
+class QuickProvider(asyncio.Protocol):
+    """Answers at once, without reading the request, so that the gateway is what is measured."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if data.endswith(b"}"):
+            self.transport.write(REPLY.encode())
+
+
+@contextmanager
+def runner(binary: Path, scratch: Path) -> Iterator[Callable[[str, int, int], tuple[float, Cost]]]:
+    """Gives a function that makes calls on a store, and returns the calls a second and the whole cost."""
+    loop = asyncio.new_event_loop()
+    server = loop.run_until_complete(loop.create_server(QuickProvider, "127.0.0.1", 0))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    env = os.environ | {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
+
+    def run(store: str, calls: int, connections: int) -> tuple[float, Cost]:
+        options = ["--allowance", "1000", "--prices", "prices.json", "--replay", "all"]
+        load = [sys.executable, str(Path(__file__).with_name("load.py")), str(calls), str(connections)]
+        cost = once([binary, "run", store, *options, "--", *load], env=env)
+        return float(Path("rate").read_text()), cost
+
+    with chdir(scratch):
+        Path("prices.json").write_text(json.dumps(PRICES))
+        yield run
+    loop.call_soon_threadsafe(loop.stop)
+
+
+def rate_figures(binary: Path, scratch: Path) -> list[Figure]:
+    rounds = []
+    with runner(binary, scratch) as run:
+        for _ in range(5):
+            jobs = [("one", 2_000, 1), ("many", 20_000, 64), ("many", 20_000, 64), ("many", 20_000, 1)]
+            rounds.append([run(*job)[0] for job in jobs])
+            for store in ("one", "many"):
+                shutil.rmtree(store)
+    one, many, replayed, replayed_singly = (statistics.median(rates) for rates in zip(*rounds, strict=True))
+
+    def figure(work: str, rate: float, target: int) -> Figure:
+        measured = f"{rate / one:.1f} times buying over one ({rate:,.0f} calls a second against {one:,.0f})"
+        return Figure(work, measured, f"{target} times", rate >= target * one)
+
+    return [
+        figure("`run` buying over 64 connections", many, 3),
+        figure("`run` replaying over 64 connections", replayed, 10),
+        figure("`run` replaying over one connection", replayed_singly, 10),
+    ]
+
+
+def scale_figures(binary: Path, scratch: Path) -> list[Figure]:
+    with runner(binary, scratch) as run:
+        run("small", 100_000, 64)
+        costs = [run("large", 1_000_000, 64)[1] for _ in ("buy", "replay")]
+        starts = [
+            min((run(store, 1, 1)[1] for _ in range(3)), key=lambda cost: cost.seconds)
+            for store in ("small", "large")
+        ]
+    peak = max(cost.peak_mib for cost in [*costs, *starts])
+    return [
+        growth("Starting `run` on 100,000 and 1,000,000 calls", *starts),
+        Figure(
+            "`run` buying, and then replaying, 1,000,000 calls", f"{peak:.0f} MiB", "500 MiB", peak <= 500
+        ),
+    ]
