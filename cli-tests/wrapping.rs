@@ -424,3 +424,21 @@ fn a_resent_slot_pays_only_for_the_calls_that_were_never_answered() {
     setup.sandbox.run("outputs store").says(r#""replayed_answers": 1"#);
     assert_eq!(setup.reported_and_held(), [2.0 * CALL_COST_USD, 0.0]);
 }
+
+#[test]
+fn a_stored_store_of_runs_opens_whole_and_its_replies_are_still_found() {
+    let setup = setup();
+    Sandbox::with("command-1")
+        .files()
+        .iter()
+        .for_each(|(path, bytes)| setup.sandbox.write(path, bytes));
+    assert_snapshot!(setup.sandbox.run("verify store --require-complete").exits(0));
+    let (run, worker) = start(&setup, "--offline", "");
+    for (question, answer) in
+        [("first at 7", "reply 1"), ("[BEGIN TASK (0123abcd)]", "reply 3"), ("last", "reply 4")]
+    {
+        let request = json!({ "model": "smol", "max_tokens": 50, "temperature": 0.5, "messages": [question, null, true] });
+        assert_eq!(text(worker.request_answer(&request).read_response()), answer);
+    }
+    finish(run, &worker).exits(0);
+}

@@ -3,7 +3,7 @@
 use super::replay::KeptFrame;
 use crate::base::Digest;
 use crate::format::{KeptReply, REPLY_BYTES_MAX};
-use std::io::Read;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -108,10 +108,9 @@ pub async fn free(outgoing: RequestBuilder) -> Result<Response, HttpRefusal> {
 
 /// A kept reply, with the very bytes that the first client got.
 pub fn kept(frame: &KeptFrame) -> Result<Response, HttpRefusal> {
-    let mut body = Vec::new();
-    let unpacked = zstd::Decoder::with_buffer(&frame.bytes[..])
-        .and_then(|decoder| decoder.take(REPLY_BYTES_MAX as u64).read_to_end(&mut body));
-    unpacked.map_err(|error| {
+    let stated = zstd::zstd_safe::get_frame_content_size(&frame.bytes).ok().flatten();
+    let length = stated.unwrap_or(0).min(REPLY_BYTES_MAX as u64) as usize;
+    let body = zstd::bulk::decompress(&frame.bytes, length).map_err(|error| {
         HttpRefusal::damaged(format!("a kept reply cannot be unpacked: {error}"))
     })?;
     let headers = [("content-type", content_type(frame.streamed)), ("x-attestor-replayed", "true")];
