@@ -136,19 +136,21 @@ fn another_command_gets_an_undelivered_reply_once_and_no_delivered_one() {
     let (run, worker) = start(&setup, &format!("{LINE} --replay undelivered"), "retry");
     buy(&setup, &worker, "same", "fourth");
     finish(run, &worker).exits(0);
-    let (run, worker) = start(&setup, "--offline", "retry");
-    assert_eq!(
-        [(); 4].map(|()| replay(&worker, "same")),
-        ["drained", "third", "fourth", "delivered"]
-    );
+    // The reply that was handed over is no longer the first command's.
+    let (run, worker) = start(&setup, LINE, "");
+    assert_eq!(replay(&worker, "same"), "delivered");
+    buy(&setup, &worker, "same", "fifth");
     finish(run, &worker).exits(0);
+    let (run, worker) = start(&setup, "--offline", "retry");
+    assert_eq!([(); 2].map(|()| replay(&worker, "same")), ["fourth", "fifth"]);
+    finish(run, &worker).exits(0).says("[replies-in-surplus]");
     setup.sandbox.run("verify store").exits(0);
 }
 
 #[test]
 fn each_sign_of_a_command_that_resumes_by_itself_draws_a_warning() {
     for (arguments, first, again, new, sign) in [
-        ("", &["a", "b"][..], &["a"][..], &[][..], Some("did not ask for 1 more")),
+        ("", &["a", "b"][..], &["a"][..], &[][..], Some("left 1 of them unused")),
         ("", &["a"], &["a"], &["b", "b"], Some("less often than others")),
         ("eval-set", &["a"], &["a"], &[], Some("its line has `eval-set`")),
         ("", &["a"], &["a"], &["a", "b", "b"], None),
@@ -441,4 +443,55 @@ fn a_stored_store_of_runs_opens_whole_and_its_replies_are_still_found() {
         assert_eq!(text(worker.request_answer(&request).read_response()), answer);
     }
     finish(run, &worker).exits(0);
+}
+
+#[test]
+fn an_offline_run_gets_the_replies_of_the_run_that_finished_the_work() {
+    for (first_exit, options, arguments, expected) in
+        [(0, "--replay none", "", "new"), (1, "", "retry", "new"), (0, "", "other", "old")]
+    {
+        let setup = setup();
+        let (run, worker) = start(&setup, LINE, "");
+        buy(&setup, &worker, "question", "old");
+        worker.run_and_exit(&format!("exit {first_exit}"));
+        run.wait_for_exit();
+        let (run, worker) = start(&setup, &format!("{LINE} {options}"), arguments);
+        buy(&setup, &worker, "question", "new");
+        finish(run, &worker);
+        let (run, worker) = start(&setup, "--offline", "");
+        assert_eq!(replay(&worker, "question"), expected);
+        assert!(!finish(run, &worker).exits(0).stderr.contains("warning"));
+    }
+}
+
+#[test]
+fn a_client_that_timed_out_and_asks_again_gets_the_reply_that_it_left() {
+    let setup = setup();
+    let (run, worker) = start(&setup, LINE, "");
+    buy(&setup, &worker, "first", "in time");
+    let (call, at_provider) =
+        (worker.request_answer(&chat_request("slow")), setup.next_provider_request());
+    call.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    // The gateway closes the connection once it has seen that its client has gone.
+    call.read_to_end();
+    at_provider.reply(200, &chat_completion("late", "stop"));
+    wait_for("its settlement", || setup.store_contains(r#""delivered": false"#).then_some(()));
+    assert_eq!(replay(&worker, "slow"), "late");
+    finish(run, &worker).exits(0);
+    setup.sandbox.run("verify store").exits(0);
+}
+
+#[test]
+fn a_signal_to_attestor_alone_ends_the_commands_children_and_goes_on_record() {
+    let setup = setup();
+    let (run, worker) = start(&setup, LINE, "");
+    worker.tell("trap 'exit 0' TERM; ATTESTOR_SLOT=child sh worker.sh & wait");
+    let child = setup.next_worker("child");
+    run.send_signal(Signal::TERM);
+    run.wait_for_exit()
+        .exits(0)
+        .says("was interrupted, and exited 0")
+        .says("run the same line again");
+    child.wait_until_gone();
+    setup.sandbox.run("verify store").says("was interrupted");
 }

@@ -1,5 +1,6 @@
 //! Segments: each one's ledger, seal and report, and whether they fit together.
 
+use crate::format::CommandOutcome;
 use crate::format::NativeOperator;
 use foldhash::HashMap;
 
@@ -46,6 +47,10 @@ impl<'e> Segment<'e> {
 
     pub fn native_operator(&self) -> Option<&'e NativeOperator> {
         self.files.operator.as_ref()?.record.native()
+    }
+
+    pub fn command_outcome(&self) -> Option<&'e CommandOutcome> {
+        self.report?.record.command.as_ref()
     }
 
     /// An unopened segment's is that of the empty ledger which a recovery gives it.

@@ -40,7 +40,7 @@ pub struct RunCommand {
     /// Which kept replies to serve [default: own, or with --offline all]
     ///
     /// `own` serves the replies that the same command line got before, and the undelivered ones: those
-    /// that arrived after their command had died. `all` also serves those that other commands got.
+    /// that arrived after their client had died or given up. `all` also serves those that other commands got.
     #[arg(long, value_name = "WHICH")]
     #[arg(value_parser = one_of(&[ReplayChoice::Own, ReplayChoice::All, ReplayChoice::Undelivered, ReplayChoice::None]))]
     replay: Option<ReplayChoice>,

@@ -19,6 +19,7 @@ mod worker;
 
 use crate::format::ReplayChoice;
 use crate::gateway::Shelf;
+use crate::gateway::ShelfRule;
 use crate::record::{lock_or_create, raise_allowance};
 use crate::store::Folder;
 pub use request::CollectRequest;
@@ -69,11 +70,14 @@ pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
                 });
                 let gateway = Gateway::start(&config.gateway, &checked, descriptors, &mailbox)?;
                 let root = Folder::root(&request.store)?;
-                let shelf = config
-                    .gateway
-                    .replay
-                    .as_ref()
-                    .map(|terms| Shelf::stock(&checked, root, None, ReplayChoice::All, terms));
+                let shelf = config.gateway.replay.as_ref().map(|terms| {
+                    Shelf::stock(
+                        &checked,
+                        root,
+                        &ShelfRule { command: None, choice: ReplayChoice::All, retraced: None },
+                        terms,
+                    )
+                });
                 let writer = Writer::new(held, Durability::Synced)?;
                 let dispatcher = Dispatcher::new(
                     LiveSegment::open(&checked, writer, protocol, changed)?,

@@ -81,6 +81,9 @@ pub struct CommandOutcome {
     /// Null if a signal ended the command, or it could not be started.
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
+    /// attestor got Ctrl-C, or the like, while it ran. Some harnesses exit 0 after that.
+    #[serde(default)]
+    pub interrupted: bool,
     pub replay: ReplayChoice,
     pub replayed_calls: usize,
     /// What the replayed calls had cost.

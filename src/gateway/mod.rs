@@ -26,7 +26,7 @@ pub use message::{
 
 pub use protocol::Usability;
 pub use refusal::HttpRefusal;
-pub use replay::{KeptFrame, Lookup, ReplyClaim, Shelf};
+pub use replay::{KeptFrame, Lookup, ReplyClaim, Shelf, ShelfRule, ShelvedReply};
 pub use server::{Gateway, descriptor_limit, new_token};
 pub use settings::{GatewaySettings, ReplayTable, read_config};
 pub use upstreams::{UpstreamTable, Upstreams};

@@ -10,9 +10,14 @@ pub fn summary(report: &WrapReport) -> Page {
     match &report.outcome {
         None => page.headline(Tone::Bad, "attestor: the command was not started."),
         Some(outcome) => {
-            let ending = command_ending(outcome.exit_code, outcome.signal, outcome.refused_calls);
+            let ending = command_ending(
+                outcome.exit_code,
+                outcome.signal,
+                outcome.interrupted,
+                outcome.refused_calls,
+            );
             page.headline(
-                Tone::good_if(outcome.is_complete()),
+                Tone::good_if(outcome.is_complete() && !outcome.interrupted),
                 &format!("attestor: the command {ending}."),
             );
             let replayed = format!(
@@ -34,10 +39,11 @@ fn figures(purchases: Option<&Purchases>, replayed: String) -> Vec<(&'static str
     let Some(Purchases { bought, held, turned_away, remaining, allowance }) = purchases else {
         return vec![("bought", "nothing".into()), ("replayed", replayed)];
     };
-    let mut figures = vec![
-        ("bought", format!("{}, for ${}", count(bought.0, "call"), bought.1)),
-        ("replayed", replayed),
-    ];
+    let bought = match bought {
+        (0, _) => "nothing".into(),
+        (calls, cost) => format!("{}, for ${cost}", count(*calls, "call")),
+    };
+    let mut figures = vec![("bought", bought), ("replayed", replayed)];
     if *turned_away > 0 {
         figures.push((
             "failed",

@@ -16,6 +16,8 @@ pub struct CommandRun {
     pub exit_code: Option<i32>,
     /// The signal that ended the command.
     pub signal: Option<i32>,
+    /// attestor got Ctrl-C, or the like, while it ran.
+    pub interrupted: bool,
     /// The calls that were sent, less those known to be free.
     pub bought_calls: usize,
     pub reported_usd: Money,
@@ -44,14 +46,25 @@ impl CommandRun {
         match self.state {
             CommandState::Running => "is still running".into(),
             CommandState::Stopped => "was cut off when attestor stopped".into(),
-            _ => command_ending(self.exit_code, self.signal, self.refused_calls.unwrap_or(0)),
+            _ => command_ending(
+                self.exit_code,
+                self.signal,
+                self.interrupted,
+                self.refused_calls.unwrap_or(0),
+            ),
         }
     }
 }
 
 /// Words that follow "the command".
-pub fn command_ending(exit_code: Option<i32>, signal: Option<i32>, refused_calls: usize) -> String {
+pub fn command_ending(
+    exit_code: Option<i32>,
+    signal: Option<i32>,
+    interrupted: bool,
+    refused_calls: usize,
+) -> String {
     let exit = match (exit_code, signal) {
+        (Some(code), _) if interrupted => format!("was interrupted, and exited {code}"),
         (Some(code), _) => format!("exited {code}"),
         (_, Some(signal)) => format!("was ended by signal {signal}"),
         _ => "could not be started".into(),

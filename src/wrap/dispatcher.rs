@@ -5,6 +5,9 @@
 //! [`CommandDispatcher::commit`] puts the whole batch on disk and releases the answers. While it
 //! waits for the disk the next batch gathers, so the more calls there are, the more share a sync.
 
+use crate::base::Money;
+use crate::format::Handover;
+use crate::gateway::ShelvedReply;
 use std::collections::VecDeque;
 
 use anyhow::Result;
@@ -31,7 +34,13 @@ pub struct CommandDispatcher {
     pub token: Option<String>,
     /// `None` for an offline run.
     pub segment: Option<LiveSegment>,
-    shelf: Shelf,
+    pub shelf: Shelf,
+    /// The length of this segment's replies, those of this batch included.
+    reply_bytes: u64,
+    /// This batch's replies whose clients had left. A client that timed out may ask again.
+    undelivered: Vec<ShelvedReply>,
+    /// Whether those are offered again within this run.
+    pub offers_undelivered: bool,
     pub doubts: ReplayDoubts,
     pub tally: CallTally,
     mailbox: Mailbox,
@@ -59,6 +68,9 @@ impl CommandDispatcher {
             token: Some(token),
             segment,
             shelf,
+            reply_bytes: 0,
+            undelivered: Vec::new(),
+            offers_undelivered: true,
             warnings: doubts.at_start().into_iter().collect(),
             doubts,
             tally: CallTally::default(),
@@ -132,7 +144,26 @@ impl CommandDispatcher {
         }
     }
 
-    fn settle(&mut self, index: u32, settlement: Settlement) {
+    fn settle(&mut self, index: u32, mut settlement: Settlement) {
+        if let Some((reply, _)) = settlement.ending_mut().reply
+            && let Some(segment) = &self.segment
+        {
+            if !reply.delivered && self.offers_undelivered && self.token.is_some() {
+                let origin = Handover { segment: segment.number, call: index };
+                let cost = if let Settlement::Answered(usage, _) = &settlement {
+                    usage.cost.clone()
+                } else {
+                    Money::ZERO
+                };
+                self.undelivered.push(ShelvedReply::undelivered(
+                    origin,
+                    reply,
+                    self.reply_bytes,
+                    cost,
+                ));
+            }
+            self.reply_bytes += u64::from(reply.bytes);
+        }
         self.in_flight = self.in_flight.saturating_sub(1);
         let settled = self.segment.as_mut().map(|segment| segment.meter.settle(index, settlement));
         self.attempt(settled.transpose());
@@ -161,6 +192,7 @@ impl CommandDispatcher {
         }
         let committed = self.segment.as_mut().map(|segment| segment.meter.commit());
         let is_on_disk = self.attempt(committed.transpose()).is_some();
+        self.undelivered.drain(..).for_each(|reply| self.shelf.add(reply));
         for held in std::mem::take(&mut self.held_answers) {
             match held {
                 HeldAnswer::Settled(answer) => {

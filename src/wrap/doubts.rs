@@ -59,7 +59,8 @@ impl ReplayDoubts {
 
     /// Notes a request, and what was found for it. Each warning is returned only once.
     pub fn note(&mut self, key: Digest, lookup: &Lookup) -> Option<Finding> {
-        let is_own = matches!(lookup, Lookup::Found(reply) if reply.claim == ReplyClaim::Own);
+        let is_own = self.own > 0
+            && matches!(lookup, Lookup::Found(reply) if reply.claim == ReplyClaim::Own);
         self.own_served += usize::from(is_own);
         if self.own > 0 {
             let repeats = self.repeats.entry(FixedState::default().hash_one(key)).or_default();
@@ -101,13 +102,13 @@ impl ReplayDoubts {
         let sign = match (self.own - self.own_served, self.resuming_word) {
             _ if self.own_served == 0 => return None,
             (_, Some(word)) => format!("its line has `{word}`"),
-            (unused @ 1.., _) if !was_cut_short => format!("it did not ask for {unused} more"),
+            (unused @ 1.., _) if !was_cut_short => format!("it left {unused} of them unused"),
             _ if most(true) < most(false) && !was_cut_short => {
                 "it repeated those requests less often than others".into()
             }
             _ => return None,
         };
         let served = count(self.own_served, "reply");
-        Some(codes::MAY_HAVE_RESUMED.says(format!("the command may resume by itself: it was given {served} from its earlier runs, and {sign}")))
+        Some(codes::MAY_HAVE_RESUMED.says(format!("the command may resume by itself: it was given {served} again from among those of its earlier runs, and {sign}")))
     }
 }

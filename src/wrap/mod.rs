@@ -17,6 +17,9 @@ mod simulation;
 mod summary;
 mod tally;
 
+use crate::audit::{Audit, Segment};
+use crate::format::{CommandOutcome, ReplayChoice, SegmentProtocol};
+use crate::gateway::ShelfRule;
 pub use request::WrapRequest;
 
 use anyhow::Result;
@@ -83,7 +86,8 @@ pub fn online(request: &WrapRequest) -> Result<WrapReport> {
             }
             Ok(FirstStep::Start) => {
                 let protocol = config.gateway.protocol(config.command.clone())?;
-                let mut session = Session::open(request, &config.gateway, &checked)?;
+                let mut session =
+                    Session::open(request, &config.gateway, &checked, &request.shelf_rule())?;
                 let writer = Writer::new(held, Durability::Synced)?;
                 session.dispatcher.segment =
                     Some(LiveSegment::open(&checked, writer, protocol, None)?);
@@ -107,7 +111,7 @@ fn resuming_decision(request: &WrapRequest, checked: &CheckedStore) -> Result<Re
     )
 }
 
-/// Serves kept replies, under the upstreams and masks of the command's latest run. It reads no
+/// Serves kept replies, with the upstreams and masks of an earlier run. It reads no
 /// config, and needs no right to write.
 pub fn offline(request: &WrapRequest) -> Result<WrapReport> {
     process::check_program(&request.command)?;
@@ -119,19 +123,40 @@ pub fn offline(request: &WrapRequest) -> Result<WrapReport> {
     if let Err(findings) = admission::check_store(&checked) {
         return Ok(summary::refused(findings));
     }
-    let protocols = checked.segments.iter().filter_map(|it| Some(&it.native_operator()?.protocol));
-    // Of equals, `max_by_key` takes the last.
-    let latest = protocols.max_by_key(|it| it.worker.command_sha256 == request.command_sha256());
-    let latest = latest.cloned().unwrap_or_default();
+    let retraced = run_to_retrace(&checked, request);
+    let latest = retraced.map(|(_, protocol)| protocol.clone()).unwrap_or_default();
+    let rule = match retraced.filter(|_| request.replay == ReplayChoice::All) {
+        Some((segment, protocol)) => ShelfRule {
+            command: Some(protocol.worker.command_sha256),
+            choice: segment.command_outcome().map_or(ReplayChoice::Own, |outcome| outcome.replay),
+            retraced: Some(segment.number),
+        },
+        None => request.shelf_rule(),
+    };
     let settings = GatewaySettings {
         upstreams: Upstreams::offline(latest.upstreams),
         prices: Default::default(),
         replay: latest.replay,
     };
-    let session = Session::open(request, &settings, &checked)?;
+    let session = Session::open(request, &settings, &checked, &rule)?;
     drop(checked);
     drop(evidence);
     Ok(run(request, session, &settings, None))
+}
+
+/// The run whose result an offline run is to give again: the command's own latest if that was
+/// complete, and otherwise the store's latest, which may have finished its work.
+fn run_to_retrace<'a, 'e>(
+    audit: &'a Audit<'e>,
+    request: &WrapRequest,
+) -> Option<(&'a Segment<'e>, &'e SegmentProtocol)> {
+    let runs =
+        || audit.segments.iter().filter_map(|it| Some((it, &it.native_operator()?.protocol)));
+    let own =
+        runs().rfind(|(_, protocol)| protocol.worker.command_sha256 == request.command_sha256());
+    let is_whole = |outcome: &CommandOutcome| outcome.is_complete() && !outcome.interrupted;
+    own.filter(|(segment, _)| segment.command_outcome().is_some_and(is_whole))
+        .or(runs().next_back())
 }
 
 fn run(

@@ -23,9 +23,10 @@ use crate::base::unable;
 /// It marks the command's processes, including those that leave their parent.
 const MARK: &str = "ATTESTOR_RUN_ID";
 
-/// `$0` is the mark. Each process is stopped before its children are listed, so it cannot add one.
+/// `$0` is the mark. The first line that it reads is the command's id, and a second says that this id
+/// is no longer the command's. Each process is stopped before its children are listed, so it cannot add one.
 const WATCHDOG: &str = r#"
-trap '' HUP INT TERM; read command; read _
+trap '' HUP INT TERM; read command; if read _; then command=; read _; fi
 children() { grep -ls "^PPid:[[:space:]]*$1\$" /proc/[0-9]*/status | cut -d/ -f3; [ -d /proc/self ] || pgrep -P "$1"; }
 end() { kill -s STOP "$1" || return; for child in $(children "$1"); do end "$child"; done; kill -s KILL "$1"; }
 for process in $command $(grep -lsF "$0" /proc/[0-9]*/environ | cut -d/ -f3); do end "$process"; done"#;
@@ -37,6 +38,8 @@ pub struct CommandProcess {
     command: Child,
     watchdog: Child,
     witness: Child,
+    /// A signal was passed on, and so has reached the command alone.
+    was_signalled_alone: bool,
 }
 
 /// Fails before any store is made if there is no such program.
@@ -75,17 +78,27 @@ impl CommandProcess {
         if let Some(mut pipe) = watchdog.stdin.as_ref() {
             pipe.write_all(format!("{}\n", command.id()).as_bytes())?;
         }
-        Ok(Self { command, watchdog, witness })
+        Ok(Self { command, watchdog, witness, was_signalled_alone: false })
     }
 
-    /// How the command ended, if it has. What it leaves running is then its own business.
+    /// How the command ended, if it has.
     pub fn status(&mut self) -> Result<Option<ExitStatus>> {
         let status = self.command.try_wait().context("cannot wait for the command")?;
-        if status.is_some() {
-            dismiss(&mut self.watchdog);
-            dismiss(&mut self.witness);
+        if let Some(mut pipe) = status.and(self.watchdog.stdin.as_ref()) {
+            let _ = pipe.write_all(b"ended\n");
         }
         Ok(status)
+    }
+
+    /// What the command has left running is its own business, unless attestor itself was told to end.
+    pub fn finish(mut self) {
+        dismiss(&mut self.witness);
+        if self.was_signalled_alone {
+            // Waiting closes its pipe.
+            let _ = self.watchdog.wait();
+        } else {
+            dismiss(&mut self.watchdog);
+        }
     }
 
     /// Makes sure that a signal which attestor got has reached the command too.
@@ -94,6 +107,7 @@ impl CommandProcess {
         if let Ok(Some(_)) = self.witness.try_wait() {
             let _ = start_witness().map(|witness| self.witness = witness);
         } else {
+            self.was_signalled_alone = true;
             // The command has not been waited for, so its id cannot be another process's yet.
             let _ = kill_process(Pid::from_child(&self.command), signal);
         }

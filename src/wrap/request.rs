@@ -1,5 +1,6 @@
 //! What the user asked `run` to do.
 
+use crate::gateway::ShelfRule;
 use std::ffi::OsString;
 
 use camino::Utf8PathBuf;
@@ -21,6 +22,10 @@ pub struct WrapRequest {
 impl WrapRequest {
     pub fn paths(&self) -> StorePaths {
         StorePaths::without_parents(&self.store)
+    }
+
+    pub fn shelf_rule(&self) -> ShelfRule {
+        ShelfRule { command: Some(self.command_sha256()), choice: self.replay, retraced: None }
     }
 
     /// Only this digest is stored, because a command line may hold a credential.

@@ -1,6 +1,8 @@
 //! The loop of the one thread that writes, from the command's start to the last call in flight.
 
 use super::codes;
+use crate::format::ReplayChoice;
+use crate::gateway::ShelfRule;
 use std::io::IsTerminal;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -39,16 +41,23 @@ pub struct Session {
 
 impl Session {
     /// Starts the gateway. The dispatcher has no segment yet, and so can only serve kept replies.
-    pub fn open(request: &WrapRequest, settings: &GatewaySettings, audit: &Audit) -> Result<Self> {
+    pub fn open(
+        request: &WrapRequest,
+        settings: &GatewaySettings,
+        audit: &Audit,
+        rule: &ShelfRule,
+    ) -> Result<Self> {
         let (sender, inbox) = mpsc::channel();
         let mailbox: Mailbox = Arc::new(move |message| sender.send(message).is_ok());
         let gateway = Gateway::start(settings, audit, descriptor_limit(), &mailbox)?;
         let (root, terms) =
             (Folder::root(&request.store)?, settings.replay.clone().unwrap_or_default());
-        let shelf =
-            Shelf::stock(audit, root, Some(request.command_sha256()), request.replay, &terms);
-        let doubts = ReplayDoubts::new(&request.command, shelf.unused(ReplyClaim::Own));
-        let dispatcher = CommandDispatcher::new(new_token()?, None, shelf, doubts, mailbox);
+        let shelf = Shelf::stock(audit, root, rule, &terms);
+        // An offline run starts afresh, and buys nothing.
+        let own = if rule.retraced.is_some() { 0 } else { shelf.unused(ReplyClaim::Own) };
+        let doubts = ReplayDoubts::new(&request.command, own);
+        let mut dispatcher = CommandDispatcher::new(new_token()?, None, shelf, doubts, mailbox);
+        dispatcher.offers_undelivered = rule.choice != ReplayChoice::None;
         Ok(Self { dispatcher, gateway, inbox, shown: Vec::new() })
     }
 
@@ -60,12 +69,16 @@ impl Session {
         let mut process =
             CommandProcess::start(&request.command, settings.upstreams.client_variables(&url))?;
         let status = loop {
-            self.take_batch().into_iter().for_each(|signal| process.pass_on(signal));
+            for signal in self.take_batch() {
+                self.dispatcher.tally.was_interrupted = true;
+                process.pass_on(signal);
+            }
             if let Some(status) = process.status()? {
                 break status;
             }
         };
         self.drain(settings.upstreams.drain);
+        process.finish();
         Ok(status)
     }
 

@@ -2,6 +2,7 @@
 //! killed at random, and the same command is run again until it finishes. The provider keeps its own
 //! bill, against which the store is held after every run.
 
+use crate::gateway::ShelfRule;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
@@ -100,7 +101,12 @@ impl World {
             return Vec::new();
         };
         let root = Folder::root(&self.request.store).unwrap();
-        let shelf = Shelf::stock(&checked, root, None, ReplayChoice::Own, &Default::default());
+        let shelf = Shelf::stock(
+            &checked,
+            root,
+            &ShelfRule { command: None, choice: ReplayChoice::Own, retraced: None },
+            &Default::default(),
+        );
         let inbox = Arc::new(Mutex::new(Vec::new()));
         let sender = inbox.clone();
         let mailbox: Mailbox = Arc::new(move |message| {

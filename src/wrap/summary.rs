@@ -1,5 +1,6 @@
 //! Closes a run's books, and says what it came to and what to do next.
 
+use crate::format::ReplayChoice;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -53,15 +54,17 @@ pub fn close(
     ending: Result<ExitStatus>,
     before: Option<Purchases>,
 ) -> WrapReport {
-    let CommandDispatcher { segment, doubts, tally, mut failure, .. } = dispatcher;
+    let CommandDispatcher { segment, shelf, doubts, tally, mut failure, .. } = dispatcher;
     let (status, mut findings) = (ending.as_ref().ok(), Vec::new());
     let signal = status.and_then(ExitStatus::signal);
     // A shell, and Python, exit with 130 after Ctrl-C.
-    let was_cut_short = signal.is_some() || status.and_then(ExitStatus::code) > Some(128);
+    let was_cut_short =
+        tally.was_interrupted || signal.is_some() || status.and_then(ExitStatus::code) > Some(128);
     let resumed = doubts.at_end(was_cut_short);
     let outcome = CommandOutcome {
         exit_code: status.and_then(ExitStatus::code),
         signal,
+        interrupted: tally.was_interrupted,
         replay: request.replay,
         replayed_calls: tally.replayed,
         saved_usd: tally.saved.clone(),
@@ -92,6 +95,9 @@ pub fn close(
         }
         Ok(_) => (),
     }
+    if shelf.has_guessed() {
+        findings.push(codes::REPLIES_IN_SURPLUS.says("several runs bought replies to the same request, and nothing shows which of them were counted"));
+    }
     findings.extend(tally.findings().chain(resumed));
     let next =
         purchases.as_ref().map_or(Vec::new(), |it| next_steps(request, &outcome, it, has_overrun));
@@ -108,10 +114,12 @@ fn next_steps(
     let mut steps = Vec::new();
     if has_overrun {
         steps.push(NextStep::note("Correct that setting, and run the same line with --resume."));
-    } else if outcome.exit_code != Some(0) && outcome.refused_calls == 0 {
-        steps.push(NextStep::note(
-            "To go on, run the same line again. Replies that were paid for are not bought again.",
-        ));
+    } else if (outcome.exit_code != Some(0) || outcome.interrupted) && outcome.refused_calls == 0 {
+        steps.push(NextStep::note(match request.replay {
+            ReplayChoice::Own | ReplayChoice::All => "To go on, run the same line again. Replies that were paid for are not bought again.",
+            ReplayChoice::Undelivered => "To go on, run the same line again.",
+            ReplayChoice::None => "With --replay none, the same line would buy every reply again.",
+        }));
     }
     let on_store = |name| SuggestedCommand::OnStore(name, request.paths());
     if purchases.held.0 > 0 {

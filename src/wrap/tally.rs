@@ -13,6 +13,8 @@ pub struct CallTally {
     pub replayed: usize,
     pub saved: Money,
     pub refused: usize,
+    /// attestor got a signal while the command ran.
+    pub was_interrupted: bool,
     /// The first refusal of each cause, and how many calls it stands for.
     causes: Vec<(HttpRefusal, usize)>,
 }

@@ -7,4 +7,4 @@ mod key;
 mod shelf;
 
 pub use key::KeyMaker;
-pub use shelf::{KeptFrame, Lookup, ReplyClaim, Shelf};
+pub use shelf::{KeptFrame, Lookup, ReplyClaim, Shelf, ShelfRule, ShelvedReply};

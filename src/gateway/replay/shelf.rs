@@ -6,7 +6,7 @@
 //! finds the next.
 
 use anyhow::Result;
-use foldhash::HashSet;
+use foldhash::HashMap;
 
 use crate::audit::{Audit, Segment};
 use crate::base::{Digest, Money};
@@ -21,6 +21,9 @@ pub enum ReplyClaim {
     Own,
     /// Another command got it, and `--replay all` allows it all the same.
     Borrowed,
+    /// Offline only: the run that is retraced could not have had it. Of these the newest run's come
+    /// first, since a run that bought a reply again did so in place of an older one.
+    Spare,
     Undelivered,
     /// Another command got it, and may have counted it. It is never served.
     Withheld,
@@ -37,6 +40,16 @@ pub struct ShelvedReply {
     reply: KeptReply,
     offset: u64,
     is_taken: bool,
+}
+
+/// Whose replies a shelf offers.
+pub struct ShelfRule {
+    /// The digest of the command. Without one, every reply is its own.
+    pub command: Option<Digest>,
+    pub choice: ReplayChoice,
+    /// For an offline run: the segment that had that command and choice. The replies that it got
+    /// come first, and all others are spare.
+    pub retraced: Option<u32>,
 }
 
 pub enum Lookup {
@@ -60,19 +73,15 @@ pub struct Shelf {
 }
 
 impl Shelf {
-    /// `command` is the digest of the command that runs now. Without one, every reply is its own.
-    pub fn stock(
-        audit: &Audit,
-        root: Folder,
-        command: Option<Digest>,
-        choice: ReplayChoice,
-        terms: &ReplayTerms,
-    ) -> Self {
+    pub fn stock(audit: &Audit, root: Folder, rule: &ShelfRule, terms: &ReplayTerms) -> Self {
+        let ShelfRule { command, choice, retraced } = *rule;
         let is_own = |segment: &Segment| {
             command.is_none()
                 || command == segment.native_operator().map(|it| it.protocol.worker.command_sha256)
         };
-        let (handed_over, handed_to_own) = handovers(audit, is_own);
+        let handed_to: HashMap<_, _> = (audit.evidence.handovers.iter())
+            .flat_map(|file| file.handovers.iter().map(|handover| (*handover, file.segment)))
+            .collect();
         let accounts = || audit.segments.iter().filter_map(|it| Some((it, it.account()?)));
         let mut replies = Vec::with_capacity(accounts().map(|(_, it)| it.replies.len()).sum());
         for (segment, account) in accounts() {
@@ -81,14 +90,22 @@ impl Shelf {
                 let (origin, offset) = (Handover { segment: segment.number, call: index }, end);
                 end += u64::from(reply.bytes);
                 let Some(call) = account.call(index) else { continue };
-                let is_delivered = reply.delivered || handed_over.contains(&origin);
-                let claim = match choice {
-                    ReplayChoice::None => continue,
-                    _ if !is_delivered => ReplyClaim::Undelivered,
-                    ReplayChoice::Undelivered => continue,
-                    _ if is_own(segment) || handed_to_own.contains(&origin) => ReplyClaim::Own,
-                    ReplayChoice::All => ReplyClaim::Borrowed,
-                    ReplayChoice::Own => ReplyClaim::Withheld,
+                let receiver = if reply.delivered {
+                    Some(segment)
+                } else {
+                    handed_to.get(&origin).and_then(|it| audit.segment(*it))
+                };
+                let claim = match (receiver, choice) {
+                    (Some(receiver), _) if Some(receiver.number) == retraced => ReplyClaim::Own,
+                    (Some(receiver), ReplayChoice::Own | ReplayChoice::All) if is_own(receiver) => {
+                        ReplyClaim::Own
+                    }
+                    (Some(_), ReplayChoice::All) => ReplyClaim::Borrowed,
+                    (Some(_), _) if retraced.is_some() => ReplyClaim::Spare,
+                    (None, _) if retraced.is_some() => ReplyClaim::Undelivered,
+                    (_, ReplayChoice::None) | (Some(_), ReplayChoice::Undelivered) => continue,
+                    (None, _) => ReplyClaim::Undelivered,
+                    (Some(_), ReplayChoice::Own) => ReplyClaim::Withheld,
                 };
                 // Whoever raises the limit that cut a reply short wants a whole one.
                 let limit = terms.default_output_tokens.get(call.model.as_str());
@@ -109,6 +126,22 @@ impl Shelf {
         }
         replies.sort_unstable_by_key(|it| (it.reply.key, it.slot, it.rank()));
         Self { root, replies }
+    }
+
+    /// Adds a reply whose frame is on disk.
+    pub fn add(&mut self, new: ShelvedReply) {
+        let order = |it: &ShelvedReply| (it.reply.key, it.slot, it.rank());
+        let position = self.replies.partition_point(|it| order(it) < order(&new));
+        self.replies.insert(position, new);
+    }
+
+    /// Whether some request was given a spare reply, and could as well have been given another.
+    pub fn has_guessed(&self) -> bool {
+        self.replies.windows(2).any(|pair| {
+            let are_rivals = pair[0].reply.key == pair[1].reply.key
+                && pair.iter().all(|it| it.claim == ReplyClaim::Spare);
+            are_rivals && pair[0].is_taken && !pair[1].is_taken
+        })
     }
 
     /// How many replies with this claim have not been served.
@@ -149,22 +182,24 @@ impl Shelf {
 }
 
 impl ShelvedReply {
-    fn rank(&self) -> (ReplyClaim, u32, u64) {
-        (self.claim, self.origin.segment, self.offset)
-    }
-}
-
-/// The undelivered replies that have been served since: to any command, and to this one.
-fn handovers(
-    audit: &Audit,
-    is_own: impl Fn(&Segment) -> bool,
-) -> (HashSet<Handover>, HashSet<Handover>) {
-    let (mut to_any, mut to_own) = (HashSet::default(), HashSet::default());
-    for file in &audit.evidence.handovers {
-        to_any.extend(&file.handovers);
-        if audit.segment(file.segment).is_some_and(&is_own) {
-            to_own.extend(&file.handovers);
+    /// A reply of the live segment whose client had left. Its frame starts at `offset`.
+    pub fn undelivered(origin: Handover, reply: KeptReply, offset: u64, cost: Money) -> Self {
+        Self {
+            claim: ReplyClaim::Undelivered,
+            origin,
+            cost,
+            slot: None,
+            reply,
+            offset,
+            is_taken: false,
         }
     }
-    (to_any, to_own)
+    fn rank(&self) -> (ReplyClaim, u32, u64) {
+        let segment = self.origin.segment;
+        (
+            self.claim,
+            if self.claim == ReplyClaim::Spare { u32::MAX - segment } else { segment },
+            self.offset,
+        )
+    }
 }

@@ -10,7 +10,7 @@ pub fn runs(audit: &Audit) -> Vec<CommandRun> {
 
 fn run(audit: &Audit, segment: &Segment) -> CommandRun {
     let (operator, account) = (segment.native_operator(), segment.account());
-    let outcome = segment.report.and_then(|report| report.command.as_ref());
+    let outcome = segment.command_outcome();
     CommandRun {
         number: segment.number,
         ledger: segment.path(),
@@ -24,6 +24,7 @@ fn run(audit: &Audit, segment: &Segment) -> CommandRun {
         },
         exit_code: outcome.and_then(|it| it.exit_code),
         signal: outcome.and_then(|it| it.signal),
+        interrupted: outcome.is_some_and(|it| it.interrupted),
         bought_calls: segment.calls().iter().filter(|call| !call.unbilled).count(),
         reported_usd: account.map_or(Money::ZERO, |it| it.reported.clone()),
         held_usd: account.map_or(Money::ZERO, |it| it.held.clone()),
