@@ -34,10 +34,8 @@ fn a_stored_attestation_holds_before_and_after_either_recovery() {
     attested().run(CHECK).exits(3).says("signed by operator, holds");
     for recovery in ["collector-recovery", "general-recovery-1"] {
         let sandbox = attested().and(recovery);
-        assert_eq!(
-            sandbox.json(CHECK, 0)["attestation"],
-            json!({ "holds": true, "signer": "operator" })
-        );
+        let check = &sandbox.json(CHECK, 0)["attestation"];
+        assert_eq!([&check["holds"], &check["signer"]], [&json!(true), &json!("operator")]);
         sandbox
             .run("verify store --attestation statement.json")
             .exits(0)

@@ -276,7 +276,10 @@ fn a_sibling_replays_the_same_bytes_and_the_same_refusal_for_free() {
     );
     assert!(!setup.store_contains("SECRET"));
     assert_eq!(column(&setup.sandbox.json("provenance store", 0)["rows"], "fallback"), ["true"; 2]);
-    insta::assert_snapshot!(setup.sandbox.run("banks store"));
+    // A bank is named by its digest, which covers the times of its calls.
+    insta::with_settings!({filters => vec![(r"[0-9a-f]{6}\n", "[digest]\n")]}, {
+        insta::assert_snapshot!(setup.sandbox.run("banks store"));
+    });
 }
 
 #[test]

@@ -436,7 +436,7 @@ fn a_crash_is_attested_exported_and_reported_like_a_store() {
     let sandbox = crashed();
     run(&sandbox, &format!("attest {LOG} --max-call-usd 0.25 --out statement.json")).exits(0);
     let verify = format!("verify {LOG} --attestation statement.json");
-    run(&sandbox, &verify).exits(3).says("no attested byte has changed");
+    run(&sandbox, &verify).exits(3).says("holds, and covers all the evidence");
 
     run(&sandbox, &format!("export {LOG} --out run.sqlite")).exits(0);
     let db = rusqlite::Connection::open(sandbox.path("run.sqlite")).unwrap();

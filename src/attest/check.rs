@@ -1,19 +1,22 @@
 //! Compares an attestation with the evidence as it is now. Nothing here does I/O.
 
+use crate::format::layout;
+use crate::report::AddedSince;
+use crate::run::RunLedger;
 use foldhash::{HashMap, HashSet};
 
-use super::statement::{Attestation, DigestSet, Statement};
+use super::statement::{DigestSet, Statement, SuppliedStatement};
 use crate::base::{Finding, Money, codes};
 use crate::run::{Claims, LedgerClaim, Run, SealState, Verdict};
 use crate::store::File;
 
 /// `outside` are the files from outside the evidence that could be found.
 pub fn check(
-    attestation: &Attestation,
+    attestation: &SuppliedStatement,
     statement: &Statement,
     run: &Run,
     outside: &[File],
-) -> Vec<Finding> {
+) -> (Vec<Finding>, AddedSince) {
     let (files, attested) = (run.files, &statement.predicate.claims);
     let named: HashSet<&str> = statement.subject.iter().map(|subject| &*subject.name).collect();
     let mut findings = subjects(statement, files, outside, &named);
@@ -22,13 +25,14 @@ pub fn check(
     let added: Vec<_> = files.iter().filter(|file| !named.contains(&*file.path)).collect();
     let earlier =
         if added.is_empty() { None } else { run.records.look_back(&|name| named.contains(name)) };
-    for file in added {
+    for file in &added {
         if !earlier.as_ref().is_some_and(|earlier| earlier.explained.contains(&*file.path)) {
             let message = "it is not attested, and no later recovery or segment accounts for it";
             findings.push(codes::FILE_UNEXPLAINED.at(&*file.path, message));
         }
     }
     let recomputed = earlier.map_or_else(|| run.claims(), |earlier| earlier.claims);
+    let since = added_since(&recomputed, run, &added);
     if recomputed.events < attested.events {
         let (before, left) = (attested.events, recomputed.events);
         let message = format!("{before} events were attested, and {left} of them are left");
@@ -41,7 +45,24 @@ pub fn check(
             findings.push(codes::CLAIM_FALSE.at(attestation.path.as_str(), message));
         }
     }
-    findings
+    (findings, since)
+}
+
+/// `then` is what the attested files give by themselves.
+fn added_since(then: &Claims, run: &Run, added: &[&&File]) -> AddedSince {
+    let is_new = |ledger: &&RunLedger| then.ledgers.iter().all(|known| known.name != ledger.name);
+    let ledgers: Vec<_> = run.spending.ledgers.iter().filter(is_new).collect();
+    AddedSince {
+        files_since: added.len(),
+        rows_since: run.progress.rows_complete.saturating_sub(then.rows_complete),
+        calls_since: ledgers.iter().map(|ledger| ledger.calls).sum(),
+        reported_since_usd: ledgers.iter().filter_map(|ledger| ledger.reported_usd.as_ref()).sum(),
+        held_since_usd: ledgers.iter().filter_map(|ledger| ledger.held_usd.as_ref()).sum(),
+        settlements_since: added
+            .iter()
+            .filter(|file| file.path.starts_with(layout::SETTLEMENTS))
+            .count(),
+    }
 }
 
 /// Finds the attested files that are gone or have changed.
@@ -83,6 +104,13 @@ fn split_ledgers(claims: &Claims) -> (&[LedgerClaim], &[LedgerClaim]) {
 
 /// The keys of the claims that do not hold. One side may have read the parents and the other not.
 fn false_claims(attested: &Claims, found: &Claims, holds_are_supplied: bool) -> Vec<&'static str> {
+    // A settlement of a parent's call counts only for a side that has read that parent.
+    let is_comparable = attested.ledgers.len() == found.ledgers.len();
+    let same_settled = attested.settled_usd.is_some() == found.settled_usd.is_some()
+        && (!is_comparable
+            || (&attested.settled_usd, &attested.released_usd)
+                == (&found.settled_usd, &found.released_usd));
+    let (attested, found) = (&attested.without_settlements(), &found.without_settlements());
     let (parents, ledgers) = split_ledgers(attested);
     let (found_parents, found_ledgers) = split_ledgers(found);
     // Supplied holds are known only to whoever gives the bound, which one side may not have.
@@ -127,6 +155,7 @@ fn false_claims(attested: &Claims, found: &Claims, holds_are_supplied: bool) -> 
         ("ledgers", parents_hold && same_ledgers(ledgers, found_ledgers)),
         ("reported_usd", attested.reported_usd == *reported),
         ("held_usd", same_held(&attested.held_usd, held)),
+        ("settled_usd", same_settled),
         ("exposure_usd", same_exposure),
         ("unfinished", attested.unfinished == found.unfinished),
     ];

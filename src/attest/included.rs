@@ -12,7 +12,7 @@ use crate::store::{self, File};
 
 pub struct Outside {
     /// The store, or the folder of a log.
-    base: Utf8PathBuf,
+    pub base: Utf8PathBuf,
 }
 
 impl Outside {

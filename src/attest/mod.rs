@@ -1,11 +1,13 @@
-//! Attestations: a signed inventory of the evidence, with what it showed at that time.
+//! Attestations: a signed inventory of the evidence, with what it showed at that time. And
+//! reviews: signed decisions on the items that need a person.
 
 mod check;
 mod included;
+pub mod review;
 pub mod signature;
 mod signers;
 mod statement;
 
 pub use check::check;
 pub use included::Outside;
-pub use statement::{Attestation, Statement};
+pub use statement::{Statement, SuppliedStatement};

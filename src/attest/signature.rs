@@ -1,16 +1,20 @@
 //! SSH signatures, in the form that `ssh-keygen -Y` makes and checks.
 
+use crate::base::OutFile;
+use ssh_key::public::KeyData;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 
-use super::signers::{self, NAMESPACE, read_text};
-use super::statement::Attestation;
+use super::signers::{AllowedSigners, read_text};
+use super::statement::SuppliedStatement;
 use crate::base::{Finding, codes, unable};
 use crate::store::Resaved;
 
+pub const ATTESTATION_NAMESPACE: &str = "attestor";
+pub const REVIEW_NAMESPACE: &str = "attestor-review";
 const PASSPHRASE_VARIABLE: &str = "ATTESTOR_KEY_PASSPHRASE";
 
 pub fn path_for(statement: &Utf8Path) -> Utf8PathBuf {
@@ -41,45 +45,109 @@ impl Signer {
         })
     }
 
-    pub fn sign(&self, statement: &[u8]) -> Result<String> {
-        let signature = self.0.sign(NAMESPACE, HashAlg::Sha512, statement);
+    fn sign(&self, namespace: &str, statement: &[u8]) -> Result<String> {
+        let signature = self.0.sign(namespace, HashAlg::Sha512, statement);
         signature.and_then(|signature| signature.to_pem(LineEnding::LF)).map_err(|error| {
             let hint = format!(
-                "attest without --key, then run `ssh-keygen -Y sign -n {NAMESPACE} -f KEY FILE`"
+                "leave out --key, then run `ssh-keygen -Y sign -n {namespace} -f KEY FILE`"
             );
             unable(format!("cannot sign with this {} key: {error}", self.0.algorithm()), hint)
         })
     }
 }
 
-/// Who signed the attestation, or the finding that nobody allowed did.
+/// The signature beside a statement.
+fn read(statement: &SuppliedStatement) -> Option<SshSig> {
+    SshSig::from_pem(read_text(&path_for(&statement.path)).ok()?.trim()).ok()
+}
+
+/// The key itself, also where a certificate stands for it.
+fn bare_key(signature: &SshSig) -> &KeyData {
+    let key = signature.public_key();
+    key.certificate().map_or(key, |certificate| certificate.public_key())
+}
+
+/// The key that the signature beside a statement names, whether or not it holds.
+pub fn claimed_key(statement: &SuppliedStatement) -> Option<KeyData> {
+    read(statement).as_ref().map(bare_key).cloned()
+}
+
+/// Who signed the statement, or the finding that nobody allowed did.
 pub fn check(
-    attestation: &Attestation,
+    statement: &SuppliedStatement,
+    namespace: &str,
     allowed_signers: &Utf8Path,
 ) -> Result<Result<String, Finding>> {
-    let allowed = signers::read(allowed_signers)?;
-    let path = path_for(&attestation.path);
+    let allowed = AllowedSigners::read(allowed_signers)?;
+    let path = path_for(&statement.path);
     if !path.exists() {
-        let message = "the attestation is not signed, or its signature was stripped";
+        let message = format!("{} is not signed, or its signature was stripped", statement.path);
         return Ok(Err(codes::SIGNATURE_MISSING.at(path, message)));
     }
     let invalid = |message: String| Ok(Err(codes::SIGNATURE_INVALID.at(path.as_str(), message)));
-    let Some(signature) = read_text(&path).ok().and_then(|text| SshSig::from_pem(text.trim()).ok())
-    else {
+    let Some(signature) = read(statement) else {
         return invalid("it is not an SSH signature".into());
     };
-    let key = PublicKey::from(signature.public_key().clone());
-    let Some(signer) = allowed.into_iter().find(|signer| signer.key == *key.key_data()) else {
+    let key = PublicKey::from(bare_key(&signature).clone());
+    let Some(name) = allowed.name_of(signature.public_key(), namespace, jiff::Timestamp::now())
+    else {
+        let skipped = allowed
+            .first_bad_line
+            .map_or(String::new(), |line| format!("; its line {line} cannot be read"));
         let key = key.fingerprint(HashAlg::Sha256);
-        return invalid(format!("its key, {key}, is not one that {allowed_signers} allows"));
+        return invalid(format!(
+            "its key, {key}, is not one that {allowed_signers} allows{skipped}"
+        ));
     };
-    if key.verify(NAMESPACE, &attestation.bytes, &signature).is_err() {
-        let cause = Resaved::of(&attestation.bytes)
+    let by_bare_key = SshSig::new(
+        key.key_data().clone(),
+        signature.namespace(),
+        signature.hash_alg(),
+        signature.signature().clone(),
+    );
+    if by_bare_key
+        .and_then(|signature| key.verify(namespace, &statement.bytes, &signature))
+        .is_err()
+    {
+        let cause = Resaved::of(&statement.bytes)
             .map_or(String::new(), |mark| format!(", which now has {}", mark.mark()));
         return invalid(format!(
-            "it is not a signature, in namespace {NAMESPACE}, of the bytes of {}{cause}",
-            attestation.path
+            "it is not a signature, in namespace {namespace}, of the bytes of {}{cause}",
+            statement.path
         ));
     }
-    Ok(Ok(signer.principals))
+    Ok(Ok(name))
+}
+
+/// A statement and its signature, as two files that must not exist yet.
+pub struct StatementFiles {
+    statement: OutFile,
+    signature: OutFile,
+}
+
+impl StatementFiles {
+    /// Even with no key the signature's name must be free: an old one beside a new statement would
+    /// look like a forgery.
+    pub fn new(path: &Utf8Path, evidence: &[Utf8PathBuf]) -> Result<Self> {
+        Ok(Self {
+            statement: OutFile::new(path, evidence)?,
+            signature: OutFile::new(&path_for(path), evidence)?,
+        })
+    }
+
+    /// Returns the paths that were written.
+    pub fn write(
+        &self,
+        statement: &[u8],
+        namespace: &str,
+        signer: Option<&Signer>,
+    ) -> Result<Vec<String>> {
+        let signature = signer.map(|signer| signer.sign(namespace, statement)).transpose()?;
+        self.statement.write(statement)?;
+        let Some(signature) = signature else { return Ok(vec![self.statement.path().to_string()]) };
+        // A statement without its signature would be taken for a stripped one.
+        let withdraw = |_: &anyhow::Error| drop(std::fs::remove_file(self.statement.path()));
+        self.signature.write(signature.as_bytes()).inspect_err(withdraw)?;
+        Ok([&self.statement, &self.signature].map(|file| file.path().to_string()).into())
+    }
 }

@@ -80,13 +80,13 @@ impl Statement {
     }
 }
 
-/// A statement as it was supplied.
-pub struct Attestation {
+/// An attestation or a review, as it was supplied.
+pub struct SuppliedStatement {
     pub path: Utf8PathBuf,
     pub bytes: Vec<u8>,
 }
 
-impl Attestation {
+impl SuppliedStatement {
     pub fn read(path: &Utf8Path) -> Result<Self> {
         Ok(Self { path: path.to_owned(), bytes: store::read_supplied(path, BYTES_MAX)? })
     }

@@ -1,6 +1,7 @@
-//! The chain of money: each admission follows from the anchor, the raises of the allowance, and
-//! the ledgers before it.
+//! The chain of money: each admission follows from the anchor, the raises of the allowance, the
+//! settlements, and the ledgers before it.
 
+use crate::format::Dialect;
 use std::collections::BTreeMap;
 
 use super::findings::Findings;
@@ -32,6 +33,11 @@ pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
             let left = account::remaining(allowance, accounts());
             // The format does not say whether to subtract one by one; past 28 digits that shows.
             let left_at_once = allowance - &accounts().map(Account::exposure).sum::<Money>();
+            // The reference collector knows nothing of settlements.
+            let counted = if plan.dialect == Dialect::Native { segment.number } else { 0 };
+            let settled = evidence.holds_before(counted);
+            let [left, left_at_once] = [left, left_at_once].map(|left| settled.remaining(left));
+            let settlement = evidence.settlements.iter().rfind(|it| it.first_segment <= counted);
             let mut require = |holds, message: &str| {
                 found.require(holds, &codes::ADMISSION_MISMATCH, &path, message)
             };
@@ -45,6 +51,8 @@ pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
             require(admission.previous == previous, message);
             let message = "it does not name the latest raise of the allowance";
             require(admission.raise_sha256 == raise.map(Stored::sha256), message);
+            let message = "it does not name the latest settlement";
+            require(admission.settlement_sha256 == settlement.map(Stored::sha256), message);
             let maximum = &admission.maximum_usd;
             let granted = left.is_positive()
                 && [&left, &left_at_once].iter().any(|it| it.stored() == maximum.stored());

@@ -51,7 +51,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
     }
     if !unread.is_empty() {
         let message = format!(
-            "rows were not compared with {}, which were not supplied",
+            "without --parents, rows were not compared with {}",
             count(unread.len(), "parent bank")
         );
         found.add(codes::NOT_CHECKED.says(message));

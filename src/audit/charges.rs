@@ -9,6 +9,7 @@ use super::findings::Findings;
 use super::segments::Segment;
 use super::timeline::Timeline;
 use crate::base::{codes, count};
+use crate::format::tokens_checksum;
 use crate::format::{Action, Outcome, Terminal, TerminalEvent};
 use crate::run::Attribution;
 use crate::store::{Evidence, Stored};
@@ -51,6 +52,7 @@ pub fn attribute<'e>(
         };
         shortfalls.extend(row(timeline, attempt, &mut attribute));
         shortfalls.extend(banks(timeline, attempt));
+        check_tokens(timeline, attempt, found);
     }
     for (segment, attributions) in timeline.segments.iter().zip(&attributions) {
         for (call, attribution) in segment.calls().iter().zip(attributions) {
@@ -106,6 +108,28 @@ fn row<'e>(
         shows: count(short, "call"),
         segments: ledgers_to_blame(timeline, attempt),
     })
+}
+
+/// A row and the terminal records of its calls state the same tokens.
+fn check_tokens(timeline: &Timeline, attempt: &Attempt, found: &mut Findings) {
+    let Some(row) = timeline.row_of(attempt) else { return };
+    let answered = timeline
+        .attempts
+        .calls(attempt)
+        .filter(|it| Some(it.segment) == attempt.segment && it.call.charge().is_some());
+    let terminals: Option<Vec<_>> =
+        answered.map(|it| timeline.evidence.terminal(it.segment, it.call.index)).collect();
+    // Older segments have no terminal records.
+    let Some(terminals) = terminals.filter(|all| all.len() == row.charges.len()) else { return };
+    if tokens_checksum(terminals.iter().map(|it| it.tokens)) != row.tokens_checksum {
+        for terminal in &terminals {
+            let message = format!(
+                "the terminal records of this attempt give other token counts than {}",
+                row.path()
+            );
+            found.add(codes::RECORD_MISMATCH.at(terminal.path(), message));
+        }
+    }
 }
 
 fn banks<'e>(timeline: &Timeline<'e>, attempt: &Attempt) -> Vec<Shortfall<'e>> {

@@ -155,6 +155,10 @@ fn cite_bank(files: &BankFiles, disposition: Disposition, calls: usize) -> Optio
         (_, true) => {
             (bank.lines, format!("its bank was never finished, and its {all} went to prepare it"))
         }
+        (_, false) if bank.reserved == 0 => (
+            bank.lines,
+            format!("its bank was never finished, and not all of its {all} went to prepare it"),
+        ),
         (_, false) => {
             (bank.lines, format!("its pending bank reserves only {} of its {all}", bank.reserved))
         }

@@ -24,6 +24,12 @@ pub fn replay(evidence: &Evidence, found: &mut Findings) -> History {
             let backward = format!("it does not name the digest of {previous_path}");
             found.add(codes::CHAIN_BROKEN.at(event.path(), backward));
         }
+        if evidence.event(previous_index).is_some_and(|it| it.recorded_at > event.recorded_at) {
+            found.add(
+                codes::EVENT_BACKDATED
+                    .at(event.path(), format!("it is dated before {previous_path}")),
+            );
+        }
         let change = &event.change;
         let Some(slot) = plan.id(change.key) else {
             found.add(

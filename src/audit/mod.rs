@@ -17,6 +17,7 @@ pub mod reference;
 mod replies;
 mod rows;
 mod segments;
+pub mod settlements;
 #[cfg(test)]
 mod tests;
 mod timeline;

@@ -45,10 +45,12 @@ impl<'e> Audit<'e> {
         let attempts = Attempts::place(evidence, &history, &segments, found);
         let rows = rows::find(evidence, &history, found);
         let plan = &evidence.plan;
-        let timeline = Timeline { evidence, plan, files, history, segments, attempts, rows };
+        let holds = evidence.holds_before(u32::MAX);
+        let timeline = Timeline { evidence, plan, files, history, segments, attempts, rows, holds };
 
         rows::check(&timeline, found);
         banks::check(&timeline, found);
+        super::settlements::check(&timeline, found);
         match plan.dialect {
             Dialect::Native => native::check(&timeline, found),
             Dialect::Reference => reference::check(&timeline, found),

@@ -4,7 +4,10 @@
 use super::attempts::{Attempt, Attempts, CallRef};
 use super::segments::Segment;
 use crate::base::Money;
+use crate::base::label;
+use crate::format::layout;
 use crate::format::{Action, Bank, BankName, Dialect, Moment, Plan, Row, SlotId};
+use crate::rules::{Call, SettledHolds};
 use crate::rules::{History, account};
 use crate::store::{BankFiles, Evidence, File, Stored};
 
@@ -19,6 +22,8 @@ pub struct Timeline<'e> {
     pub attempts: Attempts<'e>,
     /// The row on disk of each slot that is done or may have one.
     pub rows: Vec<Option<&'e Stored<Row>>>,
+    /// As the settlements state it. `settlements/` derives each afresh.
+    pub holds: SettledHolds,
 }
 
 impl<'e> Timeline<'e> {
@@ -38,7 +43,28 @@ impl<'e> Timeline<'e> {
         self.segments.get((number as usize).checked_sub(1)?)
     }
 
+    /// What is left of the allowance. Only a native store may spend what settlements have freed.
     pub fn remaining(&self) -> Money {
+        let left = self.remaining_by_ledgers();
+        if self.is_native() { self.holds.remaining(left) } else { left }
+    }
+
+    /// What the segments' calls of unknown outcome are still held at.
+    pub fn held(&self) -> Money {
+        let sealed: Money = self.segments.iter().filter_map(|it| Some(&it.account()?.held)).sum();
+        &sealed - &self.holds.released(|ledger| layout::segment_of(ledger).is_some())
+    }
+
+    /// The segment's calls of unknown outcome that no settlement has closed.
+    pub fn held_calls(&self, segment: &Segment<'e>) -> impl Iterator<Item = &'e Call> {
+        let ledger = label(&segment.path());
+        segment
+            .calls()
+            .iter()
+            .filter(move |it| it.is_unresolved() && !self.holds.is_closed(ledger, it.index))
+    }
+
+    pub fn remaining_by_ledgers(&self) -> Money {
         account::remaining(
             self.evidence.allowance(),
             self.segments.iter().filter_map(Segment::account),

@@ -21,6 +21,7 @@ catalogue! {
     // History
     CHAIN_BROKEN = Error, "chain-broken", "An event does not name the digest of the one before it", "one of the two files was changed; compare both with a copy that you trust";
     EVENT_ILLEGAL = Error, "event-illegal", "An event breaks the state machine, or nothing grants it", RESTORE;
+    EVENT_BACKDATED = Warning, "event-backdated", "An event is dated before the one that it follows", "the clock was set back, or the times were not written as things happened; do not rely on them";
     SLOT_UNFINISHED = Open, "slot-unfinished", "A slot was begun and is not done", "`attestor slots` gives its proof and the next step";
 
     // Money
@@ -36,7 +37,7 @@ catalogue! {
     LEDGER_TORN = Open, "ledger-torn", "The last line of an unsealed ledger was cut short", "keep the file as it is; its whole lines are accounted, and a general recovery records the rest";
     LEDGER_OVERRUN = Open, "ledger-overrun", "A call cost more than its reservation", "check the prices; a general recovery puts the overrun on record";
     SEGMENT_UNOPENED = Open, "segment-unopened", "The last segment was admitted, and stopped before it could start a slot", RECOVER;
-    SEAL_UNCONFIRMED = Warning, "seal-unconfirmed", "Neither a report nor a recovery says who wrote a seal", "the totals stand; a general recovery can add a derived report";
+    SEAL_UNCONFIRMED = Warning, "seal-unconfirmed", "Neither a report nor a recovery says who wrote a seal", "the totals stand; a reviewer should know that the seal is vouched for by nobody";
     CALL_WITHOUT_SLOT = Warning, "call-without-slot", "A segment's ledger has a call that names no slot", "it could be any slot's, so no slot that this ledger is open for is proved unsent";
 
     // Rows, banks and segments
@@ -56,12 +57,24 @@ catalogue! {
     DEADLINE_PASSED = Warning, "deadline-passed", "The run's deadline has passed", "a recovery does not extend it";
     SUCCESSOR_IGNORED = Warning, "successor-ignored", "A repeated recovery was given another successor", "the recorded successor stands";
 
+    PARENTS_UNCHECKED = Warning, "parents-unchecked", "A recovery was asked for without the store's parent ledgers", "supply --parents DIR, so that they are checked before the recovery binds the store";
+    WORDS_DIFFER = Warning, "words-differ", "The owner's words are not those that the reference collector accepts", "that collector will refuse this recovery, which can be made only once; use the words in formation-repair/owner.json";
+    RECOVERY_STANDS = Warning, "recovery-stands", "A recovery in the reference format is on record, with other inputs", "its owner's file, assessment and successor stand, and cannot be replaced";
+
+    // Settlements
+    SETTLEMENT_INVALID = Error, "settlement-invalid", "A settlement is not what the ledgers and its own evidence give", RESTORE;
+    SETTLEMENT_REFUSED = Error, "settlement-refused", "A hold cannot be settled as asked", "`attestor reconcile` lists the held calls, with their ledgers and times";
+    HOLDS_UNPROVED = Warning, "holds-unproved", "A usage report leaves some holds as they were", "settle them by another report, or by hand";
+    REPORT_MAY_LAG = Warning, "report-may-lag", "A usage report may not show the latest calls yet", "a call that it has not counted yet is taken for free; to be sure, use a report that was fetched an hour after the last call";
+    REPORT_OF_OTHER_UPSTREAM = Warning, "report-of-other-upstream", "The settled calls were not sent to the provider whose report it is", "the report proves something only if that upstream passes its calls on to this account";
+    COST_ABOVE_HOLD = Warning, "cost-above-hold", "A call was settled at more than was held for it", "check the amount; if it is right, the prices or limits in the config are too low";
+
     // Refusals
     STORE_BUSY = Error, "store-busy", "A writer holds the store's lock", "wait for it to end, or stop it, and try again";
     STORE_DAMAGED = Error, "store-damaged", "Nothing is added to a damaged store", "`attestor verify` lists every fault";
     DECISION_NEEDED = Error, "decision-needed", "A recovery lacks an input that its format needs", "supply what is named";
     DECISION_INVALID = Error, "decision-invalid", "The owner's decision asks for something that a recovery cannot do", "ask the owner for a corrected decision";
-    DECISION_CONSUMED = Error, "decision-consumed", "The decision was used, and a successor has since failed or stopped", "a new incident needs a new decision";
+    DECISION_CONSUMED = Error, "decision-consumed", "The decision was used, and the store needs a recovery again", "a new incident needs a new decision";
     ASSESSMENT_REFUSED = Error, "assessment-refused", "The evidence contradicts the assessment, or a claim that is needed is missing", "`attestor assess` drafts what the evidence shows; if a higher count of your own is right, evidence is missing";
     NEEDS_GENERAL = Error, "needs-general", "The incident does not fit the reference format", "the general format closes the books, but the reference collector cannot reopen the store after it";
     STRAY_BLOCKS = Error, "stray-blocks", "A stray file would stop the reference collector", "move the file out of the store, then run this again";

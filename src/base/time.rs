@@ -47,6 +47,12 @@ impl Time {
         self.plus(SignedDuration::from_secs(seconds.into()))
     }
 
+    /// Rounded up, and zero if `later` is not later.
+    pub fn seconds_until(self, later: Self) -> u32 {
+        let microseconds = u64::try_from(later.microseconds.saturating_sub(self.microseconds));
+        microseconds.unwrap_or(0).div_ceil(1_000_000).try_into().unwrap_or(u32::MAX)
+    }
+
     pub fn minus_days(self, days: u32) -> Self {
         let shift = i64::from(days).saturating_mul(MICROSECONDS_PER_DAY);
         let microseconds = self.microseconds.saturating_sub(shift);

@@ -1,12 +1,13 @@
+use crate::attest::signature::{ATTESTATION_NAMESPACE, StatementFiles};
 use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
 use super::options::Output;
 use super::target::Target;
-use crate::attest::signature::{self, Signer};
+use crate::attest::signature::Signer;
 use crate::attest::{Outside, Statement};
-use crate::base::{Digests, Exit, OutFile, json};
+use crate::base::{Digests, Exit, json};
 use crate::report::{Verification, Written};
 use crate::run::{NextStep, Verdict};
 
@@ -35,9 +36,7 @@ pub struct Attest {
 
 impl Attest {
     pub fn run(self) -> Result<Exit> {
-        let out = OutFile::new(&self.out, &self.target.paths)?;
-        // Also without a key: an old signature beside a new statement would look like a forgery.
-        let signature_out = OutFile::new(&signature::path_for(&self.out), &self.target.paths)?;
+        let out = StatementFiles::new(&self.out, &self.target.paths)?;
         let signer = self.key.as_deref().map(Signer::read).transpose()?;
         let (verification, statement) = self.target.examine(Digests::Both, |run| {
             let verification = Verification::of(run);
@@ -55,16 +54,7 @@ impl Attest {
             findings: verification.findings,
         };
         if let Some(statement) = statement {
-            let signature = signer.map(|signer| signer.sign(&statement)).transpose()?;
-            out.write(&statement)?;
-            report.written.push(out.path().to_string());
-            if let Some(signature) = signature {
-                // A statement without its signature would be taken for a stripped one.
-                signature_out
-                    .write(signature.as_bytes())
-                    .inspect_err(|_| drop(std::fs::remove_file(out.path())))?;
-                report.written.push(signature_out.path().to_string());
-            }
+            report.written = out.write(&statement, ATTESTATION_NAMESPACE, signer.as_ref())?;
             report.next.push(NextStep::note(
                 "Keep a copy apart from the evidence. `attestor verify --attestation` checks it.",
             ));

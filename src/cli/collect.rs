@@ -1,3 +1,4 @@
+use super::options::words;
 use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
@@ -33,14 +34,6 @@ pub struct Collect {
     /// The worker's command
     #[arg(last = true, required = true)]
     worker: Vec<String>,
-}
-
-fn words(text: &str) -> Result<String, &'static str> {
-    if text.trim().is_empty() {
-        Err("it goes on record, so it cannot be blank")
-    } else {
-        Ok(text.to_owned())
-    }
 }
 
 impl Collect {

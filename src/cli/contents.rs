@@ -1,5 +1,7 @@
 //! What a run has made: its outputs and its banks.
 
+use crate::base::label;
+use crate::format::layout;
 use anyhow::Result;
 use clap::Args;
 use serde::{Deserialize, Serialize};
@@ -80,8 +82,14 @@ impl Outputs {
                         .last()
                         .into_iter()
                         .flat_map(|it| checked.attempts.calls(it));
-                    let held =
-                        calls.filter(|it| it.call.is_unresolved()).map(|it| &it.call.reservation);
+                    let held = calls
+                        .filter(|it| {
+                            it.call.is_unresolved()
+                                && !checked
+                                    .holds
+                                    .is_closed(label(&layout::ledger(it.segment)), it.call.index)
+                        })
+                        .map(|it| &it.call.reservation);
                     anyhow::Ok(json::row(&Line {
                         key: row.slot,
                         replayed_answers: content.replayed_answers,

@@ -1,3 +1,7 @@
+use crate::base::Digests;
+use crate::recovery::CheckedStore;
+use crate::run::{RunCall, RunRecords};
+use crate::store;
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use clap::Args;
@@ -74,7 +78,7 @@ impl Demo {
 fn walk(incident: &Incident, attestor: Runner) -> Result<()> {
     let on_store = |name| SuggestedCommand::OnStore(name, incident.paths.clone()).to_string();
     let recover = SuggestedCommand::Recover(incident.paths.clone(), incident.recover_options());
-    let steps = [
+    let mut steps = vec![
         ("A paid evaluation has died. What did it spend?", on_store("reconcile")),
         ("Which slots are unfinished, and which are safe to run again?", on_store("slots")),
         (
@@ -86,8 +90,21 @@ fn walk(incident: &Incident, attestor: Runner) -> Result<()> {
             on_store("assess"),
         ),
         ("With the owner's decision, the recovery is recorded.", recover.to_string()),
-        ("An auditor or a CI job checks it all.", on_store("verify")),
     ];
+    if let Some(call) = last_held_call(incident)? {
+        let (ledger, instruction) =
+            (call.ledger.to_owned(), "The invoice shows this call at four cents.".into());
+        let settle = SuggestedCommand::SettleByHand {
+            paths: incident.paths.clone(),
+            ledger,
+            call: call.index,
+            cost: "0.04".into(),
+            instruction,
+        };
+        steps
+            .push(("The invoice has come, and the owner settles a held call.", settle.to_string()));
+    }
+    steps.push(("An auditor or a CI job checks it all.", on_store("verify")));
     for (number, (question, line)) in (1..).zip(steps) {
         let mut page = Page::default();
         page.step(number, question);
@@ -98,4 +115,9 @@ fn walk(incident: &Incident, attestor: Runner) -> Result<()> {
         ensure!(exit == Exit::Done, "`{line}` exited with {}", exit.code());
     }
     Ok(())
+}
+
+fn last_held_call(incident: &Incident) -> Result<Option<RunCall>> {
+    let evidence = store::load(&incident.paths, Digests::Sha256)?;
+    Ok(CheckedStore::of(&evidence).calls().filter(RunCall::is_held).last())
 }

@@ -1,5 +1,7 @@
 //! The commands that only describe: they exit 1 on damage, and 0 otherwise.
 
+use super::target::is_bare;
+use crate::run::Run;
 use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
@@ -9,7 +11,6 @@ use super::target::{StoreArgs, Target, Witnesses};
 use crate::base::{Digests, Exit, unable};
 use crate::report::{ProvenanceReport, Reconciliation, SlotsReport, describing_exit};
 use crate::run::{Basis, RunRecords};
-use crate::sources::{inspect, ledgers};
 
 /// Add up what was spent, what is held, and what is left
 ///
@@ -28,20 +29,11 @@ pub struct Reconcile {
 
 impl Reconcile {
     pub fn run(self) -> Result<Exit> {
-        let bare = |path: &Utf8PathBuf| path.exists() && !path.is_dir();
-        let logs = self.paths.iter().any(|path| inspect::is_log(path));
-        let report = if !logs && self.paths.iter().any(bare) {
-            self.witnesses.refuse_inspect_options()?;
-            if !self.witnesses.parents.folders.is_empty() {
-                return Err(unable(
-                    "--parents is for a store",
-                    "name the parent ledgers as further files",
-                ));
-            }
-            ledgers::examine(&self.paths, |run| Ok(Reconciliation::of(run)))?
-        } else {
-            self.witnesses
-                .examine(&self.paths, Digests::Sha256, |run| Ok(Reconciliation::of(run)))?
+        let read = |run: &Run| Ok(Reconciliation::of(run));
+        let report = match is_bare(&self.paths) {
+            // Here they keep the names that were given.
+            true => self.witnesses.examine_bare(&self.paths, None, Digests::Sha256, read)?,
+            false => self.witnesses.examine(&self.paths, Digests::Sha256, read)?,
         };
         self.output.print(&report)?;
         Ok(describing_exit(&report.findings))
@@ -62,6 +54,12 @@ pub struct Slots {
 
 impl Slots {
     pub fn run(self) -> Result<Exit> {
+        if is_bare(&self.target.paths) {
+            return Err(unable(
+                "that is not a store: bare ledgers have no slots",
+                "name the folder that holds plan.json, or use `attestor reconcile`",
+            ));
+        }
         let report =
             self.target.examine(Digests::Sha256, |run| Ok(SlotsReport::of(run, self.all)))?;
         self.output.print(&report)?;

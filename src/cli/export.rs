@@ -1,5 +1,6 @@
 //! The two commands that write everything into one file.
 
+use super::checks::Checks;
 use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
@@ -26,12 +27,16 @@ impl Options {
     /// Damaged evidence is written out too, since that is when someone most needs to look at it.
     fn write(
         &self,
+        checks: Option<&Checks>,
         write: impl FnOnce(&OutFile, &Run, &Verification) -> Result<()>,
     ) -> Result<Exit> {
         let out = OutFile::new(&self.out, &self.target.paths)?;
         let Verification { verdict, findings, .. } =
-            self.target.examine(Digests::Sha256, |run| {
-                let verification = Verification::of(run);
+            self.target.examine(checks.map_or(Digests::Sha256, Checks::digests), |run| {
+                let verification = match checks {
+                    Some(checks) => checks.verify(run, &self.target.paths[0])?,
+                    None => Verification::of(run),
+                };
                 write(&out, run, &verification).map(|()| verification)
             })?;
         let exit = describing_exit(&findings);
@@ -54,7 +59,7 @@ pub struct Export {
 
 impl Export {
     pub fn run(self) -> Result<Exit> {
-        self.options.write(|out, run, verification| {
+        self.options.write(None, |out, run, verification| {
             out.fill(|path, _| sqlite::write(path, run, verification))
         })
     }
@@ -65,12 +70,14 @@ impl Export {
 pub struct Report {
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    checks: Checks,
 }
 
 impl Report {
     pub fn run(self) -> Result<Exit> {
         let subject = self.options.target.paths[0].file_name().unwrap_or("store");
-        self.options.write(|out, run, verification| {
+        self.options.write(Some(&self.checks), |out, run, verification| {
             out.write(html::page(subject, run, verification)?.as_bytes())
         })
     }

@@ -2,6 +2,7 @@
 
 mod assess;
 mod attest;
+mod checks;
 #[cfg(feature = "collect")]
 mod collect;
 mod contents;
@@ -12,8 +13,10 @@ mod generate;
 mod options;
 mod profile;
 mod recover;
+mod review;
 #[cfg(feature = "collect")]
 mod run;
+mod settle;
 mod target;
 mod verify;
 
@@ -53,8 +56,10 @@ enum Command {
     Provenance(describe::Provenance),
     Assess(assess::Assess),
     Recover(recover::Recover),
+    Settle(settle::Settle),
     Verify(verify::Verify),
     Attest(attest::Attest),
+    Review(review::Review),
     Export(export::Export),
     Report(export::Report),
     #[cfg(feature = "collect")]
@@ -94,6 +99,8 @@ impl Cli {
             Command::Provenance(command) => command.run(),
             Command::Assess(command) => command.run(),
             Command::Recover(command) => command.run(),
+            Command::Settle(command) => command.run(),
+            Command::Review(command) => command.run(),
             Command::Verify(command) => command.run(),
             Command::Attest(command) => command.run(),
             Command::Export(command) => command.run(),

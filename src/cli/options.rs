@@ -1,5 +1,6 @@
 //! What the options of several commands share.
 
+use crate::base::Money;
 use std::fmt::Display;
 
 use anyhow::Result;
@@ -36,4 +37,19 @@ pub fn one_of<T: Copy + Display + Send + Sync + 'static>(
     PossibleValuesParser::new(values.iter().map(T::to_string)).try_map(|name| {
         values.iter().copied().find(|value| value.to_string() == name).ok_or("no such value")
     })
+}
+
+/// Words that go on record.
+pub fn words(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() {
+        Err("it goes on record, so it cannot be blank")
+    } else {
+        Ok(text.to_owned())
+    }
+}
+
+/// An amount that is not negative, with or without its dollar sign.
+pub fn dollars(text: &str) -> Result<Money, &'static str> {
+    let amount: Money = text.trim().trim_start_matches('$').parse()?;
+    if amount.is_negative() { Err("an amount cannot be negative") } else { Ok(amount) }
 }

@@ -1,3 +1,4 @@
+use super::options::dollars;
 use std::ffi::OsString;
 
 use anyhow::Result;
@@ -50,7 +51,7 @@ pub struct RunCommand {
 }
 
 fn allowance(text: &str) -> Result<Money, &'static str> {
-    let amount: Money = text.trim().trim_start_matches('$').parse()?;
+    let amount = dollars(text)?;
     if amount.is_positive() { Ok(amount) } else { Err("an allowance must be above zero") }
 }
 

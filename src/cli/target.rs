@@ -1,5 +1,9 @@
 //! The arguments that name evidence, and reading what they name.
 
+use super::options::dollars;
+use crate::attest::Outside;
+use crate::sources::ledgers;
+use camino::Utf8Path;
 use std::mem::ManuallyDrop;
 
 use anyhow::Result;
@@ -67,6 +71,12 @@ fn check_store<T>(
     read(&ManuallyDrop::new(CheckedStore::of(&evidence)))
 }
 
+/// Whether the paths name ledgers that lie in no store.
+pub fn is_bare(paths: &[Utf8PathBuf]) -> bool {
+    !paths.iter().any(|path| inspect::is_log(path))
+        && paths.iter().any(|path| ledgers::ledger_at(path).is_some())
+}
+
 /// The options that go with evidence of any kind.
 #[derive(Args)]
 pub struct Witnesses {
@@ -79,13 +89,8 @@ pub struct Witnesses {
     #[arg(long = "trace", value_name = "FILE")]
     traces: Vec<Utf8PathBuf>,
     /// Inspect AI: the most that one call can cost, to hold for each call of unknown outcome
-    #[arg(long, value_name = "USD", value_parser = call_bound)]
+    #[arg(long, value_name = "USD", value_parser = dollars)]
     max_call_usd: Option<Money>,
-}
-
-fn call_bound(text: &str) -> Result<Money, &'static str> {
-    let bound: Money = text.parse()?;
-    if bound.is_negative() { Err("a call cannot cost less than nothing") } else { Ok(bound) }
 }
 
 impl Witnesses {
@@ -122,6 +127,23 @@ impl Witnesses {
         })
     }
 
+    pub fn examine_bare<T>(
+        &self,
+        paths: &[Utf8PathBuf],
+        base: Option<&Utf8Path>,
+        digests: Digests,
+        read: impl FnOnce(&Run) -> Result<T>,
+    ) -> Result<T> {
+        self.refuse_inspect_options()?;
+        if !self.parents.folders.is_empty() {
+            return Err(unable(
+                "--parents is for a store",
+                "name the parent ledgers as further files",
+            ));
+        }
+        ledgers::examine(paths, base, digests, read)
+    }
+
     pub fn examine<T>(
         &self,
         paths: &[Utf8PathBuf],
@@ -135,6 +157,9 @@ impl Witnesses {
                 digests,
                 read,
             );
+        }
+        if is_bare(paths) {
+            return self.examine_bare(paths, Some(&Outside::of(&paths[0])?.base), digests, read);
         }
         self.refuse_inspect_options()?;
         let [store] = paths else {
@@ -150,7 +175,7 @@ impl Witnesses {
 
 #[derive(Args)]
 pub struct Target {
-    /// A store, or the .eval logs of one Inspect AI task
+    /// A store, bare ledgers, or the .eval logs of one Inspect AI task
     #[arg(value_name = "STORE", required = true)]
     pub paths: Vec<Utf8PathBuf>,
     #[command(flatten)]

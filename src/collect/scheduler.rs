@@ -158,7 +158,8 @@ impl<'a> Scheduler<'a> {
             return;
         }
         let account = self.dispatcher.segment.meter.account();
-        let reported = &self.earlier.reported_usd + &account.reported;
+        let reported =
+            &(&self.earlier.reported_usd + &self.earlier.settled_usd) + &account.reported;
         let (held, failed) = (&self.earlier.held_usd + &account.held, self.tally.failed);
         let state = format!("${reported} spent, ${held} held, {failed} failed");
         if !self.bar.is_hidden() {

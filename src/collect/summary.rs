@@ -14,7 +14,8 @@ pub fn totals(checked: &CheckedStore) -> StoreTotals {
         rows_complete: checked.history.done(),
         unfinished: checked.unfinished.len(),
         reported_usd: accounts().map(|account| &account.reported).sum(),
-        held_usd: accounts().map(|account| &account.held).sum(),
+        held_usd: checked.held(),
+        settled_usd: checked.holds.settled(|_| true),
         remaining_usd: checked.remaining(),
     }
 }

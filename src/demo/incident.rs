@@ -57,3 +57,6 @@ pub fn save(path: &Utf8Path, bytes: &[u8]) -> Result<()> {
         .and_then(|()| fs::write(path, bytes))
         .with_context(|| format!("cannot write {path}"))
 }
+
+/// The reference collector accepts the same words, and no others, for its last two recoveries.
+pub const OWNER_WORDS: &str = "Run the unfinished slots again. Keep every row, and add no money.";

@@ -57,8 +57,7 @@ impl Incident {
             let draft = AssessmentDraft::at(audit, audit.now(), &audit.unfinished);
             Ok(if scenarios.is_some() { draft.claims } else { draft.reference_claims() })
         })?;
-        let decision = "Run the unfinished slots again. Keep every row, and add no money.";
-        let owner = spoken_decision(decision, &RecoverOptions::default());
+        let owner = spoken_decision(incident::OWNER_WORDS, &RecoverOptions::default());
         save(&incident.owner, &owner.bytes)?;
         save(&incident.assessment, &json::pretty(&assessment))?;
         let successor = format!("{}\n", incident.successor);

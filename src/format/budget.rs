@@ -40,6 +40,9 @@ pub struct Admission {
     /// The latest raise of the allowance, in a native store that has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub raise_sha256: Option<Digest>,
+    /// The latest settlement, in a native store that has one. The maximum counts it and all before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settlement_sha256: Option<Digest>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

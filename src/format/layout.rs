@@ -23,6 +23,7 @@ pub const OPERATORS: &str = "operator-segments";
 pub const FAILURES: &str = "failures";
 pub const RAISES: &str = "allowance-raises";
 pub const RECOVERIES: &str = "recoveries";
+pub const SETTLEMENTS: &str = "settlements";
 pub const REPLIES: &str = "replies";
 pub const HANDOVERS: &str = "handovers";
 
@@ -62,6 +63,10 @@ pub fn operator(segment: u32) -> String {
 
 pub fn raise(number: u32) -> String {
     format!("{RAISES}/{number:06}.json")
+}
+
+pub fn settlement(number: u32) -> String {
+    format!("{SETTLEMENTS}/{number:06}.json")
 }
 
 pub fn replies(segment: u32) -> String {

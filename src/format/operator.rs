@@ -2,7 +2,9 @@
 
 use super::native::NativeOperator;
 use super::plan::Dialect;
+use super::plan::NOT_CANONICAL;
 use super::reference::ReferenceOperator;
+use crate::base::json::require;
 use crate::base::{Digest, Malformed, json};
 
 #[derive(Clone)]
@@ -13,6 +15,11 @@ pub enum Operator {
 
 impl Operator {
     pub fn decode(bytes: &[u8], dialect: Dialect) -> Result<Self, Malformed> {
+        // Nothing binds the newest one, so its encoding is all that can show an edit.
+        require(
+            json::canonical(&json::decode::<serde_json::Value>(bytes)?) == bytes,
+            NOT_CANONICAL,
+        )?;
         match dialect {
             Dialect::Reference => json::decode(bytes).map(Self::Reference),
             Dialect::Native => json::decode(bytes).map(Self::Native),

@@ -93,6 +93,8 @@ pub struct Row {
     pub replayed_calls: usize,
     pub replayed_fingerprint: u64,
     pub charges: Box<[Charge]>,
+    /// Of the tokens of those calls.
+    pub tokens_checksum: u32,
     pub attributed_cost: Money,
     pub execution_repair: Option<Box<ExecutionRepair>>,
     pub observed_at: Time,
@@ -132,6 +134,9 @@ impl Row {
             replayed_calls: file.formation_replayed_calls,
             replayed_fingerprint: usage::fingerprint(replayed),
             charges: file.provider_attempts.iter().map(charge).collect(),
+            tokens_checksum: usage::tokens_checksum(
+                file.provider_attempts.iter().map(|it| it.usage.tokens.totals()),
+            ),
             attributed_cost: file.cost_usd,
             execution_repair: file.execution_repair.map(Box::new),
             observed_at: file.observed_at,

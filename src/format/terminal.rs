@@ -1,6 +1,9 @@
 //! Terminal facts: how a call ended, without a word of what was said.
 
+use super::usage::CallTokens;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 use super::layout;
 use super::slot::SlotKey;
@@ -48,6 +51,9 @@ pub struct TerminalFile {
     pub event: TerminalEvent,
     #[serde(flatten)]
     pub facts: TerminalFacts,
+    /// The format has no other keys, since any could hold content.
+    #[serde(flatten, skip_serializing)]
+    pub other_keys: BTreeMap<String, IgnoredAny>,
 }
 
 /// What the audit keeps of a terminal record.
@@ -61,13 +67,15 @@ pub struct Terminal {
     pub cost: Option<Money>,
     /// The rest, as one phrase. Few calls end in a way of their own, so it is held once.
     pub ending: Label,
-    pub tokens: Option<[u32; 2]>,
+    pub tokens: Option<CallTokens>,
 }
 
 impl Terminal {
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let TerminalFile { ledger_file, index, request_sha256, slot, event, facts, .. } =
-            json::decode(bytes)?;
+        let TerminalFile {
+            ledger_file, index, request_sha256, slot, event, facts, other_keys, ..
+        } = json::decode(bytes)?;
+        require(other_keys.is_empty(), "it has a key that a terminal record never has")?;
         let segment = layout::segment_of(&ledger_file);
         require(segment.is_some(), "ledger_file is not the path of a ledger")?;
         let word = |text: Option<Label>| text.map_or("unknown", text_of);

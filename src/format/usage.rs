@@ -1,5 +1,6 @@
 //! What one call used and cost.
 
+use std::hash::{BuildHasher, BuildHasherDefault};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
@@ -22,14 +23,35 @@ pub struct Tokens {
     pub reasoning_tokens: Option<u64>,
 }
 
+/// A call's tokens, in the small form in which the audit keeps them for every call.
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct CallTokens {
+    pub input: u32,
+    pub cache_reads: u32,
+    pub cache_writes: u32,
+    pub output: u32,
+}
+
+/// Equal for equal calls in any order, and almost surely different otherwise.
+pub fn tokens_checksum(calls: impl IntoIterator<Item = Option<CallTokens>>) -> u32 {
+    let hash = |tokens| BuildHasherDefault::<DefaultHasher>::default().hash_one(tokens) as u32;
+    calls.into_iter().map(hash).fold(0, u32::wrapping_add)
+}
+
 fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
 impl Tokens {
-    /// Input and output, in the small form in which the audit keeps them for every call.
-    pub fn totals(&self) -> Option<[u32; 2]> {
-        Some([self.input_tokens.try_into().ok()?, self.output_tokens.try_into().ok()?])
+    /// `None` for counts that no real call has.
+    pub fn totals(&self) -> Option<CallTokens> {
+        let writes = self.input_tokens.checked_sub(self.fresh_input()?)? - self.cached_input_tokens;
+        Some(CallTokens {
+            input: self.input_tokens.try_into().ok()?,
+            cache_reads: self.cached_input_tokens.try_into().ok()?,
+            cache_writes: writes.try_into().ok()?,
+            output: self.output_tokens.try_into().ok()?,
+        })
     }
 
     /// The input that no cache was involved in. `None` if the counts contradict each other.

@@ -80,7 +80,10 @@ pub struct AdmittedSegment {
 /// Writes the next segment's admission, and before the first one the anchor.
 pub fn admit_segment(audit: &Audit, writer: &Writer) -> Result<AdmittedSegment> {
     let (evidence, plan, number) = (audit.evidence, audit.plan, audit.now().ledgers + 1);
-    let maximum = audit.remaining();
+    // The reference collector, which the demo imitates, knows nothing of settlements.
+    let settlement = evidence.settlements.last().filter(|_| audit.is_native());
+    let maximum =
+        if settlement.is_some() { audit.remaining() } else { audit.remaining_by_ledgers() };
     ensure!(maximum.is_positive(), "nothing is left of the allowance");
     ensure!(
         audit.segments.iter().all(|segment| segment.seal_holds),
@@ -106,6 +109,7 @@ pub fn admit_segment(audit: &Audit, writer: &Writer) -> Result<AdmittedSegment> 
         maximum_usd: maximum.clone(),
         previous: previous.collect(),
         raise_sha256: evidence.raises.last().map(Stored::sha256),
+        settlement_sha256: settlement.map(Stored::sha256),
     });
     writer.publish(&layout::admission(number), &admission)?;
     Ok(AdmittedSegment { number, maximum, admission_sha256: Digest::of(admission) })

@@ -196,6 +196,7 @@ impl Meter {
             slot,
             event,
             facts,
+            other_keys: BTreeMap::new(),
         });
         self.append(LedgerLine { terminal_sha256: Some(Digest::of(&terminal)), ..line })?;
         self.outbox.add_terminal(layout::terminal(self.segment, index), terminal);

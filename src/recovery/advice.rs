@@ -3,6 +3,7 @@
 use super::checked::CheckedStore;
 use super::reference::collector;
 use crate::audit::{Audit, Unfinished};
+use crate::base::Time;
 use crate::base::count;
 use crate::format::{Disposition, RecoveryId};
 use crate::run::{NextStep, RecoverOptions, SuggestedCommand, Verdict};
@@ -13,6 +14,12 @@ pub fn slot_advice(audit: &Audit, verdict: Verdict, slot: &Unfinished) -> &'stat
         (Verdict::Running, _) => "wait: a writer holds the store, and may be running this slot",
         (Verdict::Damaged, _) => {
             "do not run it again: the store is damaged, so this proof cannot be relied on"
+        }
+        (_, disposition)
+            if disposition.is_safe_to_rerun()
+                && audit.evidence.expires_at().is_some_and(|end| end < Time::now()) =>
+        {
+            "it has paid for no answer, but the run's deadline has passed, so it cannot run again in this store"
         }
         (_, Disposition::Unsent) => "safe to run again; `recover` permits one new attempt",
         (_, Disposition::PreparationFailed) => {
@@ -68,7 +75,10 @@ pub fn next_steps(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
                 SuggestedCommand::Assess(paths.clone()),
             ),
             NextStep::run(
-                "Record the recovery, so that the collector can carry on:",
+                format!(
+                    "Record the recovery, so that the collector can carry on. It accepts only these words in the owner's file: \"{}\"",
+                    checked.recoveries.repair_words().unwrap_or_default()
+                ),
                 in_reference_format,
             ),
         ];
@@ -79,7 +89,11 @@ pub fn next_steps(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
         let command = SuggestedCommand::Recover(paths.clone(), options.clone());
         NextStep::run("Record a recovery, with the owner's words as TEXT:", command)
     });
-    record.into_iter().chain(resend(checked, paths, options)).collect()
+    let mut steps: Vec<_> = record.into_iter().chain(resend(checked, paths, options)).collect();
+    if !checked.is_native() && !steps.is_empty() {
+        steps.push(NextStep::note("After --general, the reference collector cannot reopen the store, and `collect` does not continue it."));
+    }
+    steps
 }
 
 /// How to run the slots again that only the owner can decide on, if there are any.

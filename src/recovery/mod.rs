@@ -4,7 +4,8 @@
 //! the evidence of its moment, with the same functions that plan a new one. Those functions are in
 //! one file for each manifest version, and what they derive never changes once it is released.
 //!
-//! Start at `checked.rs` for reading, and at `apply.rs` for writing.
+//! Start at `checked.rs` for reading, and at `apply.rs` for writing. `settle.rs` records the other
+//! kind of decision that closes the books: what a held call cost.
 
 mod addition;
 mod advice;
@@ -20,6 +21,7 @@ mod plan;
 mod plan_general;
 pub mod reference;
 mod request;
+pub mod settle;
 mod stored;
 
 pub use addition::Addition;

@@ -5,12 +5,14 @@ use crate::base::{Code, Exit, Finding, codes};
 use crate::format::{Manifest, RecoveryId, Treatment};
 use crate::report::{RecoveryOutcome, RecoveryReport, TreatedSlot};
 use crate::run::NextStep;
+use crate::run::SealView;
 
 pub struct RecoveryPlan {
     pub outcome: RecoveryOutcome,
     pub recovery: Option<RecoveryId>,
     pub additions: Vec<Addition>,
     pub slots: Vec<TreatedSlot>,
+    pub seals: Vec<SealView>,
     pub warnings: Vec<Finding>,
     pub next: Vec<NextStep>,
 }
@@ -26,8 +28,8 @@ impl RecoveryPlan {
         recovery: Option<RecoveryId>,
         additions: Vec<Addition>,
     ) -> Self {
-        let (slots, warnings, next) = Default::default();
-        Self { outcome, recovery, additions, slots, warnings, next }
+        let (slots, seals, warnings, next) = Default::default();
+        Self { outcome, recovery, additions, slots, seals, warnings, next }
     }
 
     pub fn report(self, dry_run: bool) -> RecoveryReport {
@@ -37,6 +39,7 @@ impl RecoveryPlan {
             recovery: self.recovery.map(RecoveryId::folder),
             added: self.additions.into_iter().map(|addition| addition.path).collect(),
             slots: self.slots,
+            seals: self.seals,
             next: if dry_run { Vec::new() } else { self.next },
             findings: self.warnings,
         }

@@ -7,10 +7,13 @@ use super::plan_general;
 use super::reference::plan::{plan_reference, refuse_strays};
 use super::request::RecoveryRequest;
 use super::stored::CheckedRecovery;
+use crate::audit::Segment;
 use crate::base::{Code, Time, codes};
+use crate::base::{Money, count};
 use crate::format::{Action, RecoveryId, layout};
 use crate::report::RecoveryOutcome;
 use crate::run::{NextStep, SuggestedCommand};
+use crate::run::{SealState, SealView};
 
 pub fn plan(
     checked: &CheckedStore,
@@ -22,17 +25,22 @@ pub fn plan(
     {
         return Err(RecoveryRefusal { findings, next: Vec::new() });
     }
-    let repeated = |it: &&CheckedRecovery| {
-        it.id >= RecoveryId::Collector
-            && request.owner.is_some()
-            && request.agrees_with(it.manifest)
-    };
+    let repeated = |it: &&CheckedRecovery| it.id >= RecoveryId::Collector && request.repeats(it);
     let mut plan = if let Some(recovery) = checked.recoveries.interrupted() {
         finish(checked, request, recovery)?
     } else if let Some(recovery) = checked.recoveries.list.iter().rfind(repeated) {
         return repeat(checked, request, recovery);
     } else if !is_wanted(checked, request) {
+        let standing = checked.recoveries.list.iter().find(|it| it.id == RecoveryId::Collector);
+        let has_inputs = request.options.owner.is_some() || request.options.successor.is_some();
+        let stands = standing.filter(|_| has_inputs).map(|recovery| {
+            codes::RECOVERY_STANDS.at(
+                recovery.manifest.path(),
+                "this recovery was made with other inputs, and the recorded ones stand",
+            )
+        });
         return Ok(RecoveryPlan {
+            warnings: stands.into_iter().collect(),
             next: next_steps(checked, &request.paths),
             ..RecoveryPlan::new(RecoveryOutcome::NothingToDo, None, Vec::new())
         });
@@ -50,11 +58,33 @@ pub fn plan(
         let message = "the reference collector cannot reopen the store after this, and `collect` does not continue it";
         plan.warnings.push(codes::COLLECTOR_CANNOT_REOPEN.says(message));
     }
+    let parents = checked.evidence.budget.anchor.as_ref().map_or(0, |anchor| anchor.parents.len());
+    if parents > 0 && checked.evidence.parents.is_none() {
+        plan.warnings.push(
+            codes::PARENTS_UNCHECKED
+                .says(format!("the store's {} went unchecked", count(parents, "parent ledger"))),
+        );
+    }
+    plan.seals = seals_after(checked, &plan);
     plan.next.push(NextStep::run(
         "Check the result:",
         SuggestedCommand::OnStore("verify", request.paths.clone()),
     ));
     Ok(plan)
+}
+
+fn seals_after(checked: &CheckedStore, plan: &RecoveryPlan) -> Vec<SealView> {
+    let view = |segment: &Segment| {
+        let is_added = plan.additions.iter().any(|it| it.path == layout::seal(segment.number));
+        let account = segment.account();
+        SealView {
+            ledger: segment.path(),
+            seal: if is_added { SealState::Derived } else { segment.seal },
+            reported_usd: Some(account.map_or(Money::ZERO, |it| it.reported.clone())),
+            held_usd: Some(account.map_or(Money::ZERO, |it| it.held.clone())),
+        }
+    };
+    checked.segments.iter().map(view).collect()
 }
 
 /// There is something to put on record, or the owner names slots.
@@ -128,9 +158,16 @@ fn repeat(
         .iter()
         .skip(recovery.moment.ledgers as usize)
         .filter(|segment| segment.report.is_none());
-    if let Some(path) = failed.chain(stopped.map(|segment| segment.path())).chain(open).next() {
+    let for_another_reason =
+        checked.needs_recovery().then(|| layout::ledger(checked.now().ledgers));
+    if let Some(path) = failed
+        .chain(stopped.map(|segment| segment.path()))
+        .chain(open)
+        .chain(for_another_reason)
+        .next()
+    {
         let message = format!(
-            "this decision was used in {}, and a successor has since failed or stopped",
+            "this decision was used in {}, and a later run has since failed, stopped or overrun",
             recovery.id.folder()
         );
         return Err(RecoveryRefusal::from(codes::DECISION_CONSUMED.at(path, message))

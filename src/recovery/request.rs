@@ -1,8 +1,11 @@
 //! What an operator brings to a recovery.
 
+use super::assessment::members;
+use super::stored::StoredRecovery;
 use anyhow::Result;
 use camino::Utf8Path;
 use serde::de::DeserializeOwned;
+use std::collections::BTreeSet;
 
 use super::addition::Addition;
 use crate::base::{Digest, Money, json, unable};
@@ -80,6 +83,31 @@ impl RecoveryRequest {
             .into_iter()
             .zip(manifest.supplied())
             .all(|(bytes, bound)| bytes.is_none_or(|it| Digest::of(it) == bound))
+    }
+
+    /// Whether it has the decision that a recovery was made on, however its file is spaced, and that
+    /// recovery's assessment if it has one at all.
+    pub fn repeats(&self, recovery: &StoredRecovery) -> bool {
+        let meaning = |decision: &OwnerDecision| {
+            let resend = BTreeSet::from_iter(decision.resend.iter().copied());
+            let resend_all = BTreeSet::from_iter(decision.resend_all.iter().copied());
+            (
+                decision.exact_owner_instruction.trim().to_owned(),
+                resend,
+                resend_all,
+                decision.new_allocation_usd.clone(),
+            )
+        };
+        let decided = recovery.owner_bytes().and_then(|bytes| json::decode_saved(bytes).ok());
+        let assessed =
+            recovery.files.assessment.as_ref().and_then(|file| json::decode_saved(file).ok());
+        self.owner
+            .as_ref()
+            .zip(decided)
+            .is_some_and(|(given, decided)| meaning(&given.record) == meaning(&decided))
+            && self.assessment.as_ref().is_none_or(|given| {
+                assessed.is_some_and(|it| members(&given.record) == members(&it))
+            })
     }
 
     /// Gives each addition its bytes, from this request or from the new `manifest`. `Err` is the

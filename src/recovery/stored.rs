@@ -1,5 +1,7 @@
 //! A recovery that is on disk, and what the recoveries so far have put on record.
 
+use crate::base::json;
+use serde::Deserialize;
 use std::ops::Deref;
 
 use super::addition::Addition;
@@ -13,6 +15,27 @@ pub struct StoredRecovery<'e> {
     pub moment: Moment,
     pub manifest: &'e Stored<Manifest>,
     pub files: &'e RecoveryFiles,
+}
+
+impl StoredRecovery<'_> {
+    /// The owner's file, as it was supplied.
+    pub fn owner_bytes(&self) -> Option<&[u8]> {
+        match &self.manifest.record {
+            Manifest::General(manifest) => Some(&manifest.owner_base64.0),
+            _ => Some(&self.files.owner.as_ref()?.record),
+        }
+    }
+
+    pub fn owner_words(&self) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Words {
+            exact_owner_instruction: Option<String>,
+            /// The first kind of recovery calls them this.
+            answer: Option<String>,
+        }
+        let words: Words = json::decode_saved(self.owner_bytes()?).ok()?;
+        words.exact_owner_instruction.or(words.answer)
+    }
 }
 
 /// What the rules of a recovery's version derive from the evidence.
@@ -51,6 +74,12 @@ pub struct Recoveries<'e> {
 impl<'e> Recoveries<'e> {
     pub fn interrupted(&self) -> Option<&CheckedRecovery<'e>> {
         self.list.last().filter(|recovery| !recovery.unwritten.is_empty())
+    }
+
+    /// The owner's words in the formation repair. The reference collector has them built in, and
+    /// accepts no others in the recovery that follows.
+    pub fn repair_words(&self) -> Option<String> {
+        self.list.iter().find(|recovery| recovery.id == RecoveryId::Repair)?.owner_words()
     }
 
     pub fn next_number(&self) -> u32 {

@@ -2,10 +2,10 @@
 
 use super::page::Tone::{self, Bad, Caution, Good};
 use super::page::{Page, Table};
+use super::parts::table_id;
 use super::parts::text_or;
 use super::print::View;
 use crate::base::count;
-use crate::format::layout;
 use crate::report::{BankStanding, BanksReport, CollectOutcome, CollectReport, SegmentTally, Stop};
 
 fn stopped(stop: Stop) -> (Tone, &'static str) {
@@ -44,7 +44,9 @@ impl View for CollectReport {
                 page.headline(tone, &format!("{answer}: {progress}."));
                 page.line(&format!(
                     "In all ${} is spent, ${} is held, and ${} is left.",
-                    store.reported_usd, store.held_usd, store.remaining_usd
+                    &store.reported_usd + &store.settled_usd,
+                    store.held_usd,
+                    store.remaining_usd
                 ));
             }
         }
@@ -60,12 +62,6 @@ impl View for CollectReport {
     }
 }
 
-/// A bank's file name as a shell pattern, with `*` for all but the start of its digest.
-fn pattern(name: &str) -> String {
-    let ends = name.get(..6).zip(name.get(64..));
-    ends.map_or(name.to_owned(), |(start, end)| format!("{start}*{end}"))
-}
-
 impl View for BanksReport {
     const SCHEMA: &'static str = "attestor-banks@1";
 
@@ -79,13 +75,13 @@ impl View for BanksReport {
         if !self.banks.is_empty() {
             page.blank();
             let headings =
-                ["scenario", ">state", ">version", ">calls", ">refusals", ">rows", "file"];
+                ["scenario", ">state", ">version", ">calls", ">refusals", ">rows", "bank"];
             let mut table = Table::new(headings);
             for bank in &self.banks {
                 let (version, rows) = (text_or(bank.version, ""), bank.rows.len());
                 let (calls, refusals) = (bank.calls, bank.refusals);
-                let file = pattern(layout::file_name(&bank.path));
-                table.row([&bank.scenario, &bank.state, &version, &calls, &refusals, &rows, &file]);
+                let id = table_id(bank.sha256);
+                table.row([&bank.scenario, &bank.state, &version, &calls, &refusals, &rows, &id]);
             }
             page.table(table);
         }

@@ -8,7 +8,8 @@ CREATE TABLE summary ( -- one row
     exposure_usd   TEXT,
     allowance_usd  TEXT,
     remaining_usd  TEXT,
-    history_sha256 TEXT
+    history_sha256 TEXT,
+    settled_usd    TEXT
 );
 
 CREATE TABLE ledgers (
@@ -32,7 +33,7 @@ CREATE TABLE calls (
     request_sha256  TEXT,
     request_id      TEXT, -- the provider's, for a call that failed
     not_before      TEXT,
-    outcome         TEXT NOT NULL, -- completed, overrun; or, still held: reserved, uncertain
+    outcome         TEXT NOT NULL, -- completed, overrun; or, held until settled: reserved, uncertain
     reservation_usd TEXT,
     cost_usd        TEXT,
     unbilled        INTEGER NOT NULL,
@@ -44,7 +45,17 @@ CREATE TABLE calls (
     client_request_id TEXT, -- the id that attestor sent, for a call that failed or is held
     provider_ids    TEXT, -- that call's further ids, with spaces between them
     served_model    TEXT, -- the model that its reply named
-    upstream        TEXT -- the variable that names its upstream, if not the usual one
+    upstream        TEXT, -- the variable that names its upstream, if not the usual one
+    settlement      TEXT, -- the latest that names this held call
+    settled_usd     TEXT -- its cost by that settlement; NULL while it is still held
+);
+
+CREATE TABLE settlements (
+    path        TEXT NOT NULL,
+    recorded_at TEXT NOT NULL,
+    by_hand     INTEGER NOT NULL,
+    owner_words TEXT NOT NULL,
+    detail      TEXT NOT NULL
 );
 
 CREATE TABLE runs ( -- of a store that `attestor run` made
@@ -119,5 +130,7 @@ CREATE TABLE review (
     slot   TEXT,
     path   TEXT,
     line   INTEGER,
-    detail TEXT NOT NULL
+    detail TEXT NOT NULL,
+    id     TEXT NOT NULL,
+    owner_words TEXT
 );

@@ -65,7 +65,9 @@ pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<Str
             let segments =
                 || money.ledgers.iter().filter(|ledger| ledger.seal != SealState::Parent);
             let reported: Money = segments().filter_map(|it| it.reported_usd.as_ref()).sum();
-            let held: Money = segments().filter_map(|it| it.held_usd.as_ref()).sum();
+            let sealed: Money = segments().filter_map(|it| it.held_usd.as_ref()).sum();
+            // Settlements may have freed part of what the ledgers hold.
+            let held = sealed.min(&(total - left) - &reported);
             let shares = [&reported, &held].map(|part| share(Some(part), total.approximate()));
             Allowance { total, left, reported, held, shares }
         });

@@ -11,7 +11,7 @@ use crate::run::Verdict;
 
 fn case(name: &str, trouble: Option<NonSuccessKind>, message: &str, details: &str) -> TestCase {
     let mut status = trouble.map_or_else(TestCaseStatus::success, TestCaseStatus::non_success);
-    status.set_message(message).set_description(details);
+    status.set_message(plain(message)).set_description(details);
     let mut case = TestCase::new(name, status);
     case.set_classname("attestor");
     case
@@ -35,9 +35,10 @@ pub fn document(report: &Verification) -> Result<String> {
     for gate in &report.gates {
         let name = gate.name.trim_start_matches('-');
         let trouble = (!gate.passed).then_some(NonSuccessKind::Failure);
-        suite.add_test_case(case(name, trouble, &gate.detail, &gate.detail));
+        suite.add_test_case(case(name, trouble, &gate.detail, &plain(&gate.detail)));
     }
     let mut document = Report::new("attestor");
     document.add_test_suite(suite);
-    Ok(document.to_string()?)
+    // Jenkins's schema allows this attribute on a suite, and not on the root, which comes first.
+    Ok(document.to_string()?.replacen(r#" skipped="0""#, "", 1))
 }

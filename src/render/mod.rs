@@ -1,5 +1,6 @@
 //! Views of report values. Nothing here judges; it only shows.
 
+mod closing;
 mod collection;
 mod commands;
 pub mod html;

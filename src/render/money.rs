@@ -4,6 +4,7 @@ use super::page::{Page, Table, Tone};
 use super::parts::text_or;
 use super::print::View;
 use crate::base::{Money, count, place};
+use crate::format::Outcome;
 use crate::report::Reconciliation;
 use crate::run::{Attribution, Verdict};
 
@@ -22,6 +23,12 @@ pub fn spend(report: &Reconciliation) -> String {
     let spent = match &report.reported_usd {
         Some(reported) => format!("{caveat}Spent ${reported} on {answered}"),
         None => format!("{caveat}{answered} at a cost that is not recorded"),
+    };
+    let spent = match report.settlements.is_empty() {
+        true => spent,
+        false => {
+            format!("{spent}, and ${} on held calls that were settled since", report.settled_usd)
+        }
     };
     let unknown = match report.uncertain_calls.iter().filter(|call| call.in_flight).count() {
         0 => format!("{unknown} of unknown outcome"),
@@ -66,8 +73,13 @@ impl View for Reconciliation {
             table.row([&ledger.name, &ledger.calls, &reported, &held, &ledger.seal]);
         }
         let calls: usize = self.ledgers.iter().map(|ledger| ledger.calls).sum();
-        table.row([&"total", &calls, &amount(&self.reported_usd), &amount(&self.held_usd), &""]);
+        let sealed_held: Option<Money> = self.ledgers.iter().map(|it| it.held_usd.as_ref()).sum();
+        table.row([&"total", &calls, &amount(&self.reported_usd), &amount(&sealed_held), &""]);
         page.table(table);
+        page.list(
+            "Settled since",
+            self.settlements.iter().map(|it| format!("{}, {}", it.path, it.detail)),
+        );
         self.attributions(page);
         self.uncertain(page);
         if !self.leftovers.is_empty() {
@@ -124,7 +136,10 @@ impl Reconciliation {
             let facts = [
                 Some(model.join("/")).filter(|model| !model.is_empty()),
                 call.reservation_usd.as_ref().map(|held| format!("${held} held")),
-                Some(call.error_class.clone().unwrap_or_else(|| "never settled".into())),
+                Some(call.error_class.clone().unwrap_or_else(|| match call.outcome {
+                    Outcome::Reserved => "no outcome recorded".into(),
+                    _ => "uncertain, with no cause recorded".into(),
+                })),
                 call.http_status.map(|status| format!("HTTP {status}")),
                 call.provider_code.clone(),
             ];
@@ -143,6 +158,9 @@ impl Reconciliation {
                     .as_ref()
                     .map(|id| format!("sent with X-Client-Request-Id {id}")),
                 Some(format!("the provider's id: {}", ids.join(", "))).filter(|_| !ids.is_empty()),
+                call.settlement
+                    .as_ref()
+                    .map(|path| format!("it shares the lower ceiling in {path}")),
                 call.served_model.map(|model| format!("answered by {model}")),
                 call.upstream.map(|variable| format!("sent to the upstream of {variable}")),
             ];

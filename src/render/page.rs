@@ -33,11 +33,14 @@ impl Tone {
     }
 }
 
-/// Spells out the characters with which text could move a cursor, add a line or reorder one.
+/// Spells out the characters with which text could move a cursor, add a line or reorder one,
+/// and the two that XML does not allow.
 pub fn plain(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+        {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);

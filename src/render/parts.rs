@@ -1,5 +1,6 @@
 //! Pieces that several reports' pages share.
 
+use crate::base::Digest;
 use std::fmt::Display;
 
 use super::page::{Page, Tone};
@@ -9,6 +10,11 @@ use crate::run::{NextStep, Verdict};
 /// The value as text, or `absent` if there is none.
 pub fn text_or(value: Option<impl Display>, absent: &str) -> String {
     value.map_or(absent.to_owned(), |value| value.to_string())
+}
+
+/// The start of a file's digest, which is how every table names that file.
+pub fn table_id(digest: Digest) -> String {
+    digest.short()[..6].to_owned()
 }
 
 impl Tone {

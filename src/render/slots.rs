@@ -1,11 +1,12 @@
 //! `slots`, `explain` and `provenance`, for people.
 
+use super::parts::table_id;
 use std::collections::BTreeMap;
 
 use super::page::{Page, Table, Tone};
 use super::parts::text_or;
 use super::print::View;
-use crate::base::{Digest, count, place};
+use crate::base::{count, place};
 use crate::format::{Action, Disposition};
 use crate::report::{ProvenanceReport, SlotsReport};
 use crate::run::{Basis, Explanation, Proof, RunRow, Verdict};
@@ -158,12 +159,11 @@ impl View for ProvenanceReport {
 }
 
 fn row_table(rows: &[&RunRow]) -> Table<7> {
-    let digits = |digest: Digest| digest.short()[..6].to_owned();
     let mut table = Table::new(["slot", ">basis", ">events", ">row", ">bank", "calls", ">seconds"]);
     for row in rows {
         let events = runs(&row.events[row.events.len().saturating_sub(2)..]);
-        let result = digits(row.result_sha256);
-        let bank = text_or(row.bank_sha256.map(digits), "none");
+        let result = table_id(row.result_sha256);
+        let bank = text_or(row.bank_sha256.map(table_id), "none");
         let seconds = text_or(row.wall_seconds.map(|seconds| format!("{seconds:.1}")), "missing");
         table.row([&row.key, &row.basis, &events, &result, &bank, &runs(&row.calls), &seconds]);
     }

@@ -76,7 +76,7 @@ pub fn write(path: &Path, run: &Run, verification: &Verification) -> Result<()> 
         insert!(db, "findings": it.code, it.severity, it.path, it.line, it.message, it.hint);
     }
     for it in &verification.review {
-        insert!(db, "review": it.kind, it.key, it.path, it.line, it.detail);
+        insert!(db, "review": it.kind, it.key, it.path, it.line, it.detail, it.id, it.owner_words);
     }
     db.execute_batch(INDEXES)?;
     db.execute_batch("COMMIT")?;
@@ -87,7 +87,10 @@ fn money(db: &Connection, run: &Run) -> Result<()> {
     let spending = &run.spending;
     insert!(db, "summary": run.verdict, spending.reported().figure(), spending.held().figure(),
         spending.exposure().exact(), spending.allowance, spending.remaining,
-        run.progress.history_sha256);
+        run.progress.history_sha256, spending.settled);
+    for it in &spending.settlements {
+        insert!(db, "settlements": it.path, it.recorded_at, it.by_hand, it.owner_words, it.detail);
+    }
     for (position, it) in (1_u32..).zip(&spending.ledgers) {
         insert!(db, "ledgers": position, it.name, it.sha256, it.calls, it.reported_usd, it.held_usd,
             it.seal);
@@ -98,7 +101,7 @@ fn money(db: &Connection, run: &Run) -> Result<()> {
             it.cost_usd, it.unbilled, it.error_class, it.http_status, it.input_tokens,
             it.output_tokens, it.attribution, it.client_request_id,
             Some(it.provider_ids.join(" ")).filter(|ids| !ids.is_empty()), it.served_model,
-            it.upstream);
+            it.upstream, it.settlement, it.settled_usd);
     }
     Ok(())
 }
@@ -139,6 +142,9 @@ fn totals_by_slot(run: &Run) -> HashMap<SlotKey, [Option<Money>; 2]> {
     let mut totals = HashMap::default();
     for (key, call) in run.records.calls().filter_map(|call| Some((call.key?, call))) {
         let [reported, held] = totals.entry(key).or_insert(NOTHING);
+        if call.settled_usd.is_some() {
+            continue;
+        }
         let (total, amount) = if call.outcome.is_unresolved() {
             (held, &call.reservation_usd)
         } else {

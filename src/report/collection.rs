@@ -74,6 +74,8 @@ pub struct StoreTotals {
     pub unfinished: usize,
     pub reported_usd: Money,
     pub held_usd: Money,
+    /// What the owner has settled held calls at.
+    pub settled_usd: Money,
     pub remaining_usd: Money,
 }
 

@@ -17,6 +17,12 @@ impl Gates {
     /// `Err` if the evidence can neither pass nor fail a gate.
     pub fn judge(&self, run: &Run, verdict: Verdict) -> Result<Vec<Gate>> {
         let mut gates = Vec::new();
+        if self.require_complete && run.spending.is_bare {
+            return Err(unable(
+                "--require-complete cannot be judged: bare ledgers have no plan",
+                "leave it out; --max-exposure and --max-held work on them",
+            ));
+        }
         if self.require_complete {
             let (passed, detail) = completeness(&run.progress);
             gates.push(Gate { name: "--require-complete", passed, detail });

@@ -1,6 +1,7 @@
 //! What was spent.
 
 use crate::run::CommandRun;
+use crate::run::SettlementView;
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
@@ -11,7 +12,7 @@ use crate::run::{
     Attribution, NextStep, ParentName, Run, RunCall, RunLedger, TokenTotals, Verdict,
 };
 
-/// At the configured prices, the true bill lies between reported and reported + held.
+/// At the configured prices, the true bill lies between reported + settled and that plus held.
 #[derive(Serialize, JsonSchema)]
 pub struct Reconciliation {
     pub verdict: Verdict,
@@ -23,7 +24,9 @@ pub struct Reconciliation {
     pub reported_usd: Option<Money>,
     /// The most that the calls of unknown outcome can have cost. Null where nothing bounds them.
     pub held_usd: Option<Money>,
-    /// Reported + held + `unread_parents_usd`.
+    /// What the owner has since settled held calls at.
+    pub settled_usd: Money,
+    /// Reported + settled + held + `unread_parents_usd`.
     pub exposure_usd: Option<Money>,
     /// The anchor's figure for parent ledgers that were not supplied.
     pub unread_parents_usd: Option<Money>,
@@ -38,7 +41,9 @@ pub struct Reconciliation {
     pub charges: Vec<ChargeGroup>,
     /// What rows attribute to replayed banks. It was paid once, and is no part of any total.
     pub replayed_usd: Option<Money>,
+    /// Those that a settlement has closed are left out.
     pub uncertain_calls: Vec<RunCall>,
+    pub settlements: Vec<SettlementView>,
     /// Settled charges that are in no row.
     pub leftovers: Vec<RunCall>,
     /// Only for a store that `attestor run` made, which has no slots.
@@ -61,7 +66,7 @@ impl Reconciliation {
             let group = groups.entry(attribution).or_insert(empty);
             group.calls += 1;
             if call.outcome.is_unresolved() {
-                uncertain_calls.push(call);
+                uncertain_calls.extend(Some(call).filter(RunCall::is_held));
                 continue;
             }
             let amounts = group.reported_usd.as_ref().zip(call.cost_usd.as_ref());
@@ -86,6 +91,8 @@ impl Reconciliation {
             charges: groups.into_values().collect(),
             replayed_usd: spending.replayed.clone(),
             uncertain_calls,
+            settlements: spending.settlements.clone(),
+            settled_usd: spending.settled.clone(),
             leftovers,
             runs: run.progress.runs.clone(),
             next: run.next.after_totals.clone(),

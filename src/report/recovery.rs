@@ -1,5 +1,6 @@
 //! What `recover` answers.
 
+use crate::run::{SealView, SettlementView};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -17,6 +18,8 @@ pub struct RecoveryReport {
     /// The new paths, in write order.
     pub added: Vec<String>,
     pub slots: Vec<TreatedSlot>,
+    /// The segments' seals, as they are once the recovery is on record.
+    pub seals: Vec<SealView>,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
 }
@@ -38,4 +41,28 @@ pub struct TreatedSlot {
     pub key: SlotKey,
     pub disposition: Disposition,
     pub treatment: Treatment,
+}
+
+/// What `settle` did, or would do.
+#[derive(Serialize, JsonSchema)]
+pub struct SettleReport {
+    pub outcome: SettleOutcome,
+    pub dry_run: bool,
+    /// The new path, if there is one.
+    pub added: Vec<String>,
+    /// The settlement that is new, or that says so already.
+    pub path: Option<String>,
+    /// The new settlement.
+    pub settlement: Option<SettlementView>,
+    pub next: Vec<NextStep>,
+    pub findings: Vec<Finding>,
+}
+
+named! {
+    SettleOutcome {
+        Recorded = "recorded",
+        /// It is already on record.
+        Repeated = "repeated",
+        Refused = "refused",
+    }
 }

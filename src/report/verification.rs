@@ -1,6 +1,8 @@
 //! The verdict, and what a person should still look at.
 
+use crate::base::Money;
 use crate::run::CommandRun;
+use crate::run::{ReviewDecision, SealView};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -18,12 +20,23 @@ pub struct Verification {
     pub slots: usize,
     pub rows_complete: usize,
     pub ledgers: usize,
+    pub calls: usize,
     pub recoveries: usize,
+    /// Parents first.
+    pub seals: Vec<SealView>,
+    /// These four are those of `reconcile`.
+    pub reported_usd: Option<Money>,
+    pub settled_usd: Money,
+    pub held_usd: Option<Money>,
+    pub exposure_usd: Option<Money>,
     /// With `--attestation`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attestation: Option<AttestationCheck>,
     /// The conditions that were asked for.
     pub gates: Vec<Gate>,
+    /// Signed reviews were given, so an item with no decision is one that nobody has reviewed.
+    #[serde(skip)]
+    pub is_review_checked: bool,
     /// What passes, but needs a person's eye.
     pub review: Vec<ReviewItem>,
     /// Only for a store that `attestor run` made, which has no slots.
@@ -39,6 +52,37 @@ pub struct AttestationCheck {
     pub holds: bool,
     /// The principals of the allowed signer. Null if the signature failed or was not checked.
     pub signer: Option<String>,
+    #[serde(flatten)]
+    pub since: AddedSince,
+}
+
+/// The evidence that an attestation does not cover, because it came later.
+#[derive(Default, Serialize, JsonSchema)]
+pub struct AddedSince {
+    pub files_since: usize,
+    pub rows_since: usize,
+    pub calls_since: usize,
+    /// What those calls cost, and what is held for them.
+    pub reported_since_usd: Money,
+    pub held_since_usd: Money,
+    pub settlements_since: usize,
+}
+
+/// What `review` answers.
+#[derive(Serialize, JsonSchema)]
+pub struct ReviewReport {
+    pub verdict: Verdict,
+    /// After signing, each has the decision that was made on it.
+    pub items: Vec<ReviewItem>,
+    /// The statement and its signature, if decisions were signed.
+    pub written: Vec<String>,
+    pub next: Vec<NextStep>,
+    pub findings: Vec<Finding>,
+}
+
+/// How many of the items have this decision.
+pub fn decided(items: &[ReviewItem], decision: Option<ReviewDecision>) -> usize {
+    items.iter().filter(|item| item.decision == decision).count()
 }
 
 impl Verification {
@@ -56,9 +100,16 @@ impl Verification {
             slots: run.progress.slots,
             rows_complete: run.progress.rows_complete,
             ledgers: run.spending.ledgers.len(),
+            calls: run.spending.ledgers.iter().map(|ledger| ledger.calls).sum(),
             recoveries: run.progress.recoveries,
+            seals: run.spending.ledgers.iter().map(SealView::from).collect(),
+            reported_usd: run.spending.reported().figure(),
+            settled_usd: run.spending.settled.clone(),
+            held_usd: run.spending.held().figure(),
+            exposure_usd: run.spending.exposure().exact(),
             attestation: None,
             gates: Vec::new(),
+            is_review_checked: false,
             review,
             runs: run.progress.runs.clone(),
             next: run.next.after_verdict.clone(),
@@ -102,13 +153,23 @@ fn review_call(call: RunCall) -> Option<ReviewItem> {
     } else {
         call.is_leftover().then_some(ReviewKind::LeftoverCharge)?
     };
-    let amount = match (&call.cost_usd, &call.reservation_usd) {
-        (Some(cost), _) => format!("cost ${cost}"),
-        (None, Some(held)) => format!("holds ${held}"),
-        (None, None) => "has no known cost".to_owned(),
+    let amount = match (&call.cost_usd, &call.reservation_usd, &call.settlement) {
+        (Some(cost), ..) => format!("cost ${cost}"),
+        (None, Some(held), Some(settlement)) => format!("held ${held} until {settlement}"),
+        (None, Some(held), None) => format!("holds ${held}"),
+        (None, None, _) => "has no known cost".to_owned(),
     };
-    let item =
-        ReviewItem::new(kind, call.key, call.ledger, format!("call {} {amount}", call.index));
+    let model = call.model.map_or(String::new(), |model| format!(" to {model}"));
+    let cause = call.error_class.as_ref().map_or(String::new(), |class| format!(", after {class}"));
+    let facts =
+        (call.index, call.request_sha256, call.outcome, &call.reservation_usd, &call.cost_usd);
+    let item = ReviewItem::new(
+        kind,
+        call.key,
+        call.ledger,
+        facts,
+        format!("call {}{model} {amount}{cause}", call.index),
+    );
     Some(ReviewItem { line: call.line, ..item })
 }
 
@@ -119,5 +180,11 @@ fn review_slot(slot: &UnfinishedSlot) -> Option<ReviewItem> {
         Disposition::NoRecord => "whether it sent anything",
         _ => return None,
     };
-    Some(ReviewItem::new(ReviewKind::Unknown, Some(slot.key), &slot.proof.first()?.path, unknown))
+    Some(ReviewItem::new(
+        ReviewKind::Unknown,
+        Some(slot.key),
+        &slot.proof.first()?.path,
+        slot.disposition,
+        unknown,
+    ))
 }

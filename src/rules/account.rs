@@ -1,5 +1,6 @@
 //! The accounting of one ledger: which lines may follow which, and what they add up to.
 
+use crate::format::CallTokens;
 use crate::format::KeptReply;
 use std::collections::BTreeMap;
 
@@ -28,8 +29,13 @@ pub struct Call {
     pub details: Option<Box<LedgerLine>>,
     /// The digest that the settlement gives the call's terminal record.
     pub terminal: Option<Box<Digest>>,
-    /// Input and output, if the settlement has them.
-    pub tokens: Option<[u32; 2]>,
+    /// If the settlement has them.
+    pub tokens: Option<CallTokens>,
+    pub served_model: Option<Label>,
+    /// The variable that names its upstream, unless it is the usual one.
+    pub upstream: Option<Label>,
+    /// From its reservation to its last line, rounded up. Only native lines have times.
+    pub seconds: u32,
 }
 
 impl Call {
@@ -47,16 +53,13 @@ impl Call {
         let amount = self.reservation.clone();
         let line =
             LedgerLine::reservation(self.index, self.provider, self.model, self.request, amount);
-        let (client_request_id, upstream) = self
-            .details
-            .as_ref()
-            .map_or((None, None), |it| (it.client_request_id.clone(), it.upstream));
+        let client_request_id = self.details.as_ref().and_then(|it| it.client_request_id.clone());
         LedgerLine {
             outcome,
             slot: self.slot,
             stage: self.stage,
             client_request_id,
-            upstream,
+            upstream: self.upstream,
             ..line
         }
     }
@@ -159,6 +162,9 @@ impl Account {
             last_line: self.lines,
             terminal: None,
             tokens: None,
+            served_model: None,
+            upstream: line.upstream,
+            seconds: 0,
             details: line.client_request_id.is_some().then(|| Box::new(line)),
         });
         verdict
@@ -200,6 +206,11 @@ impl Account {
         call.last_line = self.lines;
         call.terminal = line.terminal_sha256.map(Box::new);
         call.tokens = line.tokens.and_then(|tokens| tokens.totals());
+        call.served_model = line.served_model;
+        call.seconds = call
+            .reserved_at
+            .zip(line.recorded_at)
+            .map_or(0, |(from, until)| from.seconds_until(until));
         self.replies.extend(line.reply.map(|reply| (line.index, reply)));
         call.details =
             (line.outcome != Outcome::Completed || line.unbilled).then(|| Box::new(line));

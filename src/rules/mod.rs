@@ -5,7 +5,9 @@ pub mod account;
 mod billing;
 pub mod disposition;
 pub mod history;
+mod holds;
 
 pub use account::{Account, Call};
 pub use billing::is_free_status;
 pub use history::{BankState, History, Step};
+pub use holds::SettledHolds;

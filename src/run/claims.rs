@@ -8,7 +8,7 @@ use super::verdict::Verdict;
 use crate::base::{Digest, Money};
 use crate::format::{Disposition, SlotKey};
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Claims {
     pub verdict: Verdict,
     pub events: usize,
@@ -23,9 +23,15 @@ pub struct Claims {
     pub held_usd: Option<Money>,
     pub exposure_usd: Option<Money>,
     pub unfinished: Vec<SlotClaim>,
+    /// With settlements: what they settled calls at, and by how much they lowered the ledgers' holds.
+    /// `held_usd` and `exposure_usd` count both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settled_usd: Option<Money>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub released_usd: Option<Money>,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct LedgerClaim {
     pub name: String,
     pub sha256: Digest,
@@ -35,7 +41,7 @@ pub struct LedgerClaim {
     pub seal: SealState,
 }
 
-#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SlotClaim {
     pub key: SlotKey,
     pub disposition: Disposition,
@@ -47,4 +53,19 @@ pub struct LookBack {
     pub claims: Claims,
     /// The files of the valid recoveries and segments that came after.
     pub explained: foldhash::HashSet<String>,
+}
+
+impl Claims {
+    /// The same claims, with the totals that the ledgers give by themselves.
+    pub fn without_settlements(&self) -> Self {
+        let mut claims = self.clone();
+        if let (Some(settled), Some(released)) =
+            (claims.settled_usd.take(), claims.released_usd.take())
+        {
+            claims.held_usd = claims.held_usd.map(|held| &held + &released);
+            claims.exposure_usd =
+                claims.exposure_usd.map(|exposure| &(&exposure + &released) - &settled);
+        }
+        claims
+    }
 }

@@ -1,7 +1,9 @@
 //! [`Run`]: what some evidence shows, and how completely.
 
 use super::commands::CommandRun;
+use super::money::SettlementView;
 use crate::base::unable;
+use crate::format::layout;
 use anyhow::{Context, Result};
 
 use super::claims::{Claims, LedgerClaim, LookBack, SlotClaim};
@@ -46,6 +48,8 @@ pub struct RunProgress {
 pub struct Spending {
     /// Parents first.
     pub ledgers: Vec<RunLedger>,
+    /// The ledgers lie in no store, so there are no slots and no seals.
+    pub is_bare: bool,
     /// Calls may have been made that no ledger shows, so every total is only a lower bound.
     pub calls_may_be_missing: bool,
     /// The evidence records no reservations, so what is held comes from a bound that the user gave.
@@ -59,6 +63,11 @@ pub struct Spending {
     /// What rows attribute to replayed banks.
     pub replayed: Option<Money>,
     pub tokens: Option<TokenTotals>,
+    pub settlements: Vec<SettlementView>,
+    /// What the owner has settled held calls at.
+    pub settled: Money,
+    /// How much less is held, since those settlements, than the ledgers say.
+    pub released: Money,
 }
 
 /// What to do after reading each of the three main reports.
@@ -116,13 +125,17 @@ impl Spending {
 
     /// The most that the calls of unknown outcome can have cost, in the ledgers that were read.
     pub fn held(&self) -> Amount {
-        self.total(self.ledgers.iter().map(|ledger| ledger.held_usd.as_ref()).sum())
+        let sealed: Option<Money> =
+            self.ledgers.iter().map(|ledger| ledger.held_usd.as_ref()).sum();
+        self.total(sealed.map(|sealed| {
+            if self.settlements.is_empty() { sealed } else { &sealed - &self.released }
+        }))
     }
 
     /// The most that the whole bill can be, unread parents included.
     pub fn exposure(&self) -> Amount {
         let known = self.reported().figure().zip(self.held().figure());
-        let read = known.map(|(reported, held)| &reported + &held);
+        let read = known.map(|(reported, held)| &(&reported + &held) + &self.settled);
         self.total(match &self.unread_parents {
             Some(unread) => read.map(|read| &read + unread),
             None => read,
@@ -130,7 +143,12 @@ impl Spending {
     }
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    /// The files that say which run this is: a store's plan, or else all the evidence.
+    pub fn identity(&self) -> Vec<&'a File> {
+        let plan = self.files.iter().copied().find(|file| &*file.path == layout::PLAN);
+        plan.map_or(self.files.to_vec(), |plan| vec![plan])
+    }
     /// `typed` is a slot's key as a person typed it.
     pub fn explain(&self, typed: &str) -> Result<Explanation> {
         if self.progress.runs.is_some() {
@@ -161,6 +179,7 @@ impl Run<'_> {
             .unfinished
             .iter()
             .map(|slot| SlotClaim { key: slot.key, disposition: slot.disposition });
+        let is_settled = !spending.settlements.is_empty();
         Claims {
             verdict: self.verdict,
             events: progress.events,
@@ -173,6 +192,8 @@ impl Run<'_> {
             held_usd: spending.held().figure(),
             exposure_usd: spending.exposure().exact(),
             unfinished: unfinished.collect(),
+            settled_usd: is_settled.then(|| spending.settled.clone()),
+            released_usd: is_settled.then(|| spending.released.clone()),
         }
     }
 }

@@ -121,9 +121,46 @@ pub struct RunCall {
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     pub attribution: Attribution,
+    /// The latest settlement that names this held call.
+    pub settlement: Option<String>,
+    /// Its cost by that settlement. Null while it is still held, under a ceiling or not.
+    pub settled_usd: Option<Money>,
+}
+
+/// The owner's record of what held calls cost.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct SettlementView {
+    pub path: String,
+    pub recorded_at: Time,
+    pub owner_words: String,
+    /// A decision of the owner's, rather than a proof by a usage report.
+    pub by_hand: bool,
+    pub calls: usize,
+    /// What it settled, in a sentence.
+    pub detail: String,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct SealView {
+    pub ledger: String,
+    pub seal: SealState,
+    pub reported_usd: Option<Money>,
+    pub held_usd: Option<Money>,
+}
+
+impl From<&RunLedger> for SealView {
+    fn from(ledger: &RunLedger) -> Self {
+        let RunLedger { name, seal, reported_usd, held_usd, .. } = ledger.clone();
+        Self { ledger: name, seal, reported_usd, held_usd }
+    }
 }
 
 impl RunCall {
+    /// Its cost is not known, from the ledger or from a settlement.
+    pub fn is_held(&self) -> bool {
+        self.outcome.is_unresolved() && self.settled_usd.is_none()
+    }
+
     /// It was billed, and its outcome is known.
     pub fn is_answered(&self) -> bool {
         !self.outcome.is_unresolved() && !self.unbilled

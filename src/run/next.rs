@@ -46,6 +46,13 @@ pub enum SuggestedCommand {
         /// `None` if it must not be shown.
         worker: Option<Vec<String>>,
     },
+    SettleByHand {
+        paths: StorePaths,
+        ledger: String,
+        call: u32,
+        cost: String,
+        instruction: String,
+    },
     ProfileImport {
         db: Utf8PathBuf,
     },
@@ -157,6 +164,13 @@ impl fmt::Display for SuggestedCommand {
                 .option("--raise-allowance", approvals.raised_allowance.then_some("INSTRUCTION"))
                 .raw("--")
                 .words(worker.as_ref().unwrap_or(&vec!["WORKER...".into()])),
+            Self::SettleByHand { paths, ledger, call, cost, instruction } => {
+                ShellLine::attestor("settle", paths)
+                    .option("--ledger", [ledger])
+                    .option("--call", [call])
+                    .option("--cost", [cost])
+                    .option("--instruction", [instruction])
+            }
             Self::ProfileImport { db } => {
                 program("attestor profile import EXPORT_DIR").option("--db", [db])
             }

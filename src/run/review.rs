@@ -1,28 +1,71 @@
 //! What passes every check, and still needs a person's eye.
 
+use crate::base::{Digest, json};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::base::named;
 use crate::format::SlotKey;
 
+/// Enough that nobody can make two items with one id.
+const ID_DIGITS: usize = 40;
+
 #[derive(Clone, Serialize, JsonSchema)]
 pub struct ReviewItem {
+    /// A digest of the item's facts, not of its wording. It stays the same as the store grows.
+    pub id: String,
     pub kind: ReviewKind,
     pub key: Option<SlotKey>,
     pub path: Option<String>,
     pub line: Option<u32>,
     pub detail: String,
+    /// What the owner said, for an item that is a decision.
+    pub owner_words: Option<String>,
+    /// With `--review`: what a listed reviewer decided. Null if none has.
+    pub decision: Option<ReviewDecision>,
+    pub reviewer: Option<String>,
+    /// The reviewer's note.
+    pub note: Option<String>,
+}
+
+named! {
+    /// Of two decisions on one item, the later one here stands.
+    ReviewDecision {
+        Accepted = "accepted",
+        Rejected = "rejected",
+    }
 }
 
 impl ReviewItem {
+    /// `facts` are what a reviewer decides on, beside the kind, the slot and the path. Signed reviews
+    /// name the id that they give, so an item's facts must never be put differently.
     pub fn new(
         kind: ReviewKind,
         key: Option<SlotKey>,
         path: impl Into<String>,
+        facts: impl Serialize,
         detail: impl Into<String>,
     ) -> Self {
-        Self { kind, key, path: Some(path.into()), line: None, detail: detail.into() }
+        let path = path.into();
+        let mut id = Digest::of(json::canonical(&(kind, key, &path, facts))).to_string();
+        id.truncate(ID_DIGITS);
+        let (owner_words, decision, reviewer, note) = Default::default();
+        Self {
+            id,
+            kind,
+            key,
+            path: Some(path),
+            line: None,
+            detail: detail.into(),
+            owner_words,
+            decision,
+            reviewer,
+            note,
+        }
+    }
+
+    pub fn with_words(self, words: Option<impl Into<String>>) -> Self {
+        Self { owner_words: words.map(Into::into), ..self }
     }
 }
 
@@ -31,7 +74,8 @@ named! {
         Recovery = "recovery",
         /// A resend, a raised allowance or a changed worker.
         OwnerOverride = "owner-override",
-        UncertainCall = "uncertain-call",
+        Settlement = "settlement",
+UncertainCall = "uncertain-call",
         LeftoverCharge = "leftover-charge",
         DerivedRow = "derived-row",
         FallbackRow = "fallback-row",
@@ -40,10 +84,37 @@ named! {
 }
 
 impl ReviewKind {
+    /// What a reviewer is to decide about items of this kind.
+    pub fn question(self) -> &'static str {
+        match self {
+            Self::Recovery => "Did the owner decide this, and do their words allow what was done?",
+            Self::OwnerOverride => {
+                "Was each change justified, and are the results still comparable?"
+            }
+            Self::Settlement => "Does the invoice or the usage report bear each one out?",
+            Self::UncertainCall => {
+                "These calls may have been billed. Is it acceptable that the ledger does not say?"
+            }
+            Self::LeftoverCharge => {
+                "These calls were paid for, and are in no result. Was no answer thrown away by choice?"
+            }
+            Self::DerivedRow => {
+                "Their run died before it reported them. Do their events and ledger lines suffice?"
+            }
+            Self::FallbackRow => {
+                "Part of their work was refused or cut short. May they count as results?"
+            }
+            Self::Unknown => {
+                "The evidence cannot answer these. Is the run acceptable all the same?"
+            }
+        }
+    }
+
     pub fn title(self) -> &'static str {
         match self {
             Self::Recovery => "Recoveries",
             Self::OwnerOverride => "Owner overrides",
+            Self::Settlement => "Settlements",
             Self::UncertainCall => "Uncertain calls",
             Self::LeftoverCharge => "Leftover charges",
             Self::DerivedRow => "Derived rows",

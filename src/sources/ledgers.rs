@@ -1,6 +1,9 @@
 //! Ledger files that lie in no store, and what any ledger gives to a run.
 
+use crate::base::{Digests, codes, outfile};
+use crate::format::layout;
 use anyhow::Result;
+use camino::Utf8Path;
 use camino::Utf8PathBuf;
 
 use crate::audit;
@@ -20,24 +23,58 @@ impl RunRecords for BareLedgers {
     }
 }
 
-pub fn examine<T>(paths: &[Utf8PathBuf], read: impl FnOnce(&Run) -> Result<T>) -> Result<T> {
+/// What runs from before there were stores call their ledger.
+const USUAL_NAME: &str = "provider-costs.jsonl";
+
+/// The ledger that a path stands for, if it is a file, or a folder with a ledger and no plan.
+pub fn ledger_at(path: &Utf8Path) -> Option<Utf8PathBuf> {
+    let inside = path.join(USUAL_NAME);
+    match path.is_dir() {
+        true => (inside.exists() && !path.join(layout::PLAN).exists()).then_some(inside),
+        false => path.exists().then(|| path.to_owned()),
+    }
+}
+
+/// With a `base`, ledgers are named by their paths from that folder, so that a statement about them
+/// holds wherever they are read from.
+pub fn examine<T>(
+    paths: &[Utf8PathBuf],
+    base: Option<&Utf8Path>,
+    digests: Digests,
+    read: impl FnOnce(&Run) -> Result<T>,
+) -> Result<T> {
     let mut set_aside = SetAside::default();
-    let ledgers = paths.iter().map(|path| store::read_bare_ledger(path, &mut set_aside));
+    let ledgers = paths.iter().map(|path| {
+        let path = ledger_at(path).unwrap_or(path.clone());
+        let from_base = base.zip(outfile::folder_of(&path).ok()).and_then(|(base, folder)| {
+            Utf8PathBuf::try_from(pathdiff::diff_paths(folder.join(path.file_name()?), base)?).ok()
+        });
+        store::read_bare_ledger(
+            &path,
+            from_base.unwrap_or(path.clone()).into_string(),
+            digests,
+            &mut set_aside,
+        )
+    });
     let records = BareLedgers(ledgers.collect::<Result<_>>()?);
     let (ledgers, mut findings) = (&records.0, set_aside.findings);
     findings.extend(audit::repeated_ledgers(ledgers.iter()));
     findings
         .extend(ledgers.iter().flat_map(|it| [audit::overrun(it), audit::torn_tail(it)]).flatten());
+    let note =
+        "bare ledgers have no seals, so nothing shows whether lines were removed from their ends";
+    findings
+        .push(codes::OUTSIDE_STORE.says(note).hint("`attestor attest` fixes them as they are now"));
+    findings.sort_by_key(|finding| finding.severity);
     let mut files: Vec<_> = ledgers.iter().map(|ledger| &ledger.file).collect();
     files.sort_by_key(|file| &file.path);
     let ledgers = ledgers.iter().map(|ledger| run_ledger(ledger, SealState::Unsealed)).collect();
     read(&Run {
-        // Nothing seals a bare ledger, so it is never sound.
-        verdict: Verdict::of(&findings, false).max(Verdict::Open),
+        verdict: Verdict::of(&findings, false),
         findings: &findings,
         files: &files,
         progress: RunProgress::default(),
-        spending: Spending { ledgers, ..Spending::default() },
+        spending: Spending { ledgers, is_bare: true, ..Spending::default() },
         review: Vec::new(),
         next: NextSteps::default(),
         records: &records,
@@ -76,8 +113,8 @@ pub fn run_calls(ledger: &Stored<Ledger>) -> impl Iterator<Item = (&Call, RunCal
             request_id: details.and_then(|line| line.request_id.clone()),
             client_request_id: details.and_then(|line| line.client_request_id.clone()),
             provider_ids: details.map_or(Vec::new(), |line| line.provider_ids.clone()),
-            served_model: details.and_then(|line| line.served_model).map(text_of),
-            upstream: details.and_then(|line| line.upstream).map(text_of),
+            served_model: call.served_model.map(text_of),
+            upstream: call.upstream.map(text_of),
             not_before: call.reserved_at,
             outcome: call.outcome,
             reservation_usd: Some(call.reservation.clone()),
@@ -90,6 +127,8 @@ pub fn run_calls(ledger: &Stored<Ledger>) -> impl Iterator<Item = (&Call, RunCal
             input_tokens: None,
             output_tokens: None,
             attribution: Attribution::Outside,
+            settlement: None,
+            settled_usd: None,
         };
         (call, run_call)
     })

@@ -6,7 +6,11 @@
 //! of that kind is reported as unexplained after an attestation.
 
 use super::records::{HandoverFile, ReplyFile};
+use crate::format::HoldSettlement;
+use crate::format::layout;
+use crate::format::layout::SETTLEMENTS;
 use crate::format::layout::{HANDOVERS, REPLIES};
+use crate::rules::SettledHolds;
 use anyhow::Result;
 
 use super::loader::Loader;
@@ -94,6 +98,8 @@ record_table! {
     replies: Vec<Stored<ReplyFile>>, NATIVE, in [REPLIES], listed from GENERAL, made in segment, read with budget;
     handovers: Vec<Stored<HandoverFile>>, NATIVE, in [HANDOVERS], listed from GENERAL, made in segment;
     raises: Vec<Stored<Raise>>, NATIVE, in [RAISES], listed from GENERAL, made in first_segment;
+    /// In order.
+    settlements: Vec<Stored<HoldSettlement>>, BOTH, in [SETTLEMENTS], listed from GENERAL, made in first_segment;
     /// Approvals, and the diagnostics that they cite.
     failures: Vec<Stored<Option<Approval>>>, REFERENCE, in [FAILURES], listed from BOUNDED;
     parent_import: Option<Stored<ParentImport>>, REFERENCE, in [PARENT_IMPORT], listed from BOUNDED;
@@ -124,6 +130,20 @@ impl Evidence {
 
     pub fn ledger(&self, segment: u32) -> Option<&Stored<Ledger>> {
         self.segment(segment)?.ledger.as_ref()
+    }
+
+    /// A segment's ledger by its path, or a parent's by its name, if it was read.
+    pub fn ledger_named(&self, name: &str) -> Option<&Stored<Ledger>> {
+        let mut parents = self.parents.iter().flat_map(|parents| parents.ledgers.iter().flatten());
+        layout::segment_of(name)
+            .and_then(|number| self.ledger(number))
+            .or_else(|| parents.find(|it| it.path() == name))
+    }
+
+    /// What the settlements made before a segment come to.
+    pub fn holds_before(&self, segment: u32) -> SettledHolds {
+        let made = self.settlements.iter().take_while(|it| it.first_segment <= segment);
+        SettledHolds::after(made.map(|it| &it.record))
     }
 
     pub fn last_segment(&self) -> u32 {

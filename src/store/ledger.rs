@@ -82,7 +82,12 @@ pub fn read(
 }
 
 /// Reads a ledger that lies in no store.
-pub fn read_bare(path: &Utf8Path, set_aside: &mut SetAside) -> Result<Stored<Ledger>> {
+pub fn read_bare(
+    path: &Utf8Path,
+    name: String,
+    digests: Digests,
+    set_aside: &mut SetAside,
+) -> Result<Stored<Ledger>> {
     let file = std::fs::File::open(path).with_context(|| format!("cannot read {path}"))?;
-    read(path.to_string(), (file, 0), None, Digests::Sha256, set_aside)
+    read(name, (file, 0), None, digests, set_aside)
 }

@@ -1,6 +1,7 @@
 //! How each kind of record in the table of `evidence.rs` is read: its name, its limit, its decoder.
 
 use super::records::{HandoverFile, ReplyFile};
+use crate::format::HoldSettlement;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -68,6 +69,15 @@ pub fn raises(loader: &mut Loader) -> Result<Vec<Stored<Raise>>> {
         })?;
     raises.sort_by(|a, b| a.path().cmp(b.path()));
     Ok(raises)
+}
+
+pub fn settlements(loader: &mut Loader) -> Result<Vec<Stored<HoldSettlement>>> {
+    let mut settlements = loader.flat(layout::SETTLEMENTS, LIST_BYTES_MAX, |file, bytes| {
+        number(file)?;
+        Ok(HoldSettlement::decode(bytes)?)
+    })?;
+    settlements.sort_by(|a, b| a.path().cmp(b.path()));
+    Ok(settlements)
 }
 
 pub fn failures(loader: &mut Loader) -> Result<Vec<Stored<Option<Approval>>>> {

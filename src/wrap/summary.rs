@@ -22,10 +22,9 @@ pub fn refused(findings: Vec<Finding>) -> WrapReport {
 
 /// The store's figures before this run has bought anything.
 pub fn opening_balance(audit: &Audit) -> Purchases {
-    let accounts = || audit.segments.iter().filter_map(|segment| segment.account());
     Purchases {
         bought: (0, Money::ZERO),
-        held: (accounts().map(unresolved).sum(), accounts().map(|it| &it.held).sum()),
+        held: (audit.segments.iter().flat_map(|it| audit.held_calls(it)).count(), audit.held()),
         turned_away: 0,
         remaining: audit.remaining(),
         allowance: audit.evidence.allowance().clone(),

@@ -1,5 +1,6 @@
 //! The two recoveries that the reference collector made before the incident.
 
+use crate::demo::incident::OWNER_WORDS;
 use anyhow::{Context, Result};
 
 use super::collector::protocol;
@@ -69,7 +70,7 @@ pub fn formation_repair(audit: &CheckedStore, writer: Writer) -> Result<()> {
     let (events, rows) = (audit.now().events, audit.history.done());
     let claim = claim(audit, TROUBLED, Stage::Formation).context(NO_FAILURE)?;
     let [mut owner, assessment] = earlier::repair_statements(rows);
-    owner["exact_owner_instruction"] = "Give the preparation more time.".into();
+    owner["exact_owner_instruction"] = OWNER_WORDS.into();
     let (owner, assessment) = (json::pretty(&owner), json::pretty(&assessment));
     let manifest = RepairManifest {
         version: RepairVersion::V1,

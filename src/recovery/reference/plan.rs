@@ -78,7 +78,16 @@ pub fn plan_reference(
                 .says(format!("--successor is {successor}, the protocol that has just stopped"))
                 .hint(SUCCESSOR)
         })?;
+    let other_words = checked
+        .recoveries
+        .repair_words()
+        .filter(|words| *words != owner.record.exact_owner_instruction);
+    let warning = other_words.map(|words| {
+        codes::WORDS_DIFFER
+            .says(format!("the reference collector accepts only these words: \"{words}\""))
+    });
     Ok(RecoveryPlan {
+        warnings: warning.into_iter().collect(),
         slots: treated(&manifest),
         ..RecoveryPlan::new(RecoveryOutcome::Recorded, Some(id), additions)
     })

@@ -2,8 +2,11 @@
 
 use crate::audit::Audit;
 use crate::base::{Money, Time};
+use crate::base::{count, label};
 use crate::format::Outcome;
+use crate::format::{HoldGroup, HoldSettlement, SettlementBasis, layout};
 use crate::rules::Call;
+use crate::run::SettlementView;
 use crate::run::{Attribution, ParentName, RunCall, SealState, Spending};
 use crate::sources::ledgers::{run_calls, run_ledger};
 use crate::store::{Ledger, Stored};
@@ -22,6 +25,7 @@ pub fn spending(audit: &Audit) -> Spending {
     let read: Money = parent_ledgers(audit).map(|ledger| ledger.account.exposure()).sum();
     let unread = if read.is_positive() { prior - &read } else { prior.clone() };
     let rows = audit.rows.iter().flatten();
+    let was_read = |ledger: &str| audit.evidence.ledger_named(ledger).is_some();
     Spending {
         ledgers: parents.chain(segments).collect(),
         parents: anchored
@@ -31,6 +35,14 @@ pub fn spending(audit: &Audit) -> Spending {
         allowance: Some(audit.evidence.allowance().clone()),
         remaining: Some(audit.remaining()),
         replayed: Some(rows.map(|row| &row.attributed_cost - &row.cost()).sum()),
+        settlements: audit
+            .evidence
+            .settlements
+            .iter()
+            .map(|it| settlement_view(it.path(), it))
+            .collect(),
+        settled: audit.holds.settled(was_read),
+        released: audit.holds.released(was_read),
         ..Spending::default()
     }
 }
@@ -56,15 +68,55 @@ pub fn all<'a>(audit: &'a Audit) -> impl Iterator<Item = RunCall> + 'a {
                     not_before: call
                         .reserved_at
                         .or_else(|| attempt_began(audit, segment.number, call)),
-                    input_tokens: tokens.map(|[input, _]| input.into()),
-                    output_tokens: tokens.map(|[_, output]| output.into()),
+                    input_tokens: tokens.map(|it| it.input.into()),
+                    output_tokens: tokens.map(|it| it.output.into()),
                     attribution,
                     in_flight: call.outcome == Outcome::Reserved && audit.is_live(segment.number),
                     ..run_call
                 }
             })
         });
-    parents.chain(segments)
+    parents.chain(segments).map(|call| {
+        let is_unresolved = call.outcome.is_unresolved();
+        match is_unresolved.then(|| audit.holds.call(label(call.ledger), call.index)).flatten() {
+            Some(settled) => RunCall {
+                settlement: Some(layout::settlement(settled.settlement)),
+                settled_usd: settled.cost.clone(),
+                ..call
+            },
+            None => call,
+        }
+    })
+}
+
+pub fn settlement_view(path: &str, settlement: &HoldSettlement) -> SettlementView {
+    let group = |group: &HoldGroup| {
+        let calls = format!("{} to {}", count(group.calls.len(), "held call"), group.model);
+        match group.ceiling_usd.is_positive() {
+            true => format!("{calls} cost at most ${} together", group.ceiling_usd),
+            false => format!("{calls} cost nothing"),
+        }
+    };
+    let detail = match &settlement.basis {
+        SettlementBasis::ByHand { call, cost_usd } => {
+            format!(
+                "by hand: call {} of {}, which held ${}, cost ${cost_usd}",
+                call.index, call.ledger, call.reservation_usd
+            )
+        }
+        SettlementBasis::ByUsage(groups) => format!(
+            "by a usage report: {}",
+            groups.iter().map(group).collect::<Vec<_>>().join("; ")
+        ),
+    };
+    SettlementView {
+        path: path.to_owned(),
+        recorded_at: settlement.recorded_at,
+        owner_words: settlement.exact_owner_instruction.clone(),
+        by_hand: matches!(settlement.basis, SettlementBasis::ByHand { .. }),
+        calls: settlement.calls().len(),
+        detail,
+    }
 }
 
 fn attempt_began(audit: &Audit, segment: u32, call: &Call) -> Option<Time> {

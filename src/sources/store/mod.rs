@@ -10,4 +10,5 @@ mod story;
 mod whole;
 
 pub use banks::banks_report;
+pub use calls::settlement_view;
 pub use whole::store_run;

@@ -1,83 +1,79 @@
 //! The review items that only a store can have: decisions, unusual rows and stopped segments.
+//!
+//! The facts of an item start with a word for its topic, and hold the digest of the file that it is
+//! about. So an edit to that file makes it another item, which nobody has reviewed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::rows;
+use super::{calls, rows};
+use crate::audit::Segment;
 use crate::base::{Money, count};
-use crate::format::{Manifest, RecordedRates, Treatment, layout};
+use crate::format::{Manifest, RecordedRates, SlotId, Treatment, layout};
 use crate::recovery::CheckedStore;
-use crate::run::{Basis, ReviewItem, ReviewKind, SealState};
+use crate::run::ReviewKind::{
+    DerivedRow, FallbackRow, OwnerOverride, Recovery, Settlement, Unknown,
+};
+use crate::run::{Basis, ReviewItem, SealState};
 
 pub fn list(checked: &CheckedStore) -> Vec<ReviewItem> {
-    let mut items = decisions(checked);
+    let mut items = recoveries(checked);
+    items.extend(other_decisions(checked));
     items.extend(changed_terms(checked));
-
-    for (slot, key) in checked.plan.slots.iter().enumerate() {
-        let Some(done) = checked.history.steps(slot).last().filter(|step| step.action.is_done())
-        else {
-            continue;
-        };
-        if rows::basis(checked.attempts.of(slot).last()) == Basis::Derived {
-            items.push(ReviewItem::new(
-                ReviewKind::DerivedRow,
-                Some(*key),
-                layout::event(done.event),
-                "its timing is missing",
-            ));
-        }
-        if let Some(row) = checked.rows[slot].filter(|row| row.refused_calls > 0) {
-            let detail = format!(
-                "its worker was refused {}, and went on{}",
-                count(row.refused_calls as usize, "call"),
-                row.refusal.map_or(String::new(), |why| format!(": {why}"))
-            );
-            items.push(ReviewItem::new(
-                ReviewKind::FallbackRow,
-                Some(*key),
-                layout::event(done.event),
-                detail,
-            ));
-        }
-        if let Some(bank) = checked.bank_of(slot).filter(|bank| bank.refusals > 0) {
-            let detail =
-                format!("its bank has {}", count(bank.refusals as usize, "token-limit refusal"));
-            items.push(ReviewItem::new(
-                ReviewKind::FallbackRow,
-                Some(*key),
-                layout::event(done.event),
-                detail,
-            ));
-        }
-    }
-    for segment in checked.segments.iter().filter(|segment| segment.report.is_none()) {
-        let seal = if segment.seal == SealState::Unconfirmed { ", and who sealed it" } else { "" };
-        items.push(ReviewItem::new(
-            ReviewKind::Unknown,
-            None,
-            segment.path(),
-            format!(
-                "why its {} stopped{seal}",
-                if checked.plan.wraps_command { "run" } else { "segment" }
-            ),
-        ));
-    }
-    for segment in &checked.segments {
-        if segment.report.and_then(|it| it.command.as_ref()).is_some_and(|it| it.may_have_resumed) {
-            let detail = format!(
-                "whether the command of run {} resumed by itself, and so counted a replayed reply twice",
-                segment.number
-            );
-            items.push(ReviewItem::new(ReviewKind::Unknown, None, segment.path(), detail));
-        }
-    }
-
+    items.extend((0..checked.plan.slots.len()).flat_map(|slot| of_row(checked, slot)));
+    items.extend(checked.segments.iter().filter_map(|segment| of_segment(checked, segment)));
     items
 }
 
-fn decisions(checked: &CheckedStore) -> Vec<ReviewItem> {
+fn of_row(checked: &CheckedStore, slot: SlotId) -> Vec<ReviewItem> {
+    let done = checked.history.steps(slot).last().filter(|step| step.action.is_done());
+    let Some(done) = done else { return Vec::new() };
+    let (key, row, mut items) = (checked.plan.slots[slot], checked.rows[slot], Vec::new());
+    let mut add = |kind, topic: &str, detail: String| {
+        let facts = (topic, row.map(|row| row.sha256()));
+        items.push(ReviewItem::new(kind, Some(key), layout::event(done.event), facts, detail));
+    };
+    if rows::basis(checked.attempts.of(slot).last()) == Basis::Derived {
+        add(DerivedRow, "derived", "its timing is missing".into());
+    }
+    if let Some(row) = row.filter(|row| row.refused_calls > 0) {
+        let why = row.refusal.map_or(String::new(), |why| format!(": {why}"));
+        let calls = count(row.refused_calls as usize, "call");
+        add(FallbackRow, "refused", format!("its worker was refused {calls}, and went on{why}"));
+    }
+    if let Some(bank) = checked.bank_of(slot).filter(|bank| bank.refusals > 0) {
+        let refusals = count(bank.refusals as usize, "token-limit refusal");
+        add(FallbackRow, "token-limit", format!("its bank has {refusals}"));
+    }
+    items
+}
+
+fn of_segment(checked: &CheckedStore, segment: &Segment) -> Option<ReviewItem> {
+    let (topic, detail) = match segment.report {
+        None => {
+            let what = if checked.plan.wraps_command { "run" } else { "segment" };
+            let seal =
+                if segment.seal == SealState::Unconfirmed { ", and who sealed it" } else { "" };
+            ("stopped", format!("why its {what} stopped{seal}"))
+        }
+        Some(report) if report.command.as_ref()?.may_have_resumed => {
+            let run = segment.number;
+            (
+                "resumed",
+                format!(
+                    "whether the command of run {run} resumed by itself, and so counted a replayed reply twice"
+                ),
+            )
+        }
+        Some(_) => return None,
+    };
+    Some(ReviewItem::new(Unknown, None, segment.path(), (topic, segment.sha256()), detail))
+}
+
+fn recoveries(checked: &CheckedStore) -> Vec<ReviewItem> {
     let mut items = Vec::new();
     for recovery in &checked.recoveries.list {
-        let (path, after) = (recovery.manifest.path(), recovery.moment.events);
+        let (path, sha256) = (recovery.manifest.path(), recovery.manifest.sha256());
+        let (words, after) = (recovery.owner_words(), recovery.moment.events);
         let what = match &recovery.manifest.record {
             Manifest::Bounded(_) => {
                 format!("after event {after}, bounded recovery of two failed slots")
@@ -92,12 +88,16 @@ fn decisions(checked: &CheckedStore) -> Vec<ReviewItem> {
                 for slot in manifest.slots.iter().filter(|slot| slot.treatment == Treatment::Resend)
                 {
                     let detail = format!("resent although it was {}", slot.disposition);
-                    items.push(ReviewItem::new(
-                        ReviewKind::OwnerOverride,
-                        Some(slot.key),
-                        path,
-                        detail,
-                    ));
+                    items.push(
+                        ReviewItem::new(
+                            OwnerOverride,
+                            Some(slot.key),
+                            path,
+                            ("resend", sha256),
+                            detail,
+                        )
+                        .with_words(words.clone()),
+                    );
                 }
                 let treated =
                     manifest.slots.iter().filter(|slot| slot.treatment != Treatment::Leave).count();
@@ -115,27 +115,49 @@ fn decisions(checked: &CheckedStore) -> Vec<ReviewItem> {
                 }
             }
         };
-        items.push(ReviewItem::new(ReviewKind::Recovery, None, path, what));
-    }
-    for raise in &checked.evidence.raises {
-        let detail = format!("the allowance was raised to ${}", raise.allowance_usd);
-        items.push(ReviewItem::new(ReviewKind::OwnerOverride, None, raise.path(), detail));
-    }
-    for operator in checked.segments.iter().filter_map(|segment| segment.files.operator.as_ref()) {
-        if let Some(reason) = operator.native().and_then(|record| record.changed.as_ref()) {
-            items.push(ReviewItem::new(
-                ReviewKind::OwnerOverride,
-                None,
-                operator.path(),
-                format!("the worker changed: {reason}"),
-            ));
-        }
+        // A reference recovery names its successor in a file of its own.
+        let facts = ("recovery", sha256, recovery.files.successor());
+        items.push(ReviewItem::new(Recovery, None, path, facts, what).with_words(words));
     }
     items
 }
 
-/// The prices, masks and upstreams that differ from those of an earlier segment. The allowance is counted
-/// at the prices, so whoever lowers them lifts the owner's cap.
+fn other_decisions(checked: &CheckedStore) -> Vec<ReviewItem> {
+    let mut items = Vec::new();
+    for raise in &checked.evidence.raises {
+        let detail = format!("the allowance was raised to ${}", raise.allowance_usd);
+        let item =
+            ReviewItem::new(OwnerOverride, None, raise.path(), ("raise", raise.sha256()), detail);
+        items.push(item.with_words(Some(&raise.exact_owner_instruction)));
+    }
+    for operator in checked.segments.iter().filter_map(|segment| segment.files.operator.as_ref()) {
+        if let Some(reason) = operator.native().and_then(|record| record.changed.as_ref()) {
+            let detail = format!("the worker changed: {reason}");
+            items.push(ReviewItem::new(
+                OwnerOverride,
+                None,
+                operator.path(),
+                ("worker", operator.sha256()),
+                detail,
+            ));
+        }
+    }
+    for settlement in &checked.evidence.settlements {
+        let view = calls::settlement_view(settlement.path(), settlement);
+        let item = ReviewItem::new(
+            Settlement,
+            None,
+            view.path,
+            ("settlement", settlement.sha256()),
+            view.detail,
+        );
+        items.push(item.with_words(Some(view.owner_words)));
+    }
+    items
+}
+
+/// The prices, masks and upstreams that differ from those of an earlier segment. The allowance is
+/// counted at the prices, so whoever lowers them lifts the owner's cap.
 fn changed_terms(checked: &CheckedStore) -> Vec<ReviewItem> {
     let (mut items, mut prices, mut upstreams) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
     let mut ignored: &[String] = &[];
@@ -156,23 +178,31 @@ fn changed_terms(checked: &CheckedStore) -> Vec<ReviewItem> {
             if let Some(before) = prices.insert(model, rates).filter(|before| *before != rates) {
                 let detail =
                     format!("the price of {model} changed: {}", differences(before, rates));
-                items.push(ReviewItem::new(ReviewKind::OwnerOverride, None, path, detail));
+                items.push(ReviewItem::new(
+                    OwnerOverride,
+                    None,
+                    path,
+                    ("price", model, before, rates),
+                    detail,
+                ));
             }
         }
         if let Some(terms) = protocol.replay.as_ref().filter(|terms| terms.ignore != ignored) {
             ignored = &terms.ignore;
             let detail = format!("replay.ignore became [{}]", ignored.join(", "));
-            items.push(ReviewItem::new(ReviewKind::OwnerOverride, None, operator.path(), detail));
+            items.push(ReviewItem::new(
+                OwnerOverride,
+                None,
+                operator.path(),
+                ("ignore", ignored),
+                detail,
+            ));
         }
         for (variable, url) in &protocol.upstreams {
             if let Some(before) = upstreams.insert(variable, url).filter(|before| *before != url) {
                 let detail = format!("the upstream of {variable} changed from {before} to {url}");
-                items.push(ReviewItem::new(
-                    ReviewKind::OwnerOverride,
-                    None,
-                    operator.path(),
-                    detail,
-                ));
+                let facts = ("upstream", variable, before, url);
+                items.push(ReviewItem::new(OwnerOverride, None, operator.path(), facts, detail));
             }
         }
     }

@@ -124,14 +124,24 @@ fn tell_attempt(checked: &CheckedStore, attempt: &Attempt, story: &mut Vec<Episo
     for it in checked.attempts.calls(attempt) {
         story.push(call(&layout::ledger(it.segment), it.call));
         if let Some(terminal) = checked.evidence.terminal(it.segment, it.call.index) {
-            let tokens = terminal
-                .tokens
-                .map(|[input, output]| format!(", {input} tokens in and {output} out"));
+            let tokens =
+                terminal.tokens.map(|it| format!(", {} tokens in and {} out", it.input, it.output));
             let fact = format!("{}{}", terminal.ending, tokens.unwrap_or_default());
             story.push(episode(EpisodeKind::Terminal, terminal.path(), None, fact));
         }
     }
     story.extend(own.into_iter().flat_map(|files| files.iter()).map(|it| bank("recorded", it)));
+    if let Some(pending) =
+        own.filter(|files| files.finished.is_none()).and_then(|files| files.pending.as_ref())
+    {
+        let paid: Vec<_> =
+            checked.attempts.calls(attempt).filter(|it| it.call.charge().is_some()).collect();
+        for it in paid.iter().skip(pending.costs.len()) {
+            let fact =
+                format!("call {} was paid for, and its reply is not in the bank", it.call.index);
+            story.push(episode(EpisodeKind::Bank, pending.path(), None, fact));
+        }
+    }
     if attempt.end.is_none() {
         story.extend(row(checked, attempt.slot));
     }

@@ -2,12 +2,14 @@
 
 use super::commands;
 use super::{added_since, calls, review, rows, story};
+use crate::audit::settlements;
 use crate::format::SlotId;
 use crate::recovery::{CheckedStore, next_steps, slot_advice};
 use crate::run::{
     Explanation, LookBack, NextSteps, Run, RunCall, RunEvent, RunProgress, RunRecords, RunRow,
     RunSlot, UnfinishedSlot,
 };
+use crate::run::{NextStep, SuggestedCommand, Verdict};
 use crate::store::{HoldsFiles, StorePaths};
 
 /// `paths` are the store's as the user gave them, for the commands that are suggested.
@@ -40,12 +42,28 @@ pub fn store_run<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Run<'a> {
         spending: calls::spending(checked),
         review: review::list(checked),
         next: NextSteps {
-            after_totals: Vec::new(),
+            after_totals: settling(checked, paths).into_iter().collect(),
             after_slots: steps.clone(),
             after_verdict: steps,
         },
         records: checked,
     }
+}
+
+fn settling(checked: &CheckedStore, paths: &StorePaths) -> Option<NextStep> {
+    let is_sealed =
+        |call: &RunCall| settlements::held_call(checked, call.ledger, call.index).is_ok();
+    let call = calls::all(checked).filter(RunCall::is_held).find(is_sealed)?;
+    let (paths, ledger) = (paths.clone(), call.ledger.to_owned());
+    let command = SuggestedCommand::SettleByHand {
+        paths,
+        ledger,
+        call: call.index,
+        cost: "USD".into(),
+        instruction: "TEXT".into(),
+    };
+    (checked.verdict() <= Verdict::Open)
+        .then(|| NextStep::run("Once you know what a held call cost, settle it:", command))
 }
 
 impl RunRecords for CheckedStore<'_> {

@@ -18,7 +18,7 @@ pub fn of<'a>(task: &'a Task, files: &'a [&'a File]) -> Run<'a> {
         .iter()
         .filter_map(|slot| Some((slot.key, slot.row().filter(|row| row.buffered)?)));
     let review = only_buffered.map(|(key, row)| {
-        ReviewItem::new(ReviewKind::DerivedRow, Some(key), row.witness, "it is in no log")
+        ReviewItem::new(ReviewKind::DerivedRow, Some(key), row.witness, (), "it is in no log")
     });
     Run {
         verdict: task.verdict(),

@@ -95,6 +95,8 @@ pub fn call(task: &Task, call: &CountedCall) -> RunCall {
         cost_usd: call.cost().cloned(),
         in_flight: task.evidence.running && call.standing == CallStanding::Pending,
         unbilled: false,
+        settlement: None,
+        settled_usd: None,
         error_class: class.map(Into::into),
         http_status: None,
         provider_code: None,

@@ -1,0 +1,97 @@
+//! Settlements of holds. Each stored one is derived afresh, from the ledgers of its time and the
+//! bytes that it embeds, by the same functions that make a new one.
+
+mod by_usage_v1;
+mod metered;
+#[cfg(test)]
+mod tests;
+
+pub use by_usage_v1::{UsageProof, prove};
+
+use super::findings::Findings;
+use super::timeline::Timeline;
+use crate::base::{codes, label};
+use crate::format::{HeldCall, HoldSettlement, SettlementBasis, layout};
+use crate::rules::SettledHolds;
+
+pub fn check(timeline: &Timeline, found: &mut Findings) {
+    let (mut previous, mut first_segment) = (timeline.plan.sha256, 1);
+    let mut before = SettledHolds::default();
+    for (number, stored) in (1..).zip(&timeline.evidence.settlements) {
+        if stored.path() != layout::settlement(number) {
+            found.missing(&layout::settlement(number), "a later settlement exists");
+        }
+        let follows = stored.previous_sha256 == previous
+            && (first_segment..=timeline.evidence.last_segment() + 1)
+                .contains(&stored.first_segment);
+        let fault = if follows {
+            fault(timeline, stored, &before)
+        } else {
+            Some("it does not follow from the plan and the settlements before it".into())
+        };
+        found.extend(fault.map(|fault| codes::SETTLEMENT_INVALID.at(stored.path(), fault)));
+        before.apply(&stored.basis);
+        (previous, first_segment) = (stored.sha256(), stored.first_segment);
+    }
+}
+
+fn fault(
+    timeline: &Timeline,
+    settlement: &HoldSettlement,
+    before: &SettledHolds,
+) -> Option<String> {
+    let holds = match &settlement.basis {
+        SettlementBasis::ByHand { cost_usd, .. } if cost_usd.is_negative() => false,
+        SettlementBasis::ByHand { call, .. } if is_in_unread_parent(timeline, call) => true,
+        SettlementBasis::ByHand { call, .. } => match held_call(timeline, &call.ledger, call.index)
+        {
+            Ok(found) => {
+                found == *call && layout::segment_of(&call.ledger) < Some(settlement.first_segment)
+            }
+            Err(reason) => return Some(reason),
+        },
+        SettlementBasis::ByUsage(groups) => {
+            let segments = settlement.first_segment - 1;
+            match prove(
+                timeline,
+                &settlement.evidence_base64,
+                segments,
+                settlement.recorded_at,
+                before,
+            ) {
+                Ok(proof) => proof.groups == *groups,
+                Err(reason) => return Some(reason),
+            }
+        }
+    };
+    (!holds).then(|| "its calls and amounts are not those that the evidence gives".into())
+}
+
+/// Such a settlement lowers nothing, and a note says that the parents were not checked.
+fn is_in_unread_parent(timeline: &Timeline, call: &HeldCall) -> bool {
+    let mut parents = timeline.evidence.budget.anchor.iter().flat_map(|anchor| &anchor.parents);
+    timeline.evidence.ledger_named(&call.ledger).is_none()
+        && parents.any(|parent| parent.name == *call.ledger && parent.sha256 == call.ledger_sha256)
+}
+
+/// The call of that name, or why it cannot be settled.
+pub fn held_call(timeline: &Timeline, name: &str, index: u32) -> Result<HeldCall, String> {
+    let ledger = timeline
+        .evidence
+        .ledger_named(name)
+        .ok_or(format!("no ledger that was read is called {name}"))?;
+    let segment = layout::segment_of(name).and_then(|number| timeline.segment(number));
+    if segment.is_some_and(|segment| !segment.seal_holds) {
+        return Err(format!("{name} is not sealed; record a recovery first"));
+    }
+    match ledger.account.call(index) {
+        Some(call) if call.is_unresolved() => Ok(HeldCall {
+            ledger: label(name),
+            ledger_sha256: ledger.sha256(),
+            index,
+            reservation_usd: call.reservation.clone(),
+        }),
+        Some(_) => Err(format!("call {index} of {name} is not held: the ledger has its cost")),
+        None => Err(format!("{name} has no call {index}")),
+    }
+}

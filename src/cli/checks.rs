@@ -1,0 +1,144 @@
+//! The options that hold evidence against signed statements, which `verify` and `report` share.
+
+use anyhow::Result;
+use camino::{Utf8Path, Utf8PathBuf};
+use clap::Args;
+
+use crate::attest::review::{self, RunOperator};
+use crate::attest::signature::{self, ATTESTATION_NAMESPACE};
+use crate::attest::{self, Outside, SuppliedStatement};
+use crate::base::{Digests, codes, count, unable};
+use crate::report::{AddedSince, AttestationCheck, Gate, Verification};
+use crate::run::{Run, Verdict};
+
+#[derive(Args)]
+pub struct Checks {
+    /// Also check that nothing attested in FILE has changed, and that every new file is explained
+    #[arg(long, value_name = "FILE", help_heading = "Attestation")]
+    attestation: Option<Utf8PathBuf>,
+    /// Require a signature by a key in this OpenSSH allowed_signers file
+    #[arg(
+        long,
+        value_name = "ALLOWED_SIGNERS",
+        requires = "attestation",
+        help_heading = "Attestation"
+    )]
+    signers: Option<Utf8PathBuf>,
+    /// Where files bound with `attest --include` are now, if they have moved (repeatable)
+    #[arg(long, value_name = "PATH", requires = "attestation", help_heading = "Attestation")]
+    include: Vec<Utf8PathBuf>,
+    /// Fail if any evidence was added after the attestation was made
+    #[arg(long, requires = "attestation", help_heading = "Attestation")]
+    require_attested: bool,
+    /// Fail unless these signed reviews accept each of today's review items, and reject none
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "reviewers", help_heading = "Review")]
+    review: Vec<Utf8PathBuf>,
+    /// Who may review, as an OpenSSH allowed_signers file
+    #[arg(long, value_name = "ALLOWED_SIGNERS", requires = "review", help_heading = "Review")]
+    reviewers: Option<Utf8PathBuf>,
+}
+
+impl Checks {
+    pub fn digests(&self) -> Digests {
+        if self.attestation.is_some() { Digests::Both } else { Digests::Sha256 }
+    }
+
+    /// The files that are read, and so must not be written over.
+    pub fn inputs(&self) -> Vec<Utf8PathBuf> {
+        let statements = self
+            .attestation
+            .iter()
+            .chain(&self.review)
+            .flat_map(|it| [it.clone(), signature::path_for(it)]);
+        statements
+            .chain(self.signers.iter().chain(&self.reviewers).chain(&self.include).cloned())
+            .collect()
+    }
+
+    /// The run's verification with these checks made. `evidence` is the first path that was named.
+    pub fn verify(&self, run: &Run, evidence: &Utf8Path) -> Result<Verification> {
+        let attestation = self.attestation.as_deref().map(SuppliedStatement::read).transpose()?;
+        let reviews: Vec<_> =
+            self.review.iter().map(|path| SuppliedStatement::read(path)).collect::<Result<_>>()?;
+        let mut report = Verification::of(run);
+        if report.verdict == Verdict::Running {
+            return Ok(report);
+        }
+        if let Some(attestation) = &attestation {
+            let check = self.check_attestation(attestation, run, evidence, &mut report)?;
+            report.gates.extend(self.require_attested.then(|| coverage_gate(&check)));
+            report.attestation = Some(check);
+        }
+        if let Some(reviewers) = &self.reviewers {
+            if run.spending.unread_parents.is_some() && report.verdict != Verdict::Damaged {
+                return Err(unable(
+                    "--review cannot be judged: the parent ledgers have review items too",
+                    "supply them with --parents DIR",
+                ));
+            }
+            if attestation.as_ref().and_then(signature::claimed_key).is_none() {
+                let note = codes::NOT_CHECKED
+                    .says("it was not checked that the reviewers are not the operator");
+                report.add_findings(vec![
+                    note.hint("supply the operator's signed attestation with --attestation"),
+                ]);
+            }
+            let name = report.attestation.as_ref().and_then(|check| check.signer.as_deref());
+            let operator = RunOperator { attestation: attestation.as_ref(), name };
+            report.gates.push(review::judge(
+                run,
+                &mut report.review,
+                &reviews,
+                reviewers,
+                &operator,
+            )?);
+            report.is_review_checked = true;
+        }
+        Ok(report)
+    }
+
+    fn check_attestation(
+        &self,
+        attestation: &SuppliedStatement,
+        run: &Run,
+        evidence: &Utf8Path,
+        report: &mut Verification,
+    ) -> Result<AttestationCheck> {
+        let (mut findings, mut signer, mut since) = (Vec::new(), None, AddedSince::default());
+        match &self.signers {
+            Some(signers) => match signature::check(attestation, ATTESTATION_NAMESPACE, signers)? {
+                Ok(name) => signer = Some(name),
+                Err(finding) => findings.push(finding),
+            },
+            None => {
+                let note = codes::NOT_CHECKED.says(
+                    "the attestation's signature was not checked, so anyone may have written it",
+                );
+                findings.push(note.hint("supply --signers ALLOWED_SIGNERS to check it"));
+            }
+        }
+        match attestation.statement() {
+            Ok(statement) => {
+                let outside = Outside::of(evidence)?.hash(&self.include, statement.included())?;
+                let (faults, added) = attest::check(attestation, &statement, run, &outside);
+                findings.extend(faults);
+                since = added;
+            }
+            // The failed signature already says that the file is not what it should be.
+            Err(_) if findings.iter().any(|finding| finding.is_error()) => (),
+            Err(error) => return Err(error),
+        }
+        let holds = !findings.iter().any(|finding| finding.is_error());
+        report.add_findings(findings);
+        Ok(AttestationCheck { holds, signer, since })
+    }
+}
+
+fn coverage_gate(check: &AttestationCheck) -> Gate {
+    let detail = match (check.holds, check.since.files_since) {
+        (false, _) => "the attestation does not hold".into(),
+        (true, 0) => "the attestation covers all the evidence".into(),
+        (true, files) => format!("the attestation does not cover {}", count(files, "later file")),
+    };
+    Gate { name: "--require-attested", passed: check.holds && check.since.files_since == 0, detail }
+}

@@ -1,0 +1,118 @@
+use anyhow::Result;
+use camino::Utf8PathBuf;
+use clap::{ArgGroup, Args};
+
+use super::options::{Output, dollars, words};
+use super::target::StoreArgs;
+use crate::base::{Exit, Money, codes};
+use crate::format::Embedded;
+use crate::recovery::settle::{self, HandCost, SettlePlan, SettleRequest};
+use crate::report::{SettleOutcome, SettleReport};
+use crate::run::{NextStep, SuggestedCommand};
+use crate::sources::store::settlement_view;
+use crate::store;
+
+/// For all the files of one settlement together, which embeds them.
+const EVIDENCE_BYTES_MAX: u64 = 256 << 20;
+
+/// Record what held calls really cost, from an invoice or a provider's usage report
+///
+/// It adds one file under settlements/, and changes no ledger. The money that it frees can be spent
+/// again by `run` and `collect`.
+#[derive(Args)]
+#[command(group(ArgGroup::new("basis").required(true).args(["usage", "ledger"])))]
+pub struct Settle {
+    #[command(flatten)]
+    store: StoreArgs,
+    /// The owner's words, which go on record
+    #[arg(long, value_name = "TEXT", value_parser = words)]
+    instruction: String,
+    /// OpenAI's or Anthropic's usage report, grouped by model: one file for each page
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["call", "cost", "evidence", "replace"], help_heading = "By a usage report")]
+    usage: Vec<Utf8PathBuf>,
+    /// The held call's ledger, as `reconcile` names it
+    #[arg(long, value_name = "NAME", requires_all = ["call", "cost"], help_heading = "By hand")]
+    ledger: Option<String>,
+    /// The call's number in that ledger
+    #[arg(long, value_name = "N", help_heading = "By hand")]
+    call: Option<u32>,
+    /// What it really cost
+    #[arg(long, value_name = "USD", value_parser = dollars, help_heading = "By hand")]
+    cost: Option<Money>,
+    /// A file that shows the cost, such as the invoice; a copy goes into the store
+    #[arg(long, value_name = "FILE", help_heading = "By hand")]
+    evidence: Option<Utf8PathBuf>,
+    /// Supersede an earlier settlement of this call; both stay on record
+    #[arg(long, help_heading = "By hand")]
+    replace: bool,
+    /// Check everything and say what would be settled, but write nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Settle {
+    pub fn run(self) -> Result<Exit> {
+        let mut report = SettleReport {
+            outcome: SettleOutcome::Refused,
+            dry_run: self.dry_run,
+            added: Vec::new(),
+            path: None,
+            settlement: None,
+            next: Vec::new(),
+            findings: Vec::new(),
+        };
+        let exit = match settle::settle(&self.request()?, self.dry_run)? {
+            None => {
+                report.findings.push(codes::STORE_BUSY.says("a writer holds the store"));
+                Exit::Busy
+            }
+            Some(SettlePlan::Refuse(findings)) => {
+                report.findings = findings;
+                Exit::Failed
+            }
+            Some(SettlePlan::Repeat(path)) => {
+                (report.outcome, report.path) = (SettleOutcome::Repeated, Some(path));
+                Exit::Done
+            }
+            Some(SettlePlan::Add(path, settlement, warnings)) => {
+                let totals = SuggestedCommand::OnStore("reconcile", self.store.paths());
+                report
+                    .next
+                    .extend((!self.dry_run).then(|| NextStep::run("See the new totals:", totals)));
+                report.settlement = Some(settlement_view(&path, &settlement));
+                (report.outcome, report.findings) = (SettleOutcome::Recorded, warnings);
+                (report.added, report.path) = (vec![path.clone()], Some(path));
+                Exit::Done
+            }
+        };
+        if exit == Exit::Done {
+            self.output.print(&report)?
+        } else {
+            self.output.refuse(&report)?
+        }
+        Ok(exit)
+    }
+
+    fn request(&self) -> Result<SettleRequest> {
+        let (mut evidence, mut room) = (Vec::new(), EVIDENCE_BYTES_MAX);
+        for path in self.usage.iter().chain(&self.evidence) {
+            let bytes = store::read_supplied(path, room)?;
+            room -= bytes.len() as u64;
+            evidence.push(Embedded(bytes));
+        }
+        let by_hand = self.ledger.clone().zip(self.call).zip(self.cost.clone());
+        Ok(SettleRequest {
+            paths: self.store.paths(),
+            instruction: self.instruction.clone(),
+            evidence,
+            by_hand: by_hand.map(|((ledger, call), cost)| HandCost {
+                ledger,
+                call,
+                cost,
+                may_replace: self.replace,
+            }),
+        })
+    }
+}

@@ -1,0 +1,175 @@
+//! Records a settlement: take the locks, check the store, plan the one new file, and add it. The
+//! file appears whole or not at all, so a crash leaves nothing to finish.
+
+use anyhow::Result;
+
+use super::checked::CheckedStore;
+use crate::audit::settlements::{self, UsageProof};
+use crate::base::{Digests, Finding, Money, Time, codes};
+use crate::format::{Embedded, HoldSettlement, SettlementBasis, SettlementVersion, layout};
+use crate::store::{self, Durability, Locks, StorePaths, Stored, Writer};
+
+const REPORT_LAG_SECONDS: u32 = 3600;
+
+pub struct SettleRequest {
+    pub paths: StorePaths,
+    pub instruction: String,
+    /// The pages of the usage report, or what shows a cost that is given by hand.
+    pub evidence: Vec<Embedded>,
+    /// `None` settles by the usage report.
+    pub by_hand: Option<HandCost>,
+}
+
+pub struct HandCost {
+    pub ledger: String,
+    pub call: u32,
+    pub cost: Money,
+    pub may_replace: bool,
+}
+
+pub enum SettlePlan {
+    /// With its path, and what the owner should know about it.
+    Add(String, Box<HoldSettlement>, Vec<Finding>),
+    /// This settlement says so already.
+    Repeat(String),
+    Refuse(Vec<Finding>),
+}
+
+/// Returns `None` if a writer holds the store.
+pub fn settle(request: &SettleRequest, dry_run: bool) -> Result<Option<SettlePlan>> {
+    let mut locks = Locks::existing(&request.paths.store)?;
+    while let Some(held) = locks {
+        let evidence = store::load_locked(&request.paths, Digests::Sha256)?;
+        let planned = plan(&CheckedStore::of(&evidence), request, Time::now());
+        match &planned {
+            SettlePlan::Add(..) if dry_run => (),
+            // A copy had lost its lock files, so someone else may have written since the audit.
+            SettlePlan::Add(..) if !held.are_all_held() => {
+                locks = held.all()?;
+                continue;
+            }
+            SettlePlan::Add(path, settlement, _) => {
+                Writer::new(held, Durability::Synced)?.publish(path, &settlement.encode())?
+            }
+            SettlePlan::Repeat(_) | SettlePlan::Refuse(_) => (),
+        }
+        return Ok(Some(planned));
+    }
+    Ok(None)
+}
+
+/// It is pure.
+pub fn plan(checked: &CheckedStore, request: &SettleRequest, now: Time) -> SettlePlan {
+    if let Some(findings) = checked.damage("nothing is settled in a damaged store") {
+        return SettlePlan::Refuse(findings);
+    }
+    if let Some(recovery) = checked.recoveries.interrupted() {
+        return SettlePlan::Refuse(vec![
+            codes::RECOVERY_UNFINISHED
+                .at(recovery.manifest.path(), "this recovery was interrupted"),
+        ]);
+    }
+    let earlier = &checked.evidence.settlements;
+    let planned = match &request.by_hand {
+        Some(cost) => by_hand(checked, cost),
+        None => by_usage(checked, &request.evidence, now),
+    };
+    let (basis, warnings) = match planned {
+        Ok(planned) => planned,
+        Err(plan) => return plan,
+    };
+    let settlement = HoldSettlement {
+        version: SettlementVersion::V1,
+        previous_sha256: earlier.last().map_or(checked.plan.sha256, Stored::sha256),
+        first_segment: checked.now().ledgers + 1,
+        recorded_at: now,
+        exact_owner_instruction: request.instruction.clone(),
+        evidence_base64: request.evidence.clone(),
+        basis,
+    };
+    SettlePlan::Add(layout::settlement(earlier.len() as u32 + 1), settlement.into(), warnings)
+}
+
+fn refusal(reason: String) -> Finding {
+    codes::SETTLEMENT_REFUSED.says(reason)
+}
+
+fn by_hand(
+    checked: &CheckedStore,
+    given: &HandCost,
+) -> Result<(SettlementBasis, Vec<Finding>), SettlePlan> {
+    let call = settlements::held_call(checked, &given.ledger, given.call).map_err(|reason| {
+        let mut parents = checked.evidence.budget.anchor.iter().flat_map(|anchor| &anchor.parents);
+        let is_unread =
+            checked.evidence.parents.is_none() && parents.any(|it| it.name == given.ledger);
+        let finding = refusal(reason);
+        SettlePlan::Refuse(vec![if is_unread {
+            finding.hint("it is a parent ledger; supply it with --parents DIR")
+        } else {
+            finding
+        }])
+    })?;
+    if let Some(earlier) = checked.holds.call(call.ledger, call.index)
+        && let Some(cost) = &earlier.cost
+    {
+        let path = layout::settlement(earlier.settlement);
+        if *cost == given.cost {
+            return Err(SettlePlan::Repeat(path));
+        }
+        if !given.may_replace {
+            let finding = refusal(format!("{path} has settled this call at ${cost}"));
+            return Err(SettlePlan::Refuse(vec![
+                finding.hint("to correct that, add --replace; both stay on record"),
+            ]));
+        }
+    }
+    let warning = (given.cost > call.reservation_usd).then(|| {
+        codes::COST_ABOVE_HOLD.says(format!(
+            "${} is more than the ${} that was held",
+            given.cost, call.reservation_usd
+        ))
+    });
+    Ok((
+        SettlementBasis::ByHand { call, cost_usd: given.cost.clone() },
+        warning.into_iter().collect(),
+    ))
+}
+
+fn by_usage(
+    checked: &CheckedStore,
+    pages: &[Embedded],
+    now: Time,
+) -> Result<(SettlementBasis, Vec<Finding>), SettlePlan> {
+    let proof = settlements::prove(checked, pages, checked.now().ledgers, now, &checked.holds)
+        .map_err(|reason| {
+            let has_these_pages = |it: &&Stored<HoldSettlement>| {
+                it.evidence_base64.len() == pages.len()
+                    && pages.iter().all(|page| it.evidence_base64.iter().any(|it| it.0 == page.0))
+            };
+            // The same report is a repeat only while no segment has been added for it to cover.
+            let mut current = checked
+                .evidence
+                .settlements
+                .iter()
+                .filter(|it| it.first_segment > checked.now().ledgers);
+            match current.find(has_these_pages) {
+                Some(earlier) => SettlePlan::Repeat(earlier.path().to_owned()),
+                None => SettlePlan::Refuse(vec![refusal(reason)]),
+            }
+        })?;
+    let UsageProof { groups, unproved, last_call_at, other_upstreams } = proof;
+    let mut warnings: Vec<_> =
+        unproved.into_iter().map(|why| codes::HOLDS_UNPROVED.says(why)).collect();
+    if let Some(last) = last_call_at.filter(|last| now < last.plus_seconds(REPORT_LAG_SECONDS)) {
+        warnings.push(
+            codes::REPORT_MAY_LAG
+                .says(format!("the last held call ended less than an hour ago, by {last}")),
+        );
+    }
+    warnings.extend(
+        other_upstreams
+            .iter()
+            .map(|url| codes::REPORT_OF_OTHER_UPSTREAM.says(format!("the calls went to {url}"))),
+    );
+    Ok((SettlementBasis::ByUsage(groups), warnings))
+}
