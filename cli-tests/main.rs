@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod auditing;
+mod closing;
 #[cfg(feature = "collect")]
 mod collecting;
 mod common;
@@ -23,6 +24,8 @@ mod real_inspect;
 mod recovering;
 #[cfg(feature = "collect")]
 mod scripted;
+#[cfg(feature = "collect")]
+mod settling;
 mod stored_recoveries;
 mod structure;
 #[cfg(feature = "collect")]
