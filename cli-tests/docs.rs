@@ -116,6 +116,11 @@ fn the_operators_guide_can_be_followed() {
 }
 
 #[test]
+fn the_guide_to_settling_can_be_followed() {
+    follow("docs/settling.md", &["sh"]);
+}
+
+#[test]
 fn the_auditors_guide_can_be_followed_and_its_queries_find_something() {
     let sandbox = follow("docs/auditing.md", &["sh"]);
     let db = rusqlite::Connection::open(sandbox.path("audit/run.sqlite")).unwrap();
