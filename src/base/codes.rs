@@ -65,7 +65,7 @@ catalogue! {
     SETTLEMENT_INVALID = Error, "settlement-invalid", "A settlement is not what the ledgers and its own evidence give", RESTORE;
     SETTLEMENT_REFUSED = Error, "settlement-refused", "A hold cannot be settled as asked", "`attestor reconcile` lists the held calls, with their ledgers and times";
     HOLDS_UNPROVED = Warning, "holds-unproved", "A usage report leaves some holds as they were", "settle them by another report, or by hand";
-    REPORT_MAY_LAG = Warning, "report-may-lag", "A usage report may not show the latest calls yet", "a call that it has not counted yet is taken for free; to be sure, use a report that was fetched an hour after the last call";
+    REPORT_MAY_LAG = Warning, "report-may-lag", "A usage report may not show the latest calls yet", "a call that it has not counted yet is taken for free; fetch one an hour after the last call, and if it shows more, settle the calls by hand with --replace";
     REPORT_OF_OTHER_UPSTREAM = Warning, "report-of-other-upstream", "The settled calls were not sent to the provider whose report it is", "the report proves something only if that upstream passes its calls on to this account";
     COST_ABOVE_HOLD = Warning, "cost-above-hold", "A call was settled at more than was held for it", "check the amount; if it is right, the prices or limits in the config are too low";
 

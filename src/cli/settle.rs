@@ -1,4 +1,6 @@
+use crate::base::Time;
 use anyhow::Result;
+use camino::Utf8Path;
 use camino::Utf8PathBuf;
 use clap::{ArgGroup, Args};
 
@@ -107,6 +109,7 @@ impl Settle {
             paths: self.store.paths(),
             instruction: self.instruction.clone(),
             evidence,
+            evidence_saved_at: self.usage.iter().filter_map(|path| saved_at(path)).min(),
             by_hand: by_hand.map(|((ledger, call), cost)| HandCost {
                 ledger,
                 call,
@@ -115,4 +118,9 @@ impl Settle {
             }),
         })
     }
+}
+
+fn saved_at(path: &Utf8Path) -> Option<Time> {
+    let age = path.metadata().ok()?.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
+    Time::from_microseconds(age.as_micros().try_into().ok()?)
 }

@@ -17,6 +17,8 @@ pub struct SettleRequest {
     /// The pages of the usage report, or what shows a cost that is given by hand.
     pub evidence: Vec<Embedded>,
     /// `None` settles by the usage report.
+    /// When the oldest of the files was written. A report was fetched no later than that.
+    pub evidence_saved_at: Option<Time>,
     pub by_hand: Option<HandCost>,
 }
 
@@ -71,8 +73,8 @@ pub fn plan(checked: &CheckedStore, request: &SettleRequest, now: Time) -> Settl
     }
     let earlier = &checked.evidence.settlements;
     let planned = match &request.by_hand {
-        Some(cost) => by_hand(checked, cost),
-        None => by_usage(checked, &request.evidence, now),
+        Some(cost) => by_hand(checked, cost, &request.evidence),
+        None => by_usage(checked, request, now),
     };
     let (basis, warnings) = match planned {
         Ok(planned) => planned,
@@ -94,9 +96,15 @@ fn refusal(reason: String) -> Finding {
     codes::SETTLEMENT_REFUSED.says(reason)
 }
 
+fn embeds(settlement: &HoldSettlement, files: &[Embedded]) -> bool {
+    let stored = &settlement.evidence_base64;
+    stored.len() == files.len() && files.iter().all(|file| stored.iter().any(|it| it.0 == file.0))
+}
+
 fn by_hand(
     checked: &CheckedStore,
     given: &HandCost,
+    evidence: &[Embedded],
 ) -> Result<(SettlementBasis, Vec<Finding>), SettlePlan> {
     let call = settlements::held_call(checked, &given.ledger, given.call).map_err(|reason| {
         let mut parents = checked.evidence.budget.anchor.iter().flat_map(|anchor| &anchor.parents);
@@ -113,7 +121,10 @@ fn by_hand(
         && let Some(cost) = &earlier.cost
     {
         let path = layout::settlement(earlier.settlement);
-        if *cost == given.cost {
+        let stored = checked.evidence.settlements.iter().find(|it| it.path() == path);
+        let has_new_evidence =
+            !evidence.is_empty() && stored.is_some_and(|it| !embeds(it, evidence));
+        if *cost == given.cost && !(given.may_replace && has_new_evidence) {
             return Err(SettlePlan::Repeat(path));
         }
         if !given.may_replace {
@@ -137,22 +148,19 @@ fn by_hand(
 
 fn by_usage(
     checked: &CheckedStore,
-    pages: &[Embedded],
+    request: &SettleRequest,
     now: Time,
 ) -> Result<(SettlementBasis, Vec<Finding>), SettlePlan> {
+    let pages = &request.evidence;
     let proof = settlements::prove(checked, pages, checked.now().ledgers, now, &checked.holds)
         .map_err(|reason| {
-            let has_these_pages = |it: &&Stored<HoldSettlement>| {
-                it.evidence_base64.len() == pages.len()
-                    && pages.iter().all(|page| it.evidence_base64.iter().any(|it| it.0 == page.0))
-            };
             // The same report is a repeat only while no segment has been added for it to cover.
             let mut current = checked
                 .evidence
                 .settlements
                 .iter()
                 .filter(|it| it.first_segment > checked.now().ledgers);
-            match current.find(has_these_pages) {
+            match current.find(|it| embeds(it, pages)) {
                 Some(earlier) => SettlePlan::Repeat(earlier.path().to_owned()),
                 None => SettlePlan::Refuse(vec![refusal(reason)]),
             }
@@ -160,10 +168,13 @@ fn by_usage(
     let UsageProof { groups, unproved, last_call_at, other_upstreams } = proof;
     let mut warnings: Vec<_> =
         unproved.into_iter().map(|why| codes::HOLDS_UNPROVED.says(why)).collect();
-    if let Some(last) = last_call_at.filter(|last| now < last.plus_seconds(REPORT_LAG_SECONDS)) {
+    let fetched_by = request.evidence_saved_at.map_or(now, |saved| saved.min(now));
+    if let Some(last) =
+        last_call_at.filter(|last| fetched_by < last.plus_seconds(REPORT_LAG_SECONDS))
+    {
         warnings.push(
             codes::REPORT_MAY_LAG
-                .says(format!("the last held call ended less than an hour ago, by {last}")),
+                .says(format!("the report dates from {fetched_by}, less than an hour after the last held call, at {last}")),
         );
     }
     warnings.extend(

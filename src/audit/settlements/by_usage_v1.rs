@@ -24,7 +24,8 @@ use crate::rules::SettledHolds;
 const AFTERMATH_SECONDS: u32 = 600;
 /// How far the provider's clock may be from ours, at an edge inside the report.
 const CLOCK_SECONDS: u32 = 60;
-/// A call that is held with one of these was answered, so the provider has counted it.
+const WHY_TOO_LITTLE: &str = "it lags behind, or is for another key";
+/// A call that is held with one of these was answered, though its usage is of no use.
 const ANSWERED_CLASSES: [&str; 3] =
     ["MissingUsageError", "ContradictoryUsageError", "UnpricedFeatureError"];
 
@@ -86,9 +87,10 @@ pub fn prove(
     }
     match (proof.groups.is_empty(), proof.unproved.is_empty()) {
         (false, _) => Ok(proof),
-        (true, true) => {
-            Err(format!("this store's segments hold no call that went to {}", report.provider))
-        }
+        (true, true) => Err(format!(
+            "no call that went to {} is still held in this store's own ledgers; to correct an earlier settlement, settle its calls by hand with --replace",
+            report.provider
+        )),
         (true, false) => Err(format!("the report lowers no hold: {}", proof.unproved.join("; "))),
     }
 }
@@ -111,40 +113,28 @@ fn prove_model(
     let answered: Vec<_> =
         calls.iter().filter(|it| it.tokens.is_some() && is_model(&it.listed_model())).collect();
     let (from, until) = span(report, held, &answered)?;
-    let within: Vec<_> =
-        answered.into_iter().filter(|it| from <= it.from && it.until < until).collect();
-    if within.iter().chain(held).any(|it| it.upstream != held[0].upstream) {
+    let is_elsewhere = |it: &&MeteredCall| it.upstream != held[0].upstream;
+    let within = lying_within(&answered, from, until);
+    if within.iter().chain(held).any(is_elsewhere) {
         return unproved("the calls went to several upstreams, and a report is about only one");
     }
-    let buckets =
-        report.buckets.iter().filter(|bucket| from <= bucket.from && bucket.until <= until);
-    let rows = buckets.flat_map(|bucket| &bucket.rows).filter(|(name, _)| is_model(name));
-    let shown = rows.fold(ReportedTokens::NONE, |sum, (_, tokens)| sum.plus(*tokens));
-    let known = within.iter().filter_map(|it| it.tokens).fold(ReportedTokens::NONE, |sum, it| {
-        sum.plus(ReportedTokens {
-            input: it.input.into(),
-            cache_reads: it.cache_reads.into(),
-            cache_writes: Some(it.cache_writes.into()),
-            output: it.output.into(),
-        })
-    });
-    let was_answered = |it: &&MeteredCall| {
-        let class = it.call.details.as_ref().and_then(|line| line.error_class);
-        class.is_some_and(|class| ANSWERED_CLASSES.contains(&class.as_str()))
-    };
-    let Some(left) =
-        subtract(shown, known).filter(|left| left.input > 0 || !held.iter().any(was_answered))
-    else {
+    // The span may hold no answered call, and then only the rest of the report shows a wrong key.
+    let (start, end) = report_ends(report);
+    let mut covered = lying_within(&answered, start.plus_seconds(CLOCK_SECONDS), end);
+    covered.retain(|it| !is_elsewhere(it) && it.until.plus_seconds(CLOCK_SECONDS) < end);
+    left_over(model, shown(report, is_model, start, end), &covered)?;
+
+    let left = left_over(model, shown(report, is_model, from, until), &within)?;
+    if left.input == 0 && held.iter().any(|it| was_accepted(it)) {
         return Err(format!(
-            "the report shows less of {model} than was answered: {} tokens in and {} out, where {} alone had {} and {}; it lags behind, or is for another key",
-            shown.input,
-            shown.output,
-            count(within.len(), "answered call"),
-            known.input,
-            known.output
+            "the report shows less of {model} than was answered: it lacks a held call that the provider began to answer; {WHY_TOO_LITTLE}"
         ));
-    };
-    let ceiling_usd = match (left.input, left.output, rates(model, held)) {
+    }
+    let ceiling_usd = match (
+        left.input,
+        left.output,
+        rates(model, held).filter(|rates| are_dear_enough(rates, &answered)),
+    ) {
         (0, 0, _) => Money::ZERO,
         (.., Some(rates)) => price(left, &rates),
         _ => {
@@ -176,6 +166,70 @@ fn prove_model(
     }))
 }
 
+fn lying_within<'a>(
+    calls: &[&'a MeteredCall<'a>],
+    from: Time,
+    until: Time,
+) -> Vec<&'a MeteredCall<'a>> {
+    calls.iter().copied().filter(|it| from <= it.from && it.until < until).collect()
+}
+
+fn report_ends(report: &UsageReport) -> (Time, Time) {
+    let start = report.buckets.first().map_or(Time::END, |bucket| bucket.from);
+    (start, report.buckets.last().map_or(Time::START, |bucket| bucket.until))
+}
+
+/// The report's tokens of one model, between two edges.
+fn shown(
+    report: &UsageReport,
+    is_model: impl Fn(&str) -> bool,
+    from: Time,
+    until: Time,
+) -> ReportedTokens {
+    let buckets =
+        report.buckets.iter().filter(|bucket| from <= bucket.from && bucket.until <= until);
+    let rows = buckets.flat_map(|bucket| &bucket.rows).filter(|(name, _)| is_model(name));
+    rows.fold(ReportedTokens::NONE, |sum, (_, tokens)| sum.plus(*tokens))
+}
+
+fn as_reported(call: &MeteredCall) -> ReportedTokens {
+    call.tokens.map_or(ReportedTokens::NONE, |tokens| ReportedTokens {
+        input: tokens.input.into(),
+        cache_reads: tokens.cache_reads.into(),
+        cache_writes: Some(tokens.cache_writes.into()),
+        output: tokens.output.into(),
+    })
+}
+
+/// What the report shows beyond the answered calls. `Err` if it shows less than those.
+fn left_over(
+    model: Label,
+    shown: ReportedTokens,
+    answered: &[&MeteredCall],
+) -> Result<ReportedTokens, String> {
+    let known = answered.iter().fold(ReportedTokens::NONE, |sum, call| sum.plus(as_reported(call)));
+    subtract(shown, known).ok_or_else(|| format!(
+            "the report shows less of {model} than was answered: {} tokens in and {} out, where {} alone had {} and {}; {WHY_TOO_LITTLE}",
+            shown.input,
+            shown.output,
+            count(answered.len(), "answered call"),
+            known.input,
+            known.output
+    ))
+}
+
+/// Whether the provider began to answer a held call, and so must have counted it.
+fn was_accepted(held: &MeteredCall) -> bool {
+    let Some(line) = &held.call.details else { return false };
+    line.http_status.is_some_and(|status| (200..300).contains(&status))
+        || line.error_class.is_some_and(|class| ANSWERED_CLASSES.contains(&class.as_str()))
+}
+
+/// False if some call cost more than these rates give, as when a dearer model answered it.
+fn are_dear_enough(rates: &[&RecordedRates], answered: &[&MeteredCall]) -> bool {
+    answered.iter().all(|it| it.call.cost <= Some(price(as_reported(it), rates)))
+}
+
 /// Whether `name` is the model's, with a date after it.
 fn is_dated(name: &str, model: &str) -> bool {
     let date = name.strip_prefix(model).and_then(|rest| rest.strip_prefix('-'));
@@ -200,7 +254,7 @@ fn span(
         .map(|it| it.from)
         .chain(report.buckets.last().map(|it| it.until))
         .collect();
-    let (start, end) = (edges[0], edges[edges.len() - 1]);
+    let (start, end) = report_ends(report);
     if start > needed_from || end < needed_until {
         return Err(format!(
             "the report runs from {start} to {end}, and must cover {needed_from} to {needed_until}"

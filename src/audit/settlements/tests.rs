@@ -36,6 +36,11 @@ fn tokens(rng: &mut Rng) -> Tokens {
     }
 }
 
+fn rates() -> BTreeMap<String, Money> {
+    let rates = [("input", 4), ("cache_read", 1), ("cache_write", 5), ("output", 20)];
+    BTreeMap::from(rates.map(|(kind, rate)| (format!("{kind}_per_mtok"), Money::new(rate, 0))))
+}
+
 /// At $4 for a million in, $1 read, $5 written and $20 out.
 fn cost(it: &Tokens) -> Money {
     let input =
@@ -53,9 +58,7 @@ struct History {
 
 fn invent(rng: &mut Rng, provider: &str, has_other_traffic: bool) -> History {
     let mut history = History::default();
-    let rates = [("input", 4), ("cache_read", 1), ("cache_write", 5), ("output", 20)];
-    let rates =
-        BTreeMap::from(rates.map(|(kind, rate)| (format!("{kind}_per_mtok"), Money::new(rate, 0))));
+
     let mut starts: Vec<_> =
         (0..rng.usize(2..40)).map(|_| START + rng.i64(0..RUN_SECONDS)).collect();
     starts.sort();
@@ -72,7 +75,7 @@ fn invent(rng: &mut Rng, provider: &str, has_other_traffic: bool) -> History {
                 Money::new(1, 0),
             )
         };
-        history.lines.push(LedgerLine { rates: Some(rates.clone()), ..reservation.clone() });
+        history.lines.push(LedgerLine { rates: Some(rates()), ..reservation.clone() });
         let ending = LedgerLine { recorded_at: Some(at(ended)), ..reservation };
         // The provider may go on with a lost call for minutes. Its clock is a little off.
         let (is_billed, last_moment) = match rng.u8(..10) {
@@ -157,6 +160,61 @@ fn recovered_store(lines: &[LedgerLine]) -> TestStore {
     store
 }
 
+fn settles(store: &TestStore, page: &Value) -> bool {
+    let request = SettleRequest {
+        paths: store.paths.clone(),
+        instruction: "words".into(),
+        evidence: vec![Embedded(page.to_string().into())],
+        evidence_saved_at: None,
+        by_hand: None,
+    };
+    matches!(settle(&request, false).unwrap(), Some(SettlePlan::Add(..)))
+}
+
+#[test]
+fn a_report_that_the_ledger_contradicts_lowers_nothing() {
+    let used = Tokens { input_tokens: 10, output_tokens: 500, ..Tokens::default() };
+    let few = Tokens { input_tokens: 1, ..Tokens::default() };
+    let (early, late) = (START, START + 2000);
+    let dearer = cost(&used).times(&Money::new(10, 0));
+    for (case, booked, status, counted, is_proof) in [
+        ("an honest report", cost(&used), 500, vec![(early, used)], true),
+        ("another key's report", cost(&used), 500, vec![(early, few)], false),
+        ("a stream that began", cost(&used), 200, vec![(early, used)], false),
+        ("a stream that was counted", cost(&used), 200, vec![(early, used), (late, used)], true),
+        ("a dearer model answers", dearer, 500, vec![(early, used), (late, used)], false),
+    ] {
+        let reserved = |index, sent| LedgerLine {
+            stage: Some(Stage::Answer),
+            recorded_at: Some(at(sent)),
+            ..LedgerLine::reservation(
+                index,
+                label("openai"),
+                label("m"),
+                Digest::default(),
+                Money::new(1, 0),
+            )
+        };
+        let store = recovered_store(&[
+            LedgerLine { rates: Some(rates()), ..reserved(1, early) },
+            LedgerLine {
+                outcome: Outcome::Completed,
+                actual_cost_usd: Some(booked),
+                served_model: Some(label("m-2026-01-01")),
+                tokens: Some(used),
+                ..reserved(1, early)
+            },
+            reserved(2, late),
+            LedgerLine {
+                outcome: Outcome::Uncertain,
+                http_status: Some(status),
+                ..reserved(2, late)
+            },
+        ]);
+        assert_eq!(settles(&store, &report(&counted, "openai", 60)), is_proof, "{case}");
+    }
+}
+
 #[test]
 fn no_settlement_by_a_report_takes_the_exposure_below_the_bill() {
     let (mut lowered, mut exact) = (0, 0);
@@ -167,14 +225,7 @@ fn no_settlement_by_a_report_takes_the_exposure_below_the_bill() {
         let history = invent(&mut rng, provider, has_other_traffic);
         let store = recovered_store(&history.lines);
         let page = report(&history.counted, provider, [60, 300, HOUR][rng.usize(..3)]);
-        let evidence = vec![Embedded(page.to_string().into())];
-        let request = SettleRequest {
-            paths: store.paths.clone(),
-            instruction: "words".into(),
-            evidence,
-            by_hand: None,
-        };
-        let is_settled = matches!(settle(&request, false).unwrap(), Some(SettlePlan::Add(..)));
+        let is_settled = settles(&store, &page);
 
         let evidence = store.load();
         let checked = CheckedStore::of(&evidence);

@@ -92,9 +92,10 @@ pub fn all<'a>(audit: &'a Audit) -> impl Iterator<Item = RunCall> + 'a {
 pub fn settlement_view(path: &str, settlement: &HoldSettlement) -> SettlementView {
     let group = |group: &HoldGroup| {
         let calls = format!("{} to {}", count(group.calls.len(), "held call"), group.model);
+        let span = format!("usage from {} to {}", group.from, group.until);
         match group.ceiling_usd.is_positive() {
-            true => format!("{calls} cost at most ${} together", group.ceiling_usd),
-            false => format!("{calls} cost nothing"),
+            true => format!("{calls} cost at most ${} together ({span})", group.ceiling_usd),
+            false => format!("{calls} cost nothing ({span})"),
         }
     };
     let detail = match &settlement.basis {
