@@ -280,3 +280,30 @@ fn signatures_get_the_answer_that_ssh_keygen_gives() {
         );
     }
 }
+
+#[test]
+fn deleting_a_reviewed_settlement_fails_the_review() {
+    let sandbox = stopped().and("collector-recovery").and("settlement-1");
+    new_key(&sandbox, "reviewer", 2);
+    sandbox.run(&format!("review {STORE} --accept-all --key reviewer --out review")).exits(0);
+    let gate = format!("verify {STORE} --review review --reviewers reviewer.signers");
+    sandbox.run(&gate).exits(0);
+    sandbox.remove("store/settlements/000002.json");
+    sandbox.run(&gate).exits(1).says("settlements/000002.json was reviewed");
+    for signed in ["review", "review.sig"] {
+        sandbox.run_harmless(&format!("verify {STORE} --junit {signed}")).exits(2);
+    }
+}
+
+#[test]
+fn an_invoice_can_be_attached_to_a_cost_that_was_settled_without_one() {
+    let sandbox = recovered();
+    let settle = format!(
+        "settle {STORE} --instruction words --ledger budget/000001.jsonl --call 3 --cost 0.04"
+    );
+    sandbox.run(&settle).exits(0);
+    sandbox.write("invoice", "four cents");
+    let again = format!("{settle} --evidence invoice --replace");
+    sandbox.run(&again).exits(0).says("settlements/000002.json");
+    sandbox.run_harmless(&again).exits(0).says("Already settled");
+}

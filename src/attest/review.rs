@@ -52,7 +52,7 @@ struct DecidedItem {
     id: String,
     decision: ReviewDecision,
     note: Option<String>,
-    /// This and the rest are as the reviewer was shown them, and only the id counts.
+    /// This and the rest are as the reviewer was shown them.
     kind: ReviewKind,
     path: Option<String>,
     detail: String,
@@ -114,8 +114,17 @@ pub fn judge(
                 continue;
             }
         };
-        for DecidedItem { id, decision, note, .. } in statement.predicate.decisions {
-            let Some(item) = positions.get(&id).map(|at| &mut items[*at]) else { continue };
+        for DecidedItem { id, decision, note, kind, path, .. } in statement.predicate.decisions {
+            let Some(item) = positions.get(&id).map(|at| &mut items[*at]) else {
+                // Other items can be resolved by what is added later. These two only by deleting them.
+                if matches!(kind, ReviewKind::Settlement | ReviewKind::Recovery) {
+                    let what = path.unwrap_or(id);
+                    faults.push(format!(
+                        "{what} was reviewed, and has since been removed or replaced"
+                    ));
+                }
+                continue;
+            };
             if item.decision < Some(decision) {
                 (item.decision, item.reviewer, item.note) =
                     (Some(decision), Some(reviewer.clone()), note);

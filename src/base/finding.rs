@@ -9,7 +9,7 @@ named! {
     Severity {
         /// Damage, a failed condition or a refusal.
         Error = "error",
-        /// Intact, but something is left to settle.
+        /// Intact, but something is left to deal with.
         Open = "open",
         /// Worth a look; it changes no verdict.
         Warning = "warning",

@@ -3,6 +3,7 @@ use super::options::dollars;
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 use clap::Args;
+use std::io::Read;
 
 use super::options::Output;
 use super::target::Target;
@@ -63,20 +64,20 @@ impl Verify {
     }
 }
 
-/// Parent ledgers and a log's witnesses lie outside the paths that were named, and are known only
-/// by their digests.
+/// Evidence also lies outside the paths that were named: parent ledgers, a log's witnesses, reviews.
+/// What was read is known by its digest, and the rest by being JSON or a signature.
 fn spare_evidence(path: &Utf8Path, run: &Run) -> Result<()> {
-    let Some(file) =
-        std::fs::File::open(path).ok().filter(|it| it.metadata().is_ok_and(|it| it.len() > 0))
-    else {
+    let Ok(file) = std::fs::File::open(path) else { return Ok(()) };
+    let mut start = Vec::new();
+    (&file).take(16).read_to_end(&mut start)?;
+    if start.is_empty() {
         return Ok(());
-    };
-    let digest = store::hash_file(path.to_string(), file, Digests::Sha256)?.sha256;
-    let is_evidence = run.files.iter().any(|file| file.sha256 == digest)
-        || run.spending.ledgers.iter().any(|ledger| ledger.sha256 == digest)
-        || run.records.rows().iter().any(|row| row.bank_sha256 == Some(digest));
-    if is_evidence {
-        Err(unable(format!("{path} is part of the evidence"), "give --junit another name"))
+    }
+    let whole = std::fs::File::open(path)?;
+    let digest = store::hash_file(path.to_string(), whole, Digests::Sha256)?.sha256;
+    let was_read = run.files.iter().any(|file| file.sha256 == digest);
+    if was_read || start.starts_with(b"{") || start.starts_with(b"-----BEGIN") {
+        Err(unable(format!("{path} may be part of the evidence"), "give --junit another name"))
     } else {
         Ok(())
     }

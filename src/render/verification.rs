@@ -23,8 +23,8 @@ pub fn verdict(report: &Verification) -> String {
     };
     let (open, faults) = (counted(Severity::Open, "thing"), counted(Severity::Error, "fault"));
     match report.verdict {
-        Verdict::Sound => "Sound: every check passed, and nothing is left to settle.".into(),
-        Verdict::Open => format!("Open: the evidence is intact, with {open} left to settle."),
+        Verdict::Sound => "Sound: every check passed.".into(),
+        Verdict::Open => format!("Open: the evidence is intact, with {open} left to deal with."),
         Verdict::Damaged => format!("Damaged: {faults} found."),
         Verdict::Running => {
             "Running: a writer is still at work, so there is no verdict yet.".into()
@@ -84,7 +84,7 @@ fn seals(page: &mut Page, seals: &[SealView]) {
     if !own.iter().any(|it| layout::segment_of(&it.ledger).is_some()) {
         return;
     }
-    let mut table = Table::new(["ledger", "seal", ">spent $", ">held $"]);
+    let mut table = Table::new(["ledger", "seal", ">spent $", ">held when sealed $"]);
     for it in &own[own.len().saturating_sub(ADDED_MAX)..] {
         table.row([&it.ledger, &it.seal, &amount(&it.reported_usd), &amount(&it.held_usd)]);
     }

@@ -4,9 +4,9 @@ use crate::base::{Finding, Severity, named};
 
 named! {
     Verdict {
-        /// Every check passed, and nothing is left to settle. No person has reviewed it.
+        /// Every check passed, and nothing is open. No person has reviewed it.
         Sound = "sound",
-        /// Intact, but something is left to settle.
+        /// Intact, but something is left to deal with.
         Open = "open",
         Damaged = "damaged",
         /// A writer holds it.
