@@ -217,7 +217,8 @@ fn the_printed_copy_gives_the_same_reports() {
     shell.args(["-c", before["next"][0]["command"].as_str().unwrap()]);
     assert!(shell.current_dir(sandbox.path("")).status().unwrap().success());
     fs::remove_dir_all(sandbox.path("data")).unwrap();
-    let copies = format!("--buffer evidence-T4sk/{BUFFER} --trace evidence-T4sk/{TRACE}");
+    let folder = "evidence-2026-03-01T10-00-00-00-00_T4sk";
+    let copies = format!("--buffer {folder}/{BUFFER} --trace {folder}/{TRACE}");
     let after = report(&format!("reconcile {LOG} {copies} --json"));
     assert_eq!((&after["ledgers"], &after["findings"]), (&before["ledgers"], &before["findings"]));
 }
@@ -405,7 +406,7 @@ fn what_cannot_be_done_is_explained() {
     let started = |eval: Value| {
         zip(&[("_journal/start.json".into(), json!({"eval": with(start(0)["eval"].take(), eval)}))])
     };
-    sandbox.write("other.eval", started(json!({"task_id": "0ther"})));
+
     sandbox.write("vast.eval", started(json!({"config": {"epochs": 4_000_000_000_u32}})));
     sandbox.write("text.eval", CONTENT);
     sandbox.write("headless.eval", zip(&crashed_members()[1..]));
@@ -414,7 +415,6 @@ fn what_cannot_be_done_is_explained() {
         format!("recover {LOG}"),
         format!("assess {LOG}"),
         format!("provenance {LOG}"),
-        format!("slots {LOG} other.eval"),
         format!("slots {LOG} --buffer other.eval.9999999.db"),
         format!("slots {LOG} --trace data"),
         format!("slots {LOG} --parents data"),
@@ -459,4 +459,129 @@ fn a_crash_is_attested_exported_and_reported_like_a_store() {
 
     sandbox.append(&trace_path(), "\n");
     run(&sandbox, &verify).exits(1).says(&format!("[attested-changed] {TRACE}"));
+}
+
+/// A run that succeeded with one answered call in each of its samples, as a JSON log.
+fn finished(eval: Value, ids: &[&str]) -> Value {
+    let samples: Vec<_> = (40..).zip(ids).map(|(at, id)| ended(id, at, &[answered(at)])).collect();
+    let eval = with(with(start(40)["eval"].take(), json!({"dataset": {"sample_ids": ids}})), eval);
+    json!({"version": 2, "status": "success", "eval": eval, "samples": samples})
+}
+
+#[test]
+fn a_folder_is_one_answer_by_task_and_by_model() {
+    let sandbox = crashed();
+    sandbox.write(&format!("logs/{LOG}"), fs::read(sandbox.path(LOG)).unwrap());
+    let mut riddles = finished(json!({"task": "riddles", "task_id": "R1"}), &["done", "two"]);
+    riddles["samples"][1]["events"][0]["model"] = "acme/judge".into();
+    riddles["samples"][1]["events"][0]["output"]["usage"]["total_cost"] = Value::Null;
+    sandbox.write("logs/deeper/riddles.json", format!("\u{feff}{riddles:#}").replace('\n', "\r\n"));
+    sandbox.write("logs/copy.json", riddles.to_string());
+    sandbox.write("logs/logs.json", json!({"riddles.json": riddles}).to_string());
+    let judge =
+        json!({"acme/judge": {"input_cost_per_token": 0.01, "output_cost_per_token": 0.01}});
+    sandbox.write("prices.json", judge.to_string());
+    let lines =
+        ["reconcile logs --prices prices.json --max-call-usd 2", "explain logs riddles/two/1"];
+    assert_snapshot!(lines.map(|line| run(&sandbox, line).to_string()).join("\n\n"));
+
+    for command in [
+        "export logs --out run.sqlite",
+        "report logs --out page.html",
+        "attest logs --prices prices.json --out statement.json",
+    ] {
+        run(&sandbox, command).exits(0);
+    }
+    let verify = "verify logs --attestation statement.json --prices prices.json";
+    run(&sandbox, verify).exits(3).says("covers all the evidence");
+    sandbox.append("prices.json", " ");
+    run(&sandbox, verify).exits(1).says("[attested-changed] prices.json");
+}
+
+#[test]
+fn logs_of_other_versions_and_other_writers_are_read_whole() {
+    let sandbox = Sandbox::empty();
+    let numbered = finished(json!({"dataset": {"sample_ids": [1, 2]}}), &["a", "b"]);
+    sandbox.write("vitals.json", numbered.to_string());
+    let mut old = finished(
+        json!({"created": "2024-08-01T10:00:00", "dataset": {"samples": 9}, "config": {"limit": 2}}),
+        &[],
+    );
+    let sample = |id: u32| json!({"id": id, "epoch": 1, "transcript": {"events": [answered(id)]}});
+    old["samples"] = json!([sample(1), sample(2)]);
+    sandbox.write("old.json", old.to_string());
+    for log in ["vitals.json", "old.json"] {
+        let gates = "--require-complete --max-exposure 0.2 --max-held 0";
+        run(&sandbox, &format!("verify {log} {gates}")).exits(0).says("2 of 2 slots");
+    }
+    old["status"] = "error".into();
+    old["eval"]["config"] = json!({});
+    sandbox.write("old.json", old.to_string());
+    run(&sandbox, "verify old.json --require-complete")
+        .exits(1)
+        .says("2 of 9")
+        .says("[log-stopped-early]");
+}
+
+#[test]
+fn an_older_name_with_a_plus_still_finds_its_witnesses() {
+    let (sandbox, older) = (crashed(), |name: &str| name.replace("-00-00_", "+00-00_"));
+    let expected = summary(&sandbox, LOG);
+    sandbox.write(&trace_path(), older(&sandbox.read(&trace_path())));
+    for name in [LOG.to_owned(), buffer_path(), buffer_path() + "-wal"] {
+        fs::rename(sandbox.path(&name), sandbox.path(&older(&name))).unwrap();
+    }
+    assert_eq!(summary(&sandbox, &older(LOG)), expected);
+}
+
+#[test]
+fn no_gate_passes_without_the_log_of_an_earlier_run() {
+    for (eval, code, exit) in
+        [(json!({}), "log-not-given", 3), (json!({"eval_set_id": "S"}), "log-deleted", 0)]
+    {
+        let (sandbox, mut retry) = (Sandbox::empty(), finished(eval, &["a"]));
+        retry["samples"][0]["started_at"] = time(1).into();
+        sandbox.write("retry.json", retry.to_string());
+        assert_finding(&json_report(&sandbox, "verify retry.json", exit), code);
+        for gate in ["--max-held 0", "--max-exposure 99"] {
+            run(&sandbox, &format!("verify retry.json --max-call-usd 1 {gate}"))
+                .exits(2)
+                .says("lower bound");
+        }
+    }
+}
+
+#[test]
+fn the_advice_fits_how_the_task_was_run() {
+    let advice = |eval: Value| {
+        let (sandbox, mut members) = (crashed(), crashed_members());
+        members[0].1["eval"] = with(start(0)["eval"].take(), eval);
+        sandbox.write(LOG, zip(&members));
+        run(&sandbox, &format!("slots {LOG}"))
+    };
+    advice(json!({"eval_set_id": "S"}))
+        .says("inspect eval-set ARGUMENTS... --log-dir . --no-retry-cleanup");
+    advice(json!({"task_file": null})).says("Call eval_retry()");
+    let shuffled = advice(json!({"dataset": {"sample_ids": [1, 2], "shuffled": true}}));
+    shuffled.says("[ids-shuffled]").says("pays again for 4 answered calls ($0.4)");
+
+    let sandbox = crashed();
+    sandbox.write(RETRY, zip(&[("_journal/start.json".into(), start(30))]));
+    let commands = column(&json_report(&sandbox, &format!("slots {LOG}"), 0)["next"], "command");
+    assert_eq!(commands[1..], [format!("attestor slots {LOG} ./{RETRY}")]);
+}
+
+#[test]
+fn float_noise_is_in_json_and_not_in_text() {
+    let (sandbox, mut log) = (Sandbox::empty(), finished(json!({}), &["a"]));
+    log["samples"][0]["events"][0]["output"]["usage"]["total_cost"] = (0.1 + 0.2).into();
+    sandbox.write("log.json", log.to_string());
+    assert_eq!(
+        json_report(&sandbox, "reconcile log.json", 0)["reported_usd"],
+        "0.30000000000000004"
+    );
+    for line in ["reconcile log.json", "verify log.json", "explain log.json a/1"] {
+        let transcript = run(&sandbox, line).says("$0.3");
+        assert!(!transcript.stdout.contains("0.30"), "{transcript}");
+    }
 }

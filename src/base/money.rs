@@ -73,6 +73,12 @@ impl Money {
         Self::unrounded(rounded.with_scale(rounded.fractional_digit_count().max(0)))
     }
 
+    /// As it is, unless it has more decimals than any price gives, which only a float leaves.
+    pub fn for_people(&self) -> Self {
+        let (.., scale) = self.parts();
+        if scale > 14 { self.without_float_noise() } else { self.clone() }
+    }
+
     /// The text that evidence and JSON hold, which is what Python's `str` gives.
     pub fn stored(&self) -> String {
         let (sign, digits, scale) = self.parts();

@@ -11,6 +11,7 @@ use camino::Utf8PathBuf;
 use clap::Args;
 
 use crate::base::{Digests, Finding, Money, unable};
+use crate::format::layout;
 use crate::recovery::CheckedStore;
 use crate::run::{InspectFiles, NextStep, Run, SuggestedCommand};
 use crate::sources::inspect;
@@ -39,9 +40,9 @@ impl StoreArgs {
 
     /// Why a command for stores alone does not take an Inspect AI log, and what to do instead.
     pub fn inspect_refusal(&self) -> Option<(Finding, NextStep)> {
-        inspect::is_log(&self.store).then(|| {
+        is_inspects(&self.store).then(|| {
             let message = format!(
-                "{} is an Inspect AI log, and this command is for a store: attestor reads \
+                "{} is Inspect AI's, and this command is for a store: attestor reads \
                  Inspect's files, and does not write or recover them",
                 self.store
             );
@@ -71,9 +72,14 @@ fn check_store<T>(
     read(&ManuallyDrop::new(CheckedStore::of(&evidence)))
 }
 
+/// Whether the path is an Inspect AI log, or a folder of them.
+fn is_inspects(path: &Utf8Path) -> bool {
+    inspect::is_log(path) || (ledgers::ledger_at(path).is_none() && inspect::is_log_folder(path))
+}
+
 /// Whether the paths name ledgers that lie in no store.
 pub fn is_bare(paths: &[Utf8PathBuf]) -> bool {
-    !paths.iter().any(|path| inspect::is_log(path))
+    !paths.iter().any(|path| is_inspects(path))
         && paths.iter().any(|path| ledgers::ledger_at(path).is_some())
 }
 
@@ -91,6 +97,9 @@ pub struct Witnesses {
     /// Inspect AI: the most that one call can cost, to hold for each call of unknown outcome
     #[arg(long, value_name = "USD", value_parser = dollars)]
     max_call_usd: Option<Money>,
+    /// Inspect AI: a price list in LiteLLM's format, for calls whose cost Inspect did not record
+    #[arg(long, value_name = "FILE")]
+    prices: Option<Utf8PathBuf>,
 }
 
 impl Witnesses {
@@ -100,20 +109,21 @@ impl Witnesses {
             ("--buffer", !self.buffers.is_empty()),
             ("--trace", !self.traces.is_empty()),
             ("--max-call-usd", self.max_call_usd.is_some()),
+            ("--prices", self.prices.is_some()),
         ];
         match given.into_iter().find(|(_, given)| *given) {
             Some((option, _)) => Err(unable(
                 format!("{option} is only for Inspect AI logs"),
-                "leave it out, or name the .eval files themselves",
+                "leave it out, or name the logs or their folder",
             )),
             None => Ok(()),
         }
     }
 
     fn inspect_files(&self, logs: &[Utf8PathBuf]) -> Result<InspectFiles> {
-        if let Some(other) = logs.iter().find(|path| !inspect::is_log(path)) {
+        if let Some(other) = logs.iter().find(|path| !is_inspects(path)) {
             return Err(unable(
-                format!("{other} is not an .eval log, and cannot be read together with one"),
+                format!("{other} is not an Inspect AI log, and cannot be read together with one"),
                 "name a buffer with --buffer, and each trace with a --trace of its own",
             ));
         }
@@ -124,6 +134,7 @@ impl Witnesses {
             logs: logs.to_vec(),
             buffers: self.buffers.clone(),
             traces: self.traces.clone(),
+            prices: self.prices.clone(),
         })
     }
 
@@ -150,10 +161,10 @@ impl Witnesses {
         digests: Digests,
         read: impl FnOnce(&Run) -> Result<T>,
     ) -> Result<T> {
-        if paths.iter().any(|path| inspect::is_log(path)) {
+        if paths.iter().any(|path| is_inspects(path)) {
             return inspect::examine(
                 &self.inspect_files(paths)?,
-                self.max_call_usd.as_ref(),
+                self.max_call_usd.clone(),
                 digests,
                 read,
             );
@@ -161,11 +172,14 @@ impl Witnesses {
         if is_bare(paths) {
             return self.examine_bare(paths, Some(&Outside::of(&paths[0])?.base), digests, read);
         }
-        self.refuse_inspect_options()?;
+        // A path that is missing, or is no store, has a more useful error of its own.
+        if paths.iter().all(|path| path.join(layout::PLAN).exists()) {
+            self.refuse_inspect_options()?;
+        }
         let [store] = paths else {
             return Err(unable(
                 "only one store can be read at a time",
-                "name one store, or Inspect AI logs of one task",
+                "name one store, or Inspect AI logs",
             ));
         };
         let paths = StorePaths { store: store.clone(), parents: self.parents.folders.clone() };
@@ -175,7 +189,7 @@ impl Witnesses {
 
 #[derive(Args)]
 pub struct Target {
-    /// A store, bare ledgers, or the .eval logs of one Inspect AI task
+    /// A store, bare ledgers, or Inspect AI logs or a folder of them
     #[arg(value_name = "STORE", required = true)]
     pub paths: Vec<Utf8PathBuf>,
     #[command(flatten)]

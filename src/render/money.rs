@@ -6,13 +6,14 @@ use super::print::View;
 use crate::base::{Money, count, place};
 use crate::format::Outcome;
 use crate::report::Reconciliation;
+use crate::run::Subtotal;
 use crate::run::{Attribution, Verdict};
 
 /// Calls of one kind that are shown before the rest are counted.
 const CALLS_MAX: usize = 50;
 
 pub fn amount(money: &Option<Money>) -> String {
-    text_or(money.as_ref(), "unknown")
+    text_or(money.as_ref().map(Money::for_people), "unknown")
 }
 
 /// The answer to "what was spent?", in one sentence.
@@ -20,7 +21,7 @@ pub fn spend(report: &Reconciliation) -> String {
     let unknown = count(report.calls_unknown, "call");
     let answered = count(report.calls_answered, "answered call");
     let caveat = if report.calls_may_be_missing { "Calls may be missing. " } else { "" };
-    let spent = match &report.reported_usd {
+    let spent = match report.reported_usd.as_ref().map(Money::for_people) {
         Some(reported) => format!("{caveat}Spent ${reported} on {answered}"),
         None => format!("{caveat}{answered} at a cost that is not recorded"),
     };
@@ -53,7 +54,7 @@ impl View for Reconciliation {
         if let Some(unread) = &self.unread_parents_usd {
             page.line(&format!("Parent ledgers that were not read add ${unread}, spent or held."));
         }
-        if let Some(exposure) = &self.exposure_usd {
+        if let Some(exposure) = self.exposure_usd.as_ref().map(Money::for_people) {
             page.line(&format!(
                 "Exposure, the most that the bill can be at these prices: ${exposure}"
             ));
@@ -64,11 +65,17 @@ impl View for Reconciliation {
         }
         if let Some(tokens) = self.tokens {
             let (input, output) = (tokens.input, tokens.output);
-            page.line(&format!("Tokens of the answered calls: {input} in, {output} out"));
+            let cached = match tokens.cached_input {
+                0 => String::new(),
+                cached => format!(" ({cached} of them cached)"),
+            };
+            page.line(&format!("Tokens of the answered calls: {input} in{cached}, {output} out"));
         }
+        subtotals(page, "task", &self.by_task);
+        subtotals(page, "model", &self.by_model);
         page.blank();
         let mut table = Table::new(["ledger", ">calls", ">reported $", ">held $", "seal"]);
-        for ledger in &self.ledgers {
+        for ledger in self.ledgers.iter().take(CALLS_MAX) {
             let (reported, held) = (amount(&ledger.reported_usd), amount(&ledger.held_usd));
             table.row([&ledger.name, &ledger.calls, &reported, &held, &ledger.seal]);
         }
@@ -76,6 +83,7 @@ impl View for Reconciliation {
         let sealed_held: Option<Money> = self.ledgers.iter().map(|it| it.held_usd.as_ref()).sum();
         table.row([&"total", &calls, &amount(&self.reported_usd), &amount(&sealed_held), &""]);
         page.table(table);
+        page.more(self.ledgers.len(), CALLS_MAX);
         page.list(
             "Settled since",
             self.settlements.iter().map(|it| format!("{}, {}", it.path, it.detail)),
@@ -95,6 +103,21 @@ impl View for Reconciliation {
         page.side_findings(&self.findings);
         page.next(&self.next);
     }
+}
+
+/// One group alone would only repeat the totals.
+fn subtotals(page: &mut Page, heading: &'static str, groups: &[Subtotal]) {
+    if groups.len() < 2 {
+        return;
+    }
+    let mut table = Table::new([heading, ">answered", ">reported $", ">unknown", ">held $"]);
+    for group in groups.iter().take(CALLS_MAX) {
+        let (reported, held) = (amount(&group.reported_usd), amount(&group.held_usd));
+        table.row([&group.name, &group.calls_answered, &reported, &group.calls_unknown, &held]);
+    }
+    page.blank();
+    page.table(table);
+    page.more(groups.len(), CALLS_MAX);
 }
 
 impl Reconciliation {

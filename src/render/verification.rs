@@ -61,7 +61,7 @@ pub fn attestation(check: &AttestationCheck) -> String {
 
 fn totals(report: &Verification) -> String {
     let dollars = |amount: &Option<Money>| {
-        amount.as_ref().map_or("an unknown amount".into(), |it| format!("${it}"))
+        amount.as_ref().map_or("an unknown amount".into(), |it| format!("${}", it.for_people()))
     };
     let settled = match report.settled_usd.is_positive() {
         true => format!(", ${} settled since", report.settled_usd),
@@ -70,7 +70,7 @@ fn totals(report: &Verification) -> String {
     let exposure = report
         .exposure_usd
         .as_ref()
-        .map_or(String::new(), |most| format!(" The bill is at most ${most}."));
+        .map_or(String::new(), |most| format!(" The bill is at most ${}.", most.for_people()));
     format!(
         "Spent {}{settled}, and {} held.{exposure}",
         dollars(&report.reported_usd),

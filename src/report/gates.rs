@@ -29,8 +29,11 @@ impl Gates {
         }
         // The anchor has only the parents' sum, not how much of it is held.
         let spending = &run.spending;
-        let held =
-            if spending.unread_parents.is_some() { Amount::Unknown } else { spending.held() };
+        let held = if spending.unread_parents.is_some() {
+            Amount::Unknown
+        } else {
+            spending.held_or_none_needed()
+        };
         for (name, what, limit, amount) in [
             ("--max-exposure", "exposure", &self.max_exposure, spending.exposure()),
             ("--max-held", "held", &self.max_held, held),
@@ -54,7 +57,7 @@ impl Gates {
                 Amount::Unknown => {
                     return Err(unable(
                         format!("{name} cannot be judged: part of the amount is not known"),
-                        "supply a store's parent ledgers with --parents DIR, or bound an Inspect AI call with --max-call-usd",
+                        "supply a store's parent ledgers with --parents DIR, or give Inspect AI logs --prices and --max-call-usd",
                     ));
                 }
             };

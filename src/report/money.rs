@@ -2,6 +2,7 @@
 
 use crate::run::CommandRun;
 use crate::run::SettlementView;
+use crate::run::Subtotal;
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
@@ -37,6 +38,12 @@ pub struct Reconciliation {
     pub calls_unknown: usize,
     /// Of the answered calls, where the evidence has them all.
     pub tokens: Option<TokenTotals>,
+    /// Only for Inspect AI logs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub by_task: Vec<Subtotal>,
+    /// Only for Inspect AI logs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub by_model: Vec<Subtotal>,
     /// What the calls paid for.
     pub charges: Vec<ChargeGroup>,
     /// What rows attribute to replayed banks. It was paid once, and is no part of any total.
@@ -52,7 +59,6 @@ pub struct Reconciliation {
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
     /// Reported and held are only lower bounds. A finding says why.
-    #[serde(skip)]
     pub calls_may_be_missing: bool,
 }
 
@@ -88,6 +94,8 @@ impl Reconciliation {
             calls_answered,
             calls_unknown: uncertain_calls.len(),
             tokens: spending.tokens,
+            by_task: spending.by_task.clone(),
+            by_model: spending.by_model.clone(),
             charges: groups.into_values().collect(),
             replayed_usd: spending.replayed.clone(),
             uncertain_calls,

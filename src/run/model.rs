@@ -2,6 +2,7 @@
 
 use super::commands::CommandRun;
 use super::money::SettlementView;
+use super::money::Subtotal;
 use crate::base::unable;
 use crate::format::layout;
 use anyhow::{Context, Result};
@@ -63,6 +64,8 @@ pub struct Spending {
     /// What rows attribute to replayed banks.
     pub replayed: Option<Money>,
     pub tokens: Option<TokenTotals>,
+    pub by_task: Vec<Subtotal>,
+    pub by_model: Vec<Subtotal>,
     pub settlements: Vec<SettlementView>,
     /// What the owner has settled held calls at.
     pub settled: Money,
@@ -132,9 +135,22 @@ impl Spending {
         }))
     }
 
+    /// As `held`, but with no call of unknown outcome it is zero even if nothing bounds a call.
+    pub fn held_or_none_needed(&self) -> Amount {
+        match self.held() {
+            Amount::Unknown
+                if self.holds_are_supplied
+                    && self.ledgers.iter().all(|it| it.unresolved.is_empty()) =>
+            {
+                self.total(Some(Money::ZERO))
+            }
+            held => held,
+        }
+    }
+
     /// The most that the whole bill can be, unread parents included.
     pub fn exposure(&self) -> Amount {
-        let known = self.reported().figure().zip(self.held().figure());
+        let known = self.reported().figure().zip(self.held_or_none_needed().figure());
         let read = known.map(|(reported, held)| &(&reported + &held) + &self.settled);
         self.total(match &self.unread_parents {
             Some(unread) => read.map(|read| &read + unread),

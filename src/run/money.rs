@@ -37,8 +37,22 @@ pub struct ParentName {
 
 #[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 pub struct TokenTotals {
+    /// All input, the cached part included.
     pub input: u64,
+    /// The part of the input that was read from the provider's cache.
+    pub cached_input: u64,
     pub output: u64,
+}
+
+/// The calls of one task, or of one model.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Subtotal {
+    pub name: String,
+    pub calls_answered: usize,
+    pub calls_unknown: usize,
+    pub reported_usd: Option<Money>,
+    pub held_usd: Option<Money>,
+    pub tokens: TokenTotals,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]

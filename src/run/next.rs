@@ -61,11 +61,13 @@ pub enum SuggestedCommand {
         files: Vec<Utf8PathBuf>,
         folder: String,
     },
-    InspectEval {
-        task: String,
-        model: String,
-        epochs: u32,
-        sample_ids: Vec<&'static str>,
+    InspectRetry {
+        log: Utf8PathBuf,
+        folder: Utf8PathBuf,
+    },
+    /// With a placeholder for the rest of the line, which no log records.
+    InspectEvalSet {
+        folder: Utf8PathBuf,
     },
 }
 
@@ -96,13 +98,14 @@ pub struct Approvals {
     pub raised_allowance: bool,
 }
 
-/// The files of an Inspect AI task that the user named. Where no buffer or no trace is named,
+/// The files and folders of Inspect AI that the user named. Where no buffer or no trace is named,
 /// Inspect's own folders are searched.
 #[derive(Clone, Default)]
 pub struct InspectFiles {
     pub logs: Vec<Utf8PathBuf>,
     pub buffers: Vec<Utf8PathBuf>,
     pub traces: Vec<Utf8PathBuf>,
+    pub prices: Option<Utf8PathBuf>,
 }
 
 /// A shell command that is being put together.
@@ -177,17 +180,19 @@ impl fmt::Display for SuggestedCommand {
             Self::SlotsOfInspect(files) => program("attestor slots")
                 .words(files.logs.iter().map(|log| operand(log.as_str())))
                 .option("--buffer", &files.buffers)
-                .option("--trace", &files.traces),
+                .option("--trace", &files.traces)
+                .option("--prices", &files.prices),
             Self::CopyIntoNewFolder { files, folder } => program("mkdir")
                 .words([folder])
                 .raw("&& cp -p")
                 .words(files.iter().map(|file| operand(file.as_str())))
                 .words([folder]),
-            Self::InspectEval { task, model, epochs, sample_ids } => program("inspect eval")
-                .words([operand(task)])
-                .option("--model", [model])
-                .option("--epochs", Some(epochs).filter(|epochs| **epochs != 1))
-                .option("--sample-id", [sample_ids.join(",")]),
+            Self::InspectRetry { log, folder } => program("inspect eval-retry")
+                .words([operand(log.as_str())])
+                .option("--log-dir", [folder]),
+            Self::InspectEvalSet { folder } => program("inspect eval-set ARGUMENTS...")
+                .option("--log-dir", [folder])
+                .raw("--no-retry-cleanup"),
         };
         f.write_str(&line.0)
     }

@@ -1,46 +1,55 @@
-//! A task's witnesses as they were read. Nothing is judged yet, and no content is kept.
+//! The witnesses as they were read. Nothing is judged yet, and no content is kept.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use camino::Utf8PathBuf;
 
 use crate::base::{Digest, Finding, Label, Money, Time};
-use crate::format::SlotKey;
-use crate::run::InspectFiles;
+use crate::format::{SlotKey, Tokens};
 use crate::store::{File, Stored};
 
+/// Everything that was read for one command.
 #[derive(Default)]
 pub struct InspectEvidence {
     /// Oldest first.
+    pub tasks: Vec<TaskEvidence>,
+    /// Every file, once, in the order of the names.
+    pub files: Vec<File>,
+    /// About files that belong to no task.
+    pub findings: Vec<Finding>,
+}
+
+/// The witnesses of one task: a run and its retries.
+#[derive(Default)]
+pub struct TaskEvidence {
+    /// Oldest first.
     pub logs: Vec<Stored<EvalLog>>,
     pub buffers: Vec<Stored<Buffer>>,
-    pub traces: Vec<Stored<Trace>>,
-    /// The names of logs that other runs of the task wrote, and that were not read.
-    pub other_logs: BTreeSet<String>,
+    /// One process can run many tasks, which then share its trace.
+    pub traces: Vec<Rc<Stored<Trace>>>,
+    /// The logs that other runs of the task wrote, and that were not read: each one's name, and its
+    /// path if it lies beside a log that was.
+    pub other_logs: BTreeMap<String, Option<Utf8PathBuf>>,
     /// The buffers and traces that lie where Inspect will delete them.
     pub perishable: Vec<Utf8PathBuf>,
-    /// The logs, buffers and traces as the user named them, for the commands that are suggested.
-    pub named: InspectFiles,
     pub running: bool,
     pub findings: Vec<Finding>,
 }
 
-impl InspectEvidence {
-    pub fn files(&self) -> Vec<&File> {
-        let buffers = self.buffers.iter().flat_map(|it| it.sidecars.iter().chain([&it.file]));
-        let logs = self.logs.iter().map(|log| &log.file);
-        let mut files: Vec<_> =
-            logs.chain(buffers).chain(self.traces.iter().map(|trace| &trace.file)).collect();
-        files.sort_by(|a, b| a.path.cmp(&b.path));
-        files
-    }
-
+impl TaskEvidence {
     /// Every record of a sample: the logs' in the order written, then the buffers'.
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
-        let logs = self.logs.iter().map(|log| (log.path(), false, &log.samples));
-        let buffers = self.buffers.iter().map(|buffer| (buffer.path(), true, &buffer.samples));
-        logs.chain(buffers).flat_map(|(witness, buffered, samples)| {
-            samples.iter().map(move |sample| Record { witness, buffered, sample })
+        let logs = self.logs.iter().map(|log| (log.path(), false, Some(log), &log.samples));
+        let buffers = self.buffers.iter().map(|buffer| {
+            let is_its_log = |log: &&Stored<EvalLog>| {
+                buffer.log.as_ref().is_some_and(|name| log.run_wrote(name))
+            };
+            (buffer.path(), true, self.logs.iter().find(is_its_log), &buffer.samples)
+        });
+        logs.chain(buffers).flat_map(|(witness, buffered, log, samples)| {
+            let run_created = log.map(|log| log.spec.created);
+            samples.iter().map(move |sample| Record { witness, buffered, run_created, sample })
         })
     }
 }
@@ -51,12 +60,17 @@ pub struct Spec {
     /// Retries keep it.
     pub task_id: String,
     pub task_file: Option<String>,
+    /// `inspect eval-set` ran it.
+    pub in_eval_set: bool,
     pub model: String,
     /// To the second.
     pub created: Time,
     /// How the names of the run's files start.
     pub stamp: String,
     pub sample_ids: Vec<String>,
+    /// How many samples it was to run, for a log that does not list their ids.
+    pub unlisted_samples: Option<usize>,
+    pub shuffled: bool,
     pub epochs: u32,
     /// False under `--no-log-samples`.
     pub logs_samples: bool,
@@ -75,8 +89,12 @@ pub enum LogEnding {
 pub struct EvalLog {
     /// The file's name, which `Stored::path` changes if two clash.
     pub name: String,
+    /// As the user would type it.
+    pub location: Utf8PathBuf,
     pub spec: Spec,
     pub ending: LogEnding,
+    /// Its final status is `success`.
+    pub succeeded: bool,
     /// The total in its final header.
     pub tokens: u64,
     /// Every member could be read.
@@ -123,6 +141,8 @@ pub struct Sample {
 pub struct Record<'a> {
     pub witness: &'a str,
     pub buffered: bool,
+    /// When the run that wrote the witness began. A renamed buffer does not say.
+    pub run_created: Option<Time>,
     pub sample: &'a Sample,
 }
 
@@ -132,8 +152,19 @@ pub struct ModelEvent {
     pub id: String,
     pub at: Option<Time>,
     pub model: Label,
-    pub request_id: Option<String>,
     pub reply: ModelReply,
+    /// How often the provider's SDK sent the request again, inside this one event.
+    pub retries: u32,
+    /// The responses that are known of, in order. A send that timed out has none.
+    pub responses: Vec<HttpResponse>,
+    /// The request's own limit on each choice's output.
+    pub max_tokens: Option<u64>,
+    pub choices: u64,
+}
+
+pub struct HttpResponse {
+    pub request_id: Option<String>,
+    pub status: Option<u16>,
 }
 
 pub enum ModelReply {
@@ -145,9 +176,8 @@ pub enum ModelReply {
 }
 
 pub struct ModelUsage {
-    /// The cached and the cache-written part included.
-    pub input: u64,
-    pub output: u64,
+    pub tokens: Tokens,
+    /// As Inspect adds it up, to compare with its other totals.
     pub total: u64,
     pub cost: Option<Money>,
 }

@@ -1,4 +1,4 @@
-//! Inspect AI runs: the `.eval` log, the sample buffer and the trace log, joined into one run.
+//! Inspect AI runs: logs, sample buffers and trace logs, joined into one run.
 //!
 //! `read` turns the files into `evidence` and changes none of them. `judge` is pure: it counts each
 //! call once, and decides what silence proves. `run` gives the result as a [`Run`].
@@ -11,22 +11,22 @@ mod read;
 mod run;
 
 use anyhow::Result;
-use camino::Utf8Path;
 
 use crate::base::{Digests, Money};
 use crate::run::{InspectFiles, Run};
 
-pub fn is_log(path: &Utf8Path) -> bool {
-    path.extension() == Some("eval") && !path.is_dir()
-}
+pub use self::read::{is_log, is_log_folder};
 
 /// `call_usd_max` is the most that one call can cost.
 pub fn examine<T>(
-    files: &InspectFiles,
-    call_usd_max: Option<&Money>,
+    named: &InspectFiles,
+    call_usd_max: Option<Money>,
     digests: Digests,
     read: impl FnOnce(&Run) -> Result<T>,
 ) -> Result<T> {
-    let evidence = read::load(files, digests)?;
-    read(&run::of(&judge::Task::of(&evidence, call_usd_max), &evidence.files()))
+    let list = named.prices.as_deref().map(crate::store::read_price_list).transpose()?;
+    let prices = judge::GivenPrices::new(call_usd_max, list);
+    let evidence = read::load(named, digests)?;
+    let judged = judge::JudgedTasks::of(&evidence.tasks, &prices, evidence.findings);
+    read(&run::of(&judged, &evidence.files.iter().collect::<Vec<_>>(), named))
 }

@@ -2,7 +2,16 @@
 
 use super::evidence::{EvalLog, Spec};
 
-pub const RECOVERED: &str = "-recovered.eval";
+const LOG_SUFFIXES: [&str; 2] = [".eval", ".json"];
+
+fn log_stem(name: &str) -> Option<&str> {
+    LOG_SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix))
+}
+
+/// Whether Inspect's recovery wrote the log of this name.
+pub fn is_recovered(name: &str) -> bool {
+    log_stem(name).is_some_and(|stem| stem.ends_with("-recovered"))
+}
 
 /// How the name of a log that was created at this time starts.
 pub fn stamp(created: &str) -> String {
@@ -12,21 +21,23 @@ pub fn stamp(created: &str) -> String {
 impl Spec {
     /// Whether some run of this task wrote a log of this name.
     pub fn task_wrote(&self, name: &str) -> bool {
-        name.ends_with(".eval") && name.contains(&self.task_id)
+        log_stem(name).is_some() && name.contains(&self.task_id)
     }
 }
 
 impl EvalLog {
     /// Whether this log's run wrote a log of this name. The log may have been renamed since.
     pub fn run_wrote(&self, name: &str) -> bool {
-        name.starts_with(&self.spec.stamp) && (name == self.name || self.spec.task_wrote(name))
+        // Older versions keep the `+` of the time zone.
+        (name == self.name || self.spec.task_wrote(name))
+            && name.replace('+', "-").starts_with(&self.spec.stamp)
     }
 }
 
 /// The log and the process in `<log>.<pid>.db`.
 pub fn of_buffer(name: &str) -> Option<(&str, i32)> {
     let (log, pid) = name.strip_suffix(".db")?.rsplit_once('.')?;
-    Some((log, pid.parse().ok()?)).filter(|_| log.ends_with(".eval"))
+    Some((log, pid.parse().ok()?)).filter(|_| log_stem(log).is_some())
 }
 
 /// The process in `trace-<pid>.log`. A trace that is compressed has no process any more.
@@ -36,7 +47,8 @@ pub fn of_trace(name: &str) -> Option<i32> {
 
 /// The log's name in the detail of a traced write: a path or URL, and perhaps a remark.
 pub fn of_write(detail: &str) -> Option<&str> {
-    let location = &detail[..detail.rfind(".eval")? + ".eval".len()];
+    let ends = LOG_SUFFIXES.iter().filter_map(|suffix| Some(detail.rfind(suffix)? + suffix.len()));
+    let location = &detail[..ends.max()?];
     location.rsplit(['/', '\\']).next()
 }
 
@@ -48,6 +60,7 @@ mod tests {
     fn names_give_the_log_and_the_process() {
         assert_eq!(stamp("2026-03-01T10:00:00+00:00"), "2026-03-01T10-00-00-00-00_");
         assert_eq!(of_buffer("a.b.eval.41.db"), Some(("a.b.eval", 41)));
+        assert_eq!(of_buffer("a.json.41.db"), Some(("a.json", 41)));
         assert_eq!(of_buffer("copy.41.db"), None);
         assert_eq!((of_trace("trace-41.log"), of_trace("trace-41.log.gz")), (Some(41), None));
         assert_eq!(of_write("s3://logs/a.eval (compose: copy 9 bytes)"), Some("a.eval"));

@@ -3,6 +3,9 @@
 //! Logs and buffers repeat a call under one id. A trace has ids of its own, so its lines are paired
 //! with a slot's recorded calls by time, and each line that is left over is one more call.
 
+use super::prices::GivenPrices;
+use super::sends;
+use crate::sources::inspect::evidence::{HttpResponse, TaskEvidence};
 use foldhash::{HashMap, HashSet};
 
 use super::evals::Eval;
@@ -20,9 +23,13 @@ pub struct CountedCall<'a> {
     pub line: Option<u32>,
     pub at: Option<Time>,
     pub model: Option<Label>,
-    pub request_id: Option<&'a str>,
+    pub response: Option<&'a HttpResponse>,
     pub standing: CallStanding,
     pub usage: Option<&'a ModelUsage>,
+    /// As Inspect recorded it, or else by the price list.
+    pub cost: Option<Money>,
+    /// The most that it can have cost, if its outcome is unknown and anything bounds it.
+    pub bound: Option<Money>,
     pub attribution: Attribution,
 }
 
@@ -35,6 +42,10 @@ pub enum CallStanding {
     /// Inspect records the usage first, and the cost in a later version.
     CostMissing,
     TraceOnly,
+    /// It failed, and the provider's SDK sent it again.
+    Retried,
+    /// The provider turned it away, which is free.
+    Refused,
 }
 
 impl CountedCall<'_> {
@@ -42,8 +53,16 @@ impl CountedCall<'_> {
         self.standing == CallStanding::Answered
     }
 
+    pub fn is_unknown(&self) -> bool {
+        !matches!(self.standing, CallStanding::Answered | CallStanding::Refused)
+    }
+
     pub fn cost(&self) -> Option<&Money> {
-        self.usage?.cost.as_ref()
+        self.cost.as_ref()
+    }
+
+    pub fn is_priced_by_list(&self) -> bool {
+        self.cost.is_some() && self.usage.is_some_and(|usage| usage.cost.is_none())
     }
 }
 
@@ -55,13 +74,13 @@ pub struct Untraced {
 }
 
 /// All calls, slot by slot, and then those that name no slot.
-pub fn count<'a>(slots: &mut [Slot<'a>], evals: &[Eval<'a>]) -> (Vec<CountedCall<'a>>, Untraced) {
-    let records = slots.iter().flat_map(|slot| &slot.records);
-    let priced: HashSet<Label> = records
-        .flat_map(|record| record.sample.calls.iter().chain(&record.sample.retried_calls))
-        .filter(|call| call.usage().is_some_and(|usage| usage.cost.is_some()))
-        .map(|call| call.model)
-        .collect();
+pub fn count<'a>(
+    evidence: &TaskEvidence,
+    prices: &GivenPrices,
+    slots: &mut [Slot<'a>],
+    evals: &[Eval<'a>],
+) -> (Vec<CountedCall<'a>>, Untraced) {
+    let counter = CallCounter::of(evidence, prices);
     let traced: Vec<_> = evals.iter().map(Traced::of).collect();
     let (mut calls, mut untraced) = (Vec::new(), Untraced::default());
     for slot in slots {
@@ -70,26 +89,21 @@ pub fn count<'a>(slots: &mut [Slot<'a>], evals: &[Eval<'a>]) -> (Vec<CountedCall
         let in_row = slot.row().into_iter().flat_map(|row| &row.sample.calls);
         let in_row: HashSet<_> = in_row.map(|call| &call.id).collect();
         for &(witness, call) in &recorded {
-            calls.push(counted(slot.key, witness, call, &priced, in_row.contains(&call.id)));
+            calls.extend(counter.calls(slot.key, witness, call, in_row.contains(&call.id)));
         }
         let mut unpaired: Vec<_> = recorded.iter().map(|(_, call)| *call).collect();
         for eval in &traced {
             let left = eval.pair(slot.key, &mut unpaired, &mut untraced);
-            calls.extend(left.into_iter().map(|send| trace_only(eval.witness, send)));
+            calls.extend(left.into_iter().map(|send| counter.trace_only(eval.witness, send)));
         }
         untraced.add(&unpaired);
         calls[first..].sort_by_key(|call| call.at);
         slot.calls = first..calls.len();
     }
     for eval in &traced {
-        calls.extend(eval.of_slot(None).iter().map(|send| trace_only(eval.witness, send)));
+        calls.extend(eval.of_slot(None).iter().map(|send| counter.trace_only(eval.witness, send)));
     }
-    let mut counts = HashMap::<&str, u32>::default();
-    for call in &mut calls {
-        let count = counts.entry(call.witness).or_default();
-        call.index = *count;
-        *count += 1;
-    }
+
     (calls, untraced)
 }
 
@@ -124,53 +138,102 @@ fn recorded<'a>(slot: &Slot<'a>) -> Vec<(&'a str, &'a ModelEvent)> {
     calls
 }
 
-fn counted<'a>(
-    key: SlotKey,
-    witness: &'a str,
-    call: &'a ModelEvent,
-    priced: &HashSet<Label>,
-    in_row: bool,
-) -> CountedCall<'a> {
-    let standing = match &call.reply {
-        ModelReply::Pending => CallStanding::Pending,
-        ModelReply::Error => CallStanding::Error,
-        ModelReply::Unmetered => CallStanding::Unmetered,
-        ModelReply::Used(ModelUsage { cost: None, .. }) if priced.contains(&call.model) => {
-            CallStanding::CostMissing
-        }
-        ModelReply::Used(_) => CallStanding::Answered,
-    };
-    let attribution = match standing {
-        _ if !in_row => Attribution::Interrupted,
-        CallStanding::Error => Attribution::Retry,
-        _ => Attribution::Row,
-    };
-    CountedCall {
-        key: Some(key),
-        witness,
-        index: 0,
-        line: None,
-        at: call.at,
-        model: Some(call.model),
-        request_id: call.request_id.as_deref(),
-        standing,
-        usage: call.usage(),
-        attribution,
-    }
+/// Turns records into counted calls.
+struct CallCounter<'e> {
+    evidence: &'e TaskEvidence,
+    prices: &'e GivenPrices,
+    /// The models that Inspect had prices for, in each run. A retry does not inherit them.
+    priced: HashSet<(usize, Label)>,
 }
 
-fn trace_only<'a>(witness: &'a str, send: &Sent) -> CountedCall<'a> {
-    CountedCall {
-        key: send.key,
-        witness,
-        index: 0,
-        line: Some(send.line),
-        at: Some(send.at),
-        model: send.model,
-        request_id: None,
-        standing: CallStanding::TraceOnly,
-        usage: None,
-        attribution: Attribution::Unmatched,
+impl<'e> CallCounter<'e> {
+    fn of(evidence: &'e TaskEvidence, prices: &'e GivenPrices) -> Self {
+        let mut counter = Self { evidence, prices, priced: HashSet::default() };
+        let events = evidence
+            .records()
+            .flat_map(|it| it.sample.calls.iter().chain(&it.sample.retried_calls));
+        let with_cost =
+            events.filter(|event| event.usage().is_some_and(|usage| usage.cost.is_some()));
+        counter.priced = with_cost.map(|event| counter.run_and_model(event)).collect();
+        counter
+    }
+
+    fn run_and_model(&self, event: &ModelEvent) -> (usize, Label) {
+        (self.evidence.logs.partition_point(|log| Some(log.spec.created) <= event.at), event.model)
+    }
+
+    /// Each request of the event that may have been billed, or else the last one.
+    fn calls<'a>(
+        &self,
+        key: SlotKey,
+        witness: &'a str,
+        event: &'a ModelEvent,
+        in_row: bool,
+    ) -> Vec<CountedCall<'a>> {
+        let failed = sends::of(event);
+        let cost = event
+            .usage()
+            .and_then(|usage| usage.cost.clone().or_else(|| self.prices.cost(event.model, usage)));
+        let standing = match &event.reply {
+            _ if failed.all_free => CallStanding::Refused,
+            ModelReply::Pending => CallStanding::Pending,
+            ModelReply::Error => CallStanding::Error,
+            ModelReply::Unmetered => CallStanding::Unmetered,
+            ModelReply::Used(_)
+                if cost.is_none() && self.priced.contains(&self.run_and_model(event)) =>
+            {
+                CallStanding::CostMissing
+            }
+            ModelReply::Used(_) => CallStanding::Answered,
+        };
+        let call = |standing, response| CountedCall {
+            key: Some(key),
+            witness,
+            index: 0,
+            line: None,
+            at: event.at,
+            model: Some(event.model),
+            response,
+            standing,
+            usage: None,
+            cost: (standing == CallStanding::Refused).then_some(Money::ZERO),
+            bound: match standing {
+                CallStanding::Answered | CallStanding::Refused => None,
+                _ => self.prices.bound(event),
+            },
+            attribution: match standing {
+                _ if !in_row => Attribution::Interrupted,
+                CallStanding::Error | CallStanding::Retried | CallStanding::Refused => {
+                    Attribution::Retry
+                }
+                _ => Attribution::Row,
+            },
+        };
+        let mut calls: Vec<_> =
+            failed.earlier.iter().map(|response| call(CallStanding::Retried, *response)).collect();
+        calls.push(match standing {
+            CallStanding::Refused => call(standing, event.responses.last()),
+            _ => CountedCall { usage: event.usage(), cost, ..call(standing, failed.last) },
+        });
+        calls
+    }
+
+    /// Its request is not known, so the price list cannot bound it.
+    fn trace_only<'a>(&self, witness: &'a str, send: &Sent) -> CountedCall<'a> {
+        CountedCall {
+            key: send.key,
+            witness,
+            index: 0,
+            line: Some(send.line),
+            at: Some(send.at),
+            model: send.model,
+            response: None,
+            standing: CallStanding::TraceOnly,
+            usage: None,
+            cost: None,
+            bound: self.prices.call_usd_max.clone(),
+            attribution: Attribution::Unmatched,
+        }
     }
 }
 

@@ -33,9 +33,11 @@ impl Task<'_> {
         let used_tokens = || slot.records.iter().any(|record| record.sample.tokens > 0);
         Ruling::Unfinished(match slot.current().map(|record| record.sample.progress) {
             Some(Progress::Finished) => return Ruling::Finished,
-            _ if calls.iter().any(|call| !call.is_answered()) => Disposition::SentUnknown,
+            _ if calls.iter().any(|call| call.is_unknown()) => Disposition::SentUnknown,
             Some(Progress::Failed | Progress::Abandoned) => Disposition::Failed,
-            _ if !calls.is_empty() || used_tokens() => Disposition::AnswerLost,
+            _ if calls.iter().any(|call| call.is_answered()) || used_tokens() => {
+                Disposition::AnswerLost
+            }
             _ if self.doubt.is_some() => Disposition::NoRecord,
             Some(Progress::Running) => Disposition::Unsent,
             None => return Ruling::Waiting,

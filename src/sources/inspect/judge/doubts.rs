@@ -5,12 +5,13 @@
 //! that, and only if every run of the task has a trace that is whole, is shared with no other eval,
 //! and shows every call that the other witnesses do.
 
+use super::calls::CallStanding;
 use super::calls::{CountedCall, Untraced};
 use super::evals::Eval;
 use crate::base::{Finding, count};
 use crate::run::Proof;
 use crate::sources::inspect::codes;
-use crate::sources::inspect::evidence::{EvalLog, InspectEvidence, LogEnding, Sample};
+use crate::sources::inspect::evidence::{EvalLog, LogEnding, Sample, TaskEvidence};
 use crate::store::Stored;
 
 pub struct Doubts {
@@ -22,7 +23,7 @@ pub struct Doubts {
 }
 
 pub fn of(
-    evidence: &InspectEvidence,
+    evidence: &TaskEvidence,
     evals: &[Eval],
     calls: &[CountedCall],
     untraced: Untraced,
@@ -31,14 +32,20 @@ pub fn of(
     let mut gaps = missing_traces(evidence, evals);
     gaps.extend(evals.iter().filter_map(cut));
     gaps.extend(evals.iter().filter_map(ambiguous));
-    let inherited = inherited(evidence);
-    if gaps.is_empty() && inherited.is_none() {
-        gaps.extend(lacking(evals, untraced));
+    let mut findings = unread_runs(evidence);
+    if gaps.is_empty() && findings.is_empty() {
+        gaps.extend(lacking(evals, untraced).or_else(|| lacking_tokens(evidence, evals, calls)));
     }
-    let traces_fall_short = !gaps.is_empty() || inherited.is_some();
-    let gap = record_gap(evidence, calls, inherited.is_some()).filter(|_| traces_fall_short);
-    let mut findings = other_runs(evidence);
-    findings.extend(inherited.filter(|_| findings.is_empty()));
+    let gap = match findings.first() {
+        None => record_gap(evidence, calls).filter(|_| !gaps.is_empty()),
+        // Nothing can be done about a deleted log, so the totals' shortfall leaves nothing open.
+        Some(run) if run.code == codes::LOG_DELETED.name => None,
+        Some(_) => evidence.logs.last().map(|log| {
+            codes::TOTAL_INCOMPLETE
+                .at(log.path(), "the calls of the task's other runs are not all in it")
+        }),
+    };
+    let complete = gap.is_none() && findings.is_empty() && !evidence.running;
     findings.extend(gaps);
     findings.extend(evals.iter().filter_map(shared));
     let unsafe_picture =
@@ -48,37 +55,49 @@ pub fn of(
         Proof::new(finding.path.clone().unwrap_or_default(), finding.line, fact)
     });
     findings.extend(missing_buffers(evidence));
-    let complete = gap.is_none() && !evidence.running;
+
     findings.extend(gap);
     findings.dedup();
     Doubts { silence, complete, findings }
 }
 
 /// The last log of each run: a crashed log and its recovered copy are one run.
-fn runs(evidence: &InspectEvidence) -> impl Iterator<Item = &Stored<EvalLog>> {
+fn runs(evidence: &TaskEvidence) -> impl Iterator<Item = &Stored<EvalLog>> {
     evidence.logs.chunk_by(|a, b| a.spec.stamp == b.spec.stamp).filter_map(<[_]>::last)
 }
 
-fn other_runs(evidence: &InspectEvidence) -> Vec<Finding> {
-    let message = "this is another run of the task, and its log was not named";
-    evidence.other_logs.iter().map(|log| codes::LOG_NOT_GIVEN.at(log, message)).collect()
+/// The task's runs whose logs were not read. Those that can still be named come first.
+fn unread_runs(evidence: &TaskEvidence) -> Vec<Finding> {
+    let Some(first) = evidence.logs.first() else { return Vec::new() };
+    let finding =
+        |path: &str, what: &str, lies_beside: bool| match first.spec.in_eval_set && !lies_beside {
+            true => codes::LOG_DELETED
+                .at(path, format!("{what}, whose log `inspect eval-set` has deleted")),
+            false => codes::LOG_NOT_GIVEN.at(path, format!("{what}, whose log was not named")),
+        };
+    let others = evidence.other_logs.iter();
+    let mut findings: Vec<_> = others
+        .map(|(name, beside)| finding(name, "this is another run of the task", beside.is_some()))
+        .collect();
+    findings.sort_by_key(|finding| finding.code == codes::LOG_DELETED.name);
+    // A retry copies the samples of the run before it, but not all that the run sent.
+    let is_older = |sample: &Sample| {
+        let first_call = sample.retried_calls.iter().chain(&sample.calls).find_map(|call| call.at);
+        sample.started_at.into_iter().chain(first_call).any(|at| at < first.spec.created)
+    };
+    if findings.is_empty() && first.samples.iter().any(is_older) {
+        findings.push(finding(first.path(), "it retries an earlier run", false));
+    }
+    findings
 }
 
-/// A retry copies the samples of the run before it, but not all that the run sent.
-fn inherited(evidence: &InspectEvidence) -> Option<Finding> {
-    let first = evidence.logs.first()?;
-    let is_older = |sample: &Sample| sample.started_at.is_some_and(|at| at < first.spec.created);
-    let message = "it retries an earlier run, whose log was not named";
-    first.samples.iter().any(is_older).then(|| codes::LOG_NOT_GIVEN.at(first.path(), message))
-}
-
-fn missing_traces(evidence: &InspectEvidence, evals: &[Eval]) -> Vec<Finding> {
+fn missing_traces(evidence: &TaskEvidence, evals: &[Eval]) -> Vec<Finding> {
     let untraced = runs(evidence).filter(|log| evals.iter().all(|eval| !log.run_wrote(eval.log)));
-    let message = "no trace of its run was found";
+    let message = "no usable trace of its run was found";
     untraced.map(|log| codes::TRACE_MISSING.at(log.path(), message)).collect()
 }
 
-fn missing_buffers(evidence: &InspectEvidence) -> impl Iterator<Item = Finding> {
+fn missing_buffers(evidence: &TaskEvidence) -> impl Iterator<Item = Finding> {
     let has_buffer = |log: &EvalLog| {
         evidence.buffers.iter().any(|it| it.log.as_ref().is_none_or(|name| log.run_wrote(name)))
     };
@@ -123,14 +142,29 @@ fn lacking(evals: &[Eval], untraced: Untraced) -> Option<Finding> {
     Some(codes::TRACE_INCOMPLETE.at(evals.last()?.trace.path(), message))
 }
 
-/// Why the logs and buffers alone may lack a call.
-fn record_gap(
-    evidence: &InspectEvidence,
+fn recorded_tokens(calls: &[CountedCall]) -> u64 {
+    calls.iter().filter_map(|call| call.usage).fold(0, |sum, usage| sum.saturating_add(usage.total))
+}
+
+/// Tokens that a header counts, and no record has, must be those of calls that only a trace shows.
+/// The trace must then have such calls, and must reach the end of the run.
+fn lacking_tokens(
+    evidence: &TaskEvidence,
+    evals: &[Eval],
     calls: &[CountedCall],
-    inherited: bool,
 ) -> Option<Finding> {
-    let usages = calls.iter().filter_map(|call| call.usage);
-    let tokens = usages.fold(0, |sum: u64, usage| sum.saturating_add(usage.total));
+    let recorded = recorded_tokens(calls);
+    let log = evidence.logs.iter().find(|log| log.tokens > recorded)?;
+    let eval = evals.iter().find(|eval| log.run_wrote(eval.log))?;
+    let is_cut = log.ending == LogEnding::Own && eval.span.last_line.is_none();
+    let shows_more = calls.iter().any(|call| call.standing == CallStanding::TraceOnly);
+    let message = "it does not account for the tokens in the log's header";
+    (is_cut || !shows_more).then(|| codes::TRACE_INCOMPLETE.at(eval.trace.path(), message))
+}
+
+/// Why the logs and buffers alone may lack a call.
+fn record_gap(evidence: &TaskEvidence, calls: &[CountedCall]) -> Option<Finding> {
+    let tokens = recorded_tokens(calls);
     evidence.logs.iter().find_map(|log| {
         let why = match log.ending {
             LogEnding::None | LogEnding::Recovered => "its run did not end".into(),
@@ -141,7 +175,7 @@ fn record_gap(
             _ if log.samples.iter().any(|sample| sample.retries > 0) => {
                 "Inspect keeps only the last call of an attempt that it retried".into()
             }
-            _ if inherited => "a retry does not keep all the calls of the run before it".into(),
+
             LogEnding::Own => return None,
         };
         let message = format!("{why}, and no trace accounts for every call");

@@ -3,7 +3,7 @@
 
 use crate::base::{Finding, count};
 use crate::sources::inspect::codes;
-use crate::sources::inspect::evidence::{InspectEvidence, Sent, Spec, Trace, TracedEval};
+use crate::sources::inspect::evidence::{Sent, Spec, TaskEvidence, Trace, TracedEval};
 use crate::store::Stored;
 
 /// One run of the task, as a trace shows it.
@@ -18,19 +18,14 @@ pub struct Eval<'a> {
     pub ambiguous: usize,
 }
 
-pub fn of<'a>(evidence: &'a InspectEvidence, findings: &mut Vec<Finding>) -> Vec<Eval<'a>> {
+pub fn of<'a>(evidence: &'a TaskEvidence, findings: &mut Vec<Finding>) -> Vec<Eval<'a>> {
     let Some(spec) = evidence.logs.last().map(|log| &log.spec) else { return Vec::new() };
     let mut evals = Vec::<Eval>::new();
     for trace in &evidence.traces {
         let ours = trace.writes.iter().filter(|(name, _)| {
             spec.task_wrote(name) || evidence.logs.iter().any(|log| log.run_wrote(name))
         });
-        let found: Vec<_> = ours.filter_map(|(log, line)| eval(trace, spec, log, *line)).collect();
-        if found.is_empty() {
-            let message = "it does not show any log of this task being written by a run";
-            findings.push(codes::TRACE_FOREIGN.at(trace.path(), message));
-        }
-        for eval in found {
+        for eval in ours.filter_map(|(log, line)| eval(trace, spec, log, *line)) {
             // Two copies of one trace must not count its calls twice.
             match evals.iter_mut().find(|known| known.span.id == eval.span.id) {
                 Some(known) if known.trace.lines < trace.lines => *known = eval,

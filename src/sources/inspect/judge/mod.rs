@@ -1,4 +1,4 @@
-//! Joins the witnesses of a task, and judges them. Nothing here does I/O.
+//! Joins the witnesses of each task, and judges them. Nothing here does I/O.
 //!
 //! `slots` gathers each slot's attempts, `evals` picks the task's lines out of the traces, `calls`
 //! counts each call once, `doubts` says what the witnesses may have missed, and `dispositions`
@@ -8,49 +8,170 @@ mod calls;
 mod dispositions;
 mod doubts;
 mod evals;
+mod prices;
 mod rerun;
+mod sends;
 mod slots;
 mod task;
 #[cfg(test)]
 mod tests;
 
+use crate::format::SlotKey;
+use crate::run::Verdict;
+use foldhash::HashMap;
 use std::collections::BTreeMap;
 
 use super::codes;
-use super::evidence::{InspectEvidence, LogEnding};
-use crate::base::{Finding, Money, count, text_of};
+use super::evidence::{LogEnding, TaskEvidence};
+use crate::base::{Finding, count, text_of};
 
 pub use self::calls::{CallStanding, CountedCall};
 pub use self::dispositions::Ruling;
+pub use self::prices::GivenPrices;
 pub use self::slots::{SampleStep, Slot};
 pub use self::task::Task;
 
+/// All the tasks that were read.
+pub struct JudgedTasks<'a> {
+    pub tasks: Vec<Task<'a>>,
+    pub prices: &'a GivenPrices,
+    pub findings: Vec<Finding>,
+}
+
+impl<'a> JudgedTasks<'a> {
+    pub fn of(
+        evidence: &'a [TaskEvidence],
+        prices: &'a GivenPrices,
+        mut findings: Vec<Finding>,
+    ) -> Self {
+        let mut tasks: Vec<_> = evidence.iter().map(|task| Task::of(task, prices)).collect();
+        if tasks.len() > 1 {
+            tell_apart(&mut tasks);
+        }
+        // Tasks can share a trace, so calls are numbered in each witness over all of them.
+        let (mut calls_in, mut steps) = (HashMap::<&str, u32>::default(), 0_u32);
+        for task in &mut tasks {
+            for call in &mut task.calls {
+                let count = calls_in.entry(call.witness).or_default();
+                call.index = *count;
+                *count += 1;
+            }
+            task.first_step = steps;
+            steps = steps.saturating_add(task.steps.len() as u32);
+            task.findings.extend(task.open_business());
+            task.findings.sort_by_key(|finding| (finding.severity, finding.code));
+            findings.extend(task.findings.iter().cloned());
+        }
+        let mut judged = Self { tasks, prices, findings: Vec::new() };
+        findings.extend(judged.price_findings());
+        findings.sort_by_key(|finding| (finding.severity, finding.code));
+        // Tasks that share a trace each find the same things in it.
+        let mut seen = foldhash::HashSet::default();
+        findings.retain(|it| seen.insert((it.code, it.path.clone(), it.line, it.message.clone())));
+        judged.findings = findings;
+        judged
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &CountedCall<'a>> {
+        self.tasks.iter().flat_map(|task| &task.calls)
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        Verdict::of(&self.findings, self.tasks.iter().any(|task| task.evidence.running))
+    }
+
+    fn price_findings(&self) -> Vec<Finding> {
+        let answered = || self.calls().filter(|call| call.is_answered());
+        let mut unpriced = BTreeMap::<_, usize>::new();
+        for call in answered().filter(|call| call.cost().is_none()) {
+            *unpriced.entry(call.model.map_or("", text_of)).or_default() += 1;
+        }
+        let lack =
+            if self.prices.list.is_some() { "no entry in the price list" } else { "no price" };
+        let unpriced = unpriced.into_iter().map(|(model, calls)| {
+            codes::PRICE_MISSING
+                .says(format!("{model} has {} and {lack}", count(calls, "answered call")))
+        });
+        let mut findings: Vec<_> = unpriced.collect();
+        let by_list = answered().filter(|call| call.is_priced_by_list()).count();
+        if by_list > 0 {
+            let message =
+                format!("the cost of {} comes from the price list", count(by_list, "call"));
+            findings.push(codes::PRICED_AFTERWARDS.says(message));
+        }
+        if let Some(dearest) = answered().filter_map(CountedCall::cost).max()
+            && self.prices.call_usd_max.as_ref().is_some_and(|bound| dearest > bound)
+        {
+            findings.push(
+                codes::CALL_BOUND_LOW.says(format!("one call cost ${}", dearest.for_people())),
+            );
+        }
+        findings
+    }
+}
+
+/// Gives each task a name of its own, and puts that before its keys.
+fn tell_apart(tasks: &mut [Task]) {
+    let mut namesakes = HashMap::<String, usize>::default();
+    for task in &*tasks {
+        *namesakes.entry(task.name.clone()).or_default() += 1;
+    }
+    for task in tasks {
+        if let Some(spec) = task.newest_spec().filter(|_| namesakes[&task.name] > 1) {
+            task.name = format!("{}_{}", spec.task, spec.task_id);
+        }
+        let slots = task.slots.iter_mut().map(|slot| &mut slot.key);
+        let steps = task.steps.iter_mut().map(|step| &mut step.key);
+        let calls = task.calls.iter_mut().filter_map(|call| call.key.as_mut());
+        for key in slots.chain(steps).chain(calls) {
+            *key = SlotKey::new([&task.name].into_iter().chain(key.parts()));
+        }
+        // An id alone does not say which task it is of.
+        task.safe_sample_ids.clear();
+    }
+}
+
 impl<'a> Task<'a> {
-    pub fn of(evidence: &'a InspectEvidence, call_usd_max: Option<&'a Money>) -> Self {
+    fn of(evidence: &'a TaskEvidence, prices: &GivenPrices) -> Self {
         let mut findings = evidence.findings.clone();
         let evals = evals::of(evidence, &mut findings);
         let mut slots = slots::of(evidence, &evals);
         let steps = slots::steps(&mut slots);
-        let (calls, untraced) = calls::count(&mut slots, &evals);
+        let (calls, untraced) = calls::count(evidence, prices, &mut slots, &evals);
         let doubts = doubts::of(evidence, &evals, &calls, untraced);
         findings.extend(doubts.findings);
         let mut task = Self {
             evidence,
-            call_usd_max,
+            name: evidence.logs.last().map(|log| log.spec.task.clone()).unwrap_or_default(),
             slots,
             steps,
+            first_step: 0,
             calls,
             evals,
             doubt: doubts.silence,
+            ids_are_shuffled: evidence
+                .logs
+                .iter()
+                .any(|log| rerun::are_positions_in_a_shuffle(&log.spec)),
             complete: doubts.complete,
             safe_sample_ids: Vec::new(),
             findings: Vec::new(),
         };
         task.safe_sample_ids = rerun::safe_ids(&task, &mut findings);
-        findings.extend(task.open_business());
-        findings.extend(task.price_findings());
-        findings.sort_by_key(|finding| (finding.severity, finding.code));
+        // Inspect keeps only ten traces, and a finished log that has every call needs none.
+        if task.is_finished() && task.complete {
+            findings.retain(|finding| finding.code != codes::TRACE_MISSING.name);
+        }
         Self { findings, ..task }
+    }
+
+    /// Whether the newest log is the complete one.
+    pub fn is_finished(&self) -> bool {
+        let has_every_row = || self.slots.iter().all(|slot| slot.row().is_some());
+        self.evidence
+            .logs
+            .last()
+            .is_some_and(|log| log.succeeded && (!log.spec.logs_samples || has_every_row()))
     }
 
     fn open_business(&self) -> Vec<Finding> {
@@ -59,6 +180,20 @@ impl<'a> Task<'a> {
             && !self.evidence.running
         {
             findings.push(codes::LOG_UNENDED.at(log.path(), "it has no final status"));
+        }
+        let waiting = self.slots.iter().filter(|slot| self.ruling(slot) == Ruling::Waiting).count();
+        let never_run = waiting.saturating_add(self.unlisted_slots());
+        if let Some(log) =
+            self.evidence.logs.last().filter(|log| log.ending != LogEnding::None && !log.succeeded)
+            && never_run > 0
+        {
+            let message =
+                format!("its run stopped with no record of {}", count(never_run, "planned sample"));
+            findings.push(codes::LOG_STOPPED_EARLY.at(log.path(), message));
+        }
+        if self.ids_are_shuffled && !self.is_finished() {
+            let message = "its samples were numbered after a shuffle, so another run gives each id to another question";
+            findings.push(codes::IDS_SHUFFLED.at(self.newest_log(), message));
         }
         for log in self.evidence.logs.iter().filter(|log| log.ending == LogEnding::Recovered) {
             let message = "Inspect's recovery wrote it, and gave every running sample an error";
@@ -84,26 +219,5 @@ impl<'a> Task<'a> {
             codes::BUFFER_ONLY_COPY.at(buffer, message)
         }));
         findings
-    }
-
-    fn price_findings(&self) -> Vec<Finding> {
-        let mut unpriced = BTreeMap::<_, usize>::new();
-        for call in self.calls.iter().filter(|it| it.is_answered() && it.cost().is_none()) {
-            *unpriced.entry(call.model.map_or("", text_of)).or_default() += 1;
-        }
-        let costs = || self.calls.iter().filter_map(CountedCall::cost);
-        let rest = match costs().count() {
-            0 => String::new(),
-            calls => {
-                format!("; other models' {} cost ${}", count(calls, "call"), costs().sum::<Money>())
-            }
-        };
-        let unpriced = unpriced.into_iter().map(|(model, calls)| {
-            let calls = count(calls, "answered call");
-            codes::PRICE_MISSING.says(format!("{model} has {calls} and no price{rest}"))
-        });
-        let dearest = costs().max().filter(|cost| self.call_usd_max.is_some_and(|max| *cost > max));
-        let low = dearest.map(|cost| codes::CALL_BOUND_LOW.says(format!("one call cost ${cost}")));
-        unpriced.chain(low).collect()
     }
 }

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::evals::Eval;
 use crate::base::Time;
 use crate::format::{Action, SlotKey};
-use crate::sources::inspect::evidence::{InspectEvidence, Progress, Record};
+use crate::sources::inspect::evidence::{Progress, Record, TaskEvidence};
 
 pub struct Slot<'a> {
     pub key: SlotKey,
@@ -39,6 +39,7 @@ impl<'a> Slot<'a> {
 
 /// The start or the end of an attempt.
 pub struct SampleStep<'a> {
+    pub key: SlotKey,
     pub record: Record<'a>,
     pub action: Action,
     pub at: Option<Time>,
@@ -53,7 +54,7 @@ fn ending(record: Record) -> Option<Action> {
 }
 
 /// The planned slots, and then any that a task added while it ran.
-pub fn of<'a>(evidence: &'a InspectEvidence, evals: &[Eval]) -> Vec<Slot<'a>> {
+pub fn of<'a>(evidence: &'a TaskEvidence, evals: &[Eval]) -> Vec<Slot<'a>> {
     let planned = evidence.logs.iter().flat_map(|log| {
         let epochs = move |id| (1..=log.spec.epochs).map(move |epoch| (id, epoch));
         log.spec.sample_ids.iter().flat_map(epochs)
@@ -98,10 +99,12 @@ fn attempts<'a>(records: &[Record<'a>]) -> Vec<Record<'a>> {
             None => attempts.push(*record),
         }
     }
-    // Without times, the order in which they were written stands.
     let time = |record: &Record| record.sample.started_at.or(record.sample.completed_at);
     if attempts.iter().all(|record| time(record).is_some()) {
         attempts.sort_by_key(time);
+    } else {
+        // Older releases give a sample no times. A retry's attempt still follows the crashed run's.
+        attempts.sort_by_key(|record| (record.run_created.is_none(), record.run_created));
     }
     attempts
 }
@@ -117,7 +120,7 @@ pub fn steps<'a>(slots: &mut [Slot<'a>]) -> Vec<SampleStep<'a>> {
             let end = ending(record).map(|action| (action, record.sample.completed_at));
             for (action, at) in [start].into_iter().chain(end) {
                 order = order.max(at);
-                steps.push((order, position, SampleStep { record, action, at }));
+                steps.push((order, position, SampleStep { key: slot.key, record, action, at }));
             }
         }
     }

@@ -10,7 +10,8 @@ use camino::{Utf8Path, Utf8PathBuf};
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
-use super::records::{self, SampleId};
+use super::records::SampleId;
+use super::sample;
 use super::source::{Names, SourceFile, bare_name};
 use crate::base::{Digest, Digests, Finding, count};
 use crate::format::SlotKey;
@@ -94,7 +95,7 @@ impl Rows {
         }
         let mut samples = db.prepare("SELECT CAST(data AS BLOB) FROM samples")?;
         for data in samples.query_map([], |row| row.get::<_, Vec<u8>>(0))? {
-            match records::sample(&mut data?, false) {
+            match sample::decode(&mut data?, false) {
                 Ok(sample) => drop(self.samples.insert(sample.key, sample)),
                 Err(_) => self.malformed += 1,
             }
@@ -104,7 +105,7 @@ impl Rows {
         )?;
         let mut rows = events.query([])?;
         while let Some(row) = rows.next()? {
-            match records::call(&mut row.get::<_, Vec<u8>>(3)?) {
+            match sample::call(&mut row.get::<_, Vec<u8>>(3)?) {
                 Ok(Some(call)) => {
                     let key = SampleId::Text(row.get(0)?).key(row.get(1)?);
                     self.calls.insert((key, row.get(2)?), call);

@@ -1,5 +1,6 @@
 //! What this machine knows about a run: Inspect's data folder, and live processes.
 
+use std::time::SystemTime;
 use std::{env, fs};
 
 use camino::{Utf8Path, Utf8PathBuf};
@@ -65,4 +66,31 @@ pub fn process(pid: i32) -> Process {
     let hidden = |error: std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
     let may_be_inspect = targets.any(|target| target.map_or_else(hidden, is_inspects));
     if may_be_inspect { Process::Alive } else { Process::Stranger }
+}
+
+/// Signs of life, taken before a witness is read: a run that stops meanwhile was still read live.
+pub struct Pulse {
+    pub process: Option<(i32, Process)>,
+    files: Vec<(Utf8PathBuf, Option<(u64, SystemTime)>)>,
+}
+
+impl Pulse {
+    pub fn take(pid: Option<i32>, paths: impl IntoIterator<Item = Utf8PathBuf>) -> Self {
+        let files = paths.into_iter().map(|path| (path.clone(), Self::version(&path))).collect();
+        Self { process: pid.map(|pid| (pid, process(pid))), files }
+    }
+
+    fn version(path: &Utf8Path) -> Option<(u64, SystemTime)> {
+        let file = path.metadata().ok()?;
+        Some((file.len(), file.modified().ok()?))
+    }
+
+    /// This also shows a writer in another container, or on another machine.
+    pub fn changed(&self) -> bool {
+        self.files.iter().any(|(path, before)| Self::version(path) != *before)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Utf8PathBuf> {
+        self.files.iter().map(|(path, _)| path)
+    }
 }

@@ -1,37 +1,50 @@
-//! Finds and reads the witnesses of one task. Each file is read and hashed once.
+//! Finds and reads the witnesses, and sorts them by task. Each file is read and hashed once.
 
 mod buffer;
+mod find;
+mod header;
+mod json_log;
 mod log;
 mod machine;
 mod records;
+mod sample;
 mod source;
 mod trace;
 mod zip;
 
-use std::collections::BTreeSet;
-use std::time::SystemTime;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use anyhow::Result;
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
+use rayon::prelude::*;
 
-use self::machine::Process;
-use self::source::{Names, bare_name};
-use super::evidence::{Buffer, InspectEvidence, LogEnding, TracedEval};
+use self::machine::{Process, Pulse};
+use self::source::{Names, SourceFile, bare_name};
+use super::evidence::{Buffer, InspectEvidence, LogEnding, TaskEvidence, Trace, TracedEval};
 use super::{codes, names};
 use crate::base::{Digests, unable};
 use crate::run::InspectFiles;
 use crate::store::Stored;
 
+pub use self::find::{is_log, is_log_folder};
+
 /// Samples times epochs, over all the logs.
 const SLOTS_MAX: u64 = 2_000_000;
 
 pub fn load(named: &InspectFiles, digests: Digests) -> Result<InspectEvidence> {
-    let evidence = InspectEvidence { named: named.clone(), ..InspectEvidence::default() };
-    let mut loader = Loader { evidence, names: Names::default(), digests, pids: BTreeSet::new() };
-    loader.logs(&named.logs)?;
+    let mut loader =
+        Loader { evidence: InspectEvidence::default(), names: Names::default(), digests };
+    loader.logs(&find::logs(&named.logs)?)?;
     // The trace comes last, so that on a live run it shows every call that the others do.
     loader.buffers(&named.buffers)?;
     loader.traces(&named.traces)?;
+    // The totals depend on the price list, so an attestation must cover it.
+    if let Some(path) = &named.prices {
+        let file = SourceFile::open(path, digests)?.finish(&loader.names.claim(path))?;
+        loader.evidence.files.push(file);
+    }
+    loader.evidence.files.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(loader.evidence)
 }
 
@@ -43,119 +56,74 @@ fn distinct(paths: &[Utf8PathBuf]) -> Vec<Utf8PathBuf> {
     paths
 }
 
-/// Signs of life, taken before a witness is read: a run that stops meanwhile was still read live.
-struct Pulse {
-    process: Option<(i32, Process)>,
-    files: Vec<(Utf8PathBuf, Option<(u64, SystemTime)>)>,
-}
-
-impl Pulse {
-    fn take(pid: Option<i32>, paths: impl IntoIterator<Item = Utf8PathBuf>) -> Self {
-        let files = paths.into_iter().map(|path| (path.clone(), Self::version(&path))).collect();
-        Self { process: pid.map(|pid| (pid, machine::process(pid))), files }
-    }
-
-    fn version(path: &Utf8Path) -> Option<(u64, SystemTime)> {
-        let file = path.metadata().ok()?;
-        Some((file.len(), file.modified().ok()?))
-    }
-
-    /// This also shows a writer in another container, or on another machine.
-    fn changed(&self) -> bool {
-        self.files.iter().any(|(path, before)| Self::version(path) != *before)
-    }
-}
-
 struct Loader {
     evidence: InspectEvidence,
     names: Names,
     digests: Digests,
-    /// The processes that already have a finding for a reused id.
-    pids: BTreeSet<i32>,
 }
 
 impl Loader {
     fn logs(&mut self, paths: &[Utf8PathBuf]) -> Result<()> {
-        let InspectEvidence { logs, findings, .. } = &mut self.evidence;
-        for path in distinct(paths) {
-            let log = log::read(&path, &self.names.claim(&path), self.digests, findings)?;
-            if let Some(first) = logs.first().filter(|it| it.spec.task_id != log.spec.task_id) {
-                return Err(unable(
-                    format!("{} and {} are logs of different tasks", first.path(), log.path()),
-                    "name the logs of one task; a run and its retries have one id in their names",
-                ));
-            }
-            logs.push(log);
+        let paths = distinct(paths);
+        let names: Vec<_> = paths.iter().map(|path| self.names.claim(path)).collect();
+        let digests = self.digests;
+        let logs = paths.par_iter().zip(&names).map(|(path, name)| log::read(path, name, digests));
+        let mut tasks = BTreeMap::<String, TaskEvidence>::new();
+        for read in logs.collect::<Vec<_>>() {
+            let (log, findings) = read?;
+            self.evidence.files.push(log.file.clone());
+            let task = tasks.entry(log.spec.task_id.clone()).or_default();
+            task.logs.push(log);
+            task.findings.extend(findings);
         }
-        logs.sort_by_key(|log| (log.spec.created, log.ending != LogEnding::None));
-        let ids: BTreeSet<_> = logs.iter().flat_map(|log| &log.spec.sample_ids).collect();
-        let epochs = logs.iter().map(|log| log.spec.epochs).max().unwrap_or_default();
-        if (ids.len() as u64).saturating_mul(epochs.into()) > SLOTS_MAX {
+        let mut tasks: Vec<_> = tasks.into_values().collect();
+        let planned = tasks.iter().map(planned_slots).fold(0, u64::saturating_add);
+        if planned > SLOTS_MAX {
             return Err(unable(
-                format!("the task plans {} samples of {epochs} epochs", ids.len()),
+                format!("the logs plan {planned} samples, counting each epoch"),
                 format!("samples times epochs can be at most {SLOTS_MAX}"),
             ));
         }
         let folders: BTreeSet<_> = paths.iter().filter_map(|path| path.parent()).collect();
-        for sibling in folders.into_iter().flat_map(machine::entries) {
-            self.notice(bare_name(&sibling));
+        let mut unread: Vec<_> = folders.into_iter().flat_map(machine::entries).collect();
+        let read_names: BTreeSet<_> = paths.iter().map(|path| bare_name(path)).collect();
+        unread.retain(|path| !read_names.contains(bare_name(path)));
+        for task in &mut tasks {
+            task.logs.sort_by_key(|log| (log.spec.created, log.ending != LogEnding::None));
+            for path in &unread {
+                let name = bare_name(path);
+                if is_of_task(task, name) && is_log(path) && !notice(task, name) {
+                    task.other_logs.insert(name.to_owned(), Some(path.clone()));
+                }
+            }
         }
+        tasks.sort_by_key(|task| task.logs.first().map(|log| log.spec.created));
+        self.evidence.tasks = tasks;
         Ok(())
-    }
-
-    /// Whether a log of this name is of a run that was named. Notes any other run of the task.
-    fn notice(&mut self, name: &str) -> bool {
-        let given = self.evidence.logs.iter().any(|log| log.run_wrote(name));
-        if !given && self.is_of_task(name) {
-            self.evidence.other_logs.insert(name.to_owned());
-        }
-        given
-    }
-
-    fn is_of_task(&self, name: &str) -> bool {
-        self.evidence.logs.iter().any(|log| log.run_wrote(name) || log.spec.task_wrote(name))
     }
 
     fn buffers(&mut self, named: &[Utf8PathBuf]) -> Result<()> {
         let mut paths = named.to_vec();
         if named.is_empty() {
             paths = machine::buffers();
-            paths.retain(|it| names::of_buffer(bare_name(it)).is_some_and(|it| self.notice(it.0)));
+            paths.retain(|path| {
+                let Some((log, _)) = names::of_buffer(bare_name(path)) else { return false };
+                self.evidence.tasks.iter_mut().any(|task| notice(task, log))
+            });
         }
         for path in distinct(&paths) {
             let pid = names::of_buffer(bare_name(&path)).map(|(_, pid)| pid);
             let sidecars = buffer::sidecars(&path).into_iter().map(|(_, path)| path);
             let pulse = Pulse::take(pid, [path.clone()].into_iter().chain(sidecars));
-            let findings = &mut self.evidence.findings;
-            let buffer = buffer::read(&path, &mut self.names, self.digests, findings)?;
-            self.link(&buffer)?;
-            self.watch(buffer.path(), pulse, true);
-            self.evidence.buffers.push(buffer);
+            let mut findings = Vec::new();
+            let buffer = buffer::read(&path, &mut self.names, self.digests, &mut findings)?;
+            self.evidence.files.extend(buffer.sidecars.iter().chain([&buffer.file]).cloned());
+            let task = owner(&mut self.evidence.tasks, &buffer)?;
+            task.findings.extend(findings);
+            watch(task, buffer.path(), &pulse, true);
+            task.buffers.push(buffer);
         }
         Ok(())
-    }
-
-    /// Refuses the buffer of another task, whose calls would be added to this one's.
-    fn link(&mut self, buffer: &Stored<Buffer>) -> Result<()> {
-        let fits = match &buffer.log {
-            Some(log) => self.notice(log) || self.is_of_task(log),
-            None => {
-                let message = "its name is not that of any log's buffer; it was read on trust";
-                self.evidence.findings.push(codes::BUFFER_UNLINKED.at(buffer.path(), message));
-                let logs = &self.evidence.logs;
-                let ids: BTreeSet<_> = logs.iter().flat_map(|log| &log.spec.sample_ids).collect();
-                let began = logs.first().map(|log| log.spec.created);
-                buffer.samples.iter().all(|sample| {
-                    ids.contains(&sample.key.scenario().to_owned())
-                        && (sample.started_at.is_none() || sample.started_at >= began)
-                })
-            }
-        };
-        if fits {
-            return Ok(());
-        }
-        let hint = "a log's buffer is named LOG.eval.PID.db; leave out --buffer to have it found";
-        Err(unable(format!("{} is the buffer of another run", buffer.path()), hint))
     }
 
     fn traces(&mut self, named: &[Utf8PathBuf]) -> Result<()> {
@@ -167,41 +135,111 @@ impl Loader {
                 Err(_) if searching => continue,
                 trace => trace?,
             };
-            let writes: Vec<_> = trace.writes.iter().filter(|it| self.notice(&it.0)).collect();
-            if searching && writes.is_empty() {
+            let mut shown_tasks = Vec::new();
+            for task in &mut self.evidence.tasks {
+                let named_runs = trace.writes.iter().filter(|(log, _)| notice(task, log)).count();
+                let any_run = trace.writes.iter().any(|(log, _)| is_of_task(task, log));
+                if named_runs > 0 || (any_run && !searching) {
+                    shown_tasks.push(task);
+                }
+            }
+            if searching && shown_tasks.is_empty() {
                 continue;
             }
-            // A process that has ended this eval may live on, to run others.
-            let mut open_evals = trace.evals.iter().filter(|eval| eval.last_line.is_none());
-            let unended = self.evidence.logs.iter().any(|log| {
-                log.ending != LogEnding::Own && writes.iter().any(|(name, _)| log.run_wrote(name))
-            });
-            let wrote_a_log = |eval: &TracedEval| writes.iter().any(|(_, line)| eval.covers(*line));
-            let may_run = unended && open_evals.any(wrote_a_log);
             trace.file.path = self.names.claim(&path).into();
-            self.watch(trace.path(), pulse, may_run);
-            self.evidence.traces.push(trace);
+            self.evidence.files.push(trace.file.clone());
+            if shown_tasks.is_empty() {
+                let message = "it does not show any of these logs being written by a run";
+                self.evidence.findings.push(codes::TRACE_FOREIGN.at(trace.path(), message));
+            }
+            let trace = Rc::new(trace);
+            for task in shown_tasks {
+                let may_run = may_be_running(task, &trace);
+                watch(task, trace.path(), &pulse, may_run);
+                task.traces.push(Rc::clone(&trace));
+            }
         }
         Ok(())
     }
+}
 
-    /// Records whether a witness is still being written, and whether Inspect will delete it.
-    fn watch(&mut self, name: &str, pulse: Pulse, may_run: bool) {
-        let evidence = &mut self.evidence;
-        let alive = match pulse.process {
-            _ if !may_run || evidence.running => None,
-            Some((pid, Process::Alive)) => Some(format!("its process, {pid}, is alive")),
-            _ if pulse.changed() => Some("it changed while it was read".into()),
-            Some((pid, Process::Stranger)) if self.pids.insert(pid) => {
-                let message = format!("process {pid} is alive, and has no file of Inspect's open");
-                evidence.findings.push(codes::PID_REUSED.at(name, message));
-                None
-            }
-            _ => None,
-        };
-        evidence.running |= alive.is_some();
-        evidence.findings.extend(alive.map(|message| codes::RUN_ALIVE.at(name, message)));
-        let paths = pulse.files.into_iter().map(|(path, _)| path);
-        evidence.perishable.extend(paths.filter(|path| machine::is_perishable(path)));
+fn planned_slots(task: &TaskEvidence) -> u64 {
+    let ids: BTreeSet<_> = task.logs.iter().flat_map(|log| &log.spec.sample_ids).collect();
+    let epochs = task.logs.iter().map(|log| log.spec.epochs).max().unwrap_or_default();
+    (ids.len() as u64).saturating_mul(epochs.into())
+}
+
+/// Whether a log of this name is of a run that was named. Notes any other run of the task.
+fn notice(task: &mut TaskEvidence, name: &str) -> bool {
+    let given = task.logs.iter().any(|log| log.run_wrote(name));
+    if !given && is_of_task(task, name) {
+        task.other_logs.entry(name.to_owned()).or_default();
     }
+    given
+}
+
+fn is_of_task(task: &TaskEvidence, name: &str) -> bool {
+    task.logs.iter().any(|log| log.run_wrote(name) || log.spec.task_wrote(name))
+}
+
+/// The task whose buffer this is. That of any other is refused, or its calls would be added.
+fn owner<'a>(
+    tasks: &'a mut [TaskEvidence],
+    buffer: &Stored<Buffer>,
+) -> Result<&'a mut TaskEvidence> {
+    let owner = match (&buffer.log, tasks) {
+        (Some(log), tasks) => tasks.iter_mut().find(|task| is_of_task(task, log)),
+        (None, [only]) => Some(only).filter(|task| has_only_samples_of(buffer, task)),
+        (None, _) => None,
+    };
+    let hint = "a log's buffer is named LOG.eval.PID.db; leave out --buffer to have it found";
+    let task = owner
+        .ok_or_else(|| unable(format!("{} is the buffer of another run", buffer.path()), hint))?;
+    if let Some(log) = &buffer.log {
+        notice(task, log);
+    } else {
+        let message = "its name is not that of any log's buffer; it was read on trust";
+        task.findings.push(codes::BUFFER_UNLINKED.at(buffer.path(), message));
+    }
+    Ok(task)
+}
+
+fn has_only_samples_of(buffer: &Buffer, task: &TaskEvidence) -> bool {
+    let ids: BTreeSet<_> = task.logs.iter().flat_map(|log| &log.spec.sample_ids).collect();
+    let began = task.logs.first().map(|log| log.spec.created);
+    buffer.samples.iter().all(|sample| {
+        ids.contains(&sample.key.scenario().to_owned())
+            && (sample.started_at.is_none() || sample.started_at >= began)
+    })
+}
+
+/// A process that has ended this task may live on, to run others.
+fn may_be_running(task: &TaskEvidence, trace: &Trace) -> bool {
+    let unended_logs = || task.logs.iter().filter(|log| log.ending != LogEnding::Own);
+    let in_open_eval = |line: u32| {
+        let is_open = |eval: &TracedEval| eval.last_line.is_none() && eval.covers(line);
+        trace.evals.iter().any(is_open)
+    };
+    let mut writes = trace.writes.iter();
+    writes.any(|(name, line)| unended_logs().any(|log| log.run_wrote(name)) && in_open_eval(*line))
+}
+
+/// Records whether a witness is still being written, and whether Inspect will delete it.
+fn watch(task: &mut TaskEvidence, name: &str, pulse: &Pulse, may_run: bool) {
+    let alive = match pulse.process {
+        _ if !may_run || task.running => None,
+        Some((pid, Process::Alive)) => Some(format!("its process, {pid}, is alive")),
+        _ if pulse.changed() => Some("it changed while it was read".into()),
+        Some((pid, Process::Stranger)) => {
+            let message = format!("process {pid} is alive, and has no file of Inspect's open");
+            if task.findings.iter().all(|finding| finding.message != message) {
+                task.findings.push(codes::PID_REUSED.at(name, message));
+            }
+            None
+        }
+        _ => None,
+    };
+    task.running |= alive.is_some();
+    task.findings.extend(alive.map(|message| codes::RUN_ALIVE.at(name, message)));
+    task.perishable.extend(pulse.paths().filter(|path| machine::is_perishable(path)).cloned());
 }

@@ -88,7 +88,7 @@ impl Parser {
             // Recovery and scoring also write logs. Only a write during an eval shows a run.
             ("Log Write" | "Log Conditional Write", true) if !self.evals.is_empty() => {
                 if let Some(name) = names::of_write(&text(line.detail))
-                    && !name.ends_with(names::RECOVERED)
+                    && !names::is_recovered(name)
                     && self.written.insert(name.to_owned())
                 {
                     trace.writes.push((name.to_owned(), number));

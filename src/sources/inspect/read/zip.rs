@@ -11,7 +11,7 @@ use foldhash::HashSet;
 use crate::base::unable;
 
 /// A member must expand to less than this.
-const MEMBER_BYTES_MAX: u64 = 1 << 30;
+pub const MEMBER_BYTES_MAX: u64 = 1 << 30;
 
 const MEMBER: [u8; 4] = *b"PK\x03\x04";
 const DIRECTORY_ENTRY: [u8; 4] = *b"PK\x01\x02";

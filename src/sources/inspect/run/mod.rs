@@ -1,74 +1,83 @@
-//! A judged task as a run.
+//! The judged tasks as one run.
 
 mod money;
 mod next;
 mod slots;
 
-use super::judge::Task;
+use super::judge::{JudgedTasks, Slot, Task};
 use crate::run::{
-    Explanation, NextStep, NextSteps, ReviewItem, ReviewKind, Run, RunCall, RunEvent, RunProgress,
+    Explanation, InspectFiles, ReviewItem, ReviewKind, Run, RunCall, RunEvent, RunProgress,
     RunRecords, RunRow, RunSlot,
 };
 use crate::store::File;
 
-pub fn of<'a>(task: &'a Task, files: &'a [&'a File]) -> Run<'a> {
-    let keep_then = |step: Option<NextStep>| next::keep(task).into_iter().chain(step).collect();
-    let only_buffered = task
-        .slots
-        .iter()
-        .filter_map(|slot| Some((slot.key, slot.row().filter(|row| row.buffered)?)));
+pub fn of<'a>(judged: &'a JudgedTasks, files: &'a [&'a File], named: &InspectFiles) -> Run<'a> {
+    let tasks = || judged.tasks.iter();
+    let only_buffered = judged
+        .all_slots()
+        .filter_map(|(_, slot)| Some((slot.key, slot.row().filter(|row| row.buffered)?)));
     let review = only_buffered.map(|(key, row)| {
         ReviewItem::new(ReviewKind::DerivedRow, Some(key), row.witness, (), "it is in no log")
     });
+    let planned = |task: &Task| task.slots.len().saturating_add(task.unlisted_slots());
+    let safe_ids = tasks().flat_map(|task| &task.safe_sample_ids);
     Run {
-        verdict: task.verdict(),
-        findings: &task.findings,
+        verdict: judged.verdict(),
+        findings: &judged.findings,
         files,
         progress: RunProgress {
             runs: None,
-            events: task.steps.len(),
-            slots: task.slots.len(),
-            rows_complete: task.slots.iter().filter(|slot| slot.row().is_some()).count(),
-            unfinished: task.slots.iter().filter_map(|it| slots::unfinished(task, it)).collect(),
-            safe_sample_ids: Some(task.safe_sample_ids.iter().map(|id| (*id).into()).collect()),
+            events: tasks().map(|task| task.steps.len()).sum(),
+            slots: tasks().map(planned).fold(0, usize::saturating_add),
+            rows_complete: judged.all_slots().filter(|(_, slot)| slot.row().is_some()).count(),
+            unfinished: judged
+                .all_slots()
+                .filter_map(|(task, slot)| slots::unfinished(task, slot))
+                .collect(),
+            safe_sample_ids: Some(safe_ids.map(|id| (*id).into()).collect()),
             ..RunProgress::default()
         },
-        spending: money::spending(task),
+        spending: money::spending(judged),
         review: review.collect(),
-        next: NextSteps {
-            after_totals: keep_then(next::slots(task)),
-            after_slots: keep_then(next::rerun(task)),
-            after_verdict: keep_then(next::slots(task)),
-        },
-        records: task,
+        next: next::steps(judged, named),
+        records: judged,
     }
 }
 
-impl RunRecords for Task<'_> {
+impl<'a> JudgedTasks<'a> {
+    fn all_slots(&self) -> impl Iterator<Item = (&Task<'a>, &Slot<'a>)> {
+        self.tasks.iter().flat_map(|task| task.slots.iter().map(move |slot| (task, slot)))
+    }
+}
+
+impl RunRecords for JudgedTasks<'_> {
     fn slots(&self) -> Vec<RunSlot> {
-        let slots = self.slots.iter().map(|slot| RunSlot {
+        let slots = self.all_slots().map(|(task, slot)| RunSlot {
             key: slot.key,
             state: slot.state(),
             attempts: slot.attempts.len(),
-            disposition: self.ruling(slot).disposition(),
+            disposition: task.ruling(slot).disposition(),
         });
         slots.collect()
     }
 
     fn explain(&self, position: usize) -> Option<Explanation> {
-        Some(slots::explain(self, self.slots.get(position)?))
+        let (task, slot) = self.all_slots().nth(position)?;
+        Some(slots::explain(task, slot))
     }
 
     fn calls(&self) -> Box<dyn Iterator<Item = RunCall> + '_> {
-        Box::new(self.calls.iter().map(|call| money::call(self, call)))
+        let tasks = self.tasks.iter();
+        Box::new(tasks.flat_map(|task| task.calls.iter().map(move |call| money::call(task, call))))
     }
 
     fn events(&self) -> Vec<RunEvent> {
-        let events = (0..).zip(&self.steps).map(|(index, step)| RunEvent {
+        let steps = self.tasks.iter().flat_map(|task| &task.steps);
+        let events = (0..).zip(steps).map(|(index, step)| RunEvent {
             index,
             sha256: None,
             recorded_at: step.at,
-            key: step.record.sample.key,
+            key: step.key,
             action: step.action,
             error_class: None,
             source_sha256: None,
@@ -77,6 +86,6 @@ impl RunRecords for Task<'_> {
     }
 
     fn rows(&self) -> Vec<RunRow> {
-        self.slots.iter().filter_map(|slot| slots::row(self, slot)).collect()
+        self.all_slots().filter_map(|(task, slot)| slots::row(task, slot)).collect()
     }
 }

@@ -50,7 +50,13 @@ fn step_fact(step: &SampleStep) -> Proof {
 
 fn call_fact(call: &CountedCall) -> Proof {
     let what = match (call.standing, call.cost()) {
-        (CallStanding::Answered, Some(cost)) => &format!("was answered, and cost ${cost}"),
+        (CallStanding::Answered, Some(cost)) => {
+            &format!("was answered, and cost ${}", cost.for_people())
+        }
+        (CallStanding::Refused, _) => "was turned away by the provider, which is free",
+        (CallStanding::Retried, _) => {
+            "failed and was sent again by the provider's SDK, and may have been billed"
+        }
         (CallStanding::Answered, None) => "was answered, by a model with no price",
         (CallStanding::Pending, _) => "is pending, so it may have been sent",
         (CallStanding::Error, _) => "failed or was cancelled, and may have been billed",
@@ -69,7 +75,9 @@ fn steps<'a>(
     task: &'a Task,
     slot: &'a Slot,
 ) -> impl DoubleEndedIterator<Item = (u32, &'a SampleStep<'a>)> {
-    slot.steps.iter().filter_map(|index| Some((*index, task.steps.get(*index as usize)?)))
+    slot.steps
+        .iter()
+        .filter_map(|index| Some((task.first_step + index, task.steps.get(*index as usize)?)))
 }
 
 /// What decides comes last.
@@ -83,7 +91,7 @@ fn proof(task: &Task, slot: &Slot, ruling: Ruling) -> Vec<Proof> {
         |(_, step)| step_fact(step),
     );
     let (answered, unknown): (Vec<_>, Vec<_>) =
-        task.calls_of(slot).iter().partition(|call| call.is_answered());
+        task.calls_of(slot).iter().partition(|call| !call.is_unknown());
     let mut proof = vec![state];
     match ruling {
         Ruling::Finished => (),
@@ -161,7 +169,7 @@ pub fn row(task: &Task, slot: &Slot) -> Option<RunRow> {
         basis: if row.buffered { Basis::Derived } else { Basis::Report },
         report: (!row.buffered).then(|| row.witness.into()),
         wall_seconds: row.sample.seconds,
-        events: slot.steps.clone(),
+        events: steps(task, slot).map(|(index, _)| index).collect(),
         bank_sha256: None,
         bank: None,
         replayed_calls: 0,

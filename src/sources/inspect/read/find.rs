@@ -1,0 +1,55 @@
+//! Which paths name logs.
+
+use std::fs;
+use std::io::Read;
+
+use anyhow::{Context, Result};
+use camino::{Utf8Path, Utf8PathBuf};
+use walkdir::{DirEntry, WalkDir};
+
+use super::json_log;
+use crate::format::layout;
+
+/// A JSON log has its `eval` within this many bytes, even with sorted keys and an error before it.
+const START_BYTES: u64 = 1 << 16;
+
+pub fn is_log(path: &Utf8Path) -> bool {
+    match path.extension() {
+        Some("eval") => !path.is_dir(),
+        Some("json") if path.is_file() => {
+            let mut start = Vec::new();
+            let read =
+                fs::File::open(path).and_then(|it| it.take(START_BYTES).read_to_end(&mut start));
+            read.is_ok() && json_log::starts_like_one(&start)
+        }
+        _ => false,
+    }
+}
+
+/// Every file under a folder, as Inspect lists logs. Hidden folders hold its shared buffers.
+fn files_under(folder: &Utf8Path) -> impl Iterator<Item = Result<Utf8PathBuf>> {
+    let is_hidden = |entry: &DirEntry| {
+        entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    let entries = WalkDir::new(folder).into_iter().filter_entry(move |entry| !is_hidden(entry));
+    entries.map(|entry| Ok(Utf8PathBuf::try_from(entry?.into_path())?))
+}
+
+pub fn is_log_folder(path: &Utf8Path) -> bool {
+    path.is_dir()
+        && !path.join(layout::PLAN).exists()
+        && files_under(path).flatten().any(|file| is_log(&file))
+}
+
+/// The logs that these paths name, with each folder replaced by the logs under it.
+pub fn logs(paths: &[Utf8PathBuf]) -> Result<Vec<Utf8PathBuf>> {
+    let (folders, mut logs): (Vec<_>, Vec<_>) =
+        paths.iter().cloned().partition(|path| path.is_dir());
+    for folder in folders {
+        for file in files_under(&folder) {
+            let file = file.with_context(|| format!("cannot list all of {folder}"))?;
+            logs.extend(Some(file).filter(|file| is_log(file)));
+        }
+    }
+    Ok(logs)
+}
