@@ -111,3 +111,23 @@ fn without_its_buffer_the_trace_still_shows_every_call_of_a_killed_run() {
     assert_eq!(unknown, ["answered", "in-flight", "slow"].map(|id| json!([id, "1"]).to_string()));
     assert_eq!(report(&sandbox, "slots", 0)["safe_sample_ids"], json!(["idle", "queued"]));
 }
+
+#[test]
+fn an_older_releases_retry_finishes_the_samples_that_its_buffer_left_running() {
+    let sandbox = Sandbox::with("inspect/release-0.3.150");
+    let run = |line: &str| {
+        let output = sandbox.command(line).env("XDG_DATA_HOME", "data").output().unwrap();
+        serde_json::from_str::<Value>(&Transcript::of(line, output).exits(0).stdout).unwrap()
+    };
+    let (money, bill) = (run("reconcile logs --json"), sandbox.read("bill.txt"));
+    let billed = |word| bill.lines().filter(|line| line.starts_with(word)).count();
+    let unanswered = billed("sent") - billed("answered");
+    assert_eq!(
+        [&money["calls_answered"], &money["calls_unknown"]],
+        [billed("answered"), unanswered]
+    );
+    // This release's trace cannot be used, so nothing shows that there were no other calls.
+    assert_eq!(money["calls_may_be_missing"], true);
+    let slots = run("slots logs --json");
+    assert_eq!([&slots["slots"], &slots["rows_complete"]], [3, 3]);
+}
