@@ -18,7 +18,8 @@ GROUPS = {
     "scheduling": gateway.scheduling_figures,
     "run": wrapping.rate_figures,
     "run-scale": wrapping.scale_figures,
-    "inspect": inspect_logs.figures,
+    "inspect": inspect_logs.crash_figures,
+    "inspect-folder": inspect_logs.folder_figures,
     "profile": profile_facts.figures,
 }
 PROJECT = Path(__file__).resolve().parents[2]

@@ -14,6 +14,33 @@ SAMPLES = 60
 RUNS = 5
 RATIO_MIN = 30
 CALL_USD = Decimal("0.5")
+LOGS = 200
+FOLDER_RATIO_MIN = 10
+
+# One process writes every log. Each task has samples of its own, of two calls each.
+FOLDER = """
+import sys
+
+import inspect_ai
+import parity
+
+parity.FATAL_REQUEST, parity.REPLY_SECONDS = None, 0
+tasks = [parity.parity(int(sys.argv[2])) for _ in range(int(sys.argv[1]))]
+inspect_ai.eval(tasks, model="mockllm/model", log_dir="logs", display="none", log_realtime=False)
+"""
+
+# It prints its own time, so that starting Python and importing Inspect are not counted.
+READ_FOLDER = """
+import time
+
+from inspect_ai.log import list_eval_logs, read_eval_log
+
+logs = list_eval_logs("logs")
+began = time.perf_counter()
+for log in logs:
+    read_eval_log(log)
+print(time.perf_counter() - began)
+"""
 
 # Each sample asks twice. The provider kills the process while it holds the hundredth request, and
 # keeps its own bill: `>` for a request and `<` for an answer.
@@ -33,13 +60,14 @@ PRICES = ModelCost(input=250, output=250, input_cache_read=0, input_cache_write=
 set_model_info("mockllm/model", ModelInfo(cost=PRICES))
 BILL = os.open("bill", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 REQUESTS = itertools.count(1)
+FATAL_REQUEST, REPLY_SECONDS = 100, 0.1
 
 
 async def reply(*_):
     os.write(BILL, b">")
-    if next(REQUESTS) == 100:
+    if next(REQUESTS) == FATAL_REQUEST:
         os.kill(os.getpid(), signal.SIGKILL)
-    await anyio.sleep(0.1)
+    await anyio.sleep(REPLY_SECONDS)
     os.write(BILL, b"<")
     output = ModelOutput.from_content("mockllm", "even")
     output.usage = ModelUsage(input_tokens=1000, output_tokens=1000, total_tokens=2000)
@@ -87,7 +115,7 @@ def check_bill(binary: Path, log: Path, bill: str, env: dict[str, str]) -> None:
         raise RuntimeError(f"{answered} answered and {unknown} unknown, against {replies} of {sent}")
 
 
-def figures(binary: Path, scratch: Path) -> list[Figure]:
+def crash_figures(binary: Path, scratch: Path) -> list[Figure]:
     work = f"`reconcile` on a killed Inspect AI run of {SAMPLES} samples"
     target = f"{RATIO_MIN}x `inspect log recover`"
     if not shutil.which("inspect"):
@@ -117,3 +145,31 @@ def figures(binary: Path, scratch: Path) -> list[Figure]:
         f"against {theirs.seconds:.2f} s and {theirs.peak_mib:.0f} MiB"
     )
     return [Figure(work, measured, target, met=ratio >= RATIO_MIN)]
+
+
+def folder_figures(binary: Path, scratch: Path) -> list[Figure]:
+    samples = 20
+    work = f"`reconcile` on a folder of {LOGS} Inspect AI logs, of {samples} samples each"
+    target = f"{FOLDER_RATIO_MIN}x `read_eval_log`"
+    if not shutil.which("inspect"):
+        return [Figure(work, "not measured: `inspect` is not on PATH", target, met=False)]
+    run = scratch.resolve()
+    env = {**os.environ, "XDG_DATA_HOME": str(run / "data")}
+    (run / "parity.py").write_text(TASK)
+
+    def python(script: str, *arguments: str) -> str:
+        command = ["python3", "-c", script, *arguments]
+        return subprocess.run(command, cwd=run, env=env, capture_output=True, text=True, check=True).stdout
+
+    python(FOLDER, str(LOGS), str(samples))
+    check_bill(binary, run / "logs", (run / "bill").read_text(), env)
+    ours, theirs = side_by_side(
+        RUNS,
+        lambda: once([binary, "reconcile", run / "logs"], env=env),
+        lambda: Cost(float(python(READ_FOLDER)), peak_mib=0),
+    )
+    ratio = theirs.seconds / ours.seconds
+    measured = (
+        f"{ratio:.0f}x: {ours.seconds:.2f} s and {ours.peak_mib:.0f} MiB, against {theirs.seconds:.2f} s"
+    )
+    return [Figure(work, measured, target, met=ratio >= FOLDER_RATIO_MIN)]
