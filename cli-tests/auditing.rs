@@ -31,7 +31,7 @@ fn new_signer(sandbox: &Sandbox, passphrase: Option<&str>) {
 
 #[test]
 fn a_stored_attestation_holds_before_and_after_either_recovery() {
-    attested().run(CHECK).exits(3).says("signed by operator, holds");
+    attested().run(CHECK).exits(3).says("signed by operator, matches");
     for recovery in ["collector-recovery", "general-recovery-1"] {
         let sandbox = attested().and(recovery);
         let check = &sandbox.json(CHECK, 0)["attestation"];

@@ -127,7 +127,7 @@ fn running_out_of_allowance_releases_the_slot_until_the_owner_raises_it() {
     let run = setup.start_collector("--raise-allowance 'Two dollars.'");
     setup.next_worker("bdefault").answer_and_exit();
     run.wait_for_exit().exits(0);
-    sandbox.run("verify store").exits(0).says("the allowance was raised to $2");
+    sandbox.run("verify store --full").exits(0).says("the allowance was raised to $2");
     sandbox.edit("store/allowance-raises/000001.json", "Two", "Ten");
     assert_finding(&sandbox.json("verify store", 1), "admission-mismatch");
 }
@@ -152,7 +152,7 @@ fn a_worker_that_was_fixed_half_way_needs_a_reason_and_old_rows_keep_their_proto
     run.wait_for_exit().exits(0);
     let protocols = column(&sandbox.json("provenance store", 0)["rows"], "protocol_sha256");
     assert!(protocols[0] != protocols[1] && protocols[1] == protocols[2]);
-    sandbox.run("verify store").exits(0).says("the worker changed: A typo.");
+    sandbox.run("verify store --full").exits(0).says("the worker changed: A typo.");
 }
 
 #[test]
@@ -295,7 +295,7 @@ fn a_row_that_was_made_after_a_refusal_stays_on_the_review_list() {
     worker.request_answer(&chat_request("two")).read_response().assert_status(402);
     worker.run_and_exit("echo partial");
     run.wait_for_exit().exits(0).says("row-after-refusal");
-    setup.sandbox.run("verify store").exits(0).says("its worker was refused 1 call");
+    setup.sandbox.run("verify store --full").exits(0).says("its worker was refused 1 call");
 }
 
 #[test]

@@ -191,7 +191,7 @@ fn a_manifests_word_is_not_taken() {
     sandbox.run("verify store").exits(3);
     sandbox.edit("store/recoveries/*/manifest.json", "sent-unknown", "unsent");
     sandbox.edit("store/recoveries/*/manifest.json", "leave", "permit");
-    sandbox.run("verify store").exits(1).says("dispositions are not those that the evidence gives");
+    sandbox.run("verify store").exits(1).says("dispositions do not match the evidence");
 }
 
 #[test]

@@ -29,13 +29,11 @@ fn describe(sandbox: &Sandbox, command: &str, page: &mut String) {
     let help = sandbox.run(&format!("{command} --help")).exits(0).stdout;
     let help: Vec<_> = help.lines().map(str::trim_end).collect();
     writeln!(page, "\n## attestor{command}\n\n```text\n{}\n```", help.join("\n")).unwrap();
-    let listed = help
-        .iter()
-        .skip_while(|line| **line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
+    // Commands are listed between the usage line and the options, in one group or several.
+    let after_usage = help.iter().skip_while(|line| !line.starts_with("Usage:"));
+    let listed = after_usage.take_while(|line| !matches!(**line, "Options:" | "Arguments:"));
     let names = listed
-        .filter(|line| !line.starts_with("   "))
+        .filter(|line| line.starts_with("  ") && !line.starts_with("   "))
         .filter_map(|line| line.split_whitespace().next());
     names
         .filter(|name| *name != "help")

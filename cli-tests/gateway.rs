@@ -297,7 +297,7 @@ fn a_replay_that_differs_fails_its_slot_whatever_the_worker_makes_of_it() {
             worker.request_preparation("other").read_response()
         }),
         ("ended after 0 of the bank's 1", |worker| worker.finish_preparation("state")),
-        ("state that was formed", |worker| {
+        ("state_sha256 given to /finish differs", |worker| {
             [worker.request_preparation("one").read_response(), worker.finish_preparation("other")]
                 .into_iter()
                 .last()

@@ -362,7 +362,8 @@ fn a_log_that_inspects_recovery_wrote_has_a_derived_seal() {
 #[test]
 fn a_lower_bound_is_not_passed_off_as_the_bill() {
     let line = format!("reconcile {LOG} --max-call-usd 1");
-    let transcript = crashed().run(&line).exits(0).says("Calls may be missing. Spent $0.2");
+    let transcript =
+        crashed().run(&line).exits(0).says("Calls may be missing. Spent at least $0.20");
     assert!(!transcript.stdout.contains("Exposure"), "{transcript}");
 }
 
@@ -436,7 +437,7 @@ fn a_crash_is_attested_exported_and_reported_like_a_store() {
     let sandbox = crashed();
     run(&sandbox, &format!("attest {LOG} --max-call-usd 0.25 --out statement.json")).exits(0);
     let verify = format!("verify {LOG} --attestation statement.json");
-    run(&sandbox, &verify).exits(3).says("holds, and covers all the evidence");
+    run(&sandbox, &verify).exits(3).says("matches, and covers all the evidence");
 
     run(&sandbox, &format!("export {LOG} --out run.sqlite")).exits(0);
     let db = rusqlite::Connection::open(sandbox.path("run.sqlite")).unwrap();
@@ -563,7 +564,7 @@ fn the_advice_fits_how_the_task_was_run() {
         .says("inspect eval-set ARGUMENTS... --log-dir . --no-retry-cleanup");
     advice(json!({"task_file": null})).says("Call eval_retry()");
     let shuffled = advice(json!({"dataset": {"sample_ids": [1, 2], "shuffled": true}}));
-    shuffled.says("[ids-shuffled]").says("pays again for 4 answered calls ($0.4)");
+    shuffled.says("[ids-shuffled]").says("pays again for 4 answered calls ($0.40)");
 
     let sandbox = crashed();
     sandbox.write(RETRY, zip(&[("_journal/start.json".into(), start(30))]));
@@ -582,6 +583,67 @@ fn float_noise_is_in_json_and_not_in_text() {
     );
     for line in ["reconcile log.json", "verify log.json", "explain log.json a/1"] {
         let transcript = run(&sandbox, line).says("$0.3");
-        assert!(!transcript.stdout.contains("0.30"), "{transcript}");
+        assert!(!transcript.stdout.contains("0.300"), "{transcript}");
+    }
+}
+
+#[test]
+fn a_retry_keeps_buffered_samples_only_where_inspect_would_find_them() {
+    use sha2::Digest;
+    let sandbox = crashed();
+    let advice = |log: &str| run(&sandbox, &format!("slots {log}"));
+    advice(LOG).says("It runs 7 samples").says("were where Inspect wrote them");
+
+    let folder = format!("file://{}", sandbox.path("").canonicalize().unwrap().display());
+    let buffers = sandbox.path("data/inspect_ai/samplebuffer");
+    let in_place = buffers.join(hex::encode(sha2::Sha256::digest(folder)));
+    fs::rename(buffers.join("5e"), &in_place).unwrap();
+    advice(LOG).says("It runs 6 samples");
+
+    let as_json = |name: &str| name.replace(".eval", ".json");
+    fs::remove_file(sandbox.path(LOG)).unwrap();
+    sandbox.write(
+        &as_json(LOG),
+        with(start(0), json!({"samples": [ended("done", 1, &[answered(2)])]})).to_string(),
+    );
+    for name in [BUFFER.to_owned(), format!("{BUFFER}-wal")] {
+        fs::rename(in_place.join(&name), in_place.join(as_json(&name))).unwrap();
+    }
+    advice(&as_json(LOG)).says("It runs 7 samples");
+}
+
+#[test]
+fn no_gate_passes_where_the_evidence_shows_that_the_total_is_too_low() {
+    let gate = |sandbox: &Sandbox, bound| {
+        run(sandbox, &format!("verify {LOG} --max-call-usd {bound} --max-exposure 99"))
+    };
+    let sandbox = crashed();
+    gate(&sandbox, "0.1").exits(3).says("passed --max-exposure");
+    gate(&sandbox, "0.09").exits(2).says("cannot be judged");
+    sandbox.write(&trace_path(), call_without_a_sample(0) + &sandbox.read(&trace_path()));
+    gate(&sandbox, "0.1").exits(2).says("lower bound");
+}
+
+#[test]
+fn no_log_in_a_folder_is_passed_over() {
+    let sandbox = Sandbox::empty();
+    sandbox.write("logs/a.json", finished(json!({}), &["a"]).to_string());
+    run(&sandbox, "attest logs --out statement.json").exits(0);
+    sandbox.write("elsewhere/b.json", finished(json!({"task_id": "B"}), &["b"]).to_string());
+    for (target, link) in
+        [("../elsewhere", "logs/linked"), (".", "logs/circle"), ("gone", "logs/latest")]
+    {
+        std::os::unix::fs::symlink(target, sandbox.path(link)).unwrap();
+    }
+    assert_eq!(json_report(&sandbox, "reconcile logs", 0)["calls_answered"], 2);
+    let attested = json_report(&sandbox, "verify logs --attestation statement.json", 1);
+    assert_eq!(column(&attested["findings"], "code")[0], "file-unexplained");
+
+    for name in [RETRY.to_owned(), RETRY.replace(".eval", ".json")] {
+        sandbox.write(&format!("logs/{name}"), "");
+        let money = json_report(&sandbox, "reconcile logs", 1);
+        assert_finding(&money, "log-unreadable");
+        assert_eq!([&money["calls_answered"], &money["exposure_usd"]], [&json!(2), &Value::Null]);
+        sandbox.remove(&format!("logs/{name}"));
     }
 }

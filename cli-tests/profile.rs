@@ -362,7 +362,7 @@ fn bad_lines_are_named_and_change_nothing() {
     let report = sandbox.json("profile import export --db new.db", 1);
     assert_eq!(report["error"], "bad_export");
     assert_eq!(each(&report["findings"], "line"), json!([2, 2, 16, 17]));
-    assert!(!sandbox.path("new.db").exists());
+    sandbox.run("profile rebuild --db new.db").exits(2).says("no profile database");
 }
 
 #[test]
@@ -412,7 +412,7 @@ fn an_export_that_cannot_be_read_makes_no_database() {
     bad.says("projects.jsonl:11: not checked from here on");
     fs::remove_file(sandbox.path("export/anamnese_opt_outs.jsonl")).unwrap();
     sandbox.run(IMPORT).exits(2).says("lacks anamnese_opt_outs.jsonl");
-    assert!(!sandbox.path("p.db").exists());
+    sandbox.run("profile rebuild --db p.db").exits(2).says("no profile database");
 }
 
 #[test]
@@ -459,4 +459,21 @@ fn a_database_of_schema_1_still_works() {
     assert_eq!(sandbox.json(IMPORT, 0)["events_added"], 0);
     assert_eq!(sandbox.json(&decide("accept", A, 7, OWNER), 1)["error"], "already_decided");
     sandbox.run(&decide("accept", B, 8, OWNER)).exits(0).says("it is now a fact");
+}
+
+#[test]
+fn a_failing_first_import_does_not_disturb_a_good_one_beside_it() {
+    let sandbox = Sandbox::with("profile");
+    for (path, bytes) in sandbox.files().iter().filter(|(path, _)| path.starts_with("export/")) {
+        sandbox.write(&path.replace("export/", "bad/"), bytes);
+    }
+    sandbox.append("bad/session_events.jsonl", "{}\n");
+    for round in 0..20 {
+        let import = |folder| sandbox.run(&format!("profile import {folder} --db {round}.db"));
+        std::thread::scope(|scope| {
+            scope.spawn(|| import("bad").exits(1));
+            import("export").exits(0);
+        });
+        sandbox.run(&format!("profile rebuild --db {round}.db")).exits(0);
+    }
 }

@@ -118,7 +118,7 @@ fn our_id_is_on_disk_before_the_request_leaves_and_a_default_limit_is_sent() {
     let sent = at_provider.head.lines().find_map(|line| line.strip_prefix("x-client-request-id: "));
     assert!(setup.sandbox.read("store/budget/000001.jsonl").to_lowercase().contains(sent.unwrap()));
     setup.sandbox.run("slots store").says("1 running, none unfinished");
-    setup.sandbox.run("reconcile store").says("$0.001500 is held for 1 call still running");
+    setup.sandbox.run("reconcile store").says("$0.0015 is held for 1 call still running");
 }
 
 #[test]
@@ -247,7 +247,7 @@ fn a_price_or_an_upstream_that_changes_between_segments_is_for_review() {
     }
     setup
         .sandbox
-        .run("verify store")
+        .run("verify store --full")
         .says("output_per_mtok from $50 to $10")
         .says("upstream of OPENAI_BASE_URL changed");
 }
@@ -312,5 +312,5 @@ fn a_lower_bound_in_dollars_is_for_review() {
         run.wait_for_exit();
         setup.sandbox.write("run.toml", setup.sandbox.read("run.toml").replace("0.9", "0.1"));
     }
-    setup.sandbox.run("verify store").says("max_call_usd from $0.9 to $0.1");
+    setup.sandbox.run("verify store --full").says("max_call_usd from $0.9 to $0.1");
 }

@@ -103,7 +103,7 @@ fn a_live_writer_means_running_and_never_damage() {
     let report = sandbox.json("verify store", 4);
     assert_eq!(report["verdict"], "running");
     assert_finding(&report, "store-running");
-    sandbox.run("slots store").exits(0).says("wait: a writer holds the store");
+    sandbox.run("slots store").exits(0).says("wait, because the run is still going");
     assert_finding(&sandbox.json(&reference(), 4), "store-busy");
     sandbox.run_harmless("attest store --out statement.json").exits(4);
 }

@@ -58,10 +58,10 @@ fn a_report_lowers_a_ceiling_and_a_better_one_frees_money_that_is_then_spent() {
 
     let (run, worker) = (setup.start_collector(""), setup.next_worker("bdefault"));
     worker.answer_and_exit();
-    run.wait_for_exit().exits(0).says("$0.003000 is spent").says("$0.022000 is left");
+    run.wait_for_exit().exits(0).says("$0.003 is spent").says("$0.022 is left");
     sandbox.run("verify store --require-complete --max-held 0").exits(0);
     sandbox.remove("store/settlements/000003.json");
-    sandbox.run("verify store").exits(1).says("does not name the latest settlement");
+    sandbox.run("verify store").exits(1).says("does not refer to the latest settlement");
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_report_that_proves_nothing_is_refused_with_the_reason() {
         (pages([[-1, 1], [2, 3]]), "a page is missing"),
         (pages([[-1, 1], [0, 3]]), "twice"),
         (whole.replace("output_tokens", "other"), "is not a page"),
-        (r#"{"data": [], "has_more": false}"#.into(), "no buckets"),
+        (r#"{"data": [], "has_more": false}"#.into(), "covers no time"),
     ] {
         setup.sandbox.write("usage.json", report);
         setup.sandbox.run_harmless(SETTLE).exits(1).says(why);
@@ -119,5 +119,5 @@ fn a_decision_is_consumed_by_a_second_overrun_however_its_file_is_spaced() {
 #[test]
 fn a_stored_settlement_by_a_report_is_still_derived_the_same() {
     let sandbox = Sandbox::with("command-1").and("settlement-by-usage-1");
-    sandbox.run("verify store --max-held 0.0002").exits(0).says("by a usage report");
+    sandbox.run("verify store --max-held 0.0002 --full").exits(0).says("by a usage report");
 }

@@ -190,7 +190,7 @@ fn changing_prompts_are_pointed_out_early_and_can_be_masked() {
         assert_eq!(replay(&worker, "at 4"), "three");
         finish(run, &worker).exits(0);
     }
-    setup.sandbox.run("verify store").says(r"replay.ignore became [at \d+]");
+    setup.sandbox.run("verify store --full").says(r"replay.ignore became [at \d+]");
 }
 
 #[test]
@@ -240,7 +240,7 @@ fn a_killed_attestor_takes_every_child_along_and_needs_resume() {
     finish(run, &worker)
         .exits(0)
         .says("recorded a recovery")
-        .says("$0.010000, for 1 call of unknown cost");
+        .says("$0.01, for 1 call of unknown cost");
     assert_eq!(setup.sandbox.json("verify store --require-complete", 0)["recoveries"], 1);
 }
 
@@ -285,7 +285,7 @@ fn refusals_are_reported_once_for_each_cause_and_a_raise_goes_on() {
     let (run, worker) = start(&setup, "--allowance 2", "");
     assert_eq!(replay(&worker, "first"), "answer");
     finish(run, &worker).exits(0).says("raising the allowance");
-    setup.sandbox.run("verify store --require-complete").exits(0).says("raised to $2");
+    setup.sandbox.run("verify store --require-complete --full").exits(0).says("raised to $2");
     run_once(&setup, "--allowance 1 -- true").exits(125).says("[allowance-lowered]");
 }
 
@@ -414,7 +414,7 @@ fn a_resent_slot_pays_only_for_the_calls_that_were_never_answered() {
     buy(&setup, &worker, "first", "kept");
     run.send_signal(Signal::KILL);
     worker.wait_until_gone();
-    setup.sandbox.run("slots store").says("answer-lost").says("its replies were kept");
+    setup.sandbox.run("slots store").says("answer-lost").says("pays only for new requests");
     setup.sandbox.run("recover store --instruction again --resend a/default").exits(0);
     let (run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));
     assert_eq!(replay(&worker, "first"), "kept");

@@ -31,6 +31,8 @@ pub fn check(
             findings.push(codes::FILE_UNEXPLAINED.at(&*file.path, message));
         }
     }
+    // Evidence that cannot look back gives no figures for the attested files alone.
+    let is_comparable = added.is_empty() || earlier.is_some();
     let recomputed = earlier.map_or_else(|| run.claims(), |earlier| earlier.claims);
     let since = added_since(&recomputed, run, &added);
     if recomputed.events < attested.events {
@@ -39,9 +41,9 @@ pub fn check(
         findings.push(codes::HISTORY_ROLLED_BACK.says(message));
     }
     // With a file changed, or the store damaged, other figures are only to be expected.
-    if intact && recomputed.verdict != Verdict::Damaged {
+    if intact && is_comparable && recomputed.verdict != Verdict::Damaged {
         for key in false_claims(attested, &recomputed, run.spending.holds_are_supplied) {
-            let message = format!("the attested files do not give its `{key}`");
+            let message = format!("its `{key}` does not match the attested files");
             findings.push(codes::CLAIM_FALSE.at(attestation.path.as_str(), message));
         }
     }
@@ -89,7 +91,7 @@ fn subjects(
         }
         findings.push(match file {
             Some(file) if DigestSet::of(file) == subject.digest => continue,
-            Some(_) => codes::ATTESTED_CHANGED.at(name, "its bytes are not the attested ones"),
+            Some(_) => codes::ATTESTED_CHANGED.at(name, "it has changed since it was attested"),
             None => codes::ATTESTED_MISSING.at(name, "it was attested, and is gone"),
         });
     }

@@ -17,10 +17,13 @@ pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
         let ours = anchor.plan_sha256 == plan.sha256
             && anchor.allocation_usd == plan.allowance
             && anchor.prior_exposure_usd == plan.prior_exposure;
-        let message = "it does not name this plan and its amounts";
+        let message = "it does not match this plan and its amounts";
         found.require(ours, &codes::RECORD_MISMATCH, anchor.path(), message);
     } else if !segments.is_empty() {
-        found.missing(layout::ANCHOR, "a segment was admitted, so there was an anchor");
+        found.missing(
+            layout::ANCHOR,
+            "a run was started, so this record of the allowance must have existed",
+        );
     }
     check_raises(evidence, found);
     let mut previous = BTreeMap::new();
@@ -46,12 +49,12 @@ pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
                 .anchor
                 .as_ref()
                 .is_none_or(|anchor| anchor.sha256() == admission.anchor_sha256);
-            require(anchored, "it does not name the digest of budget/anchor.json");
-            let message = "it does not name the digests of the earlier ledgers";
+            require(anchored, "it does not record the digest of budget/anchor.json");
+            let message = "it does not record the digests of the earlier ledgers";
             require(admission.previous == previous, message);
-            let message = "it does not name the latest raise of the allowance";
+            let message = "it does not refer to the latest raise of the allowance";
             require(admission.raise_sha256 == raise.map(Stored::sha256), message);
-            let message = "it does not name the latest settlement";
+            let message = "it does not refer to the latest settlement";
             require(admission.settlement_sha256 == settlement.map(Stored::sha256), message);
             let maximum = &admission.maximum_usd;
             let granted = left.is_positive()
@@ -64,13 +67,13 @@ pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
                 found.changed(layout::ANCHOR, format!("its digest is not the one in {path}"));
             }
         } else {
-            found.missing(&path, "its segment or a later one exists, so it was admitted");
+            found.missing(&path, "its segment or a later one ran, so this file must have existed");
         }
         if let Some(operator) = &segment.files.operator {
             let (named_plan, named_admission) = operator.plan_and_admission();
             let holds = named_plan == plan.sha256
                 && segment.files.admission.iter().all(|it| it.sha256() == named_admission);
-            let message = "it does not name the digests of the plan and of its admission";
+            let message = "it does not record the digests of the plan and of its admission";
             found.require(holds, &codes::RECORD_MISMATCH, operator.path(), message);
         }
         previous.insert(layout::file_name(&segment.path()).to_owned(), segment.sha256());

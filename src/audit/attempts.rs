@@ -103,7 +103,7 @@ impl<'e> Attempts<'e> {
         unclaimed.sort();
         for (number, key) in unclaimed {
             if let Some(report) = segments[number as usize - 1].report {
-                let message = format!("it lists an attempt at {key} that the history lacks");
+                let message = format!("it lists an attempt at {key} that no event shows");
                 found.add(codes::REPORT_MISMATCH.at(report.path(), message));
             }
         }
@@ -136,7 +136,7 @@ fn records<'e>(history: &History, segments: &[Segment<'e>], found: &mut Findings
     {
         records.reserve(report.attempts.len());
         let counted = report.completed_slots <= done;
-        let message = "it counts more finished slots than the history has";
+        let message = "it counts more finished slots than the events show";
         found.require(counted, &codes::REPORT_MISMATCH, report.path(), message);
         for record in
             report.record.attempts.iter().filter(|record| record.state != AttemptState::Refused)
@@ -244,7 +244,7 @@ impl<'e> Placer<'_, 'e, '_> {
         let event = || layout::event(attempt.end.map_or(attempt.started, |end| end.event));
         let Some(segment) = attempt.segment.map(|number| &self.segments[number as usize - 1])
         else {
-            let message = format!("no segment's ledger can have held this attempt at {key}");
+            let message = format!("this attempt at {key} fits into no segment");
             self.found.add(codes::REPORT_MISMATCH.at(event(), message));
             return false;
         };
@@ -261,7 +261,7 @@ impl<'e> Placer<'_, 'e, '_> {
                 attempt.segment = None;
             }
             if !attempt.record.is_some_and(|record| agrees(record, ending)) {
-                let message = format!("it does not give the attempt at {key} as {} does", event());
+                let message = format!("it disagrees with {} about the attempt at {key}", event());
                 self.found.add(codes::REPORT_MISMATCH.at(report.path(), message));
             }
         }
@@ -272,7 +272,7 @@ impl<'e> Placer<'_, 'e, '_> {
                 format!("{} was written after it", event()),
             );
         }
-        let message = "it does not name the digest of its segment's ledger";
+        let message = "it does not record the digest of its segment's ledger";
         self.found.require(*named == segment.sha256(), &codes::RECORD_MISMATCH, &event(), message)
     }
 }

@@ -16,8 +16,9 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
         .collect();
     for (name, files) in &timeline.evidence.banks {
         for bank in files.iter().filter(|_| !owned.contains(name)) {
-            found
-                .add(codes::FILE_UNEXPECTED.at(bank.path(), "no attempt recorded under this path"));
+            found.add(
+                codes::FILE_UNEXPECTED.at(bank.path(), "no attempt can have written this bank"),
+            );
         }
         if files.torn && !timeline.evidence.is_acknowledged(Irregularity::TornBank, &name.path()) {
             found.add(
@@ -44,7 +45,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
             (None, None) => {
                 let unprepared = row.replayed_calls == 0
                     && attempt.is_none_or(|it| timeline.own_bank(it).is_none());
-                let message = "it was prepared, yet names no bank";
+                let message = "its slot had a preparation, but it names no bank";
                 found.require(unprepared, &codes::ROW_INVALID, row.path(), message);
             }
         }
@@ -68,16 +69,15 @@ fn check_replay(
     let recorded = row.replayed_calls == 0 && timeline.own_bank(attempt).is_some();
     let replayed = row.replayed_calls == bank.costs.len()
         && row.replayed_fingerprint == bank.usage_fingerprint;
-    let message = "it neither recorded its bank nor replayed the bank's usage";
+    let message = "its calls show that it neither made its bank nor replayed it";
     found.require(recorded || replayed, &codes::ROW_INVALID, row.path(), message);
 }
 
 /// For a bank that was not found: whether it is a parent's that was not supplied. If it should
 /// have been found, the file is named.
 fn is_elsewhere(timeline: &Timeline, slot: SlotId, named: Digest, found: &mut Findings) -> bool {
-    let why = || {
-        format!("the row of {} formed from a bank with another digest", timeline.plan.slots[slot])
-    };
+    let why =
+        || format!("the row of {} used a bank with another digest", timeline.plan.slots[slot]);
     if let Some(attempt) = timeline.attempts.of(slot).last() {
         let name = attempt.bank(timeline.plan);
         if timeline.finished_bank(name).is_some() {
@@ -87,7 +87,7 @@ fn is_elsewhere(timeline: &Timeline, slot: SlotId, named: Digest, found: &mut Fi
         if timeline.is_native() || was_recorded_here(timeline, slot, named) {
             found.missing(
                 &name.path(),
-                format!("the row of {} formed from it", timeline.plan.slots[slot]),
+                format!("the row of {} used this bank", timeline.plan.slots[slot]),
             );
             return false;
         }

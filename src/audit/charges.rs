@@ -58,7 +58,7 @@ pub fn attribute<'e>(
         for (call, attribution) in segment.calls().iter().zip(attributions) {
             if let Some(key) = call.slot.filter(|_| *attribution == Attribution::Unmatched) {
                 let message = format!(
-                    "call {} of {key} is in no row, and no attempt was interrupted here",
+                    "call {} of {key} is in no result, and no interrupted attempt explains it",
                     call.index
                 );
                 found.add(
@@ -184,7 +184,7 @@ fn terminals<'e>(evidence: &'e Evidence) -> Vec<Shortfall<'e>> {
     });
     let shortfall = |terminal: &'e Stored<Terminal>| Shortfall {
         witness: terminal.path(),
-        shows: format!("a settlement of call {}", terminal.index),
+        shows: format!("the outcome of call {}", terminal.index),
         segments: vec![terminal.segment],
     };
     unmatched.map(shortfall).collect()

@@ -113,7 +113,7 @@ fn judge(
         },
     });
     let proof = match row {
-        Some(row) => vec![Proof::new(row.path(), Some(1), "its row is on disk")],
+        Some(row) => vec![Proof::new(row.path(), Some(1), "its result is on disk")],
         None if disposition == Disposition::SentUnknown => [unresolved, doubted].concat(),
         None if calls.is_empty() => vec![cite_silence(timeline, attempt, ledgers)],
         None => {
@@ -139,7 +139,7 @@ fn cite_silence(timeline: &Timeline, attempt: &Attempt, ledgers: u32) -> Proof {
     let account = attempt.segment.and_then(|number| timeline.segment(number)?.account());
     let (lines, others) = account.map_or((0, 0), |account| (account.lines, account.calls.len()));
     let fact = format!(
-        "of the {} in this ledger, none is a billable call of this attempt",
+        "this ledger lists {}, and none is a billable call of this attempt",
         count(others, "call")
     );
     Proof::new(layout::ledger(attempt.segment.unwrap_or(ledgers)), Some(lines), fact)
@@ -148,20 +148,31 @@ fn cite_silence(timeline: &Timeline, attempt: &Attempt, ledgers: u32) -> Proof {
 fn cite_bank(files: &BankFiles, disposition: Disposition, calls: usize) -> Option<Proof> {
     let (bank, all) = (files.iter().next()?, count(calls, "call"));
     let (line, fact) = match (files.state(), disposition.is_safe_to_rerun()) {
-        (BankState::Finished, true) => (1, format!("its finished bank accounts for its {all}")),
-        (BankState::Finished, false) => {
-            (1, format!("its finished bank accounts for only {} of its {all}", bank.costs.len()))
-        }
-        (_, true) => {
-            (bank.lines, format!("its bank was never finished, and its {all} went to prepare it"))
-        }
+        (BankState::Finished, true) => (
+            1,
+            format!("its {all} went into a preparation that finished, so no answer was asked for"),
+        ),
+        (BankState::Finished, false) => (
+            1,
+            format!(
+                "only {} of its {all} went into its preparation, so it may have paid for an answer",
+                bank.costs.len()
+            ),
+        ),
+        (_, true) => (
+            bank.lines,
+            format!(
+                "its {all} went into a preparation that never finished, so no answer was asked for"
+            ),
+        ),
         (_, false) if bank.reserved == 0 => (
             bank.lines,
-            format!("its bank was never finished, and not all of its {all} went to prepare it"),
+            format!("its preparation never finished, and does not account for all of its {all}"),
         ),
-        (_, false) => {
-            (bank.lines, format!("its pending bank reserves only {} of its {all}", bank.reserved))
-        }
+        (_, false) => (
+            bank.lines,
+            format!("its unfinished preparation accounts for only {} of its {all}", bank.reserved),
+        ),
     };
     Some(Proof::new(bank.path(), Some(line), fact))
 }
@@ -169,7 +180,7 @@ fn cite_bank(files: &BankFiles, disposition: Disposition, calls: usize) -> Optio
 fn cite(&CallRef { segment, call, .. }: &CallRef) -> Proof {
     let stage = call.stage.map_or(String::new(), |stage| format!("{stage} "));
     let fact = match &call.cost {
-        Some(cost) => format!("{stage}call {} settled at ${cost}", call.index),
+        Some(cost) => format!("{stage}call {} cost ${cost}", call.index),
         None => format!(
             "{stage}call {} is `{}`: it may have been billed, up to ${}",
             call.index, call.outcome, call.reservation

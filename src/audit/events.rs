@@ -21,7 +21,7 @@ pub fn replay(evidence: &Evidence, found: &mut Findings) -> History {
             // The link cannot say which of its ends was changed, so both are named.
             let forward = format!("its digest is not the one that {} names", event.path());
             found.add(codes::CHAIN_BROKEN.at(previous_path, forward));
-            let backward = format!("it does not name the digest of {previous_path}");
+            let backward = format!("it does not record the digest of {previous_path}");
             found.add(codes::CHAIN_BROKEN.at(event.path(), backward));
         }
         if evidence.event(previous_index).is_some_and(|it| it.recorded_at > event.recorded_at) {

@@ -58,12 +58,14 @@ impl<'e> Findings<'e> {
     /// Checks the last event of a history that `source` binds.
     pub fn bound_history(&mut self, events: u32, head: Digest, source: &str) {
         match self.evidence.history_head(events) {
-            None => {
-                self.missing(&layout::event(events), format!("{source} binds the history up to it"))
-            }
-            Some(digest) if digest != head && events > 0 => {
-                self.changed(&layout::event(events), format!("{source} binds another history"))
-            }
+            None => self.missing(
+                &layout::event(events),
+                format!("{source} records the events up to this one"),
+            ),
+            Some(digest) if digest != head && events > 0 => self.changed(
+                &layout::event(events),
+                format!("{source} records other events than these"),
+            ),
             Some(_) => (),
         }
     }
@@ -83,7 +85,7 @@ impl<'e> Findings<'e> {
             list.retain(|finding| finding.severity == Severity::Note || certain(finding));
             list.push(
                 codes::STORE_RUNNING
-                    .says("a writer holds the store, so gaps between its files were not judged"),
+                    .says("the store is still being written, so files that seem to be missing were not counted as faults"),
             );
         }
         let rank = |finding: &Finding| codes::ALL.iter().position(|code| code.name == finding.code);

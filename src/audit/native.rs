@@ -54,10 +54,10 @@ fn check_operator(
     let follows = timeline.evidence.history_head(record.history_events)
         == Some(record.history_sha256)
         && before.is_none_or(|before| before.history_events <= record.history_events);
-    let message = "the history that it found is not this store's";
+    let message = "the events that it records are not this store's";
     found.require(follows, &codes::RECORD_MISMATCH, path, message);
     let pinned = record.protocol.digest() == record.protocol_sha256;
-    let message = "its protocol does not have the digest that it names";
+    let message = "its protocol does not match the digest that it records";
     found.require(pinned, &codes::PROTOCOL_MISMATCH, path, message);
     let explained = record.changed.is_some()
         || timeline.plan.wraps_command

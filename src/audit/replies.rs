@@ -32,9 +32,9 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
         }
         for (path, digest) in segment.report.iter().flat_map(|report| &report.reply_files) {
             match timeline.file(path) {
-                None => found.missing(path, "its segment's report lists it"),
+                None => found.missing(path, "its segment report lists it"),
                 Some(file) if file.sha256 != *digest => {
-                    found.changed(path, "its segment's report gives it another digest")
+                    found.changed(path, "its segment report gives it another digest")
                 }
                 Some(_) => (),
             }

@@ -57,7 +57,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
         {
             found.missing(
                 &layout::row(timeline.plan.slots[attempt.slot], kept),
-                "its segment's report says that it was kept",
+                "its segment report says that it was kept",
             );
         }
         if let Some(row) = timeline.row_of(attempt)

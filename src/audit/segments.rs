@@ -173,7 +173,7 @@ fn assign_reports<'e>(
             && report.required_slots == plan.slots.len()
             && report.command.is_some() == plan.wraps_command
             && report.state == report.due_state();
-        let message = "it is not a report on this plan";
+        let message = "it is a segment report of another plan";
         found.require(coherent, &codes::RECORD_MISMATCH, report.path(), message);
         if let Some(events) = report.history_events {
             found.bound_history(events, report.history_sha256.unwrap_or_default(), report.path());
@@ -199,7 +199,7 @@ fn assign_reports<'e>(
             None => {
                 found.add(codes::REPORT_MISMATCH.at(
                     report.path(),
-                    "no ledger that lacks a report has the digest that it names",
+                    "the ledger digest that it records matches no ledger that still needs a segment report",
                 ))
             }
         }
@@ -212,16 +212,18 @@ fn check_seal(evidence: &Evidence, segment: &Segment, found: &mut Findings) {
     let last = segment.number == evidence.last_segment();
     match (segment.ledger(), &segment.files.seal) {
         (None, None) if segment.unopened && last => (),
-        (None, _) => found.missing(&path, "its segment was opened, so it had a ledger"),
+        (None, _) => {
+            found.missing(&path, "its segment was started, so this ledger must have existed")
+        }
         (Some(_), None) if !last => {
-            found.missing(&seal_path, "a later segment was opened, so this one was sealed")
+            found.missing(&seal_path, "a later segment was started, so this seal must have existed")
         }
         (Some(_), None) if segment.report.is_some() => {
-            found.missing(&seal_path, "the segment has a report, so it was sealed")
+            found.missing(&seal_path, "its segment report exists, so this seal must have existed")
         }
-        (Some(_), None) => {
-            found.add(codes::LEDGER_UNSEALED.at(path, "its segment stopped before it was sealed"))
-        }
+        (Some(_), None) => found.add(
+            codes::LEDGER_UNSEALED.at(path, "its run stopped before it could seal this ledger"),
+        ),
         (Some(ledger), Some(seal)) => {
             if seal.journal_sha256 != ledger.sha256() {
                 found.add(
@@ -230,16 +232,16 @@ fn check_seal(evidence: &Evidence, segment: &Segment, found: &mut Findings) {
                 );
                 found.add(
                     codes::SEAL_MISMATCH
-                        .at(seal_path, format!("it does not name the digest of {path}")),
+                        .at(seal_path, format!("it does not record the digest of {path}")),
                 );
             } else if !segment.seal_holds {
                 let Account { reported, held, .. } = &ledger.account;
-                let message = format!("{path} adds up to {reported} reported and {held} held");
+                let message = format!("{path} adds up to {reported} spent and {held} held");
                 found.add(codes::SEAL_MISMATCH.at(seal_path, message));
             } else if segment.seal == SealState::Unconfirmed {
                 found.add(
                     codes::SEAL_UNCONFIRMED
-                        .at(seal_path, "no report and no recovery says who wrote it"),
+                        .at(seal_path, "no segment report and no recovery says who wrote it"),
                 );
             }
         }
@@ -267,7 +269,10 @@ fn check_irregularities(evidence: &Evidence, segment: &Segment, found: &mut Find
                 let message = format!("segment {} has no {lacks}", segment.number);
                 found.add(codes::SEGMENT_UNOPENED.at(layout::admission(segment.number), message));
             }
-            _ => found.missing(&layout::operator(segment.number), "its segment ran, so it had one"),
+            _ => found.missing(
+                &layout::operator(segment.number),
+                "its segment ran, so this file must have existed",
+            ),
         }
     }
 }

@@ -121,7 +121,10 @@ fn report_shortfalls(
         for &number in segments {
             let path = layout::ledger(number);
             let Some(segment) = timeline.segment(number).filter(|it| it.ledger().is_some()) else {
-                found.missing(&path, format!("{witness} shows {shows} in it"));
+                found.missing(
+                    &path,
+                    format!("{witness} shows {shows}, so this ledger must have existed"),
+                );
                 continue;
             };
             contradicted.insert(number);

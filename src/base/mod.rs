@@ -2,6 +2,7 @@
 
 pub mod codes;
 mod digest;
+mod dollars;
 mod exit;
 mod finding;
 pub mod json;
@@ -14,6 +15,7 @@ mod time;
 mod words;
 
 pub use digest::{Digest, Digests, Hasher};
+pub use dollars::{DollarColumns, Dollars, Meant};
 pub use exit::{Exit, Unable, unable};
 pub(crate) use finding::catalogue;
 pub use finding::{Code, Finding, Severity, place};

@@ -74,9 +74,23 @@ impl Money {
     }
 
     /// As it is, unless it has more decimals than any price gives, which only a float leaves.
-    pub fn for_people(&self) -> Self {
-        let (.., scale) = self.parts();
-        if scale > 14 { self.without_float_noise() } else { self.clone() }
+    pub fn denoised(&self) -> Self {
+        if self.decimals() > 14 { self.without_float_noise() } else { self.clone() }
+    }
+
+    /// How many digits follow the point.
+    pub fn decimals(&self) -> i64 {
+        self.parts().2.max(0)
+    }
+
+    /// How many decimals it takes to show this many of its leading digits. Zero takes none.
+    pub fn decimals_to_show(&self, leading_digits: i64) -> i64 {
+        let (_, digits, scale) = self.parts();
+        if digits == "0" { 0 } else { (scale - digits.len() as i64 + leading_digits).max(0) }
+    }
+
+    pub fn with_decimals(&self, decimals: i64, mode: RoundingMode) -> Self {
+        Self::unrounded(self.exact().with_scale_round(decimals, mode))
     }
 
     /// The text that evidence and JSON hold, which is what Python's `str` gives.

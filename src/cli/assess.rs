@@ -10,7 +10,7 @@ use crate::render::{self, Page};
 use crate::report::describing_exit;
 use crate::run::Verdict;
 
-/// Print a draft of the assessment file that `recover` takes
+/// Draft your account of a stopped run, for `recover --assessment`
 ///
 /// What the evidence cannot show is null, and is listed on standard error for you to fill in.
 /// Replace the counts with your own, if you took any: a draft only repeats what the store says.
@@ -40,7 +40,7 @@ fn guidance(checked: &CheckedStore, draft: &AssessmentDraft) -> Page {
     let reference = checked.verdict() == Verdict::Open && collector::misfit(checked).is_none();
     page.line(match reference {
         true => "The evidence cannot show these keys. Check each one yourself, and fill it in:",
-        false => "The evidence cannot show these keys. Fill in those that you know; a null claims nothing:",
+        false => "The evidence cannot show these keys. Fill in those that you know; the rest can stay null:",
     });
     let needed = assessment::members(&draft.reference_claims());
     for ((key, _), (_, needed)) in assessment::members(&draft.claims)

@@ -11,10 +11,10 @@ use crate::base::{Digests, Exit, json};
 use crate::report::{Verification, Written};
 use crate::run::{NextStep, Verdict};
 
-/// Write a signed inventory of the evidence, for an auditor to check later
+/// Write and sign a list of the evidence, for an auditor to check later
 ///
 /// The file is an in-toto Statement with the SHA-256 and BLAKE3 of every evidence file, the totals,
-/// the head of the history and each disposition. Damaged or running evidence is refused.
+/// the digest of the last event, and what happened to each unfinished slot. Damaged or running evidence is refused.
 #[derive(Args)]
 pub struct Attest {
     #[command(flatten)]
@@ -27,7 +27,7 @@ pub struct Attest {
     /// A passphrase is taken from ATTESTOR_KEY_PASSPHRASE, or else from the terminal or standard input.
     #[arg(long, value_name = "SSH_KEY")]
     key: Option<Utf8PathBuf>,
-    /// Also bind this file or folder, such as a database dump of any size (repeatable)
+    /// Also cover this file or folder, such as a database dump of any size (repeatable)
     #[arg(long, value_name = "PATH")]
     include: Vec<Utf8PathBuf>,
     #[command(flatten)]

@@ -24,7 +24,7 @@ pub struct Checks {
         help_heading = "Attestation"
     )]
     signers: Option<Utf8PathBuf>,
-    /// Where files bound with `attest --include` are now, if they have moved (repeatable)
+    /// Where the files given to `attest --include` are now, if they have moved (repeatable)
     #[arg(long, value_name = "PATH", requires = "attestation", help_heading = "Attestation")]
     include: Vec<Utf8PathBuf>,
     /// Fail if any evidence was added after the attestation was made
@@ -136,7 +136,7 @@ impl Checks {
 
 fn coverage_gate(check: &AttestationCheck) -> Gate {
     let detail = match (check.holds, check.since.files_since) {
-        (false, _) => "the attestation does not hold".into(),
+        (false, _) => "the attestation does not match the evidence".into(),
         (true, 0) => "the attestation covers all the evidence".into(),
         (true, files) => format!("the attestation does not cover {}", count(files, "later file")),
     };

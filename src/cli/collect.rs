@@ -8,11 +8,12 @@ use crate::base::Exit;
 use crate::collect::{self, CollectRequest};
 use crate::report::CollectOutcome;
 
-/// Run a worker once for each slot, behind a capped, crash-safe gateway
+/// Run your script once for each question, under a spending cap
 ///
-/// Creates the store or continues it. The worker finds its slot in ATTESTOR_SLOT, its scenario's
-/// line in the file ATTESTOR_INPUT, and the gateway in OPENAI_BASE_URL and ANTHROPIC_BASE_URL.
-/// What it prints becomes the slot's output.
+/// It creates the store, or continues it. Your script, the worker, runs once for each slot: one question
+/// under one setting. It finds its slot in ATTESTOR_SLOT, and its question in the file that ATTESTOR_INPUT
+/// names. OPENAI_BASE_URL and ANTHROPIC_BASE_URL lead its calls through attestor. What it prints becomes
+/// the slot's output.
 #[derive(Args)]
 pub struct Collect {
     /// A new folder, or a store that `collect` made

@@ -17,9 +17,9 @@ use crate::run::Verdict;
 use crate::sources::store::banks_report;
 use crate::store::{self, Folder};
 
-/// Print each finished slot's key, output, cost and tokens, as JSON Lines
+/// Print each finished slot's output, cost and tokens, as JSON Lines
 ///
-/// This is the one command that shows content.
+/// This is the only command that shows what a model said.
 #[derive(Args)]
 #[command(mut_arg("json", |arg| arg.help("Changes nothing: the output is always JSON Lines")))]
 pub struct Outputs {
@@ -120,7 +120,7 @@ impl Outputs {
     }
 }
 
-/// List the banks: version, calls, refusals, and the rows that use each
+/// List the banks: the recorded replies that a scenario's slots share
 #[derive(Args)]
 pub struct Banks {
     #[command(flatten)]

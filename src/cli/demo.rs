@@ -9,21 +9,22 @@ use clap::Args;
 use super::options::Output;
 use crate::base::Exit;
 use crate::demo::{DemoStage, Incident};
-use crate::render::Page;
+use crate::render::{Page, Tone};
 use crate::report::Written;
 use crate::run::{NextStep, SuggestedCommand};
 
-/// Generate an incident, and walk through the real commands on it
+/// Invent a run that has died, and walk through its recovery
 ///
 /// Makes DIR/store, DIR/parents and DIR/inputs. Every call and reply in them is invented.
 #[derive(Args)]
 pub struct Demo {
     /// Where to keep the files [default: a temporary folder, or ./attestor-demo with --stage]
     dir: Option<Utf8PathBuf>,
-    /// Make a native store with this many scenarios of four arms, not the reference incident
+    /// Make a store as `collect` would, with this many scenarios of four slots; without it, the store is
+    /// the reference collector's
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=250_000))]
     scenarios: Option<u32>,
-    /// The size of a row
+    /// The size of each slot's result, in KiB
     #[arg(long, value_name = "K", default_value_t = 64, value_parser = clap::value_parser!(u32).range(..=8192))]
     row_kib: u32,
     /// Only make the files, up to this stage
@@ -32,6 +33,10 @@ pub struct Demo {
     #[command(flatten)]
     output: Output,
 }
+
+const INTRODUCTION: &str = "A paid evaluation has died part of the way through. Its plan is a list of \
+    slots, each one question under one setting. What it did is recorded in the folder `store`. \
+    Every call and reply here is invented.";
 
 /// Runs attestor with these words as its command line.
 type Runner = fn(Vec<String>) -> Result<Exit>;
@@ -58,14 +63,15 @@ impl Demo {
                 findings: Vec::new(),
             })?;
         } else if let Some(folder) = &self.dir {
-            walk(&generate(folder)?, attestor)?;
+            walk(&generate(folder)?, attestor, self.output)?;
         } else {
             let scratch = tempfile::tempdir().context("cannot create a temporary folder")?;
             // Inside it, the commands that are shown have short paths.
             std::env::set_current_dir(&scratch).context("cannot enter the temporary folder")?;
-            walk(&generate("".into())?, attestor)?;
+            walk(&generate("".into())?, attestor, self.output)?;
             let mut page = Page::default();
-            page.heading(
+            page.rule();
+            page.line(
                 "These files were temporary. To keep an incident and try the commands yourself:",
             );
             page.command("attestor demo incident --stage stopped");
@@ -75,21 +81,27 @@ impl Demo {
     }
 }
 
-fn walk(incident: &Incident, attestor: Runner) -> Result<()> {
+fn walk(incident: &Incident, attestor: Runner, output: Output) -> Result<()> {
     let on_store = |name| SuggestedCommand::OnStore(name, incident.paths.clone()).to_string();
     let recover = SuggestedCommand::Recover(incident.paths.clone(), incident.recover_options());
     let mut steps = vec![
-        ("A paid evaluation has died. What did it spend?", on_store("reconcile")),
+        (
+            "What did the run spend? A ledger lists its calls, and is sealed when a run ends cleanly.",
+            on_store("reconcile"),
+        ),
         ("Which slots are unfinished, and which are safe to run again?", on_store("slots")),
         (
-            "Some rows were finished, but no report covers them. What vouches for them?",
+            "Some slots finished just before the run died. What proves their results (rows)?",
             on_store("provenance") + " --basis derived",
         ),
         (
-            "The operator drafts an assessment. The demo has filled in its own copy.",
+            "The operator drafts an account of the stop. The demo has a finished copy in inputs/.",
             on_store("assess"),
         ),
-        ("With the owner's decision, the recovery is recorded.", recover.to_string()),
+        (
+            "The owner, who answers for the money, decides to go on. That is recorded as a recovery.",
+            recover.to_string(),
+        ),
     ];
     if let Some(call) = last_held_call(incident)? {
         let (ledger, instruction) =
@@ -105,9 +117,14 @@ fn walk(incident: &Incident, attestor: Runner) -> Result<()> {
             .push(("The invoice has come, and the owner settles a held call.", settle.to_string()));
     }
     steps.push(("An auditor or a CI job checks it all.", on_store("verify")));
+    let mut introduction = Page::default();
+    introduction.line(INTRODUCTION);
+    introduction.print()?;
     for (number, (question, line)) in (1..).zip(steps) {
+        let line = if output.full { line + " --full" } else { line };
         let mut page = Page::default();
-        page.step(number, question);
+        page.rule();
+        page.headline(Tone::Plain, &format!("{number}. {question}"));
         page.command(&format!("$ {line}"));
         page.blank();
         page.print()?;

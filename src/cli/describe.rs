@@ -12,13 +12,13 @@ use crate::base::{Digests, Exit, unable};
 use crate::report::{ProvenanceReport, Reconciliation, SlotsReport, describing_exit};
 use crate::run::{Basis, RunRecords};
 
-/// Add up what was spent, what is held, and what is left
+/// Add up what was spent, and the most that the bill can be
 ///
-/// Lists every ledger, matches each charge to a row or an interrupted attempt, and gives what is
-/// needed to look up each call of unknown outcome on an invoice.
+/// A call whose outcome is unknown may have been billed, so the most that it can have cost is "held".
+/// Each such call is listed with what you need to look it up on an invoice.
 #[derive(Args)]
 pub struct Reconcile {
-    /// A store, bare ledger files, or the .eval logs of one Inspect AI task
+    /// A store, ledger files, or Inspect AI logs or a folder of them
     #[arg(value_name = "STORE", required = true)]
     paths: Vec<Utf8PathBuf>,
     #[command(flatten)]
@@ -40,7 +40,10 @@ impl Reconcile {
     }
 }
 
-/// List the unfinished slots, with the proof of what happened to each
+/// Show what finished, and which unfinished work is safe to run again
+///
+/// A slot is one unit of planned work, such as one question under one setting. Each unfinished slot
+/// is listed with the evidence of what happened to it.
 #[derive(Args)]
 pub struct Slots {
     #[command(flatten)]
@@ -67,11 +70,11 @@ impl Slots {
     }
 }
 
-/// Tell one slot's whole story: events, calls, bank and terminal facts
+/// Show everything that happened to one slot, in order
 #[derive(Args)]
 #[command(override_usage = "attestor explain [OPTIONS] <STORE>... <SLOT>")]
 pub struct Explain {
-    /// A store or .eval logs, and then the slot's key: its parts joined by `/`, or a JSON list
+    /// A store or Inspect AI logs, and then the slot's key: its parts joined by `/`, or a JSON list
     // One list, because clap lets no option stand between a list and a later argument.
     #[arg(value_name = "STORE> <SLOT", required = true)]
     words: Vec<Utf8PathBuf>,
@@ -97,12 +100,12 @@ impl Explain {
     }
 }
 
-/// Show where each row came from: its events, bytes, bank, calls and protocol
+/// Show which run and which calls produced each result
 #[derive(Args)]
 pub struct Provenance {
     #[command(flatten)]
     store: StoreArgs,
-    /// Show only the rows with this basis
+    /// Show only the results that were imported, are in a segment report, or were derived after a crash
     #[arg(long, value_parser = one_of(&[Basis::Import, Basis::Report, Basis::Derived]))]
     basis: Option<Basis>,
     #[command(flatten)]

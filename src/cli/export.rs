@@ -50,7 +50,7 @@ impl Options {
     }
 }
 
-/// Write ledgers, calls, events, slots, rows and findings into one SQLite file
+/// Write the calls, slots and findings into one SQLite file
 #[derive(Args)]
 pub struct Export {
     #[command(flatten)]
@@ -65,7 +65,7 @@ impl Export {
     }
 }
 
-/// Write one self-contained HTML page: verdict, slot matrix, spend and review list
+/// Write the verdict, the spending and the slots as one HTML page
 #[derive(Args)]
 pub struct Report {
     #[command(flatten)]

@@ -66,10 +66,10 @@ impl Codes {
     }
 }
 
-/// Print the JSON Schema of a report
+/// Print the JSON Schema of a command's --json output
 #[derive(Args)]
 pub struct Schema {
-    /// The middle of the report's `schema` key; without it, the names are listed
+    /// Which one, such as `verify`; without it, the names are listed
     #[arg(value_parser = PossibleValuesParser::new(SCHEMAS.iter().map(|(name, _)| name)))]
     name: Option<String>,
 }

@@ -10,6 +10,7 @@ mod demo;
 mod describe;
 mod export;
 mod generate;
+mod groups;
 mod options;
 mod profile;
 mod recover;
@@ -22,7 +23,7 @@ mod verify;
 
 use crate::render;
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::base::Exit;
 
@@ -31,16 +32,16 @@ Exit codes:
   0  done
   1  the evidence is damaged, a gate failed, or the request was refused
   2  bad usage, or the job could not be done
-  3  intact, but not settled
-  4  a writer holds the store
+  3  the evidence is intact, but something is left to do
+  4  another process is writing to the store
 130  `collect` was interrupted
 
 `run` exits as its command did, or with 125";
 
-/// Evidence and recovery for long, paid LLM evaluations
+/// Cap, resume and audit long, paid LLM evaluations
 ///
-/// Says what a stopped run spent, what finished, and which slots are safe to run again, and records
-/// the recovery without changing one original byte. To see it work: attestor demo
+/// When an evaluation dies, attestor says what it spent, what finished, and what is safe to run again.
+/// A "store" is the folder that holds one evaluation's evidence. To see it work: attestor demo
 #[derive(Parser)]
 #[command(name = "attestor", version, after_help = EXIT_CODES, max_term_width = 100)]
 pub struct Cli {
@@ -68,7 +69,7 @@ enum Command {
     Collect(collect::Collect),
     Outputs(contents::Outputs),
     Banks(contents::Banks),
-    /// Form profile facts from an event log, and guard paid profiling rounds
+    /// Derive profile facts from an event log, and stop needless paid rounds
     Profile(profile::ProfileArgs),
     Demo(demo::Demo),
     Codes(generate::Codes),
@@ -81,7 +82,8 @@ pub fn main() -> Exit {
     // `run` passes its command's status on, so its own failures must not look like the command's.
     let is_run = std::env::args_os().nth(1).is_some_and(|name| name == "run");
     let unable = if is_run { Exit::RunFailed } else { Exit::Unable };
-    match Cli::try_parse() {
+    let matches = groups::with_grouped_help(Cli::command()).try_get_matches();
+    match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli.run().inspect_err(render::failure).unwrap_or(unable),
         Err(usage) => {
             let _ = usage.print();

@@ -7,25 +7,32 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::render::{self, View};
+use crate::render::{self, Page, View};
 
 #[derive(Args, Clone, Copy)]
 pub struct Output {
     /// Print one JSON document instead of text
     #[arg(long)]
     pub json: bool,
+    /// Show everything, with exact amounts, instead of what fits on one screen
+    #[arg(long)]
+    pub full: bool,
 }
 
 impl Output {
+    fn page(self, view: &impl View) -> Page {
+        let mut page = if self.full { Page::default() } else { Page::one_screen() };
+        view.text(&mut page);
+        page
+    }
+
     pub fn print(self, view: &impl View) -> Result<()> {
-        render::print(view, self.json)
+        if self.json { render::print_json(view) } else { self.page(view).print() }
     }
 
     /// A refusal is an error, so its text goes to standard error. A script still gets its document.
     pub fn refuse(self, view: &impl View) -> Result<()> {
-        let mut page = render::Page::default();
-        view.text(&mut page);
-        page.eprint();
+        self.page(view).eprint();
         if self.json { self.print(view) } else { Ok(()) }
     }
 }

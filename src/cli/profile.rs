@@ -5,6 +5,7 @@ use camino::Utf8PathBuf;
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
+use super::options::Output;
 use crate::base::{Exit, Time};
 use crate::profile::decide::{DecisionAction, DecisionRequest};
 use crate::profile::facts::FactsReport;
@@ -59,9 +60,8 @@ struct Common {
     /// The profile database, which only import creates
     #[arg(long, value_name = "FILE")]
     db: Utf8PathBuf,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 #[derive(Args)]
@@ -149,7 +149,7 @@ pub fn run(args: ProfileArgs) -> Result<Exit> {
 impl Common {
     /// Prints the report, and passes on the exit code that goes with it.
     fn print(&self, report: &impl View, exit: Exit) -> Result<Exit> {
-        render::print(report, self.json).map(|()| exit)
+        self.output.print(report).map(|()| exit)
     }
 }
 
@@ -189,7 +189,8 @@ fn context(args: &ContextArgs) -> Result<Exit> {
     // Standard output may be on its way into a prompt, where nobody would see a warning.
     let mut warnings = Page::default();
     for finding in &report.findings {
-        warnings.labelled(Tone::Caution, finding.severity.word(), &finding.message);
+        let message = format!("[{}] {}", finding.code, finding.message);
+        warnings.labelled(Tone::Caution, finding.severity.word(), &message);
         warnings.labelled(Tone::Plain, "hint", &finding.hint);
     }
     warnings.eprint();

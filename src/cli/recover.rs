@@ -11,13 +11,14 @@ use crate::report::{RecoveryOutcome, RecoveryReport};
 use crate::run::RecoverOptions;
 use crate::store;
 
-/// Record a recovery, without changing one original byte
+/// Record what a stopped run left, so that safe slots can run again
 ///
-/// Adds a manifest, one event for each proved slot, derived reports and a derived seal. It can be
-/// run again at any time: a repeat adds nothing, and an interrupted recovery is finished.
+/// It only adds files, and never changes an original. You can run it again at any time: a repeat adds
+/// nothing, and an interrupted recovery is finished.
 ///
-/// A store made by `collect` needs only --instruction. A reference collector's store needs --owner,
-/// --assessment and --successor, or else --general.
+/// A store that attestor made needs only --instruction. A store from the reference collector (the
+/// Python program whose format attestor also reads) needs --owner, --assessment and --successor, or
+/// else --general.
 #[derive(Args)]
 pub struct Recover {
     #[command(flatten)]
@@ -25,13 +26,13 @@ pub struct Recover {
     /// The owner's decision: {"exact_owner_instruction": TEXT, "new_allocation_usd": "0"}
     #[arg(long, value_name = "FILE")]
     owner: Option<Utf8PathBuf>,
-    /// The owner's words, in place of --owner (general format only)
+    /// The decision in your own words, which go on record; use it in place of --owner
     #[arg(long, value_name = "TEXT", conflicts_with = "owner")]
     instruction: Option<String>,
-    /// Run this unproved slot again, on the owner's decision; it may be paid for twice (repeatable)
+    /// Let this slot run again although it is not proved safe; you may pay twice (repeatable)
     #[arg(long, value_name = "SLOT", requires = "instruction", conflicts_with = "owner")]
     resend: Vec<String>,
-    /// The same for every slot with this disposition (repeatable)
+    /// The same for every slot of this kind, as `slots` names it (repeatable)
     #[arg(long, value_name = "DISPOSITION", requires = "instruction", conflicts_with = "owner")]
     #[arg(value_parser = one_of(&[Disposition::Failed, Disposition::SentUnknown, Disposition::AnswerLost]))]
     resend_all: Vec<Disposition>,
@@ -40,12 +41,12 @@ pub struct Recover {
     assessment: Option<Utf8PathBuf>,
     /// The SHA-256 of the protocol file that the next segment will run under
     ///
-    /// Write the successor's protocol file first, and take its digest with `sha256sum`. The
-    /// reference collector will open the store under that file only, so it must differ from the
-    /// one that stopped. The general format records it if it is given.
+    /// This is for the reference collector, whose protocol file pins its code and settings. Write the new
+    /// file first, and take its digest with `sha256sum`. It must differ from the file of the run that
+    /// stopped. For other stores it is optional, and is only recorded.
     #[arg(long, value_name = "SHA256")]
     successor: Option<Digest>,
-    /// Use the general format on a reference collector's store, which that collector then cannot reopen
+    /// Use attestor's own recovery format on a reference collector's store; that collector then cannot reopen it
     #[arg(long)]
     general: bool,
     /// Check everything and list what would be added, but write nothing
@@ -60,7 +61,8 @@ impl Recover {
         let (report, exit) = self.recover()?;
         match report.outcome {
             RecoveryOutcome::Refused => {
-                Output { json: self.output.json && exit != Exit::Unable }.refuse(&report)?
+                Output { json: self.output.json && exit != Exit::Unable, ..self.output }
+                    .refuse(&report)?
             }
             _ => self.output.print(&report)?,
         }

@@ -13,7 +13,8 @@ use crate::wrap::{self, WrapRequest};
 
 /// Run any command under a spending cap, and never pay for a reply twice
 ///
-/// The command runs unchanged, and finds the gateway in OPENAI_BASE_URL and ANTHROPIC_BASE_URL. Every
+/// The command runs unchanged. OPENAI_BASE_URL and ANTHROPIC_BASE_URL lead its calls through attestor.
+///  Every
 /// reply is kept in the store. If anything dies, run the same line again: the replies that were paid
 /// for are served from the store, and only the rest are bought.
 ///

@@ -17,16 +17,16 @@ use crate::store;
 /// For all the files of one settlement together, which embeds them.
 const EVIDENCE_BYTES_MAX: u64 = 256 << 20;
 
-/// Record what held calls really cost, from an invoice or a provider's usage report
+/// Record what calls of unknown outcome really cost, once you know
 ///
-/// It adds one file under settlements/, and changes no ledger. The money that it frees can be spent
-/// again by `run` and `collect`.
+/// Take the cost from an invoice, or give a provider's usage report. It adds one file under settlements/,
+/// and changes no ledger. Money that is no longer held can be spent again by `run` and `collect`.
 #[derive(Args)]
 #[command(group(ArgGroup::new("basis").required(true).args(["usage", "ledger"])))]
 pub struct Settle {
     #[command(flatten)]
     store: StoreArgs,
-    /// The owner's words, which go on record
+    /// The decision in your own words, which go on record
     #[arg(long, value_name = "TEXT", value_parser = words)]
     instruction: String,
     /// OpenAI's or Anthropic's usage report, grouped by model: one file for each page
@@ -67,7 +67,9 @@ impl Settle {
         };
         let exit = match settle::settle(&self.request()?, self.dry_run)? {
             None => {
-                report.findings.push(codes::STORE_BUSY.says("a writer holds the store"));
+                report
+                    .findings
+                    .push(codes::STORE_BUSY.says("another process is writing to the store"));
                 Exit::Busy
             }
             Some(SettlePlan::Refuse(findings)) => {

@@ -20,7 +20,7 @@ use crate::store::{self, StorePaths};
 
 #[derive(Args)]
 pub struct ParentFolders {
-    /// Search this folder for parent ledgers and banks, by digest (repeatable)
+    /// A folder with the ledgers and banks of earlier runs that this store continues (repeatable)
     #[arg(long = "parents", value_name = "DIR")]
     pub folders: Vec<Utf8PathBuf>,
 }
@@ -94,7 +94,7 @@ pub struct Witnesses {
     /// Inspect AI: read this trace log, and search for no other (repeatable)
     #[arg(long = "trace", value_name = "FILE")]
     traces: Vec<Utf8PathBuf>,
-    /// Inspect AI: the most that one call can cost, to hold for each call of unknown outcome
+    /// Inspect AI: assume that a call of unknown outcome cost at most this much
     #[arg(long, value_name = "USD", value_parser = dollars)]
     max_call_usd: Option<Money>,
     /// Inspect AI: a price list in LiteLLM's format, for calls whose cost Inspect did not record
@@ -189,7 +189,7 @@ impl Witnesses {
 
 #[derive(Args)]
 pub struct Target {
-    /// A store, bare ledgers, or Inspect AI logs or a folder of them
+    /// A store, ledger files, or Inspect AI logs or a folder of them
     #[arg(value_name = "STORE", required = true)]
     pub paths: Vec<Utf8PathBuf>,
     #[command(flatten)]

@@ -13,10 +13,11 @@ use crate::report::Gates;
 use crate::run::Run;
 use crate::store;
 
-/// Check everything, and give a verdict: sound, open, damaged or running
+/// Check the evidence, and give a verdict: sound, open, damaged or running
 ///
-/// Reports every fault in one run, says what could not be checked, and lists what a person should
-/// still review. It exits 0 if sound, 3 if open, 1 if damaged or a gate fails, and 4 if running.
+/// It finds every fault at once, says what could not be checked, and counts what a person should still
+/// review. "Open" means that the evidence is intact, but something is left to do, such as a recovery.
+///  It exits 0 if sound, 3 if open, 1 if damaged or a gate fails, and 4 if running.
 #[derive(Args)]
 pub struct Verify {
     #[command(flatten)]

@@ -41,13 +41,12 @@ pub fn decide(
         );
     }
     if checked.needs_recovery() || checked.recoveries.interrupted().is_some() {
-        let finding =
-            codes::RECOVERY_NEEDED.says("the last run left something that is not on record yet");
+        let finding = codes::RECOVERY_NEEDED.says("the last run did not end cleanly");
         return NextMove::Refuse(vec![finding], next_steps(checked, &request.paths()));
     }
     if let Some(difference) = difference(checked, config) {
         return refuse(codes::PLAN_CHANGED.says(format!(
-            "the config's {difference} are not those that the store was begun with"
+            "the config's {difference} differ from those that the store was made with"
         )));
     }
     let startable = |slot| {
@@ -70,7 +69,8 @@ pub fn decide(
     let change = worker_change(checked, worker);
     if let Some(change) = change.as_ref().filter(|_| request.changed.is_none()) {
         findings.push(
-            codes::WORKER_CHANGED.says(format!("the worker is not the last segment's: {change}")),
+            codes::WORKER_CHANGED
+                .says(format!("the worker has changed since the last run: {change}")),
         );
         approvals.changed_worker = true;
     }

@@ -128,7 +128,7 @@ fn run(
         let recover =
             SuggestedCommand::Recover(request.paths(), RecoverOptions::with_placeholder());
         let hint = format!("once the store can be written again, run `{recover}`");
-        unable(format!("the run stopped without closing its books: {cause:#}"), hint)
+        unable(format!("the run stopped without sealing its ledger: {cause:#}"), hint)
     })?;
     // The summary comes from the store, so it is also a check of what was written.
     let evidence = store::load_open(writer.root(), &request.paths(), Digests::Sha256)?;

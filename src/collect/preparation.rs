@@ -121,7 +121,7 @@ impl Preparation {
         recording.calls += 1;
         recording.bytes += json::ordered(&call).len() as u64;
         if recording.bytes + FRAME_BYTES > bank::BYTES_MAX {
-            Err("the preparation's replies pass a bank's 8 MiB".into())
+            Err("the preparation's replies are above a bank's limit of 8 MiB".into())
         } else {
             Ok(Some(call))
         }
@@ -144,7 +144,7 @@ impl Preparation {
             }
             Self::Replaying(finished, _) if finished.bank.state_sha256 != state => {
                 return Err(format!(
-                    "the state that was formed is not the one in the scenario's bank{FOR_GOOD}"
+                    "the state_sha256 given to /finish differs from the one in the scenario's bank{FOR_GOOD}"
                 ));
             }
             _ => (),

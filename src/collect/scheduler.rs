@@ -17,7 +17,7 @@ use super::dispatcher::Dispatcher;
 use super::identity::Watched;
 use super::worker::{Launcher, Notice, OUTPUT_BYTES_MAX, WorkerProcess};
 use super::{codes, output};
-use crate::base::{Finding, Time, count, label, progress};
+use crate::base::{Dollars, Finding, Time, count, label, progress};
 use crate::format::{ErrorClass, Failure, SlotId, Stage};
 use crate::gateway::GatewayMessage;
 use crate::record::AttemptEnding;
@@ -161,7 +161,8 @@ impl<'a> Scheduler<'a> {
         let reported =
             &(&self.earlier.reported_usd + &self.earlier.settled_usd) + &account.reported;
         let (held, failed) = (&self.earlier.held_usd + &account.held, self.tally.failed);
-        let state = format!("${reported} spent, ${held} held, {failed} failed");
+        let (spent, held) = (Dollars::Rounded.about(&reported), Dollars::Rounded.at_most(&held));
+        let state = format!("{spent} spent, {held} held, {failed} failed");
         if !self.bar.is_hidden() {
             return self.bar.set_message(state);
         }
@@ -310,15 +311,15 @@ impl<'a> Scheduler<'a> {
             |call: &Call| call.stage == Some(Stage::Answer) && call.cost.is_some();
         if attempt.replayed_answers == 0 && !segment.billable_calls(slot).any(is_settled_answer) {
             let finding = codes::ROW_WITHOUT_ANSWER
-                .says(format!("{key} made its row without an answer call that was settled"));
-            let held = "its answer calls are held; if they failed, the worker swallowed the error";
+                .says(format!("{key} gave a result without an answered call"));
+            let held = "its answer calls are held; if they failed, the worker ignored the error";
             let finding =
                 if segment.has_sent_an_answer(slot) { finding.hint(held) } else { finding };
             self.warn(finding);
         }
         doubt.into_iter().for_each(|finding| self.warn(finding));
         if attempt.refused_calls > 0 {
-            let message = format!("{key} made its row although one of its calls was refused");
+            let message = format!("{key} gave a result although one of its calls was refused");
             self.warn(codes::ROW_AFTER_REFUSAL.says(message));
         }
         self.tally.completed += 1;

@@ -34,7 +34,7 @@ fn report(outcome: CollectOutcome, findings: Vec<Finding>) -> CollectReport {
 pub fn busy() -> CollectReport {
     report(
         CollectOutcome::Busy,
-        vec![crate::base::codes::STORE_BUSY.says("another writer holds the store")],
+        vec![crate::base::codes::STORE_BUSY.says("another process is writing to the store")],
     )
 }
 
@@ -57,7 +57,7 @@ pub fn aborted(
 ) -> CollectReport {
     let slots = SuggestedCommand::OnStore("slots", request.paths());
     let next = vec![NextStep::run(
-        "The ledger is unsealed, as after a crash. See what a recovery can prove:",
+        "The run did not end cleanly. See which slots are safe to run again:",
         slots,
     )];
     CollectReport {

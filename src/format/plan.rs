@@ -221,4 +221,5 @@ impl Plan {
     }
 }
 
-pub const NOT_CANONICAL: &str = "its bytes are not those that its own fields encode to";
+pub const NOT_CANONICAL: &str =
+    "it was reformatted: its bytes are not in the form that a collector writes";

@@ -75,7 +75,10 @@ impl HoldSettlement {
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let file: SettlementFile<Self> = json::decode(bytes)?;
-        require(file.settlement.encode() == bytes, "it does not have the digest that it names")?;
+        require(
+            file.settlement.encode() == bytes,
+            "its content does not match the digest that it records",
+        )?;
         Ok(file.settlement)
     }
 

@@ -80,7 +80,8 @@ struct Row {
 
 impl Row {
     fn read(self) -> Result<(String, ReportedTokens), String> {
-        let model = self.model.ok_or("a row names no model; fetch the report grouped by model")?;
+        let model =
+            self.model.ok_or("a row names no model; fetch the usage report grouped by model")?;
         let output = self.output_tokens;
         let tokens = match (
             self.input_tokens,
@@ -136,9 +137,10 @@ impl UsageReport {
             }
         }
         buckets.sort_by_key(|(.., bucket)| bucket.from);
-        let &(provider, has_more, _) = buckets.last().ok_or("the report has no buckets")?;
+        let &(provider, has_more, _) =
+            buckets.last().ok_or("the usage report covers no time at all")?;
         if has_more {
-            return Err("the report has further pages; fetch each, and name them all".into());
+            return Err("the usage report has further pages; fetch each, and name them all".into());
         }
         if buckets.iter().any(|(other, ..)| *other != provider) {
             return Err(
@@ -149,7 +151,7 @@ impl UsageReport {
         let buckets: Vec<_> = buckets.into_iter().map(|(.., bucket)| bucket).collect();
         match buckets.iter().zip(&buckets[1..]).find(|(before, after)| before.until != after.from) {
             Some((before, after)) if before.until < after.from => Err(format!(
-                "the report has nothing from {} to {}, so a page is missing",
+                "the usage report has nothing from {} to {}, so a page is missing",
                 before.until, after.from
             )),
             Some((_, after)) => {

@@ -29,7 +29,7 @@ catalogue! {
         "it is listed as legacy and gives no fact; look at the code that wrote it";
     DECISION_CONFLICT = Warning, "profile-decision-conflict",
         "The export decides a hypothesis one way, and a local decision the other.",
-        "the local status stands, and facts follow the events of both sides; settle it in the source";
+        "the local decision is kept, and facts follow the events of both sides; resolve it in the source system";
     OLDER_EXPORT = Warning, "profile-older-export",
         "The export's events end before those already imported, yet its other tables replaced theirs.",
         "import the newest export again, so that members and opt-outs are current";

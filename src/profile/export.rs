@@ -12,7 +12,6 @@ use super::rows::{TABLES, TableRow};
 use crate::base::{json, unable};
 
 const LINE_BYTES_MAX: usize = 16 << 20;
-const MESSAGE_CHARS_MAX: usize = 240;
 
 pub struct ExportFolder {
     folder: Utf8PathBuf,
@@ -100,9 +99,7 @@ fn explained<R: DeserializeOwned>(text: &str, error: &serde_json::Error) -> Stri
     if error.is_eof() {
         return "the line ends in the middle of a row".to_owned();
     }
-    let whole = error.to_string();
-    let cause = whole.rsplit_once(" at line ").map_or(whole.as_str(), |(cause, _)| cause);
-    let cause: String = cause.chars().take(MESSAGE_CHARS_MAX).collect();
+    let cause = without_the_value(&error.to_string());
     if error.is_syntax() && text.contains("}\r") {
         return "rows end in a bare CR; save the file with LF or CRLF line endings".to_owned();
     }
@@ -112,6 +109,15 @@ fn explained<R: DeserializeOwned>(text: &str, error: &serde_json::Error) -> Stri
     match serde_path_to_error::deserialize::<_, R>(&mut serde_json::Deserializer::from_str(text)) {
         Err(traced) if traced.path().iter().len() > 0 => format!("{}: {cause}", traced.path()),
         _ => cause,
+    }
+}
+
+/// Serde quotes a value that it cannot use, and a value may be someone's message.
+fn without_the_value(error: &str) -> String {
+    let cause = error.rsplit_once(" at line ").map_or(error, |(cause, _)| cause);
+    match cause.rsplit_once(", expected ") {
+        Some((_, expected)) => format!("not {expected}"),
+        None => cause.to_owned(),
     }
 }
 
@@ -128,13 +134,25 @@ mod tests {
 
     #[test]
     fn a_fault_names_its_field() {
-        assert_eq!(fault::<Event>(r#"{"session_id": "7"}"#), r#"session_id: "7" is not a UUID"#);
+        assert_eq!(fault::<Event>(r#"{"session_id": "7"}"#), "session_id: not a UUID");
         assert_eq!(fault::<Event>(r#"{"payload": "{}"}"#), "payload: not an object");
         assert_eq!(fault::<Event>(r#"{"seq": 1, "seq": 2}"#), "duplicate field `seq`");
         assert_eq!(fault::<Event>(r#"{"seq": 1, "ty"#), "the line ends in the middle of a row");
         let row = format!(r#"{{"id": "{ID}", "workspace_id": "{ID}"}}"#);
         assert!(fault::<Project>(&format!("{row}\r{row}")).starts_with("rows end in a bare CR"));
         assert!(fault::<Event>("[1, 2]").starts_with("not a JSON object"));
+    }
+
+    #[test]
+    fn a_fault_never_repeats_a_value() {
+        for key in ["id", "session_id", "seq", "actor_kind", "payload", "created_at"] {
+            for value in
+                [r#""a secret, expected secret at line 1""#, r#"["secret"]"#, r#"{"secret": 1}"#]
+            {
+                let fault = fault::<Event>(&format!(r#"{{"{key}": {value}}}"#));
+                assert!(!fault.contains("secret"), "{fault}");
+            }
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! A function for each command: load, judge, and store what the verdict calls for.
 
+use std::env;
 use std::time::Duration;
-use std::{env, fs};
 
 use anyhow::Result;
 use camino::Utf8Path;
@@ -43,8 +43,8 @@ fn unknown_project(db: &Reader, project: &Id) -> Result<Option<Finding>> {
 
 pub fn import(path: &Utf8Path, folder: &Utf8Path) -> Result<Result<FactsReport, ProfileRefusal>> {
     let export = ExportFolder::open(folder)?;
-    let is_new = path.symlink_metadata().is_err();
-    let outcome = using(path, || {
+    // A first import that fails leaves an empty file. Another import may have it open, so it stays.
+    using(path, || {
         let db = Editor::open_or_create(path)?;
         let (counts, findings) = db.ingest(&export)?;
         if findings.iter().any(Finding::is_error) {
@@ -54,12 +54,7 @@ pub fn import(path: &Utf8Path, folder: &Utf8Path) -> Result<Result<FactsReport, 
         report.findings.extend(findings);
         db.commit()?;
         Ok(Ok(report))
-    });
-    // A first import that was rolled back leaves an empty file, which is harmless if it stays.
-    if is_new && path.metadata().is_ok_and(|file| file.len() == 0) {
-        let _ = fs::remove_file(path);
-    }
-    outcome
+    })
 }
 
 pub fn rebuild(path: &Utf8Path) -> Result<FactsReport> {

@@ -6,6 +6,7 @@
 //! and do no I/O. `text` shows their reports.
 
 pub mod audit;
+mod audit_text;
 pub mod codes;
 pub mod context;
 mod db;

@@ -2,27 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::audit::{AuditReport, Round, RuleResult, Spend};
 use super::context::{ContextReport, FIELD_UNITS_MAX, TEXT_UNITS_MAX};
 use super::decide::DecisionReport;
-use super::events::{EventType, LocalEvent, NoFact};
+use super::events::{LocalEvent, NoFact};
 use super::facts::FactsReport;
 use super::gate::{GateOutcome, GateReport, Grounds, Reason};
-use super::members::Membership;
 use super::refusal::{Ground, ProfileRefusal};
-use crate::base::{Money, count};
+use crate::base::count;
 use crate::render::{Page, Table, Tone, View, text_or};
-
-/// Rows of a table that are shown before the rest are counted.
-const ROWS_MAX: usize = 40;
 
 fn counted(number: u32, noun: &str) -> String {
     count(number as usize, noun)
-}
-
-fn dollars(spend: Spend) -> String {
-    let sign = if spend.cost_micros < 0 { "-" } else { "" };
-    format!("{sign}${}", Money::millionths(spend.cost_micros.unsigned_abs()))
 }
 
 fn appended(page: &mut Page, events: &[LocalEvent]) {
@@ -70,21 +60,19 @@ impl View for FactsReport {
         if !authors.is_empty() {
             page.blank();
             let mut table = Table::new(["project", "user", ">facts"]);
-            for ((project, user), facts) in authors.iter().take(ROWS_MAX) {
+            for ((project, user), facts) in &authors {
                 table.row([project, user, facts]);
             }
             page.table(table);
-            page.more(authors.len(), ROWS_MAX);
         }
         let reasons = tally(self.not_facts.iter().map(|not| &not.reason));
         if !reasons.is_empty() {
             page.heading("Acceptances that made no fact");
             let mut table = Table::new(["reason", ">events"]);
-            for (reason, events) in reasons.iter().take(ROWS_MAX) {
+            for (reason, events) in &reasons {
                 table.row([reason, events]);
             }
             page.table(table);
-            page.more(reasons.len(), ROWS_MAX);
         }
         page.findings(&self.findings);
     }
@@ -103,9 +91,11 @@ impl View for GateReport {
         let subjects = count(self.subjects.len(), "subject");
         let why = match (self.outcome, self.reason) {
             (GateOutcome::Run, _) => format!("the round has {subjects}"),
-            (GateOutcome::BelowThreshold, _) => format!("{subjects}, but too little material"),
+            (GateOutcome::BelowThreshold, _) => {
+                format!("{subjects}, but too few events and decisions")
+            }
             (GateOutcome::NoSubject, Some(Reason::NoOwnInteraction)) => {
-                "no member has a decision or a shown event of their own".to_owned()
+                "no member decided anything, or wrote an event that the round would read".to_owned()
             }
             (GateOutcome::NoSubject, _) => "the project has no member to profile".to_owned(),
             (GateOutcome::NoSession, _) => {
@@ -207,84 +197,4 @@ impl View for ContextReport {
         page.blank();
         text.split('\n').for_each(|line| page.item(line));
     }
-}
-
-impl View for AuditReport {
-    const SCHEMA: &'static str = "attestor-profile-audit@1";
-
-    fn text(&self, page: &mut Page) {
-        let totals = &self.totals;
-        let (wasted, paid) = (&totals.without_subject, count(totals.paid.rounds, "paid round"));
-        let mut headline = format!("{} of {paid} ran without a subject", wasted.rounds);
-        if wasted.rounds > 0 {
-            let (cost, micros) = (dollars(wasted.spend), wasted.spend.cost_micros);
-            headline += &format!(", costing {cost} ({micros} micros)");
-        }
-        if totals.unjudged.rounds > 0 {
-            headline += &format!("; {} could not be judged", totals.unjudged.rounds);
-        }
-        let clean = wasted.rounds + totals.unjudged.rounds == 0;
-        page.headline(Tone::good_if(clean), &headline);
-        page.line(&format!(
-            "All paid rounds: {} in {}. Stopped by the guard at no cost: {}.",
-            dollars(totals.paid.spend),
-            count(totals.paid.spend.calls, "call"),
-            count(totals.unpaid_rounds, "round"),
-        ));
-        if totals.unattributed.calls > 0 {
-            let calls = count(totals.unattributed.calls, "call");
-            page.line(&format!("In no round: {} in {calls}.", dollars(totals.unattributed)));
-        }
-        if !self.rounds.is_empty() {
-            self.table(page);
-        }
-        page.findings(&self.findings);
-    }
-}
-
-impl AuditReport {
-    fn table(&self, page: &mut Page) {
-        let mut rounds: Vec<_> = self.rounds.iter().collect();
-        if rounds.len() > ROWS_MAX {
-            // A table that must leave rounds out keeps those that ran without a subject.
-            rounds.sort_by_key(|round| !round.ran_without_subject);
-        }
-        page.blank();
-        let headings = ["started", "project", "ending", ">cost", "legacy", "effective", "verdict"];
-        let mut table = Table::new(headings);
-        rounds.iter().take(ROWS_MAX).for_each(|round| add_round(&mut table, round));
-        page.table(table);
-        page.more(rounds.len(), ROWS_MAX);
-        page.blank();
-        page.line(&format!("* The rule in force: legacy before {}, then effective.", self.cutover));
-    }
-}
-
-fn add_round(table: &mut Table<7>, round: &Round) {
-    let found = |result: &Option<RuleResult>, rule| {
-        let found = match result.as_ref().map(|result| (result.reason, result.subjects.len())) {
-            None => "unknown".to_owned(),
-            Some((Some(Reason::NoMember), _)) => "no member".to_owned(),
-            Some((Some(Reason::NoOwnInteraction), _)) => "none active".to_owned(),
-            Some((None, 0)) => "no session".to_owned(),
-            Some((None, subjects)) => count(subjects, "subject"),
-        };
-        if round.rule_in_force == rule { found + "*" } else { found }
-    };
-    let ending = match round.r#type {
-        EventType::RunCompleted => "completed",
-        EventType::RunFailed => "failed",
-        _ => "skipped",
-    };
-    let verdict = match round {
-        Round { paid: false, .. } => "unpaid",
-        Round { ran_without_subject: true, .. } => "no subject",
-        Round { project_id: None, .. } => "unknown",
-        _ => "ok",
-    };
-    let project: String = text_or(round.project_id.as_ref(), "unknown").chars().take(8).collect();
-    let (started, cost) = (round.at.with_digits(0), dollars(round.spend));
-    let legacy = found(&round.legacy, Membership::Legacy);
-    let effective = found(&round.effective, Membership::Effective);
-    table.row([&started, &project, &ending, &cost, &legacy, &effective, &verdict]);
 }

@@ -13,14 +13,6 @@ use uuid::Uuid;
 
 use crate::base::{Time, named};
 
-/// Quotes the start of a value, so that a huge one cannot flood a message.
-fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(60) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
-    }
-}
-
 /// Reads a JSON string through `FromStr`.
 fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(from: D) -> Result<T, D::Error> {
     #[derive(Deserialize)]
@@ -78,7 +70,7 @@ impl FromStr for Id {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Uuid::try_parse(text).map(Self::of).map_err(|_| format!("{} is not a UUID", excerpt(text)))
+        Uuid::try_parse(text).map(Self::of).map_err(|_| "not a UUID".to_owned())
     }
 }
 
@@ -105,7 +97,7 @@ impl FromStr for EventId {
         if Ulid::from_string(text).is_ok() && text < "8" {
             Ok(Self(text.to_ascii_uppercase()))
         } else {
-            Err(format!("{} is not a ULID", excerpt(text)))
+            Err("not a ULID".to_owned())
         }
     }
 }

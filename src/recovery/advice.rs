@@ -11,7 +11,7 @@ use crate::store::StorePaths;
 
 pub fn slot_advice(audit: &Audit, verdict: Verdict, slot: &Unfinished) -> &'static str {
     match (verdict, slot.disposition) {
-        (Verdict::Running, _) => "wait: a writer holds the store, and may be running this slot",
+        (Verdict::Running, _) => "wait, because the run is still going",
         (Verdict::Damaged, _) => {
             "do not run it again: the store is damaged, so this proof cannot be relied on"
         }
@@ -19,27 +19,27 @@ pub fn slot_advice(audit: &Audit, verdict: Verdict, slot: &Unfinished) -> &'stat
             if disposition.is_safe_to_rerun()
                 && audit.evidence.expires_at().is_some_and(|end| end < Time::now()) =>
         {
-            "it has paid for no answer, but the run's deadline has passed, so it cannot run again in this store"
+            "no answer was paid for, but the run's deadline has passed, so it cannot run again in this store"
         }
-        (_, Disposition::Unsent) => "safe to run again; `recover` permits one new attempt",
+        (_, Disposition::Unsent) => "safe to run again once you record a recovery",
         (_, Disposition::PreparationFailed) => {
-            "safe to run again; `recover` permits one new attempt, with a new bank"
+            "safe to run again once you record a recovery; its preparation starts afresh"
         }
         (_, Disposition::ResultRetained) => {
-            "do not run it again; `recover` checks the row and completes it"
+            "do not run it again; a recovery checks its result and marks it as done"
         }
         (_, Disposition::ImportInterrupted) => "nothing to do; the collector resumes the import",
         (_, Disposition::Failed) => {
-            "fix the cause; only the owner can have it run again, with --resend"
+            "fix the cause; to run it again, name it with `recover --resend`"
         }
         (_, Disposition::AnswerLost) if has_kept_its_answers(audit, slot) => {
-            "its replies were kept, so with keep_replies it pays only for new requests; the owner can have it run again, with --resend"
+            "to run it again, name it with `recover --resend`; with keep_replies, it pays only for new requests"
         }
         (_, Disposition::AnswerLost) => {
-            "running it again pays for a second answer; only the owner can decide that, with --resend"
+            "running it again pays for a second answer; to accept that, name it with `recover --resend`"
         }
         (_, Disposition::SentUnknown | Disposition::NoRecord) => {
-            "check the provider's invoice; only the owner can risk paying twice, with --resend"
+            "check the invoice; to risk paying twice, name it with `recover --resend`"
         }
     }
 }
@@ -71,12 +71,12 @@ pub fn next_steps(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
     if collector::misfit(checked).is_none() {
         return vec![
             NextStep::run(
-                "Draft the assessment, and fill in what only you can know:",
+                "Draft your account of the stop (the assessment), and fill in what only you can know:",
                 SuggestedCommand::Assess(paths.clone()),
             ),
             NextStep::run(
                 format!(
-                    "Record the recovery, so that the collector can carry on. It accepts only these words in the owner's file: \"{}\"",
+                    "Then record the recovery. For the reference collector to carry on, the instruction in owner.json must be exactly: \"{}\"",
                     checked.recoveries.repair_words().unwrap_or_default()
                 ),
                 in_reference_format,
@@ -87,7 +87,7 @@ pub fn next_steps(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
         RecoverOptions { general: !checked.is_native(), ..RecoverOptions::with_placeholder() };
     let record = checked.needs_recovery().then(|| {
         let command = SuggestedCommand::Recover(paths.clone(), options.clone());
-        NextStep::run("Record a recovery, with the owner's words as TEXT:", command)
+        NextStep::run("Record a recovery. In place of TEXT, say what you have decided. Your words go on record:", command)
     });
     let mut steps: Vec<_> = record.into_iter().chain(resend(checked, paths, options)).collect();
     if !checked.is_native() && !steps.is_empty() {
@@ -114,10 +114,10 @@ fn resend(audit: &Audit, paths: &StorePaths, mut options: RecoverOptions) -> Opt
     };
     let why = if unproved.iter().all(failed_for_free) {
         let slots = count(unproved.len(), "failed slot");
-        format!("Once the cause is fixed, run {slots} again; no billed call is repeated:")
+        format!("Once the cause is fixed, let {slots} run again. No billed call is repeated:")
     } else {
-        let slots = count(unproved.len(), "unproved slot");
-        format!("If the owner accepts that it may pay twice, run {slots} again:")
+        let slots = count(unproved.len(), "unfinished slot");
+        format!("If you accept that you may pay twice, also let {slots} run again:")
     };
     Some(NextStep::run(why, SuggestedCommand::Recover(paths.clone(), options)))
 }

@@ -17,8 +17,7 @@ pub fn recover(request: &RecoveryRequest, dry_run: bool) -> Result<(RecoveryRepo
     let mut locks = Locks::existing(&paths.store)?;
     loop {
         let Some(held) = locks else {
-            let busy =
-                codes::STORE_BUSY.says("a writer holds the store, so its process has not stopped");
+            let busy = codes::STORE_BUSY.says("another process is still writing to the store");
             return Ok((RecoveryRefusal::from(busy).report(dry_run), Exit::Busy));
         };
         let evidence = store::load_locked(paths, Digests::Sha256)?;

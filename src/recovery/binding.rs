@@ -63,7 +63,7 @@ pub fn check(audit: &Audit, before: &Recoveries, recovery: &StoredRecovery, foun
     }
     for file in originals(audit, recovery).filter(|file| inventories(recovery.id, &file.path)) {
         if !binding.artifacts.contains_key(&*file.path) && !before.lists(&file.path) {
-            let message = format!("it belongs to the time before {source}, which does not list it");
+            let message = format!("it is older than {source}, which should list it and does not");
             found.add(codes::RECOVERY_INVALID.at(&*file.path, message));
         }
     }

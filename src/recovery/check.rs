@@ -8,6 +8,7 @@ use super::stored::{CheckedRecovery, Expected, Recoveries, StoredRecovery};
 use super::{binding, general_v1};
 use crate::audit::reference::protocol_after;
 use crate::audit::{Audit, Findings};
+use crate::base::count;
 use crate::base::{Digest, codes};
 use crate::format::{Action, GeneralVersion, Manifest, Moment, RecoveryId, layout};
 use crate::store::HoldsFiles;
@@ -16,8 +17,10 @@ pub fn all<'e>(audit: &Audit<'e>, found: &mut Findings) -> Recoveries<'e> {
     let mut recoveries = Recoveries::default();
     for (&id, files) in &audit.evidence.recoveries {
         let Some(manifest) = &files.manifest else {
-            found
-                .missing(&id.path(layout::MANIFEST), "it is the first file that a recovery writes");
+            found.missing(
+                &id.path(layout::MANIFEST),
+                "the recovery's other files exist, and this one is always written first",
+            );
             continue;
         };
         let stored = StoredRecovery { id, moment: Moment::of(manifest), manifest, files };
@@ -61,12 +64,13 @@ fn check_coverage(audit: &Audit, recoveries: &Recoveries, found: &mut Findings) 
     for event in &audit.evidence.events {
         let sourced = event.change.source.is_some() && event.change.action != Action::ParentFailed;
         if sourced && !added.contains(event.path()) {
-            found.add(codes::EVENT_ILLEGAL.at(event.path(), "no recovery grants this event"));
+            found.add(codes::EVENT_ILLEGAL.at(event.path(), "no recovery accounts for this event"));
         }
     }
     for attempt in audit.attempts.all().iter().filter(|it| !recoveries.is_reported(it)) {
         if let Some(end) = attempt.end.filter(|end| end.action.is_done()) {
-            let message = format!("the row of {} is in no report", audit.plan.slots[attempt.slot]);
+            let message =
+                format!("{} finished, but is in no segment report", audit.plan.slots[attempt.slot]);
             found.add(codes::ROW_UNREPORTED.at(layout::event(end.event), message));
         }
     }
@@ -100,11 +104,14 @@ fn check_order(
             it.moment.events <= moment.events && it.moment.ledgers <= moment.ledgers
         });
     let path = recovery.manifest.path();
-    let message = "the store never had the number of events and of ledgers that it claims";
-    found.require(ordered, &codes::RECOVERY_INVALID, path, message);
+    let (events, ledgers) =
+        (count(moment.events as usize, "event"), count(moment.ledgers as usize, "ledger"));
+    let message =
+        format!("it claims {events} and {ledgers}, but the store never had that combination");
+    found.require(ordered, &codes::RECOVERY_INVALID, path, &message);
     let Some(predecessor) = recovery.manifest.predecessor() else { return };
     let follows = protocol_after(audit.evidence, |id, _| id < recovery.id) == Some(predecessor);
-    let message = "its predecessor is not the protocol that was in force";
+    let message = "the protocol that it claims to replace is not the one that was in force";
     found.require(follows, &codes::PROTOCOL_MISMATCH, path, message);
 }
 
@@ -148,7 +155,8 @@ fn check_written(
                 let head = audit.evidence.history_head(receipt.history_events);
                 let holds = head.is_some_and(|head| Digest::of(receipt.at(head)) == file.sha256);
                 if !holds {
-                    let message = format!("either it, its last event or {path} was changed");
+                    let message =
+                        format!("this file, the recovery's last event or {path} was changed");
                     found.add(codes::RECOVERY_INVALID.at(source, message));
                 }
                 holds
@@ -162,7 +170,7 @@ fn check_written(
             }),
         };
         if !as_expected {
-            found.changed(path, format!("it is not what {source} and the evidence give"));
+            found.changed(path, format!("it does not match {source} and the evidence"));
         }
     }
     if let Some(next) = unwritten.first() {

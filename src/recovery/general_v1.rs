@@ -59,14 +59,14 @@ pub fn objections(audit: &Audit, unfinished: &[Unfinished], owner: &OwnerDecisio
         unfinished.iter().map(|it| (audit.plan.slots[it.slot], it.disposition)).collect();
     reasons.extend(owner.resend.iter().filter_map(|key| match judged.get(key) {
         Some(disposition) if disposition.needs_owner() => None,
-        Some(disposition) => {
-            Some(format!("{key} is {disposition}, which is not for the owner to resend"))
-        }
+        Some(disposition) => Some(format!(
+            "{key} is {disposition}; only failed, sent-unknown and answer-lost slots can be resent"
+        )),
         None => Some(format!("{key} is not an unfinished slot, so it cannot be resent")),
     }));
     let unfit = owner.resend_all.iter().filter(|disposition| !disposition.needs_owner());
     reasons.extend(
-        unfit.map(|disposition| format!("{disposition} slots are not for the owner to resend")),
+        unfit.map(|disposition| format!("{disposition} slots cannot be resent; only failed, sent-unknown and answer-lost ones can")),
     );
     reasons
 }
@@ -241,22 +241,22 @@ pub fn expected(
         &owner,
     );
     let checks = [
-        (recovery.id == RecoveryId::General(stored.number), "its number is not its folder's"),
+        (recovery.id == RecoveryId::General(stored.number), "its number differs from its folder's"),
         (
             [owner_bytes, assessment_bytes].map(Digest::of) == recovery.manifest.supplied(),
-            "what it embeds does not have the digests that it names",
+            "the decision or the assessment inside it does not match its recorded digest",
         ),
         (
             derived.slots == stored.slots,
-            "its slots and their dispositions are not those that the evidence gives",
+            "its slots and their dispositions do not match the evidence",
         ),
         (
             derived.segments == stored.segments,
-            "its derived reports and seals are not those that the evidence gives",
+            "the segment reports and seals that it derived do not match the evidence",
         ),
         (
             derived.acknowledged == stored.acknowledged,
-            "what it acknowledges is not what the evidence shows",
+            "the cut files and overruns that it lists do not match the evidence",
         ),
     ];
     faults.extend(checks.iter().filter(|(holds, _)| !holds).map(|(_, fault)| fault.to_string()));

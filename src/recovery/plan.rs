@@ -36,7 +36,7 @@ pub fn plan(
         let stands = standing.filter(|_| has_inputs).map(|recovery| {
             codes::RECOVERY_STANDS.at(
                 recovery.manifest.path(),
-                "this recovery was made with other inputs, and the recorded ones stand",
+                "this recovery was made with other inputs, and the recorded ones still apply",
             )
         });
         return Ok(RecoveryPlan {
@@ -50,8 +50,7 @@ pub fn plan(
         plan_reference(checked, request)?
     };
     if let Some(expired) = checked.evidence.expires_at().filter(|expires_at| *expires_at < now) {
-        let message =
-            format!("the run's deadline passed at {expired}, so no successor can add a row");
+        let message = format!("the run's deadline passed at {expired}, so no more slots can run");
         plan.warnings.push(codes::DEADLINE_PASSED.says(message));
     }
     if !checked.is_native() && plan.recovery.is_some_and(RecoveryId::is_general) {

@@ -122,5 +122,5 @@ pub fn general_alternative(checked: &CheckedStore, request: &RecoveryRequest) ->
         .into_iter()
         .flatten()
         .find(|request| general_manifest(checked, request).is_ok())?;
-    Some(NextStep::run("This would be granted:", granted.command()))
+    Some(NextStep::run("With the owner's decision, this records the recovery:", granted.command()))
 }

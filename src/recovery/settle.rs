@@ -174,7 +174,7 @@ fn by_usage(
     {
         warnings.push(
             codes::REPORT_MAY_LAG
-                .says(format!("the report dates from {fetched_by}, less than an hour after the last held call, at {last}")),
+                .says(format!("the usage report dates from {fetched_by}, less than an hour after the last held call, at {last}")),
         );
     }
     warnings.extend(

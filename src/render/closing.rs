@@ -17,9 +17,10 @@ impl View for SettleReport {
             SettleOutcome::Refused => page.headline(Tone::Bad, "Refused: nothing was written."),
             SettleOutcome::Repeated => page
                 .headline(Tone::Good, &format!("Already settled, in {path}: nothing was written.")),
-            SettleOutcome::Recorded if self.dry_run => {
-                page.headline(Tone::Plain, &format!("Dry run: {path} would settle, {detail}."))
-            }
+            SettleOutcome::Recorded if self.dry_run => page.headline(
+                Tone::Plain,
+                &format!("Dry run: this would be settled in {path}, {detail}."),
+            ),
             SettleOutcome::Recorded => {
                 page.headline(Tone::Good, &format!("Settled in {path}, {detail}."))
             }
@@ -35,7 +36,8 @@ impl View for ReviewReport {
     fn text(&self, page: &mut Page) {
         page.caveat(self.verdict, "nothing can be signed, and this list may be wrong");
         if self.written.is_empty() {
-            self.list(page);
+            let items = count(self.items.len(), "item");
+            page.headline(Tone::Plain, &format!("{items} to review."));
         } else {
             let [accepted, rejected, left] =
                 [Some(ReviewDecision::Accepted), Some(ReviewDecision::Rejected), None]
@@ -43,25 +45,26 @@ impl View for ReviewReport {
             let files = self.written.join(", ");
             page.headline(Tone::Good, &format!("Wrote {files}: {accepted} accepted, {rejected} rejected, and {left} left undecided."));
         }
-        page.side_findings(&self.findings);
         page.next(&self.next);
+        if self.written.is_empty() {
+            self.list(page);
+        }
+        page.side_findings(&self.findings);
     }
 }
 
 impl ReviewReport {
-    /// A reviewer answers for every item, so none is left out.
     fn list(&self, page: &mut Page) {
-        page.headline(Tone::Plain, &format!("{} to review.", count(self.items.len(), "item")));
         for group in self.items.chunk_by(|a, b| a.kind == b.kind) {
             page.heading(&format!("{} ({})", group[0].kind.title(), group.len()));
             page.item(group[0].kind.question());
-            for item in group {
+            page.entries(group, |page, item| {
                 page.item(&format!("{}  {}", short_id(item), review_line(item)));
                 item.owner_words
                     .iter()
                     .for_each(|words| page.detail(&format!("the owner said: \"{words}\"")));
                 decision(item).iter().for_each(|decision| page.detail(decision));
-            }
+            });
         }
     }
 }

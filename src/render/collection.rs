@@ -1,10 +1,11 @@
 //! `collect` and `banks`, for people.
 
+use super::page::Page;
 use super::page::Tone::{self, Bad, Caution, Good};
-use super::page::{Page, Table};
 use super::parts::table_id;
 use super::parts::text_or;
 use super::print::View;
+use super::table::Table;
 use crate::base::count;
 use crate::report::{BankStanding, BanksReport, CollectOutcome, CollectReport, SegmentTally, Stop};
 
@@ -16,7 +17,7 @@ fn stopped(stop: Stop) -> (Tone, &'static str) {
         Stop::WorkerChanged => (Caution, "Stopped, because the worker was edited"),
         Stop::Deadline => (Caution, "Stopped at the run's deadline"),
         Stop::Overrun => (Bad, "Stopped, because a call cost more than its reservation"),
-        Stop::Interrupted => (Caution, "Interrupted, with the books closed"),
+        Stop::Interrupted => (Caution, "Interrupted, with everything on record"),
         Stop::Aborted => (Bad, "Stopped at once"),
     }
 }
@@ -42,19 +43,24 @@ impl View for CollectReport {
                     progress += &format!(", {} unfinished", store.unfinished);
                 }
                 page.headline(tone, &format!("{answer}: {progress}."));
+                let dollars = page.dollars();
                 page.line(&format!(
-                    "In all ${} is spent, ${} is held, and ${} is left.",
-                    &store.reported_usd + &store.settled_usd,
-                    store.held_usd,
-                    store.remaining_usd
+                    "In all, {} is spent, {} is held, and {} is left.",
+                    dollars.about(&(&store.reported_usd + &store.settled_usd)),
+                    dollars.at_most(&store.held_usd),
+                    dollars.at_least(&store.remaining_usd)
                 ));
             }
         }
         let SegmentTally { started, completed, failed, released } = self.segment;
         if started > 0 {
+            let released = match released {
+                0 => String::new(),
+                slots => format!(", {slots} stopped early and will run again"),
+            };
+            let started = count(started, "slot");
             page.line(&format!(
-                "This run started {}: {completed} completed, {failed} failed, {released} released.",
-                count(started, "slot")
+                "This run started {started}: {completed} completed, {failed} failed{released}."
             ));
         }
         page.side_findings(&self.findings);
@@ -70,12 +76,14 @@ impl View for BanksReport {
         let pending = self.banks.iter().filter(|bank| bank.state == BankStanding::Pending).count();
         let refusing = self.banks.iter().filter(|bank| bank.refusals > 0).count();
         let banks = count(self.banks.len(), "bank");
-        let headline = format!("{banks}: {pending} pending, {refusing} with a refusal.");
+        let headline = format!(
+            "{banks}: {pending} unfinished, {refusing} with a reply that hit the token limit."
+        );
         page.headline(Tone::Plain, &headline);
         if !self.banks.is_empty() {
             page.blank();
             let headings =
-                ["scenario", ">state", ">version", ">calls", ">refusals", ">rows", "bank"];
+                ["scenario", ">state", ">version", ">calls", ">at limit", ">rows", "bank"];
             let mut table = Table::new(headings);
             for bank in &self.banks {
                 let (version, rows) = (text_or(bank.version, ""), bank.rows.len());

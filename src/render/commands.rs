@@ -1,12 +1,10 @@
 //! A wrapped command's runs, for people.
 
-use super::page::{Page, Table};
+use super::page::Page;
 use super::parts::text_or;
-use crate::base::count;
+use super::table::Table;
+use crate::base::{Meant, count};
 use crate::run::CommandRun;
-
-/// The latest runs are shown, and the rest are counted.
-const RUNS_MAX: usize = 20;
 
 /// The answer to "what finished?", in one sentence.
 pub fn progress(runs: &[CommandRun]) -> String {
@@ -19,14 +17,15 @@ pub fn progress(runs: &[CommandRun]) -> String {
     }
 }
 
+/// Newest first.
 pub fn table(page: &mut Page, runs: &[CommandRun]) {
     let mut table = Table::new([">run", ">bought", ">replayed", ">saved $", "the command"]);
-    for run in &runs[runs.len().saturating_sub(RUNS_MAX)..] {
+    let columns = page.dollars().columns(runs.iter().flat_map(|run| &run.saved_usd));
+    for run in runs.iter().rev() {
         let replayed = text_or(run.replayed_calls, "unknown");
-        let saved = text_or(run.saved_usd.as_ref(), "unknown");
+        let saved = columns.cell(run.saved_usd.as_ref(), Meant::About);
         table.row([&run.number, &run.bought_calls, &replayed, &saved, &run.ending()]);
     }
     page.blank();
     page.table(table);
-    page.more(runs.len(), RUNS_MAX);
 }

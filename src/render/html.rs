@@ -1,15 +1,16 @@
 //! The reports as one HTML page. `report.html` lays it out, and escapes all that it is given.
 
-use super::parts::text_or;
 use anyhow::Result;
 use askama::Template;
 
 use super::matrix::Matrix;
-use super::page::plain;
+use super::parts::text_or;
+use super::text::plain;
 use super::{money, slots, verification};
-use crate::base::{Money, place};
+use crate::base::Dollars::Rounded;
+use crate::base::{DollarColumns, Meant, Money, place};
 use crate::report::{Reconciliation, SlotsReport, Verification};
-use crate::run::{ReviewItem, Run, RunLedger, SealState, Verdict};
+use crate::run::{ReviewItem, Run, RunLedger, Subtotal, Verdict};
 
 /// The entries of one list that a page shows. `export` has them all.
 const LISTED_MAX: usize = 500;
@@ -21,13 +22,12 @@ struct Bar<'a> {
     held: f64,
 }
 
-/// The segments' money, in percent of the allowance.
-struct Allowance<'a> {
-    total: &'a Money,
-    left: &'a Money,
-    reported: Money,
-    held: Money,
-    shares: [f64; 2],
+/// One of the totals at the top of the page.
+struct Figure {
+    name: &'static str,
+    rounded: String,
+    exact: String,
+    meaning: &'static str,
 }
 
 #[derive(Template)]
@@ -38,15 +38,78 @@ struct Html<'a> {
     money: &'a Reconciliation,
     slots: &'a SlotsReport,
     matrix: Matrix,
+    figures: Vec<Figure>,
     bars: Vec<Bar<'a>>,
-    allowance: Option<Allowance<'a>>,
+    /// The totals by task and by model, where there is more than one.
+    subtotals: Vec<(&'static str, &'a [Subtotal])>,
+    columns: DollarColumns,
     /// The items to review, in groups of one kind.
     review: Vec<&'a [ReviewItem]>,
+}
+
+impl Html<'_> {
+    fn spent(&self, amount: &Option<Money>) -> String {
+        self.columns.cell(amount.as_ref(), Meant::About)
+    }
+
+    fn held(&self, amount: &Option<Money>) -> String {
+        self.columns.cell(amount.as_ref(), Meant::AtMost)
+    }
+}
+
+/// Splits a message at its backticks. Every second piece is code.
+fn pieces(message: &str) -> Vec<String> {
+    let is_paired = message.matches('`').count().is_multiple_of(2);
+    if is_paired { message.split('`').map(plain).collect() } else { vec![plain(message)] }
 }
 
 fn share(part: Option<&Money>, whole: f64) -> f64 {
     let percent = part.map_or(0.0, Money::approximate) / whole * 100.0;
     if percent.is_finite() { percent.clamp(0.0, 100.0) } else { 0.0 }
+}
+
+fn figures(money: &Reconciliation) -> Vec<Figure> {
+    let figure = |name, amount: Option<&Money>, meant, meaning| Figure {
+        name,
+        rounded: text_or(amount.map(|amount| Rounded.of(amount, meant)), "unknown"),
+        exact: text_or(amount.map(|amount| format!("${}", amount.denoised())), "unknown"),
+        meaning,
+    };
+    let spent = money.reported_usd.as_ref();
+    let mut figures = vec![match money.calls_may_be_missing {
+        true => figure(
+            "Spent, at least",
+            spent,
+            Meant::AtLeast,
+            "on answered calls; others may be missing",
+        ),
+        false => figure("Spent", spent, Meant::About, "on answered calls"),
+    }];
+    if !money.settlements.is_empty() {
+        figures.push(figure(
+            "Settled",
+            Some(&money.settled_usd),
+            Meant::About,
+            "on calls whose cost was learnt later",
+        ));
+    }
+    let held = if money.calls_unknown == 0 { Some(&Money::ZERO) } else { money.held_usd.as_ref() };
+    figures.push(figure("Held", held, Meant::AtMost, "for calls of unknown outcome"));
+    if let Some(unread) = &money.unread_parents_usd {
+        figures.push(figure(
+            "Earlier runs",
+            Some(unread),
+            Meant::AtMost,
+            "at most; their ledgers were not read",
+        ));
+    }
+    figures.push(figure(
+        "Exposure",
+        money.exposure_usd.as_ref(),
+        Meant::AtMost,
+        "the most that the bill can be",
+    ));
+    figures
 }
 
 pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<String> {
@@ -60,25 +123,23 @@ pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<Str
         reported: share(ledger.reported_usd.as_ref(), longest),
         held: share(ledger.held_usd.as_ref(), longest),
     });
-    let allowance =
-        money.allowance_usd.as_ref().zip(money.remaining_usd.as_ref()).map(|(total, left)| {
-            let segments =
-                || money.ledgers.iter().filter(|ledger| ledger.seal != SealState::Parent);
-            let reported: Money = segments().filter_map(|it| it.reported_usd.as_ref()).sum();
-            let sealed: Money = segments().filter_map(|it| it.held_usd.as_ref()).sum();
-            // Settlements may have freed part of what the ledgers hold.
-            let held = sealed.min(&(total - left) - &reported);
-            let shares = [&reported, &held].map(|part| share(Some(part), total.approximate()));
-            Allowance { total, left, reported, held, shares }
-        });
+    let mut subtotals = vec![("Task", &money.by_task[..]), ("Model", &money.by_model[..])];
+    subtotals.retain(|(_, groups)| groups.len() > 1);
+    let of_ledgers = money.ledgers.iter().flat_map(|it| [&it.reported_usd, &it.held_usd]);
+    let of_groups = subtotals
+        .iter()
+        .flat_map(|(_, groups)| *groups)
+        .flat_map(|it| [&it.reported_usd, &it.held_usd]);
     let html = Html {
         subject,
         verification,
         money,
         slots: &SlotsReport::of(run, false),
         matrix: Matrix::of(&run.records.slots()),
+        figures: figures(money),
         bars: bars.collect(),
-        allowance,
+        columns: Rounded.columns(of_ledgers.chain(of_groups).flatten()),
+        subtotals,
         review: verification.review.chunk_by(|a, b| a.kind == b.kind).collect(),
     };
     Ok(html.render()?)

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::page::plain;
+use super::text::plain;
 use super::verification;
 use crate::base::{Severity, place};
 use crate::report::Verification;

@@ -8,6 +8,7 @@ use crate::run::RunSlot;
 
 /// Unfinished slots that get a mark large enough to find. The rest are still drawn as cells.
 const MARKS_MAX: usize = 1000;
+const ARMS_MAX: usize = 16;
 const COLUMNS_MIN: usize = 40;
 /// Width over height.
 const ASPECT: usize = 5;
@@ -23,11 +24,11 @@ enum Shade {
 
 /// Each shade's CSS class and its name in the legend, in the order of [`Shade`].
 const SHADES: [(&str, &str); 5] = [
-    ("imported", "imported"),
-    ("done", "completed"),
+    ("imported", "done in an earlier run"),
+    ("done", "done"),
     ("waiting", "yet to run"),
-    ("safe", "unfinished, proved"),
-    ("unproved", "unfinished, unproved"),
+    ("safe", "unfinished, nothing at risk"),
+    ("unproved", "unfinished, needs a decision"),
 ];
 
 fn shade(slot: &RunSlot) -> Shade {
@@ -68,8 +69,10 @@ pub struct Matrix {
 
 impl Matrix {
     pub fn of(slots: &[RunSlot]) -> Self {
-        let mut by_scenario = slots.chunk_by(|a, b| a.key.scenario() == b.key.scenario());
-        let arms = by_scenario.next().map_or(1, <[_]>::len);
+        let mut sizes = slots.chunk_by(|a, b| a.key.scenario() == b.key.scenario()).map(<[_]>::len);
+        // Groups that are long or uneven, such as Inspect AI's tasks, do not make columns.
+        let arms = sizes.next().filter(|first| *first <= ARMS_MAX && sizes.all(|it| it == *first));
+        let arms = arms.unwrap_or(1);
         let scenarios = slots.len().div_ceil(arms);
         let width = (scenarios * (arms + 1) * ASPECT).isqrt().next_multiple_of(10).max(COLUMNS_MIN);
         let mut layers =

@@ -1,67 +1,84 @@
 //! `reconcile`, for people.
 
-use super::page::{Page, Table, Tone};
+use super::page::{Page, Tone};
 use super::parts::text_or;
 use super::print::View;
-use crate::base::{Money, count, place};
+use super::table::Table;
+use crate::base::Meant::{About, AtLeast, AtMost};
+use crate::base::{Dollars, Money, count, place};
 use crate::format::Outcome;
 use crate::report::Reconciliation;
-use crate::run::Subtotal;
-use crate::run::{Attribution, Verdict};
+use crate::run::{Attribution, RunCall, Subtotal, Verdict};
 
-/// Calls of one kind that are shown before the rest are counted.
-const CALLS_MAX: usize = 50;
-
-pub fn amount(money: &Option<Money>) -> String {
-    text_or(money.as_ref().map(Money::for_people), "unknown")
-}
-
-/// The answer to "what was spent?", in one sentence.
-pub fn spend(report: &Reconciliation) -> String {
-    let unknown = count(report.calls_unknown, "call");
+/// The answer to "what was spent?".
+fn spend(report: &Reconciliation, dollars: Dollars) -> String {
     let answered = count(report.calls_answered, "answered call");
-    let caveat = if report.calls_may_be_missing { "Calls may be missing. " } else { "" };
-    let spent = match report.reported_usd.as_ref().map(Money::for_people) {
-        Some(reported) => format!("{caveat}Spent ${reported} on {answered}"),
-        None => format!("{caveat}{answered} at a cost that is not recorded"),
-    };
-    let spent = match report.settlements.is_empty() {
-        true => spent,
-        false => {
-            format!("{spent}, and ${} on held calls that were settled since", report.settled_usd)
+    let mut spent = match (&report.reported_usd, report.calls_may_be_missing) {
+        (Some(spent), false) => format!("Spent {} on {answered}", dollars.about(spent)),
+        (Some(spent), true) => {
+            format!(
+                "Calls may be missing. Spent at least {} on {answered}",
+                dollars.of(spent, AtLeast)
+            )
+        }
+        (None, false) => format!("Made {answered}, at a cost that is not recorded"),
+        (None, true) => {
+            format!("Calls may be missing. Made {answered}, at a cost that is not recorded")
         }
     };
+    if !report.settlements.is_empty() {
+        spent += &format!(
+            ", and {} on calls that were settled later",
+            dollars.about(&report.settled_usd)
+        );
+    }
+    let calls = count(report.calls_unknown, "call");
     let unknown = match report.uncertain_calls.iter().filter(|call| call.in_flight).count() {
-        0 => format!("{unknown} of unknown outcome"),
-        all if all == report.calls_unknown => format!("{unknown} still running"),
-        some => format!("{unknown}, of which {some} still running"),
+        0 => format!("{calls} of unknown outcome"),
+        all if all == report.calls_unknown => format!("{calls} still running"),
+        some => format!("{calls}, {some} of them still running"),
     };
     match &report.held_usd {
-        _ if report.calls_unknown == 0 => format!("{spent}; nothing is held."),
-        Some(held) => format!("{spent}; ${held} is held for {unknown}."),
-        None => format!("{spent}, and an unknown amount on {unknown}."),
+        _ if report.calls_unknown == 0 => format!("{spent}. Nothing is held."),
+        Some(held) => format!("{spent}. Another {} is held for {unknown}.", dollars.at_most(held)),
+        None => format!("{spent}. Nothing bounds the cost of {unknown}."),
     }
+}
+
+pub fn exposure(most: &Money, dollars: Dollars) -> String {
+    format!("At the recorded prices, the bill is at most {} (the exposure).", dollars.at_most(most))
+}
+
+fn unread_parents(report: &Reconciliation, dollars: Dollars) -> Option<String> {
+    let unread = dollars.at_most(report.unread_parents_usd.as_ref()?);
+    Some(format!("That includes up to {unread} for earlier runs, whose ledgers were not read."))
+}
+
+pub fn allowance(report: &Reconciliation, dollars: Dollars) -> Option<String> {
+    let left = dollars.at_least(report.remaining_usd.as_ref()?);
+    let allowance = Dollars::Exact.about(report.allowance_usd.as_ref()?);
+    let scope = if report.parents.is_empty() {
+        ""
+    } else {
+        " Earlier runs (parents) do not count against it."
+    };
+    Some(format!("{left} is left of the {allowance} allowance.{scope}"))
 }
 
 impl View for Reconciliation {
     const SCHEMA: &'static str = "attestor-reconcile@1";
 
     fn text(&self, page: &mut Page) {
+        let dollars = page.dollars();
         page.caveat(self.verdict, "these figures may be wrong");
-        let settled =
+        let is_certain =
             self.calls_unknown == 0 && self.verdict <= Verdict::Open && !self.calls_may_be_missing;
-        page.headline(Tone::good_if(settled), &spend(self));
-        if let Some(unread) = &self.unread_parents_usd {
-            page.line(&format!("Parent ledgers that were not read add ${unread}, spent or held."));
-        }
-        if let Some(exposure) = self.exposure_usd.as_ref().map(Money::for_people) {
-            page.line(&format!(
-                "Exposure, the most that the bill can be at these prices: ${exposure}"
-            ));
-        }
-        if let (Some(left), Some(allowance)) = (&self.remaining_usd, &self.allowance_usd) {
-            let whose = if self.parents.is_empty() { "" } else { "segments' " };
-            page.line(&format!("Left of the {whose}${allowance} allowance: ${left}"));
+        page.headline(Tone::good_if(is_certain), &spend(self, dollars));
+        let exposure = self.exposure_usd.as_ref().map(|most| exposure(most, dollars));
+        for line in
+            [exposure, unread_parents(self, dollars), allowance(self, dollars)].iter().flatten()
+        {
+            page.line(line);
         }
         if let Some(tokens) = self.tokens {
             let (input, output) = (tokens.input, tokens.output);
@@ -69,39 +86,22 @@ impl View for Reconciliation {
                 0 => String::new(),
                 cached => format!(" ({cached} of them cached)"),
             };
-            page.line(&format!("Tokens of the answered calls: {input} in{cached}, {output} out"));
+            page.line(&format!(
+                "The answered calls used {input} input tokens{cached} and {output} output tokens."
+            ));
         }
+        page.next(&self.next);
         subtotals(page, "task", &self.by_task);
         subtotals(page, "model", &self.by_model);
-        page.blank();
-        let mut table = Table::new(["ledger", ">calls", ">reported $", ">held $", "seal"]);
-        for ledger in self.ledgers.iter().take(CALLS_MAX) {
-            let (reported, held) = (amount(&ledger.reported_usd), amount(&ledger.held_usd));
-            table.row([&ledger.name, &ledger.calls, &reported, &held, &ledger.seal]);
-        }
-        let calls: usize = self.ledgers.iter().map(|ledger| ledger.calls).sum();
-        let sealed_held: Option<Money> = self.ledgers.iter().map(|it| it.held_usd.as_ref()).sum();
-        table.row([&"total", &calls, &amount(&self.reported_usd), &amount(&sealed_held), &""]);
-        page.table(table);
-        page.more(self.ledgers.len(), CALLS_MAX);
+        self.ledger_table(page);
         page.list(
-            "Settled since",
+            "Settled later",
             self.settlements.iter().map(|it| format!("{}, {}", it.path, it.detail)),
         );
-        self.attributions(page);
+        self.purposes(page);
         self.uncertain(page);
-        if !self.leftovers.is_empty() {
-            page.heading("Leftover charges, which are in no row");
-            let mut table = Table::new(["where", ">call", ">cost $", "slot"]);
-            for call in self.leftovers.iter().take(CALLS_MAX) {
-                let (place, slot) = (place(call.ledger, call.line), text_or(call.key, "unknown"));
-                table.row([&place, &call.index, &amount(&call.cost_usd), &slot]);
-            }
-            page.table(table);
-            page.more(self.leftovers.len(), CALLS_MAX);
-        }
+        self.leftover_table(page);
         page.side_findings(&self.findings);
-        page.next(&self.next);
     }
 }
 
@@ -110,41 +110,74 @@ fn subtotals(page: &mut Page, heading: &'static str, groups: &[Subtotal]) {
     if groups.len() < 2 {
         return;
     }
-    let mut table = Table::new([heading, ">answered", ">reported $", ">unknown", ">held $"]);
-    for group in groups.iter().take(CALLS_MAX) {
-        let (reported, held) = (amount(&group.reported_usd), amount(&group.held_usd));
-        table.row([&group.name, &group.calls_answered, &reported, &group.calls_unknown, &held]);
+    let columns = page
+        .dollars()
+        .columns(groups.iter().flat_map(|it| [&it.reported_usd, &it.held_usd]).flatten());
+    let mut table = Table::new([heading, ">answered", ">spent $", ">unknown", ">held $"]);
+    for group in groups {
+        let spent = columns.cell(group.reported_usd.as_ref(), About);
+        let held = columns.cell(group.held_usd.as_ref(), AtMost);
+        table.row([&group.name, &group.calls_answered, &spent, &group.calls_unknown, &held]);
     }
     page.blank();
     page.table(table);
-    page.more(groups.len(), CALLS_MAX);
 }
 
 impl Reconciliation {
-    fn attributions(&self, page: &mut Page) {
+    fn ledger_table(&self, page: &mut Page) {
+        // With several tasks, the tables by task and by model say more than one by file.
+        if self.by_task.len() > 1 && !page.wants_detail() {
+            return;
+        }
+        let amounts = self.ledgers.iter().flat_map(|it| [&it.reported_usd, &it.held_usd]);
+        let columns = page.dollars().columns(amounts.flatten());
+        let mut table = Table::new(["ledger", ">calls", ">spent $", ">held $", "seal"]);
+        // The newest is the one that stopped, so it must not be among those left out.
+        for ledger in self.ledgers.iter().rev() {
+            let spent = columns.cell(ledger.reported_usd.as_ref(), About);
+            let held = columns.cell(ledger.held_usd.as_ref(), AtMost);
+            table.row([&ledger.name, &ledger.calls, &spent, &held, &ledger.seal]);
+        }
+        if self.ledgers.len() > 1 {
+            let calls: usize = self.ledgers.iter().map(|ledger| ledger.calls).sum();
+            let held: Option<Money> = self.ledgers.iter().map(|it| it.held_usd.as_ref()).sum();
+            let name =
+                if self.settlements.is_empty() { "total" } else { "total, before settlements" };
+            let spent = columns.cell(self.reported_usd.as_ref(), About);
+            table.total([&name, &calls, &spent, &columns.cell(held.as_ref(), AtMost), &""]);
+        }
+        page.blank();
+        page.table(table);
+    }
+
+    fn purposes(&self, page: &mut Page) {
         if let Some(runs) = &self.runs {
             return super::commands::table(page, runs);
         }
         if self.charges.iter().all(|group| group.attribution == Attribution::Outside) {
             return;
         }
-        page.blank();
-        let mut table = Table::new(["paid for", ">calls", ">reported $"]);
+        let columns = page.dollars().columns(self.charges.iter().flat_map(|it| &it.reported_usd));
+        let mut table = Table::new(["paid for", ">calls", ">spent $"]);
         for group in &self.charges {
             let purpose = match group.attribution {
-                Attribution::Row => "finished rows",
-                Attribution::Interrupted => "attempts that ended without a row",
-                Attribution::Retry => "failed calls that an attempt outlived",
-                Attribution::Outside => "the parent runs' other work",
+                Attribution::Row => "finished slots",
+                Attribution::Interrupted => "attempts that gave no result",
+                Attribution::Retry => "failed calls in slots that still finished",
+                Attribution::Outside => "other work of earlier runs",
                 Attribution::Command => "the wrapped command",
                 Attribution::Unmatched => "nothing that the evidence shows",
             };
-            table.row([&purpose, &group.calls, &amount(&group.reported_usd)]);
+            table.row([&purpose, &group.calls, &columns.cell(group.reported_usd.as_ref(), About)]);
         }
-        page.table(table);
-        if let Some(replayed) = self.replayed_usd.as_ref().filter(|usd| usd.is_positive()) {
+        page.blank();
+        page.whole_table(table);
+        if let Some(replayed) = self.replayed_usd.as_ref().filter(|usd| usd.is_positive())
+            && page.wants_detail()
+        {
+            let saved = page.dollars().about(replayed);
             page.item(&format!(
-                "Rows also show ${replayed} of replayed preparation, which is not a charge."
+                "Slots that shared a preparation saved {saved}. That is in no total."
             ));
         }
     }
@@ -153,42 +186,61 @@ impl Reconciliation {
         let calls: Vec<_> = self.uncertain_calls.iter().filter(|call| !call.in_flight).collect();
         if !calls.is_empty() {
             page.heading("Calls of unknown outcome, to look up on the invoice");
+            page.entries(calls, uncertain_call);
         }
-        for call in calls.iter().take(CALLS_MAX) {
-            let model: Vec<_> = [call.provider, call.model].into_iter().flatten().collect();
-            let facts = [
-                Some(model.join("/")).filter(|model| !model.is_empty()),
-                call.reservation_usd.as_ref().map(|held| format!("${held} held")),
-                Some(call.error_class.clone().unwrap_or_else(|| match call.outcome {
-                    Outcome::Reserved => "no outcome recorded".into(),
-                    _ => "uncertain, with no cause recorded".into(),
-                })),
-                call.http_status.map(|status| format!("HTTP {status}")),
-                call.provider_code.clone(),
-            ];
-            let facts: Vec<_> = facts.into_iter().flatten().collect();
-            let place = place(call.ledger, call.line);
-            page.item(&format!("{place} call {}: {}", call.index, facts.join(", ")));
-            let when = call.not_before.map_or(String::new(), |time| format!(", not before {time}"));
-            let ids: Vec<_> =
-                call.request_id.iter().chain(&call.provider_ids).map(String::as_str).collect();
-            let details = [
-                call.key
-                    .map(|key| format!("slot {key}{when}"))
-                    .or(call.not_before.map(|time| format!("not sent before {time}"))),
-                call.request_sha256.map(|digest| format!("request sha256 {digest}")),
-                call.client_request_id
-                    .as_ref()
-                    .map(|id| format!("sent with X-Client-Request-Id {id}")),
-                Some(format!("the provider's id: {}", ids.join(", "))).filter(|_| !ids.is_empty()),
-                call.settlement
-                    .as_ref()
-                    .map(|path| format!("it shares the lower ceiling in {path}")),
-                call.served_model.map(|model| format!("answered by {model}")),
-                call.upstream.map(|variable| format!("sent to the upstream of {variable}")),
-            ];
-            details.iter().flatten().for_each(|detail| page.detail(detail));
-        }
-        page.more(calls.len(), CALLS_MAX);
     }
+
+    fn leftover_table(&self, page: &mut Page) {
+        if self.leftovers.is_empty() || !page.wants_detail() {
+            return;
+        }
+        page.heading("Calls that were paid for, and are in no result");
+        let columns = page.dollars().columns(self.leftovers.iter().flat_map(|it| &it.cost_usd));
+        let mut table = Table::new(["where", ">call", ">cost $", "slot"]);
+        for call in &self.leftovers {
+            let (place, slot) = (place(call.ledger, call.line), text_or(call.key, "unknown"));
+            table.row([&place, &call.index, &columns.cell(call.cost_usd.as_ref(), About), &slot]);
+        }
+        page.table(table);
+    }
+}
+
+fn uncertain_call(page: &mut Page, call: &RunCall) {
+    let model: Vec<_> = [call.provider, call.model].into_iter().flatten().collect();
+    let facts = [
+        Some(model.join("/")).filter(|model| !model.is_empty()),
+        call.reservation_usd.as_ref().map(|held| format!("{} held", page.dollars().at_most(held))),
+        Some(call.error_class.clone().unwrap_or_else(|| match call.outcome {
+            Outcome::Reserved => "no outcome recorded".into(),
+            _ => "uncertain, with no cause recorded".into(),
+        })),
+        call.http_status.map(|status| format!("HTTP {status}")),
+        call.provider_code.clone(),
+    ];
+    let facts: Vec<_> = facts.into_iter().flatten().collect();
+    page.item(&format!(
+        "{} call {}: {}",
+        place(call.ledger, call.line),
+        call.index,
+        facts.join(", ")
+    ));
+    let when = call.not_before.map(|time| format!("sent no earlier than {time}"));
+    let slot_and_time: Vec<_> =
+        call.key.map(|key| format!("slot {key}")).into_iter().chain(when).collect();
+    let ids: Vec<_> =
+        call.request_id.iter().chain(&call.provider_ids).map(String::as_str).collect();
+    let details = [
+        Some(slot_and_time.join(", ")).filter(|text| !text.is_empty()),
+        call.request_sha256
+            .filter(|_| page.wants_detail())
+            .map(|digest| format!("request sha256 {digest}")),
+        call.client_request_id.as_ref().map(|id| format!("sent with X-Client-Request-Id {id}")),
+        Some(format!("the provider's id: {}", ids.join(", "))).filter(|_| !ids.is_empty()),
+        call.settlement
+            .as_ref()
+            .map(|path| format!("{path} lowered what is held for it and others together")),
+        call.served_model.map(|model| format!("answered by {model}")),
+        call.upstream.map(|variable| format!("sent to the upstream of {variable}")),
+    ];
+    details.iter().flatten().for_each(|detail| page.detail(detail));
 }

@@ -1,6 +1,6 @@
 //! The list of files that a command wrote, and the list of finding codes, for people.
 
-use super::page::{Page, Table, Tone};
+use super::page::{Page, Tone};
 use super::print::View;
 use crate::report::{CodeList, CodeView, Written};
 
@@ -13,8 +13,8 @@ impl View for Written {
         let verb = if self.written.is_empty() { "Wrote nothing" } else { "Wrote " };
         let tone = self.verdict.map_or(Tone::Good, Tone::of);
         page.headline(tone, &format!("{verb}{}{verdict}", self.written.join(", ")));
-        page.side_findings(&self.findings);
         page.next(&self.next);
+        page.side_findings(&self.findings);
     }
 }
 
@@ -24,11 +24,9 @@ impl View for CodeList {
     fn text(&self, page: &mut Page) {
         for area in self.codes.chunk_by(|a, b| a.area == b.area) {
             page.heading(area[0].area);
-            let mut table = Table::new(["code", "severity", "meaning"]);
             for CodeView { code, .. } in area {
-                table.row([&code.name, &code.severity, &code.meaning]);
+                page.item(&format!("{} ({}): {}", code.name, code.severity, code.meaning));
             }
-            page.table(table);
         }
     }
 }

@@ -1,18 +1,19 @@
 //! A page of terminal text: 100 columns wide, coloured only on a terminal, and safe for evidence.
 
-use std::fmt::{Display, Write as _};
 use std::io::{self, BufWriter, Write};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
-use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, presets};
 
-use crate::base::{Finding, place};
+use super::screen::{self, Block, HEIGHT, WIDTH};
+use super::table::Table;
+use super::text::{elided, plain, prepared};
+use crate::base::Dollars;
 
-const WIDTH: usize = 100;
-/// Findings of one code that are shown before the rest are counted.
-const FINDINGS_PER_CODE_MAX: usize = 10;
+const SEE_FULL: &str = "\nAdd --full to see everything, with exact amounts.\n";
+/// A longer name in a table's first column is shortened, unless the page shows everything.
+const NAME_LENGTH_MAX: usize = 56;
 
 #[derive(Clone, Copy)]
 pub enum Tone {
@@ -33,41 +34,6 @@ impl Tone {
     }
 }
 
-/// Spells out the characters with which text could move a cursor, add a line or reorder one,
-/// and the two that XML does not allow.
-pub fn plain(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-        {
-            safe.extend(c.escape_default());
-        } else {
-            safe.push(c);
-        }
-    }
-    safe
-}
-
-/// Shortens the digests in a file name that cannot fit a line. The result is a shell pattern.
-fn fitted(word: &str, width: usize) -> String {
-    if word.len() <= width {
-        return word.to_owned();
-    }
-    let shorten = |piece: &str| match piece.split_at_checked(64) {
-        Some((hex, rest)) if hex.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
-            format!("{}*{rest}", &hex[..12])
-        }
-        _ => piece.to_owned(),
-    };
-    word.split_inclusive(['/', '-']).map(shorten).collect()
-}
-
-/// The text made safe for a terminal, with its overlong file names shortened.
-fn prepared(text: &str, width: usize) -> String {
-    plain(text).split(' ').map(|word| fitted(word, width)).collect::<Vec<_>>().join(" ")
-}
-
 /// Writes to standard output. A reader that has gone away is no error: it has what it wanted.
 pub fn stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
@@ -77,29 +43,32 @@ pub fn stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()
     }
 }
 
-/// Rows for [`Page::table`], each with a cell for every one of the `N` headings.
-pub struct Table<const N: usize> {
-    headings: [&'static str; N],
-    cells: comfy_table::Table,
-}
-
-impl<const N: usize> Table<N> {
-    /// A heading that starts with `>` marks a column of figures: right-aligned and never wrapped.
-    pub fn new(headings: [&'static str; N]) -> Self {
-        Self { headings, cells: comfy_table::Table::new() }
-    }
-
-    pub fn row(&mut self, cells: [&dyn Display; N]) {
-        self.cells.add_row(cells.map(|cell| prepared(&cell.to_string(), WIDTH / 2)));
-    }
-}
-
+/// By default a page shows everything. One from [`Page::one_screen`] cuts its lists short.
 #[derive(Default)]
 pub struct Page {
+    blocks: Vec<Block>,
+    /// The text since the last block.
     text: String,
+    is_brief: bool,
+    /// Something other than a list's entries was left out.
+    has_omitted: bool,
 }
 
 impl Page {
+    pub fn one_screen() -> Self {
+        Self { is_brief: true, ..Self::default() }
+    }
+
+    /// Whether to write a detail that only `--full` shows. If not, the page ends by naming that flag.
+    pub fn wants_detail(&mut self) -> bool {
+        self.has_omitted |= self.is_brief;
+        !self.is_brief
+    }
+
+    pub fn dollars(&self) -> Dollars {
+        if self.is_brief { Dollars::Rounded } else { Dollars::Exact }
+    }
+
     /// The answer, which comes first.
     pub fn headline(&mut self, tone: Tone, text: &str) {
         self.wrapped(tone.style(), "", "", text);
@@ -110,11 +79,9 @@ impl Page {
         self.wrapped(Tone::Plain.style(), "", "", text);
     }
 
-    /// A numbered title between the outputs of several commands.
-    pub fn step(&mut self, number: u32, title: &str) {
-        let gap = if number == 1 { "" } else { "\n" };
-        let _ = writeln!(self.text, "{gap}{}", "=".repeat(WIDTH));
-        self.headline(Tone::Plain, &format!("{number}. {title}"));
+    /// A line across the page, between the outputs of several commands.
+    pub fn rule(&mut self) {
+        self.push(&format!("\n{}", "=".repeat(WIDTH)));
     }
 
     pub fn line(&mut self, text: &str) {
@@ -131,18 +98,40 @@ impl Page {
         self.wrapped(Style::new(), "    ", "      ", text);
     }
 
+    pub fn hint(&mut self, text: &str) {
+        self.wrapped(Style::new().dimmed(), "    hint: ", "      ", text);
+    }
+
+    /// A list that may be cut short. `write` puts one item on the page.
+    pub fn entries<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+        mut write: impl FnMut(&mut Self, T),
+    ) {
+        self.blocks.push(Block::Fixed(std::mem::take(&mut self.text)));
+        let (mut entries, mut total) = (Vec::new(), 0);
+        for item in items {
+            total += 1;
+            if !self.is_brief || total <= HEIGHT {
+                write(self, item);
+                entries.push(std::mem::take(&mut self.text));
+            }
+        }
+        self.blocks.push(Block::List { entries, total });
+    }
+
     /// Items under a heading. With no items, the heading is left out too.
     pub fn list(&mut self, heading: &str, items: impl IntoIterator<Item = impl AsRef<str>>) {
-        for (position, item) in items.into_iter().enumerate() {
-            if position == 0 {
-                self.heading(heading);
-            }
-            self.item(item.as_ref());
+        let mut items = items.into_iter().peekable();
+        if items.peek().is_some() {
+            self.heading(heading);
+            self.entries(items, |page, item| page.item(item.as_ref()));
         }
     }
 
     pub fn blank(&mut self) {
-        if !self.text.is_empty() && !self.text.ends_with("\n\n") {
+        let is_first = self.blocks.is_empty() && self.text.is_empty();
+        if !is_first && self.text != "\n" && !self.text.ends_with("\n\n") {
             self.text.push('\n');
         }
     }
@@ -150,7 +139,7 @@ impl Page {
     /// A diagnostic. It is never wrapped or shortened, so that logs can be searched for it.
     pub fn labelled(&mut self, tone: Tone, label: &str, text: &str) {
         let style = tone.style();
-        let _ = writeln!(self.text, "{style}{label}:{style:#} {}", plain(text));
+        self.push(&format!("{style}{label}:{style:#} {}", plain(text)));
     }
 
     /// A command to paste. A long one continues after a backslash, before an option.
@@ -164,58 +153,39 @@ impl Page {
             let end = breaks.find(|&at| shlex::split(&rest[..at]).is_some());
             let (piece, tail) = rest.split_at(end.unwrap_or(rest.len()));
             if line.len() > 4 && line.len() + piece.len() + 3 > WIDTH {
-                let _ = writeln!(self.text, "{line} \\");
+                self.push(&format!("{line} \\"));
                 line = "   ".into();
             }
             line = format!("{line} {piece}");
             rest = tail.strip_prefix(' ').unwrap_or(tail);
         }
-        let _ = writeln!(self.text, "{line}");
+        self.push(&line);
     }
 
-    pub fn table<const N: usize>(&mut self, table: Table<N>) {
-        let Table { headings, cells: mut table } = table;
-        table
-            .load_style(presets::NOTHING)
-            .set_content_arrangement(ContentArrangement::Dynamic)
-            .set_width(WIDTH as u16)
-            .set_header(headings.iter().map(|text| text.trim_start_matches('>').to_uppercase()));
-        let widths = table.column_max_content_widths();
-        for ((column, heading), width) in table.column_iter_mut().zip(headings).zip(widths) {
-            column.set_padding((2, 0));
-            if heading.starts_with('>') {
-                column.set_cell_alignment(CellAlignment::Right);
-                if usize::from(width) < WIDTH / 3 {
-                    column.set_constraint(ColumnConstraint::ContentWidth);
-                }
+    /// A table whose rows may be cut short.
+    pub fn table<const N: usize>(&mut self, mut table: Table<N>) {
+        let rows = table.rows.len();
+        if self.is_brief {
+            table.rows.truncate(HEIGHT);
+            for name in table.rows.iter_mut().filter_map(|row| row.first_mut()) {
+                let short = elided(name, NAME_LENGTH_MAX);
+                self.has_omitted |= short != *name;
+                *name = short;
             }
         }
-        for line in table.lines() {
-            let _ = writeln!(self.text, "{}", line.trim_end());
-        }
+        let mut lines = table.lines().into_iter();
+        self.push(&lines.next().unwrap_or_default());
+        self.entries(0..rows, |page, _| page.push(&lines.next().unwrap_or_default()));
+        lines.for_each(|total| self.push(&total));
     }
 
-    /// Lists findings by code. Those of one code share a hint where they can.
-    pub fn findings(&mut self, findings: &[Finding]) {
-        if !findings.is_empty() {
-            self.heading("Findings");
-        }
-        for group in findings.chunk_by(|a, b| a.code == b.code) {
-            let shown = &group[..group.len().min(FINDINGS_PER_CODE_MAX)];
-            for (index, finding) in shown.iter().enumerate() {
-                let place = finding.path.as_ref().map(|path| place(path, finding.line) + ": ");
-                let Finding { severity, code, message, .. } = finding;
-                let place = place.unwrap_or_default();
-                self.item(&format!("{severity} [{code}] {place}{message}"));
-                if shown.get(index + 1).is_none_or(|next| next.hint != finding.hint) {
-                    self.wrapped(Style::new().dimmed(), "    hint: ", "      ", &finding.hint);
-                }
-            }
-            if let [first, ..] = &group[shown.len()..] {
-                let more = group.len() - shown.len();
-                self.item(&format!("and {more} more [{}]; --json lists them all", first.code));
-            }
-        }
+    /// A table that was asked for by name, and so is never cut short.
+    pub fn whole_table<const N: usize>(&mut self, table: Table<N>) {
+        table.lines().iter().for_each(|line| self.push(line));
+    }
+
+    fn push(&mut self, line: &str) {
+        self.text.extend([line, "\n"]);
     }
 
     fn wrapped(&mut self, style: Style, first: &str, later: &str, text: &str) {
@@ -224,19 +194,32 @@ impl Page {
             .subsequent_indent(later)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         for line in textwrap::wrap(&prepared(text, WIDTH - later.len()), options) {
-            let _ = writeln!(self.text, "{style}{line}{style:#}");
+            self.push(&format!("{style}{line}{style:#}"));
         }
     }
 
-    pub fn print(&self) -> Result<()> {
+    fn finish(mut self) -> String {
+        self.blocks.push(Block::Fixed(self.text));
+        if !self.is_brief {
+            return self.blocks.iter().map(|block| block.text(usize::MAX)).collect();
+        }
+        let shown = screen::fit(&self.blocks, HEIGHT - SEE_FULL.lines().count());
+        let blocks = || self.blocks.iter().zip(&shown);
+        let is_cut = self.has_omitted || blocks().any(|(block, shown)| block.is_cut(*shown));
+        let text: String = blocks().map(|(block, shown)| block.text(*shown)).collect();
+        if is_cut { text + SEE_FULL } else { text }
+    }
+
+    pub fn print(self) -> Result<()> {
+        let text = self.finish();
         stdout(|out| match AutoStream::choice(&io::stdout()) {
-            ColorChoice::Never => write!(out, "{}", anstream::adapter::strip_str(&self.text)),
-            _ => out.write_all(self.text.as_bytes()),
+            ColorChoice::Never => write!(out, "{}", anstream::adapter::strip_str(&text)),
+            _ => out.write_all(text.as_bytes()),
         })
     }
 
-    pub fn eprint(&self) {
+    pub fn eprint(self) {
         // With standard error gone there is nowhere left to complain.
-        let _ = anstream::stderr().write_all(self.text.as_bytes());
+        let _ = anstream::stderr().write_all(self.finish().as_bytes());
     }
 }

@@ -1,11 +1,14 @@
 //! Pieces that several reports' pages share.
 
-use crate::base::Digest;
 use std::fmt::Display;
 
 use super::page::{Page, Tone};
-use crate::base::{Finding, codes};
+use crate::base::{Digest, Finding, codes, place};
 use crate::run::{NextStep, Verdict};
+
+/// How many findings with one code a brief page shows. Errors get more, since each names a file.
+const ERRORS_SHOWN: usize = 4;
+const OTHERS_SHOWN: usize = 2;
 
 /// The value as text, or `absent` if there is none.
 pub fn text_or(value: Option<impl Display>, absent: &str) -> String {
@@ -36,10 +39,34 @@ impl Page {
     pub fn caveat(&mut self, verdict: Verdict, consequence: &str) {
         let (tone, cause) = match verdict {
             Verdict::Damaged => (Tone::Bad, "The evidence is damaged"),
-            Verdict::Running => (Tone::Caution, "A writer is still at work"),
+            Verdict::Running => (Tone::Caution, "The run is still going"),
             Verdict::Sound | Verdict::Open => return,
         };
         self.headline(tone, &format!("{cause}: {consequence}."));
+    }
+
+    /// Lists findings by code. No code is ever left out, and findings share a hint where they can.
+    pub fn findings(&mut self, findings: &[Finding]) {
+        if !findings.is_empty() {
+            self.heading("Findings");
+        }
+        for group in findings.chunk_by(|a, b| a.code == b.code) {
+            let brief = if group[0].is_error() { ERRORS_SHOWN } else { OTHERS_SHOWN };
+            let is_whole = group.len() <= brief || self.wants_detail();
+            let shown = if is_whole { group } else { &group[..brief] };
+            for (index, finding) in shown.iter().enumerate() {
+                let place = finding.path.as_ref().map(|path| place(path, finding.line) + ": ");
+                let Finding { severity, code, message, .. } = finding;
+                self.item(&format!("{severity} [{code}] {}{message}", place.unwrap_or_default()));
+                let next = shown.get(index + 1);
+                if next.is_none() && !is_whole {
+                    self.item(&format!("... and {} more [{code}]", group.len() - brief));
+                }
+                if next.is_none_or(|next| next.hint != finding.hint) {
+                    self.hint(&finding.hint);
+                }
+            }
+        }
     }
 
     /// Lists the findings, except the kinds that the report above them has already shown.
@@ -53,13 +80,6 @@ impl Page {
         let mut rest = findings.to_vec();
         rest.retain(|finding| shown.iter().all(|code| code.name != finding.code));
         self.findings(&rest);
-    }
-
-    /// Says how many entries of a list were left out, if any were.
-    pub fn more(&mut self, total: usize, shown: usize) {
-        if total > shown {
-            self.item(&format!("and {} more; --json lists them all", total - shown));
-        }
     }
 
     pub fn next(&mut self, steps: &[NextStep]) {

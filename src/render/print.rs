@@ -21,16 +21,11 @@ struct Document<'a, V> {
     view: &'a V,
 }
 
-pub fn print<V: View>(view: &V, json: bool) -> Result<()> {
-    if json {
-        return stdout(|out| {
-            serde_json::to_writer_pretty(&mut *out, &Document { schema: V::SCHEMA, view })?;
-            writeln!(out)
-        });
-    }
-    let mut page = Page::default();
-    view.text(&mut page);
-    page.print()
+pub fn print_json<V: View>(view: &V) -> Result<()> {
+    stdout(|out| {
+        serde_json::to_writer_pretty(&mut *out, &Document { schema: V::SCHEMA, view })?;
+        writeln!(out)
+    })
 }
 
 /// Reports on standard error why the job could not be done.

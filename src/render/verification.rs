@@ -1,20 +1,13 @@
-//! `verify` and `recover`, for people.
+//! `verify`, for people.
 
-use super::money::amount;
-use super::page::{Page, Table, Tone};
+use super::money::exposure;
+use super::page::{Page, Tone};
 use super::print::View;
-use crate::base::Money;
-use crate::base::{Severity, count, place};
-use crate::format::Treatment;
+use super::table::Table;
+use crate::base::{Dollars, Finding, Meant, Severity, codes, count, place};
 use crate::format::layout;
-use crate::report::AttestationCheck;
-use crate::report::RecoveryOutcome::{Finished, NothingToDo, Recorded, Refused, Repeated};
-use crate::report::{RecoveryReport, Verification};
-use crate::run::{ReviewDecision, SealState, SealView};
-use crate::run::{ReviewItem, Verdict};
-
-const REVIEW_ITEMS_MAX: usize = 6;
-const ADDED_MAX: usize = 40;
+use crate::report::{AttestationCheck, Verification};
+use crate::run::{ReviewDecision, ReviewItem, ReviewKind, SealState, SealView, Verdict};
 
 /// The verdict, in one sentence.
 pub fn verdict(report: &Verification) -> String {
@@ -27,23 +20,23 @@ pub fn verdict(report: &Verification) -> String {
         Verdict::Open => format!("Open: the evidence is intact, with {open} left to deal with."),
         Verdict::Damaged => format!("Damaged: {faults} found."),
         Verdict::Running => {
-            "Running: a writer is still at work, so there is no verdict yet.".into()
+            "Running: the evidence is still being written, so there is no verdict yet.".into()
         }
     }
 }
 
 /// Whether the attestation holds, and what it does not cover.
-pub fn attestation(check: &AttestationCheck) -> String {
+pub fn attestation(check: &AttestationCheck, dollars: Dollars) -> String {
     let signed =
         check.signer.as_ref().map_or(String::new(), |signer| format!(", signed by {signer},"));
     let since = &check.since;
     match since.files_since {
-        _ if !check.holds => format!("The attestation{signed} does not hold."),
-        0 => format!("The attestation{signed} holds, and covers all the evidence."),
+        _ if !check.holds => format!("The attestation{signed} does not match the evidence."),
+        0 => format!("The attestation{signed} matches, and covers all the evidence."),
         files => {
             let (rows, calls) = (count(since.rows_since, "row"), count(since.calls_since, "call"));
             let held = match since.held_since_usd.is_positive() {
-                true => format!(" with ${} held", since.held_since_usd),
+                true => format!(" with {} held", dollars.at_most(&since.held_since_usd)),
                 false => String::new(),
             };
             let settled = match since.settlements_since {
@@ -51,46 +44,84 @@ pub fn attestation(check: &AttestationCheck) -> String {
                 settlements => format!(", and {}", count(settlements, "settlement")),
             };
             format!(
-                "The attestation{signed} covers only part of the evidence. No attested byte has changed, but it does not cover {} added since: {rows}, {calls} that cost ${}{held}{settled}.",
+                "The attestation{signed} covers only part of the evidence. No attested byte has changed, but it does not cover {} added since: {rows}, {calls} that cost {}{held}{settled}.",
                 count(files, "file"),
-                since.reported_since_usd
+                dollars.about(&since.reported_since_usd)
             )
         }
     }
 }
 
-fn totals(report: &Verification) -> String {
-    let dollars = |amount: &Option<Money>| {
-        amount.as_ref().map_or("an unknown amount".into(), |it| format!("${}", it.for_people()))
+fn totals(report: &Verification, dollars: Dollars) -> String {
+    let mut totals = match &report.reported_usd {
+        Some(spent) if report.calls_may_be_missing => {
+            format!("Spent at least {}", dollars.at_least(spent))
+        }
+        Some(spent) => format!("Spent {}", dollars.about(spent)),
+        None => "Spent an unknown amount".to_owned(),
     };
-    let settled = match report.settled_usd.is_positive() {
-        true => format!(", ${} settled since", report.settled_usd),
-        false => String::new(),
+    if report.settled_usd.is_positive() {
+        totals += &format!(
+            ", and {} on calls that were settled later",
+            dollars.about(&report.settled_usd)
+        );
+    }
+    totals += &match &report.held_usd {
+        Some(held) if held.is_positive() => format!(". Another {} is held.", dollars.at_most(held)),
+        Some(_) => ". Nothing is held.".to_owned(),
+        None => ".".to_owned(),
     };
-    let exposure = report
-        .exposure_usd
-        .as_ref()
-        .map_or(String::new(), |most| format!(" The bill is at most ${}.", most.for_people()));
-    format!(
-        "Spent {}{settled}, and {} held.{exposure}",
-        dollars(&report.reported_usd),
-        dollars(&report.held_usd)
-    )
+
+    totals
 }
 
-/// Lists each segment's seal. Evidence with no seals at all gets no table.
-fn seals(page: &mut Page, seals: &[SealView]) {
+/// Lists each segment's seal, newest first. Evidence with no seals at all gets no table.
+pub fn seals(page: &mut Page, seals: &[SealView]) {
     let own: Vec<_> = seals.iter().filter(|it| it.seal != SealState::Parent).collect();
     if !own.iter().any(|it| layout::segment_of(&it.ledger).is_some()) {
         return;
     }
+    let columns = page
+        .dollars()
+        .columns(own.iter().flat_map(|it| [&it.reported_usd, &it.held_usd]).flatten());
     let mut table = Table::new(["ledger", "seal", ">spent $", ">held when sealed $"]);
-    for it in &own[own.len().saturating_sub(ADDED_MAX)..] {
-        table.row([&it.ledger, &it.seal, &amount(&it.reported_usd), &amount(&it.held_usd)]);
+    for it in own.iter().rev() {
+        let spent = columns.cell(it.reported_usd.as_ref(), Meant::About);
+        table.row([
+            &it.ledger,
+            &it.seal,
+            &spent,
+            &columns.cell(it.held_usd.as_ref(), Meant::AtMost),
+        ]);
     }
     page.blank();
     page.table(table);
-    page.more(own.len(), ADDED_MAX);
+}
+
+/// Counts the items that no reviewer has accepted, and lists those that one has rejected.
+fn to_review(page: &mut Page, items: &[ReviewItem], findings: &[Finding]) {
+    let open: Vec<_> =
+        items.iter().filter(|it| it.decision != Some(ReviewDecision::Accepted)).collect();
+    if open.is_empty() {
+        return;
+    }
+    page.heading("For a person to review (`attestor review` lists each)");
+    let kinds = open.chunk_by(|a, b| a.kind == b.kind);
+    let kinds: Vec<_> =
+        kinds.map(|group| format!("{}: {}", group[0].kind.title(), group.len())).collect();
+    page.item(&format!("{}.", kinds.join(". ")));
+    let rejected =
+        open.iter().filter_map(|item| Some(format!("{}, {}", review_line(item), decision(item)?)));
+    page.list("Rejected by a reviewer", rejected);
+    if page.wants_detail() {
+        // Until a recovery, each derived row is among the findings already.
+        let rows_are_listed = findings.iter().any(|it| it.code == codes::ROW_UNREPORTED.name);
+        for group in open.chunk_by(|a, b| a.kind == b.kind) {
+            if !(rows_are_listed && group[0].kind == ReviewKind::DerivedRow) {
+                page.list(group[0].kind.title(), group.iter().map(|item| review_line(item)));
+            }
+        }
+    }
 }
 
 /// What a reviewer has decided on the item, if any has.
@@ -123,7 +154,7 @@ impl View for Verification {
         if let Some(check) = &self.attestation {
             let tone =
                 if check.holds { Tone::good_if(check.since.files_since == 0) } else { Tone::Bad };
-            page.headline(tone, &attestation(check));
+            page.headline(tone, &attestation(check, page.dollars()));
         }
         let work = match self.slots {
             0 => count(self.calls, "call"),
@@ -141,78 +172,19 @@ impl View for Verification {
             count(self.recoveries, "recovery"),
         ));
         self.runs.iter().for_each(|runs| page.line(&super::commands::progress(runs)));
-        page.line(&totals(self));
-        seals(page, &self.seals);
-        let gates = self.gates.iter().map(|gate| {
+        let dollars = page.dollars();
+        page.line(&totals(self, dollars));
+        self.exposure_usd.iter().for_each(|most| page.line(&exposure(most, dollars)));
+        if !self.gates.is_empty() {
+            page.heading("Gates");
+        }
+        for gate in &self.gates {
             let outcome = if gate.passed { "passed" } else { "FAILED" };
-            format!("{outcome} {}: {}", gate.name, gate.detail)
-        });
-        page.list("Gates", gates);
-        page.findings(&self.findings);
-        let mut open = self.review.clone();
-        open.retain(|item| item.decision != Some(ReviewDecision::Accepted));
-        // A rejection must not be among those that are only counted.
-        open.sort_by_key(|item| (item.kind, item.decision.is_none()));
-        if !open.is_empty() {
-            page.heading("For a person to review");
-        }
-        for group in open.chunk_by(|a, b| a.kind == b.kind) {
-            page.item(&format!("{} ({})", group[0].kind.title(), group.len()));
-            for item in group.iter().take(REVIEW_ITEMS_MAX) {
-                let decided =
-                    decision(item).map_or(String::new(), |decision| format!(", {decision}"));
-                page.detail(&format!("{}{decided}", review_line(item)));
-            }
-            if group.len() > REVIEW_ITEMS_MAX {
-                let more = group.len() - REVIEW_ITEMS_MAX;
-                page.detail(&format!("and {more} more; `attestor review` lists them all"));
-            }
+            page.item(&format!("{outcome} {}: {}", gate.name, gate.detail));
         }
         page.next(&self.next);
-    }
-}
-
-impl View for RecoveryReport {
-    const SCHEMA: &'static str = "attestor-recover@1";
-
-    fn text(&self, page: &mut Page) {
-        let folder = self.recovery.as_deref().unwrap_or_default();
-        let files = count(self.added.len(), "file");
-        let answer = match self.outcome {
-            Refused => "Refused: nothing was written.".into(),
-            NothingToDo => "Nothing to recover: nothing was written.".into(),
-            Repeated => format!("Already recovered, in {folder}: nothing was written."),
-            _ if self.dry_run => {
-                format!("Dry run: {files} would be added, for the recovery in {folder}.")
-            }
-            Recorded => format!("Recovered, in {folder}: {files} added, and no original changed."),
-            Finished => format!("Finished the interrupted recovery in {folder}: {files} added."),
-        };
-        let tone = match self.outcome {
-            Refused => Tone::Bad,
-            Recorded | Finished if self.dry_run => Tone::Plain,
-            _ => Tone::Good,
-        };
-        page.headline(tone, &answer);
-        if !self.slots.is_empty() {
-            page.blank();
-            let mut table = Table::new(["slot", "disposition", "recovery"]);
-            for slot in self.slots.iter().take(ADDED_MAX) {
-                let treatment = match slot.treatment {
-                    Treatment::Permit => "one new attempt, proved safe",
-                    Treatment::Complete => "row checked and completed",
-                    Treatment::Resend => "one new attempt, by decision",
-                    Treatment::Leave => "left as it is",
-                };
-                table.row([&slot.key, &slot.disposition, &treatment]);
-            }
-            page.table(table);
-            page.more(self.slots.len(), ADDED_MAX);
-        }
+        page.findings(&self.findings);
         seals(page, &self.seals);
-        page.list("New files", self.added.iter().take(ADDED_MAX));
-        page.more(self.added.len(), ADDED_MAX);
-        page.findings(&self.findings);
-        page.next(&self.next);
+        to_review(page, &self.review, &self.findings);
     }
 }

@@ -1,6 +1,7 @@
 //! The few lines with which `attestor run` ends.
 
 use super::page::{Page, Tone};
+use crate::base::Dollars::{Exact, Rounded};
 use crate::base::count;
 use crate::report::{Purchases, WrapReport};
 use crate::run::command_ending;
@@ -21,9 +22,9 @@ pub fn summary(report: &WrapReport) -> Page {
                 &format!("attestor: the command {ending}."),
             );
             let replayed = format!(
-                "{}, which saved ${}",
+                "{}, which saved {}",
                 count(outcome.replayed_calls, "call"),
-                outcome.saved_usd
+                Rounded.about(&outcome.saved_usd)
             );
             for (name, figure) in figures(report.purchases.as_ref(), replayed) {
                 page.item(&format!("{name:9} {figure}"));
@@ -41,7 +42,7 @@ fn figures(purchases: Option<&Purchases>, replayed: String) -> Vec<(&'static str
     };
     let bought = match bought {
         (0, _) => "nothing".into(),
-        (calls, cost) => format!("{}, for ${cost}", count(*calls, "call")),
+        (calls, cost) => format!("{}, for {}", count(*calls, "call"), Rounded.about(cost)),
     };
     let mut figures = vec![("bought", bought), ("replayed", replayed)];
     if *turned_away > 0 {
@@ -52,9 +53,12 @@ fn figures(purchases: Option<&Purchases>, replayed: String) -> Vec<(&'static str
     }
     let held = match held {
         (0, _) => "nothing".into(),
-        (calls, amount) => format!("${amount}, for {} of unknown cost", count(*calls, "call")),
+        (calls, amount) => {
+            format!("{}, for {} of unknown cost", Rounded.at_most(amount), count(*calls, "call"))
+        }
     };
-    figures
-        .extend([("held", held), ("left", format!("${remaining} of the ${allowance} allowance"))]);
+    let left =
+        format!("{} of the {} allowance", Rounded.at_least(remaining), Exact.about(allowance));
+    figures.extend([("held", held), ("left", left)]);
     figures
 }

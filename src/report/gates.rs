@@ -39,7 +39,8 @@ impl Gates {
             ("--max-held", "held", &self.max_held, held),
         ] {
             let Some(limit) = limit else { continue };
-            let against = |amount: &Money| format!("${amount}, and the limit is ${limit}");
+            let against =
+                |amount: &Money| format!("${}, and the limit is ${limit}", amount.denoised());
             let (passed, state) = match amount {
                 Amount::Exact(amount) => (amount <= *limit, against(&amount)),
                 Amount::AtLeast(amount) if amount > *limit => {

@@ -29,6 +29,8 @@ pub struct Verification {
     pub settled_usd: Money,
     pub held_usd: Option<Money>,
     pub exposure_usd: Option<Money>,
+    /// Spent and held are only lower bounds. A finding says why.
+    pub calls_may_be_missing: bool,
     /// With `--attestation`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attestation: Option<AttestationCheck>,
@@ -107,6 +109,7 @@ impl Verification {
             settled_usd: run.spending.settled.clone(),
             held_usd: run.spending.held().figure(),
             exposure_usd: run.spending.exposure().exact(),
+            calls_may_be_missing: run.spending.calls_may_be_missing,
             attestation: None,
             gates: Vec::new(),
             is_review_checked: false,
@@ -154,7 +157,7 @@ fn review_call(call: RunCall) -> Option<ReviewItem> {
         call.is_leftover().then_some(ReviewKind::LeftoverCharge)?
     };
     let amount = match (&call.cost_usd, &call.reservation_usd, &call.settlement) {
-        (Some(cost), ..) => format!("cost ${cost}"),
+        (Some(cost), ..) => format!("cost ${}", cost.denoised()),
         (None, Some(held), Some(settlement)) => format!("held ${held} until {settlement}"),
         (None, Some(held), None) => format!("holds ${held}"),
         (None, None, _) => "has no known cost".to_owned(),

@@ -171,17 +171,19 @@ impl Account {
     }
 
     fn settle(&mut self, line: LedgerLine) -> Result<(), &'static str> {
-        let position = self.position(line.index).ok_or("a settlement has no reservation")?;
+        let position = self
+            .position(line.index)
+            .ok_or("a call's outcome is recorded, but not its reservation")?;
         let call = &mut self.calls[position];
         if call.outcome != Outcome::Reserved {
-            return Err("a call is settled twice");
+            return Err("a call's outcome is recorded twice");
         }
         let repeats_reservation = (call.provider, call.model) == (line.provider, line.model)
             && (call.request, call.slot, call.stage)
                 == (line.request_sha256, line.slot, line.stage)
             && call.reservation == line.reservation_usd;
         if !repeats_reservation {
-            return Err("a settlement does not repeat its reservation");
+            return Err("a call's outcome does not match its reservation");
         }
         let fits = match (line.outcome, &line.actual_cost_usd) {
             (Outcome::Completed, Some(cost)) if line.unbilled => *cost == Money::ZERO,
@@ -191,7 +193,7 @@ impl Account {
             _ => false,
         };
         if !fits {
-            return Err("a settlement's cost does not fit its outcome and its reservation");
+            return Err("a call's cost does not fit its outcome and its reservation");
         }
         if let Some(cost) = &line.actual_cost_usd {
             self.held = &self.held - &line.reservation_usd;
@@ -255,8 +257,8 @@ mod tests {
             (reservation(3, 10), "skips an index"),
             (reservation(2, 0), "above zero"),
             (reservation(2, 91), "passes the ledger's maximum"),
-            (settlement(2, 10, Outcome::Completed, Some(1)), "has no reservation"),
-            (settlement(1, 11, Outcome::Completed, Some(1)), "does not repeat"),
+            (settlement(2, 10, Outcome::Completed, Some(1)), "not its reservation"),
+            (settlement(1, 11, Outcome::Completed, Some(1)), "does not match"),
             (settlement(1, 10, Outcome::Completed, Some(11)), "does not fit"),
             (settlement(1, 10, Outcome::Completed, Some(-1)), "does not fit"),
             (settlement(1, 10, Outcome::Overrun, Some(10)), "does not fit"),

@@ -114,7 +114,7 @@ impl History {
             BankState::Pending { started_event: Some(owner) }
                 if action == Started && owner < index =>
             {
-                Some("another attempt left the scenario's bank unfinished")
+                Some("another attempt left the scenario's preparation unfinished")
             }
             _ if native => None,
             _ => self.broken_reference_condition(plan, slot, change),
@@ -140,7 +140,7 @@ impl History {
                 "it is not the announced row"
             }
             Started if siblings().any(|state| state == Started || state.is_failure()) => {
-                "a sibling is started or has failed"
+                "another slot of the scenario is running or has failed"
             }
             Started if !self.failed_again.is_empty() => {
                 "a slot failed after its bounded replacement"
@@ -150,7 +150,9 @@ impl History {
             }
             Replacement if !interrupted => "the failure was not an interrupted preparation",
             Replacement if replaced() => "the scenario has had its one replacement",
-            Replacement if !siblings().all(Action::is_permit) => "a sibling has run",
+            Replacement if !siblings().all(Action::is_permit) => {
+                "another slot of the scenario has run"
+            }
             BoundedReplacement | FormationRepair | CollectorRepair if had(slot, change.action) => {
                 "the slot has had this permit"
             }
@@ -158,12 +160,14 @@ impl History {
                 "the scenario has had no replacement"
             }
             BoundedReplacement if interrupted && siblings().next().is_some() => {
-                "a sibling has events"
+                "another slot of the scenario has events"
             }
             FormationRepair if !had(slot, BoundedReplacement) => {
                 "the slot has had no bounded replacement"
             }
-            ParentFailed | FormationRepair if siblings().next().is_some() => "a sibling has events",
+            ParentFailed | FormationRepair if siblings().next().is_some() => {
+                "another slot of the scenario has events"
+            }
             _ => return None,
         })
     }

@@ -178,7 +178,7 @@ impl<'a> Run<'a> {
         let position = keys.iter().position(|other| *other == key);
         position
             .and_then(|position| self.records.explain(position))
-            .context("the slot has no story")
+            .context("nothing is recorded about the slot")
     }
 
     pub fn claims(&self) -> Claims {

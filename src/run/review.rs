@@ -91,15 +91,15 @@ impl ReviewKind {
             Self::OwnerOverride => {
                 "Was each change justified, and are the results still comparable?"
             }
-            Self::Settlement => "Does the invoice or the usage report bear each one out?",
+            Self::Settlement => "Does the invoice or the usage report support each one?",
             Self::UncertainCall => {
                 "These calls may have been billed. Is it acceptable that the ledger does not say?"
             }
             Self::LeftoverCharge => {
-                "These calls were paid for, and are in no result. Was no answer thrown away by choice?"
+                "These calls were paid for, and are in no result. Are you satisfied that no answer was discarded on purpose?"
             }
             Self::DerivedRow => {
-                "Their run died before it reported them. Do their events and ledger lines suffice?"
+                "These slots finished just before their run died. Are their events and ledger lines proof enough?"
             }
             Self::FallbackRow => {
                 "Part of their work was refused or cut short. May they count as results?"
@@ -113,13 +113,13 @@ impl ReviewKind {
     pub fn title(self) -> &'static str {
         match self {
             Self::Recovery => "Recoveries",
-            Self::OwnerOverride => "Owner overrides",
+            Self::OwnerOverride => "Changes by the owner",
             Self::Settlement => "Settlements",
-            Self::UncertainCall => "Uncertain calls",
-            Self::LeftoverCharge => "Leftover charges",
+            Self::UncertainCall => "Calls of unknown outcome",
+            Self::LeftoverCharge => "Paid calls with no result",
             Self::DerivedRow => "Derived rows",
-            Self::FallbackRow => "Rows formed by a fallback",
-            Self::Unknown => "What remains unknown",
+            Self::FallbackRow => "Rows that used a fallback",
+            Self::Unknown => "Open questions",
         }
     }
 }

@@ -63,8 +63,11 @@ pub fn examine<T>(
         .extend(ledgers.iter().flat_map(|it| [audit::overrun(it), audit::torn_tail(it)]).flatten());
     let note =
         "bare ledgers have no seals, so nothing shows whether lines were removed from their ends";
-    findings
-        .push(codes::OUTSIDE_STORE.says(note).hint("`attestor attest` fixes them as they are now"));
+    findings.push(
+        codes::OUTSIDE_STORE
+            .says(note)
+            .hint("`attestor attest` records them as they are now, so that later changes show"),
+    );
     findings.sort_by_key(|finding| finding.severity);
     let mut files: Vec<_> = ledgers.iter().map(|ledger| &ledger.file).collect();
     files.sort_by_key(|file| &file.path);

@@ -82,9 +82,10 @@ impl Folder {
                 FileType::RegularFile if layout::is_litter(&name) => {
                     (&codes::FILE_LITTER, "a file manager left this")
                 }
-                FileType::RegularFile if staged.iter().any(|prefix| name.starts_with(prefix)) => {
-                    (&codes::FILE_TEMPORARY, "a writer was stopped before it published this")
-                }
+                FileType::RegularFile if staged.iter().any(|prefix| name.starts_with(prefix)) => (
+                    &codes::FILE_TEMPORARY,
+                    "this is a temporary file of a process that was killed",
+                ),
                 FileType::RegularFile | FileType::Directory
                     if entry.file_name().to_str().is_err() =>
                 {

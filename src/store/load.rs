@@ -127,9 +127,9 @@ impl Loader<'_> {
             let unread =
                 name.starts_with('.') && listing.folders.iter().any(|folder| folder == name);
             let message = if unread {
-                "it is some tool's folder, and was not looked into"
+                "it is another tool's folder, and was not checked"
             } else {
-                "it is no part of a store"
+                "it is not part of a store"
             };
             self.set_aside.findings.push(codes::FILE_FOREIGN.at(name, message));
         }

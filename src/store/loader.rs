@@ -161,12 +161,16 @@ impl Loader<'_> {
             Reject::Bytes(reason) => {
                 self.unusable(&codes::FILE_MALFORMED, &file.path, &reason.to_string())
             }
-            Reject::Name => {
-                self.unusable(&codes::FILE_UNEXPECTED, &file.path, "no record has such a name")
-            }
-            Reject::Digest => {
-                self.unusable(&codes::FILE_CHANGED, &file.path, "its bytes do not hash to its name")
-            }
+            Reject::Name => self.unusable(
+                &codes::FILE_UNEXPECTED,
+                &file.path,
+                "no kind of record has such a name",
+            ),
+            Reject::Digest => self.unusable(
+                &codes::FILE_CHANGED,
+                &file.path,
+                "its digest differs from the one in its name",
+            ),
         }
         self.set_aside.files.push(file);
         Ok(())

@@ -4,7 +4,7 @@ use crate::base::catalogue;
 
 catalogue! {
     NOT_A_COMMAND_STORE = Error, "not-a-command-store", "The store has slots, so `run` did not make it", "name a new folder for the store";
-    RESUME_NEEDED = Error, "resume-needed", "The last run left something that is not on record yet", "add --resume, which records a recovery as the owner's decision and goes on";
+    RESUME_NEEDED = Error, "resume-needed", "The last run did not end cleanly", "add --resume, which records a recovery as the owner's decision and goes on";
     ALLOWANCE_LOWERED = Error, "allowance-lowered", "The allowance that was given is below the store's", "an allowance is never lowered; give the store's own, leave it out, or use a new store";
     ALLOWANCE_SPENT = Error, "allowance-spent", "The allowance cannot cover another call", "run the same line with a higher --allowance";
     RUN_EXPIRED = Error, "run-expired", "The store's deadline has passed", "nothing more is sent; --offline still serves the kept replies";
@@ -15,6 +15,6 @@ catalogue! {
     NO_CALLS = Warning, "no-calls", "No call reached the gateway", "if the command called a model, it went round attestor, with no cap; it must take its base URL from OPENAI_BASE_URL or ANTHROPIC_BASE_URL";
     PROMPTS_CHANGED = Warning, "prompts-changed", "New calls are bought while kept replies go unused", "the prompts probably change from run to run; seed any shuffle, and mask times and paths with replay.ignore in --config";
     REPLIES_WITHHELD = Warning, "replies-withheld", "A request was bought again, because its kept reply belongs to another command line", "if this command starts again from the beginning, --replay all serves those replies; if it resumes by itself, this is right";
-    REPLIES_IN_SURPLUS = Warning, "replies-in-surplus", "An offline run had several kept replies to choose from", "it took those of the newest run, so its result may differ a little from the one that was reported";
+    REPLIES_IN_SURPLUS = Warning, "replies-in-surplus", "An offline run had several kept replies to choose from", "it took those of the newest run, so its result may differ a little from the original";
     MAY_HAVE_RESUMED = Warning, "may-have-resumed", "The command may resume by itself, and so count a replayed reply twice", "if it skips work that it has done, its results may hold duplicates: start it afresh, and from then on use --replay undelivered";
 }

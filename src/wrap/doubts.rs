@@ -109,6 +109,6 @@ impl ReplayDoubts {
             _ => return None,
         };
         let served = count(self.own_served, "reply");
-        Some(codes::MAY_HAVE_RESUMED.says(format!("the command may resume by itself: it was given {served} again from among those of its earlier runs, and {sign}")))
+        Some(codes::MAY_HAVE_RESUMED.says(format!("the command may resume by itself: it was given {served} that it had already received in an earlier run, and {sign}")))
     }
 }

@@ -38,7 +38,7 @@ use crate::run::RecoverOptions;
 use crate::store::{self, Durability, Locks, Writer};
 
 fn busy() -> WrapReport {
-    summary::refused(vec![STORE_BUSY.says("another writer holds the store")])
+    summary::refused(vec![STORE_BUSY.says("another process is writing to the store")])
 }
 
 pub fn online(request: &WrapRequest) -> Result<WrapReport> {

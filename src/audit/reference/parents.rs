@@ -30,7 +30,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) -> ImportedCalls {
             }
         }
         None => found.add(codes::NOT_CHECKED.says(format!(
-            "{} were not read: reported and held cover the segments only, and the anchor's word is taken for the rest",
+            "{} were not read; the store's own record of their total is used for the exposure, unchecked",
             count(anchor.parents.len(), "parent ledger"),
         ))),
     }
@@ -67,7 +67,7 @@ fn check_ledgers(anchor: &Stored<Anchor>, parents: &Parents, found: &mut Finding
         parents.ledgers.iter().map(|ledger| Some(ledger.as_ref()?.account.exposure())).collect();
     let Some(exposure) = all.map(|all| all.iter().sum::<Money>()) else { return false };
     let message = format!(
-        "its prior exposure is {}, but the parents add up to {exposure}",
+        "it records {} for the parent runs, but their ledgers add up to {exposure}",
         anchor.prior_exposure_usd
     );
     found.require(

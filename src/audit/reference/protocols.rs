@@ -49,8 +49,7 @@ fn check_protocol(
         return found.missing(layout::DEADLINE, "a segment ran, so the run had a deadline");
     }
     let admitted = protocol_after(timeline.evidence, |_, it| it.last_ledger() < segment.number);
-    let message =
-        "it does not carry the protocol that the deadline and the transitions put in force";
+    let message = "it ran under another protocol than the deadline file and the recoveries allow";
     let path = layout::operator(segment.number);
     found.require(
         admitted == Some(record.protocol_sha256),

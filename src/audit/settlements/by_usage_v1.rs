@@ -91,7 +91,9 @@ pub fn prove(
             "no call that went to {} is still held in this store's own ledgers; to correct an earlier settlement, settle its calls by hand with --replace",
             report.provider
         )),
-        (true, false) => Err(format!("the report lowers no hold: {}", proof.unproved.join("; "))),
+        (true, false) => {
+            Err(format!("the usage report lowers no hold: {}", proof.unproved.join("; ")))
+        }
     }
 }
 
@@ -116,7 +118,7 @@ fn prove_model(
     let is_elsewhere = |it: &&MeteredCall| it.upstream != held[0].upstream;
     let within = lying_within(&answered, from, until);
     if within.iter().chain(held).any(is_elsewhere) {
-        return unproved("the calls went to several upstreams, and a report is about only one");
+        return unproved("the calls went to several upstreams, and a usage report covers only one");
     }
     // The span may hold no answered call, and then only the rest of the report shows a wrong key.
     let (start, end) = report_ends(report);
@@ -127,7 +129,7 @@ fn prove_model(
     let left = left_over(model, shown(report, is_model, from, until), &within)?;
     if left.input == 0 && held.iter().any(|it| was_accepted(it)) {
         return Err(format!(
-            "the report shows less of {model} than was answered: it lacks a held call that the provider began to answer; {WHY_TOO_LITTLE}"
+            "the usage report shows less of {model} than was answered: it lacks a held call that the provider began to answer; {WHY_TOO_LITTLE}"
         ));
     }
     let ceiling_usd = match (
@@ -152,7 +154,7 @@ fn prove_model(
     let calls: Vec<_> = held.iter().map(held_call).collect();
     if ceiling_usd >= before.held_for(&calls) {
         return unproved(
-            "it shows more beyond the answered calls than is held, as other traffic on the key would",
+            "after the answered calls are subtracted, more is left than is held; the key probably had other traffic",
         );
     }
     Ok(Outcome::Lowered(HoldGroup {
@@ -209,7 +211,7 @@ fn left_over(
 ) -> Result<ReportedTokens, String> {
     let known = answered.iter().fold(ReportedTokens::NONE, |sum, call| sum.plus(as_reported(call)));
     subtract(shown, known).ok_or_else(|| format!(
-            "the report shows less of {model} than was answered: {} tokens in and {} out, where {} alone had {} and {}; {WHY_TOO_LITTLE}",
+            "the usage report shows less of {model} than was answered: {} tokens in and {} out, where {} alone had {} and {}; {WHY_TOO_LITTLE}",
             shown.input,
             shown.output,
             count(answered.len(), "answered call"),
@@ -257,7 +259,7 @@ fn span(
     let (start, end) = report_ends(report);
     if start > needed_from || end < needed_until {
         return Err(format!(
-            "the report runs from {start} to {end}, and must cover {needed_from} to {needed_until}"
+            "the usage report runs from {start} to {end}, and must cover {needed_from} to {needed_until}"
         ));
     }
     let mut is_crossed = vec![false; edges.len()];

@@ -64,7 +64,7 @@ fn fault(
             }
         }
     };
-    (!holds).then(|| "its calls and amounts are not those that the evidence gives".into())
+    (!holds).then(|| "its calls and amounts do not match the evidence".into())
 }
 
 /// Such a settlement lowers nothing, and a note says that the parents were not checked.

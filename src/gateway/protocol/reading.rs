@@ -227,6 +227,8 @@ impl Reading {
             Some(other) => &format!("stopped with {other}"),
             None => "has no one stop reason",
         };
-        Usability::Unusable(format!("a reply in the preparation {flaw}, so it cannot be banked"))
+        Usability::Unusable(format!(
+            "a reply in the preparation {flaw}, so it cannot be kept for the scenario's other slots"
+        ))
     }
 }

@@ -66,10 +66,13 @@ pub fn manifest(
     let segment = audit.segment(moment.ledgers).filter(|segment| segment.report.is_none());
     let (segment, ledger) = segment
         .and_then(|it| Some((it, it.ledger()?)))
-        .ok_or("the last segment did not stop without a report")?;
-    require(ledger.torn_bytes.is_none(), "the last ledger ends in a torn line")?;
+        .ok_or("the last segment ended normally, with a segment report")?;
+    require(ledger.torn_bytes.is_none(), "the last line of the last ledger is cut short")?;
     let settled = ledger.account.calls.iter().all(|call| call.outcome == Outcome::Completed);
-    require(settled, "the last ledger has a call that is unresolved or overrun")?;
+    require(
+        settled,
+        "the last ledger has a call of unknown outcome, or one that cost more than its reservation",
+    )?;
 
     let first =
         attempts_in(audit, moment).map(|attempt| attempt.started).min().unwrap_or(moment.events);
@@ -181,9 +184,7 @@ pub fn expected(
 ) -> Expected {
     match manifest(audit, recovery.moment, stored.artifacts.clone(), recovery.manifest.supplied()) {
         Ok(derived) if json::canonical(&derived) == json::canonical(stored) => (),
-        Ok(_) => {
-            faults.push("its account of the incident is not the one that the evidence gives".into())
-        }
+        Ok(_) => faults.push("its account of the stop does not match the evidence".into()),
         Err(reason) => faults.push(format!("the incident did not fit its format: {reason}")),
     }
     if let Some(file) = &recovery.files.owner {

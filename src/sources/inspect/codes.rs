@@ -5,6 +5,7 @@ use crate::base::catalogue;
 catalogue! {
     // Logs
     LOG_DAMAGED = Error, "log-damaged", "A member of an Inspect log cannot be read", "its calls are missing from the totals unless the trace shows them; compare the log with a copy that you trust";
+    LOG_UNREADABLE = Error, "log-unreadable", "A log in the folder cannot be read at all", "its calls are in no total; copy it again, or move it out of the folder if it is not a log";
     LOG_CUT = Open, "log-cut", "The end of an Inspect log is missing", "keep the file as it is; if it is a copy, copy it again";
     LOG_UNENDED = Open, "log-unended", "The newest Inspect log has no final status", "`attestor slots` shows how to finish it";
     LOG_NOT_GIVEN = Warning, "log-not-given", "The task has another run, whose log was not named", "name the folder of logs, or every log of the task";
@@ -25,16 +26,16 @@ catalogue! {
     TRACE_FOREIGN = Warning, "trace-foreign", "A trace log does not show this task being run, and was not used", "the right trace is trace-PID.log, with the PID that is in the buffer's name";
     TRACE_INCOMPLETE = Warning, "trace-incomplete", "A trace log is cut, or lacks calls that other evidence shows", "it proves no sample unsent; if it is a copy, copy it again";
     TRACE_SHARED = Warning, "trace-shared", "A trace log holds several evals, or calls that name no sample", "it proves no sample unsent; check the provider's invoice before you run one again";
-    TRACE_OUTSIDE = Warning, "trace-outside", "The process made calls before or after the eval", "they are in no total; check the provider's invoice";
+    TRACE_OUTSIDE = Warning, "trace-outside", "The process made calls before or after the eval", "they are in no total, so the totals are a lower bound; check the provider's invoice";
 
     // Money
-    TOTAL_INCOMPLETE = Open, "total-incomplete", "Calls may have been made that no witness shows", "the totals are a lower bound; check the provider's invoice";
+    TOTAL_INCOMPLETE = Open, "total-incomplete", "Calls may have been made that none of Inspect's files shows", "the totals are a lower bound; check the provider's invoice";
     PRICE_MISSING = Warning, "price-missing", "Inspect recorded no cost for a model", "give --prices a price list that has the model, under Inspect's name for it if no other fits";
     PRICED_AFTERWARDS = Note, "priced-afterwards", "Costs were worked out from tokens and a price list", "they are at the list's standard rates; discounts, service tiers and fees for tools are not in them";
-    CALL_BOUND_LOW = Warning, "call-bound-low", "An answered call cost more than `--max-call-usd`", "raise --max-call-usd, or the amount held is too low";
+    CALL_BOUND_LOW = Warning, "call-bound-low", "An answered call cost more than `--max-call-usd`", "so it is no bound for that model, and is not used for it; raise --max-call-usd";
 
     // Processes and next steps
-    RUN_ALIVE = Warning, "run-alive", "Inspect is still running the task, so this is a moving picture", "act on nothing here until it has ended";
+    RUN_ALIVE = Warning, "run-alive", "Inspect is still running the task", "wait until it has ended before you act on this";
     PID_REUSED = Note, "pid-reused", "A process has the run's id, but none of its files open", "it is taken for another program; make sure that the run has stopped";
     IDS_SHUFFLED = Warning, "ids-shuffled", "Sample ids are positions in a shuffled dataset", "no id is offered as safe, and a retry pays for every sample again; give each sample an id in the task";
     ID_UNSELECTABLE = Note, "id-unselectable", "A sample is safe to run again, but `--sample-id` cannot name it alone", "filter the dataset in the task instead";

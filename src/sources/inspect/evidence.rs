@@ -33,6 +33,8 @@ pub struct TaskEvidence {
     pub other_logs: BTreeMap<String, Option<Utf8PathBuf>>,
     /// The buffers and traces that lie where Inspect will delete them.
     pub perishable: Vec<Utf8PathBuf>,
+    /// The names of the buffers that Inspect's retry would find, and take finished samples from.
+    pub buffers_for_retry: Vec<String>,
     pub running: bool,
     pub findings: Vec<Finding>,
 }
@@ -201,6 +203,13 @@ pub struct Trace {
     pub lines: u32,
     /// The first line that is cut or is not a record.
     pub flaw: Option<u32>,
+}
+
+impl Trace {
+    /// Such as the calls with which a task builds its dataset.
+    pub fn sends_outside_evals(&self) -> impl Iterator<Item = &Sent> {
+        self.sends.iter().filter(|send| !self.evals.iter().any(|eval| eval.covers(send.line)))
+    }
 }
 
 pub struct TracedEval {

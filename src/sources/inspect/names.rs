@@ -18,6 +18,11 @@ pub fn stamp(created: &str) -> String {
     created.replace([':', '+'], "-") + "_"
 }
 
+/// Whether the name starts with a time, as those of Inspect's logs do.
+pub fn has_stamp(name: &str) -> bool {
+    wildmatch::WildMatch::new("20??-??-??T??-??-??*_*_*").matches(name)
+}
+
 impl Spec {
     /// Whether some run of this task wrote a log of this name.
     pub fn task_wrote(&self, name: &str) -> bool {
@@ -26,6 +31,10 @@ impl Spec {
 }
 
 impl EvalLog {
+    pub fn is_json(&self) -> bool {
+        self.name.ends_with(".json")
+    }
+
     /// Whether this log's run wrote a log of this name. The log may have been renamed since.
     pub fn run_wrote(&self, name: &str) -> bool {
         // Older versions keep the `+` of the time zone.

@@ -42,7 +42,7 @@ fn of_row(checked: &CheckedStore, slot: SlotId) -> Vec<ReviewItem> {
     }
     if let Some(bank) = checked.bank_of(slot).filter(|bank| bank.refusals > 0) {
         let refusals = count(bank.refusals as usize, "token-limit refusal");
-        add(FallbackRow, "token-limit", format!("its bank has {refusals}"));
+        add(FallbackRow, "token-limit", format!("its preparation had {refusals}"));
     }
     items
 }

@@ -48,18 +48,20 @@ fn rule(disposition: Disposition) -> &'static str {
     match disposition {
         Disposition::Failed => "its last event is a recorded failure",
         Disposition::ImportInterrupted => "its last event is `importing`",
-        Disposition::ResultRetained => "its row is on disk without the `completed` event",
+        Disposition::ResultRetained => {
+            "its result is on disk, but the run died before it marked the slot as done"
+        }
         Disposition::SentUnknown => {
-            "one of its calls has no known outcome, or a ledger that is open for it cannot be trusted to be complete"
+            "one of its calls has no known outcome, or a ledger that could list its calls may be incomplete"
         }
         Disposition::Unsent => {
-            "it has no call, or only the calls of a preparation that it finished"
+            "it made no call, or only the calls of a preparation that it finished"
         }
         Disposition::PreparationFailed => {
-            "all its calls settled, and all went to a bank that is still only pending"
+            "all its calls have a known cost, and all went into a preparation that never finished"
         }
         Disposition::AnswerLost | Disposition::NoRecord => {
-            "no other rule fits: an answer may have been paid for, and there is no row"
+            "an answer may have been paid for, and there is no result"
         }
     }
 }
@@ -104,7 +106,7 @@ fn call(ledger: &str, call: &Call) -> Episode {
 
 fn bank(verb: &str, bank: &Stored<Bank>) -> Episode {
     let state =
-        bank.version.map_or("pending bank".into(), |version| format!("version {version} bank"));
+        bank.version.map_or("unfinished bank".into(), |version| format!("version {version} bank"));
     let (calls, refusals) =
         (count(bank.costs.len(), "call"), count(bank.refusals as usize, "refusal"));
     episode(
@@ -120,7 +122,7 @@ fn tell_attempt(checked: &CheckedStore, attempt: &Attempt, story: &mut Vec<Episo
     let replayed = checked
         .finished_bank(attempt.bank(checked.plan))
         .or_else(|| checked.row_of(attempt).and(checked.bank_of(attempt.slot)));
-    story.extend(replayed.filter(|_| own.is_none()).map(|it| bank("ran under", it)));
+    story.extend(replayed.filter(|_| own.is_none()).map(|it| bank("replayed", it)));
     for it in checked.attempts.calls(attempt) {
         story.push(call(&layout::ledger(it.segment), it.call));
         if let Some(terminal) = checked.evidence.terminal(it.segment, it.call.index) {
@@ -164,9 +166,14 @@ fn row(checked: &CheckedStore, slot: SlotId) -> Vec<Episode> {
 fn report(checked: &CheckedStore, attempt: &Attempt) -> Option<Episode> {
     let fact = match attempt.record.filter(|_| checked.recoveries.reporter_of(attempt).is_none()) {
         Some(record) => {
-            format!("its segment reports it {} after {:.1} s", record.state, record.wall_seconds)
+            format!(
+                "its segment report lists it as {} after {:.1} s",
+                record.state, record.wall_seconds
+            )
         }
-        None => "a derived report lists it; its timing is missing".to_owned(),
+        None => {
+            "a segment report that a recovery derived lists it; its timing is missing".to_owned()
+        }
     };
     Some(episode(EpisodeKind::Report, rows::report(checked, attempt)?, None, fact))
 }

@@ -62,8 +62,12 @@ fn settling(checked: &CheckedStore, paths: &StorePaths) -> Option<NextStep> {
         cost: "USD".into(),
         instruction: "TEXT".into(),
     };
-    (checked.verdict() <= Verdict::Open)
-        .then(|| NextStep::run("Once you know what a held call cost, settle it:", command))
+    (checked.verdict() <= Verdict::Open).then(|| {
+        NextStep::run(
+            "Once the invoice shows what a held call cost, record that. For example:",
+            command,
+        )
+    })
 }
 
 impl RunRecords for CheckedStore<'_> {

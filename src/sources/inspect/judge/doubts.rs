@@ -51,7 +51,7 @@ pub fn of(
     let unsafe_picture =
         evidence.findings.iter().filter(|it| it.is_error() || it.code == codes::RUN_ALIVE.name);
     let silence = unsafe_picture.chain(&findings).next().map(|finding| {
-        let fact = format!("silence proves nothing: {}", finding.message);
+        let fact = format!("no call is recorded, but one may have been made: {}", finding.message);
         Proof::new(finding.path.clone().unwrap_or_default(), finding.line, fact)
     });
     findings.extend(missing_buffers(evidence));

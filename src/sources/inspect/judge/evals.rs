@@ -35,8 +35,8 @@ pub fn of<'a>(evidence: &'a TaskEvidence, findings: &mut Vec<Finding>) -> Vec<Ev
         }
     }
     evals.sort_by_key(|eval| eval.span.at);
-    for eval in evals.iter().filter(|eval| eval.trace.evals.len() == 1) {
-        let mut outside = eval.trace.sends.iter().filter(|send| !eval.span.covers(send.line));
+    for eval in &evals {
+        let mut outside = eval.trace.sends_outside_evals();
         if let Some(first) = outside.next() {
             let message =
                 format!("it shows {} outside the eval", count(outside.count() + 1, "call"));

@@ -48,6 +48,7 @@ impl<'a> JudgedTasks<'a> {
         if tasks.len() > 1 {
             tell_apart(&mut tasks);
         }
+        drop_disproved_bounds(&mut tasks, prices);
         // Tasks can share a trace, so calls are numbered in each witness over all of them.
         let (mut calls_in, mut steps) = (HashMap::<&str, u32>::default(), 0_u32);
         for task in &mut tasks {
@@ -102,11 +103,23 @@ impl<'a> JudgedTasks<'a> {
         if let Some(dearest) = answered().filter_map(CountedCall::cost).max()
             && self.prices.call_usd_max.as_ref().is_some_and(|bound| dearest > bound)
         {
-            findings.push(
-                codes::CALL_BOUND_LOW.says(format!("one call cost ${}", dearest.for_people())),
-            );
+            findings
+                .push(codes::CALL_BOUND_LOW.says(format!("one call cost ${}", dearest.denoised())));
         }
         findings
+    }
+}
+
+/// `--max-call-usd` is no bound for a model that has been seen to cost more.
+fn drop_disproved_bounds(tasks: &mut [Task], prices: &GivenPrices) {
+    let Some(given) = &prices.call_usd_max else { return };
+    let calls = tasks.iter().flat_map(|task| &task.calls);
+    let dearer: foldhash::HashSet<_> =
+        calls.filter(|call| call.cost() > Some(given)).map(|call| call.model).collect();
+    for call in tasks.iter_mut().flat_map(|task| &mut task.calls) {
+        let may_be_dearer =
+            dearer.contains(&call.model) || (call.model.is_none() && !dearer.is_empty());
+        call.bound.take_if(|bound| may_be_dearer && bound == given);
     }
 }
 
@@ -140,6 +153,8 @@ impl<'a> Task<'a> {
         let (calls, untraced) = calls::count(evidence, prices, &mut slots, &evals);
         let doubts = doubts::of(evidence, &evals, &calls, untraced);
         findings.extend(doubts.findings);
+        let uncounted = [codes::TRACE_OUTSIDE.name, codes::LOG_UNREADABLE.name];
+        let complete = doubts.complete && findings.iter().all(|it| !uncounted.contains(&it.code));
         let mut task = Self {
             evidence,
             name: evidence.logs.last().map(|log| log.spec.task.clone()).unwrap_or_default(),
@@ -153,14 +168,15 @@ impl<'a> Task<'a> {
                 .logs
                 .iter()
                 .any(|log| rerun::are_positions_in_a_shuffle(&log.spec)),
-            complete: doubts.complete,
+            complete,
             safe_sample_ids: Vec::new(),
             findings: Vec::new(),
         };
         task.safe_sample_ids = rerun::safe_ids(&task, &mut findings);
-        // Inspect keeps only ten traces, and a finished log that has every call needs none.
+        // Inspect deletes old traces and merges -wal files, and a finished task with every call needs neither.
         if task.is_finished() && task.complete {
-            findings.retain(|finding| finding.code != codes::TRACE_MISSING.name);
+            let moot = [codes::TRACE_MISSING.name, codes::BUFFER_WAL_MISSING.name];
+            findings.retain(|finding| !moot.contains(&finding.code));
         }
         Self { findings, ..task }
     }

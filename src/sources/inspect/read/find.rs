@@ -9,6 +9,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::json_log;
 use crate::format::layout;
+use crate::sources::inspect::names;
 
 /// A JSON log has its `eval` within this many bytes, even with sorted keys and an error before it.
 const START_BYTES: u64 = 1 << 16;
@@ -16,6 +17,8 @@ const START_BYTES: u64 = 1 << 16;
 pub fn is_log(path: &Utf8Path) -> bool {
     match path.extension() {
         Some("eval") => !path.is_dir(),
+        // An empty or cut file with a log's name must be reported, not passed over.
+        Some("json") if path.file_name().is_some_and(names::has_stamp) => !path.is_dir(),
         Some("json") if path.is_file() => {
             let mut start = Vec::new();
             let read =
@@ -31,8 +34,21 @@ fn files_under(folder: &Utf8Path) -> impl Iterator<Item = Result<Utf8PathBuf>> {
     let is_hidden = |entry: &DirEntry| {
         entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".")
     };
-    let entries = WalkDir::new(folder).into_iter().filter_entry(move |entry| !is_hidden(entry));
-    entries.map(|entry| Ok(Utf8PathBuf::try_from(entry?.into_path())?))
+    let entries = WalkDir::new(folder).follow_links(true).into_iter();
+    entries.filter_entry(move |entry| !is_hidden(entry)).map(|entry| {
+        let path = match entry {
+            Ok(entry) => entry.into_path(),
+            // A link that leads in a circle, or nowhere, hides no other file.
+            Err(error) => {
+                match error.path().filter(|path| error.loop_ancestor().is_some() || !path.exists())
+                {
+                    Some(link) => link.to_owned(),
+                    None => return Err(error.into()),
+                }
+            }
+        };
+        Ok(Utf8PathBuf::try_from(path)?)
+    })
 }
 
 pub fn is_log_folder(path: &Utf8Path) -> bool {

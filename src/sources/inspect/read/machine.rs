@@ -7,6 +7,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
+use crate::base::Digest;
 use crate::sources::inspect::names;
 
 fn data_folder() -> Option<Utf8PathBuf> {
@@ -29,6 +30,20 @@ pub fn entries(folder: &Utf8Path) -> Vec<Utf8PathBuf> {
 pub fn buffers() -> Vec<Utf8PathBuf> {
     let folders = data_folder().into_iter().flat_map(|data| entries(&data.join("samplebuffer")));
     folders.flat_map(|folder| entries(&folder)).collect()
+}
+
+/// Whether Inspect would find this buffer for this log. It looks for the log's name, in a folder that
+/// is named after a digest of where the log now lies.
+pub fn is_buffer_in_place(buffer: &Utf8Path, log: &Utf8Path) -> bool {
+    let has_name =
+        buffer.file_name().and_then(names::of_buffer).map(|(log, _)| log) == log.file_name();
+    // Inspect follows the links in a relative path, and not those in an absolute one.
+    let location =
+        if log.is_absolute() { Some(log.to_owned()) } else { log.canonicalize_utf8().ok() };
+    let Some(folder) = location.as_deref().and_then(Utf8Path::parent) else { return false };
+    let digest = Digest::of(format!("file://{folder}")).to_string();
+    has_name
+        && buffer.parent().is_some_and(|parent| parent.ends_with(format!("samplebuffer/{digest}")))
 }
 
 pub fn traces() -> Vec<Utf8PathBuf> {

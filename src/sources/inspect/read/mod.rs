@@ -35,7 +35,7 @@ const SLOTS_MAX: u64 = 2_000_000;
 pub fn load(named: &InspectFiles, digests: Digests) -> Result<InspectEvidence> {
     let mut loader =
         Loader { evidence: InspectEvidence::default(), names: Names::default(), digests };
-    loader.logs(&find::logs(&named.logs)?)?;
+    loader.logs(&named.logs)?;
     // The trace comes last, so that on a live run it shows every call that the others do.
     loader.buffers(&named.buffers)?;
     loader.traces(&named.traces)?;
@@ -63,14 +63,24 @@ struct Loader {
 }
 
 impl Loader {
-    fn logs(&mut self, paths: &[Utf8PathBuf]) -> Result<()> {
-        let paths = distinct(paths);
+    fn logs(&mut self, named: &[Utf8PathBuf]) -> Result<()> {
+        let paths = distinct(&find::logs(named)?);
         let names: Vec<_> = paths.iter().map(|path| self.names.claim(path)).collect();
         let digests = self.digests;
         let logs = paths.par_iter().zip(&names).map(|(path, name)| log::read(path, name, digests));
         let mut tasks = BTreeMap::<String, TaskEvidence>::new();
-        for read in logs.collect::<Vec<_>>() {
-            let (log, findings) = read?;
+        let logs: Vec<_> = logs.collect();
+        let (has_readable, mut unreadable) = (logs.iter().any(Result::is_ok), Vec::new());
+        for (read, path) in logs.into_iter().zip(&paths) {
+            // One bad file in a folder is damage, and does not hide what the others show.
+            let (log, findings) = match read {
+                Err(error) if has_readable && !named.contains(path) => {
+                    unreadable
+                        .push(codes::LOG_UNREADABLE.at(bare_name(path), format!("{error:#}")));
+                    continue;
+                }
+                read => read?,
+            };
             self.evidence.files.push(log.file.clone());
             let task = tasks.entry(log.spec.task_id.clone()).or_default();
             task.logs.push(log);
@@ -90,6 +100,8 @@ impl Loader {
         unread.retain(|path| !read_names.contains(bare_name(path)));
         for task in &mut tasks {
             task.logs.sort_by_key(|log| (log.spec.created, log.ending != LogEnding::None));
+            // It may be a log of any task.
+            task.findings.extend(unreadable.iter().cloned());
             for path in &unread {
                 let name = bare_name(path);
                 if is_of_task(task, name) && is_log(path) && !notice(task, name) {
@@ -121,6 +133,13 @@ impl Loader {
             let task = owner(&mut self.evidence.tasks, &buffer)?;
             task.findings.extend(findings);
             watch(task, buffer.path(), &pulse, true);
+            // Inspect recovers no buffer for a JSON log.
+            let newest = task.logs.iter().rev().find(|log| log.ending != LogEnding::Recovered);
+            if newest.is_some_and(|log| {
+                !log.is_json() && machine::is_buffer_in_place(&path, &log.location)
+            }) {
+                task.buffers_for_retry.push(buffer.path().to_owned());
+            }
             task.buffers.push(buffer);
         }
         Ok(())
@@ -198,7 +217,8 @@ fn owner<'a>(
     if let Some(log) = &buffer.log {
         notice(task, log);
     } else {
-        let message = "its name is not that of any log's buffer; it was read on trust";
+        let message =
+            "its name matches none of the logs, so attestor assumes that it belongs to them";
         task.findings.push(codes::BUFFER_UNLINKED.at(buffer.path(), message));
     }
     Ok(task)

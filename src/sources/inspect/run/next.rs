@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::money;
-use crate::base::count;
+use crate::base::{Dollars, count};
 use crate::run::{InspectFiles, NextStep, NextSteps, SuggestedCommand, Verdict};
 use crate::sources::inspect::judge::{CountedCall, JudgedTasks, Slot, Task};
 
@@ -70,7 +70,7 @@ fn finish(unfinished: &[&Task]) -> Vec<NextStep> {
         let tasks: Vec<_> =
             in_sets.iter().copied().filter(|task| log_folder(task) == folder).collect();
         let why = format!(
-            "To finish {}, run the same `inspect eval-set` line again. {} Add --no-retry-cleanup, or it deletes the logs that show those calls:",
+            "To finish {}, run the same `inspect eval-set` line again. {} Add --no-retry-cleanup, or it may delete the logs that show those calls:",
             count(tasks.len(), "task"),
             paid_again(&tasks)
         );
@@ -102,8 +102,8 @@ fn retry(task: &Task) -> Option<NextStep> {
     let had_prices =
         task.calls.iter().filter_map(|call| call.usage).any(|usage| usage.cost.is_some());
     let lost_options = match had_prices {
-        true => "--model-cost-config, --env or API keys",
-        false => "--env or API keys",
+        true => "--model-cost-config, --no-score, --env or API keys",
+        false => "--no-score, --env or API keys",
     };
     let why = format!(
         "To finish {}, retry it once, from the folder where you started it. {paid_again} The retry keeps the model, the task's arguments and the limits, but not {lost_options}:",
@@ -115,8 +115,7 @@ fn retry(task: &Task) -> Option<NextStep> {
     ))
 }
 
-/// Whether a retry takes over the slot's result. Inspect reads only the newest log, and its buffer
-/// only from where it left it.
+/// Whether a retry takes over the slot's result. Inspect reads only the newest log and its buffer.
 fn is_reused(task: &Task, slot: &Slot) -> bool {
     let Some(row) = slot.row().filter(|_| !task.ids_are_shuffled) else { return false };
     let newest_run = task.evidence.logs.last().map(|log| log.spec.created);
@@ -126,9 +125,21 @@ fn is_reused(task: &Task, slot: &Slot) -> bool {
         .iter()
         .filter(|log| Some(log.spec.created) == newest_run)
         .any(|log| slot.records.iter().any(|record| record.witness == log.path()));
-    let is_in_place =
-        task.evidence.perishable.iter().any(|path| path.file_name() == Some(row.witness));
+    let is_in_place = task.evidence.buffers_for_retry.iter().any(|name| name == row.witness);
     if row.buffered { is_in_place } else { in_newest_log }
+}
+
+/// Whether finished samples are in a buffer that a retry could use, and will not find.
+fn has_strayed_from_its_buffer(task: &Task) -> bool {
+    let Some(log) =
+        task.evidence.logs.last().filter(|log| !log.is_json() && !task.ids_are_shuffled)
+    else {
+        return false;
+    };
+    let is_of_newest_run = |slot: &&Slot| {
+        slot.row().is_some_and(|row| row.buffered && row.run_created == Some(log.spec.created))
+    };
+    task.slots.iter().filter(is_of_newest_run).any(|slot| !is_reused(task, slot))
 }
 
 /// What a retry of these tasks runs, and what of that has been paid for before.
@@ -150,9 +161,9 @@ fn paid_again(tasks: &[&Task]) -> String {
     text += &match money::reported(calls.iter().copied()) {
         _ if answered == 0 => ", and repeats no call that is known to have been answered.".into(),
         Some(cost) => format!(
-            ", and pays again for {} (${}).",
+            ", and pays again for {} ({}).",
             count(answered, "answered call"),
-            cost.for_people()
+            Dollars::Rounded.about(&cost)
         ),
         None => format!(
             ", and pays again for {} (--prices gives the cost).",
@@ -161,11 +172,16 @@ fn paid_again(tasks: &[&Task]) -> String {
     };
     if unknown > 0 {
         let held = money::held(calls.iter().copied());
-        let most = held.map_or(String::new(), |held| format!(" (at most ${})", held.for_people()));
+        let most = held.map_or(String::new(), |held| {
+            format!(" (at most {})", Dollars::Rounded.at_most(&held))
+        });
         text += &format!(
             " It also repeats {} that may have been billed{most}.",
             count(unknown, "call")
         );
+    }
+    if tasks.iter().any(|task| has_strayed_from_its_buffer(task)) {
+        text += " It would repeat fewer if the log and its buffer were where Inspect wrote them, under the same names.";
     }
     if tasks.iter().any(|task| !task.complete) {
         text += " Calls are missing from the evidence, so it may repeat more.";

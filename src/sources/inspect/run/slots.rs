@@ -11,7 +11,7 @@ use crate::sources::inspect::judge::{CallStanding, CountedCall, Ruling, SampleSt
 
 /// The rule that gave a ruling, and what can be done about it.
 fn wording(ruling: Ruling) -> Option<(&'static str, &'static str)> {
-    const SAFE: &str = "it is safe to run";
+    const SAFE: &str = "it sent nothing, so it is safe to run";
     Some(match ruling {
         Ruling::Finished => return None,
         Ruling::Waiting => ("it has no record, and the trace shows no call for it", SAFE),
@@ -51,7 +51,7 @@ fn step_fact(step: &SampleStep) -> Proof {
 fn call_fact(call: &CountedCall) -> Proof {
     let what = match (call.standing, call.cost()) {
         (CallStanding::Answered, Some(cost)) => {
-            &format!("was answered, and cost ${}", cost.for_people())
+            &format!("was answered, and cost ${}", cost.denoised())
         }
         (CallStanding::Refused, _) => "was turned away by the provider, which is free",
         (CallStanding::Retried, _) => {
