@@ -1,4 +1,4 @@
-//! attestor: formation evidence and recovery. `docs/architecture.md` maps the modules.
+//! attestor: cap, resume and audit long, paid LLM evaluations. `docs/architecture.md` maps the modules.
 
 // Without `collect`, parts of the writer and of the formats have no caller.
 #![cfg_attr(not(feature = "collect"), allow(dead_code, unused_imports))]

@@ -45,7 +45,11 @@ fn spend(report: &Reconciliation, dollars: Dollars) -> String {
     }
 }
 
-pub fn exposure(most: &Money, dollars: Dollars) -> String {
+pub fn exposure(most: &Money, spent: Option<&Money>, dollars: Dollars) -> String {
+    // Rounding one amount in two ways would suggest that there are two.
+    if spent == Some(most) {
+        return "At the recorded prices, that is the whole bill.".into();
+    }
     format!("At the recorded prices, the bill is at most {} (the exposure).", dollars.at_most(most))
 }
 
@@ -74,7 +78,10 @@ impl View for Reconciliation {
         let is_certain =
             self.calls_unknown == 0 && self.verdict <= Verdict::Open && !self.calls_may_be_missing;
         page.headline(Tone::good_if(is_certain), &spend(self, dollars));
-        let exposure = self.exposure_usd.as_ref().map(|most| exposure(most, dollars));
+        let exposure = self
+            .exposure_usd
+            .as_ref()
+            .map(|most| exposure(most, self.reported_usd.as_ref(), dollars));
         for line in
             [exposure, unread_parents(self, dollars), allowance(self, dollars)].iter().flatten()
         {

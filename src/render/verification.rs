@@ -16,6 +16,9 @@ pub fn verdict(report: &Verification) -> String {
     };
     let (open, faults) = (counted(Severity::Open, "thing"), counted(Severity::Error, "fault"));
     match report.verdict {
+        Verdict::Sound if report.gates.iter().any(|gate| !gate.passed) => {
+            "The evidence itself is sound.".into()
+        }
         Verdict::Sound => "Sound: every check passed.".into(),
         Verdict::Open => format!("Open: the evidence is intact, with {open} left to deal with."),
         Verdict::Damaged => format!("Damaged: {faults} found."),
@@ -174,7 +177,9 @@ impl View for Verification {
         self.runs.iter().for_each(|runs| page.line(&super::commands::progress(runs)));
         let dollars = page.dollars();
         page.line(&totals(self, dollars));
-        self.exposure_usd.iter().for_each(|most| page.line(&exposure(most, dollars)));
+        self.exposure_usd
+            .iter()
+            .for_each(|most| page.line(&exposure(most, self.reported_usd.as_ref(), dollars)));
         if !self.gates.is_empty() {
             page.heading("Gates");
         }

@@ -4,6 +4,7 @@ use crate::run::CommandState;
 use anyhow::Result;
 
 use super::verification::Gate;
+use crate::base::Dollars::Exact;
 use crate::base::{Money, unable};
 use crate::run::{Amount, Run, RunProgress, Verdict};
 
@@ -39,8 +40,13 @@ impl Gates {
             ("--max-held", "held", &self.max_held, held),
         ] {
             let Some(limit) = limit else { continue };
-            let against =
-                |amount: &Money| format!("${}, and the limit is ${limit}", amount.denoised());
+            let against = |amount: &Money| {
+                format!(
+                    "{}, and the limit is {}",
+                    Exact.about(&amount.denoised()),
+                    Exact.about(limit)
+                )
+            };
             let (passed, state) = match amount {
                 Amount::Exact(amount) => (amount <= *limit, against(&amount)),
                 Amount::AtLeast(amount) if amount > *limit => {
