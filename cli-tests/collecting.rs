@@ -48,7 +48,9 @@ fn a_crash_needs_a_recovery_and_only_the_owner_resends_an_unknown_call() {
     sandbox.run("recover store --instruction 'Pay again.' --resend b/default").exits(0);
     let run = setup.start_collector("");
     setup.next_worker("bdefault").answer_and_exit();
-    story.push(run.wait_for_exit().exits(0));
+    let complete = run.wait_for_exit().exits(0);
+    crate::guides::assert_shown("docs/collecting.md", &complete.stdout);
+    story.push(complete);
     assert_eq!(
         (setup.requests_received.get(), setup.reported_and_held()),
         (4, [3.0 * CALL_COST_USD, RESERVATION_USD])

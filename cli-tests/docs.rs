@@ -1,10 +1,8 @@
-//! Keeps the manual true: reference pages are generated, and the guides' commands are run.
+//! Keeps the manual true: its reference pages are generated.
 //! `UPDATE_DOCS=1 cargo test docs` rewrites the generated files.
 
 use std::fmt::Write as _;
 use std::fs;
-use std::path::Path;
-use std::process::Command;
 
 use crate::common::{Sandbox, project};
 
@@ -77,58 +75,4 @@ fn the_schemas_are_those_of_the_types() {
         );
     }
     assert_eq!(fs::read_dir(project("docs/schemas")).unwrap().count(), names.lines().count());
-}
-
-fn blocks(guide: &str, languages: &[&str]) -> Vec<String> {
-    let text = fs::read_to_string(project(guide)).unwrap();
-    let fenced = text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
-    fenced
-        .filter(|(language, _)| languages.contains(language))
-        .map(|(_, code)| code.to_owned())
-        .collect()
-}
-
-/// Runs the blocks in one shell. A command that is expected not to exit 0 says so: `# exits 3`.
-fn follow(guide: &str, languages: &[&str]) -> Sandbox {
-    let (sandbox, script) =
-        (Sandbox::empty(), blocks(guide, languages).concat().replace("\\\n", ""));
-    assert!(script.contains("attestor "), "{guide} has no commands");
-    let checked = |line: &str| match line.split_once("# exits ") {
-        Some((command, code)) => format!("code=0; {command} || code=$?; test $code = {code}\n"),
-        None => format!("{line}\n"),
-    };
-    let binary = Path::new(env!("CARGO_BIN_EXE_attestor")).parent().unwrap();
-    let output = Command::new("sh")
-        .args(["-exc", &script.lines().map(checked).collect::<String>()])
-        .env("PATH", format!("{}:{}", binary.display(), std::env::var("PATH").unwrap()))
-        .current_dir(sandbox.path(""))
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{guide}:\n{}", String::from_utf8_lossy(&output.stderr));
-    sandbox
-}
-
-#[test]
-fn the_operators_guide_can_be_followed() {
-    follow("docs/recovering.md", &["sh"]);
-}
-
-#[test]
-fn the_guide_to_settling_can_be_followed() {
-    follow("docs/settling.md", &["sh"]);
-}
-
-#[test]
-fn the_auditors_guide_can_be_followed_and_its_queries_find_something() {
-    let sandbox = follow("docs/auditing.md", &["sh"]);
-    let db = rusqlite::Connection::open(sandbox.path("audit/run.sqlite")).unwrap();
-    for query in blocks("docs/auditing.md", &["sql"]) {
-        assert!(db.prepare(&query).unwrap().exists([]).unwrap(), "{query}");
-    }
-}
-
-#[test]
-#[ignore = "needs ssh-keygen, jq, sha256sum and sqlite3"]
-fn the_auditors_guide_can_be_followed_with_stock_tools() {
-    follow("docs/auditing.md", &["sh", "bash"]);
 }

@@ -12,6 +12,7 @@ mod docs;
 mod findings;
 #[cfg(feature = "collect")]
 mod gateway;
+mod guides;
 mod incident;
 mod inspect;
 #[cfg(feature = "collect")]

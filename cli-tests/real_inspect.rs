@@ -10,7 +10,7 @@ use crate::common::{Sandbox, Transcript, assert_finding, column};
 /// What the task charges for each answer.
 const CALL_COST_USD: f64 = 0.25;
 
-fn killed_run() -> Sandbox {
+pub fn killed_run() -> Sandbox {
     let sandbox = Sandbox::with("inspect/killed");
     let compressed = sandbox.find("*.db-wal.zst");
     let wal = zstd::decode_all(fs::File::open(sandbox.path(&compressed)).unwrap()).unwrap();

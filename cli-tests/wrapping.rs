@@ -495,3 +495,16 @@ fn a_signal_to_attestor_alone_ends_the_commands_children_and_goes_on_record() {
     child.wait_until_gone();
     setup.sandbox.run("verify store").says("was interrupted");
 }
+
+#[test]
+fn the_guide_shows_the_summary_of_a_resumed_run() {
+    let (setup, options) = (setup(), "--allowance 20 --config run.toml");
+    let (run, worker) = start(&setup, options, "");
+    ["one", "two"].iter().for_each(|question| buy(&setup, &worker, question, "answer"));
+    worker.run_and_exit("exit 1");
+    run.wait_for_exit().exits(1);
+    let (run, worker) = start(&setup, options, "");
+    assert_eq!([replay(&worker, "one"), replay(&worker, "two")], ["answer"; 2]);
+    buy(&setup, &worker, "three", "answer");
+    crate::guides::assert_shown("docs/wrapping.md", &finish(run, &worker).stderr);
+}
