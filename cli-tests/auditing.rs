@@ -231,7 +231,7 @@ fn the_page_shows_damage_and_keeps_evidence_as_text() {
         "Damaged: 1 fault found.",
         PREPARER,
         "1.146480",
-        "Derived rows (5)",
+        "Results finished just before a crash (5)",
         r"&#60;img src=x&#62;\u{202e}",
     ] {
         assert!(page.contains(shown), "{shown}");

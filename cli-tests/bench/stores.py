@@ -47,8 +47,8 @@ def verify_figures(binary: Path, scratch: Path) -> list[Figure]:
         Figure(
             "The same",
             f"{slower:.1f} times `openssl dgst` on two processes ({openssl.seconds:.3f} s)",
-            "2 times",
-            slower <= 2,
+            "1.25 times",
+ slower <= 1.25,
         ),
         Figure("The same", f"{ours.peak_mib:.0f} MiB", "64 MiB", ours.peak_mib <= 64),
     ]

@@ -178,12 +178,12 @@ fn cite_bank(files: &BankFiles, disposition: Disposition, calls: usize) -> Optio
 }
 
 fn cite(&CallRef { segment, call, .. }: &CallRef) -> Proof {
-    let stage = call.stage.map_or(String::new(), |stage| format!("{stage} "));
+    let stage = call.stage.map_or(String::new(), |stage| format!("{} ", stage.noun()));
     let fact = match &call.cost {
         Some(cost) => format!("{stage}call {} cost ${cost}", call.index),
         None => format!(
-            "{stage}call {} is `{}`: it may have been billed, up to ${}",
-            call.index, call.outcome, call.reservation
+            "the ledger has no cost for {stage}call {}, which may have been billed, up to ${}",
+            call.index, call.reservation
         ),
     };
     Proof::new(layout::ledger(segment), Some(call.last_line), fact)

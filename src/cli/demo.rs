@@ -38,6 +38,10 @@ const INTRODUCTION: &str = "A paid evaluation has died part of the way through. 
     slots, each one question under one setting. What it did is recorded in the folder `store`. \
     Every call and reply here is invented.";
 
+const ON_THE_COLLECTOR: &str = "This store is from the reference collector, the Python program that came before \
+    attestor, so it is the hardest case. A store that attestor made needs no --parents, and only \
+    `recover --instruction` in place of steps 4 and 5. See docs/recovering.md for that.";
+
 /// Runs attestor with these words as its command line.
 type Runner = fn(Vec<String>) -> Result<Exit>;
 
@@ -119,6 +123,10 @@ fn walk(incident: &Incident, attestor: Runner, output: Output) -> Result<()> {
     steps.push(("An auditor or a CI job checks it all.", on_store("verify")));
     let mut introduction = Page::default();
     introduction.line(INTRODUCTION);
+    if incident.recover_options().successor.is_some() {
+        introduction.blank();
+        introduction.line(ON_THE_COLLECTOR);
+    }
     introduction.print()?;
     for (number, (question, line)) in (1..).zip(steps) {
         let line = if output.full { line + " --full" } else { line };

@@ -56,6 +56,13 @@ named! {
     }
 }
 
+impl Stage {
+    /// What messages call it.
+    pub fn noun(self) -> &'static str {
+        if self == Self::Formation { "preparation" } else { self.word() }
+    }
+}
+
 named! {
     ErrorClass {
         Cancelled = "CancelledError",

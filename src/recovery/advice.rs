@@ -90,6 +90,9 @@ pub fn next_steps(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
         NextStep::run("Record a recovery. In place of TEXT, say what you have decided. Your words go on record:", command)
     });
     let mut steps: Vec<_> = record.into_iter().chain(resend(checked, paths, options)).collect();
+    if checked.plan.wraps_command && !steps.is_empty() {
+        steps.push(NextStep::note("Or run your `attestor run` line again with --resume, which records the recovery and goes on."));
+    }
     if !checked.is_native() && !steps.is_empty() {
         steps.push(NextStep::note("After --general, the reference collector cannot reopen the store, and `collect` does not continue it."));
     }
@@ -117,7 +120,7 @@ fn resend(audit: &Audit, paths: &StorePaths, mut options: RecoverOptions) -> Opt
         format!("Once the cause is fixed, let {slots} run again. No billed call is repeated:")
     } else {
         let slots = count(unproved.len(), "unfinished slot");
-        format!("If you accept that you may pay twice, also let {slots} run again:")
+        format!("This recovery lets {slots} run again, although you may pay twice:")
     };
     Some(NextStep::run(why, SuggestedCommand::Recover(paths.clone(), options)))
 }

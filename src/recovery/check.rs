@@ -69,8 +69,10 @@ fn check_coverage(audit: &Audit, recoveries: &Recoveries, found: &mut Findings) 
     }
     for attempt in audit.attempts.all().iter().filter(|it| !recoveries.is_reported(it)) {
         if let Some(end) = attempt.end.filter(|end| end.action.is_done()) {
-            let message =
-                format!("{} finished, but is in no segment report", audit.plan.slots[attempt.slot]);
+            let message = format!(
+                "{} finished, but its run died before reporting it",
+                audit.plan.slots[attempt.slot]
+            );
             found.add(codes::ROW_UNREPORTED.at(layout::event(end.event), message));
         }
     }

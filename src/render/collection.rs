@@ -32,7 +32,7 @@ impl View for CollectReport {
             }
             (CollectOutcome::Complete, _) => (Good, "Complete"),
             (_, Some(stop)) => stopped(stop),
-            (_, None) => (Caution, "Nothing more can run without the owner's decision"),
+            (_, None) => (Caution, "Nothing more can run until you decide"),
         };
         match self.store.as_ref().filter(|_| self.outcome != CollectOutcome::Refused) {
             None => page.headline(tone, &format!("{answer}.")),
@@ -44,8 +44,9 @@ impl View for CollectReport {
                 }
                 page.headline(tone, &format!("{answer}: {progress}."));
                 let dollars = page.dollars();
+                let settled = if store.settled_usd.is_positive() { " or settled" } else { "" };
                 page.line(&format!(
-                    "In all, {} is spent, {} is held, and {} is left.",
+                    "In all, {} is spent{settled}, {} is held, and {} is left.",
                     dollars.about(&(&store.reported_usd + &store.settled_usd)),
                     dollars.at_most(&store.held_usd),
                     dollars.at_least(&store.remaining_usd)

@@ -19,7 +19,7 @@ pub fn progress(runs: &[CommandRun]) -> String {
 
 /// Newest first.
 pub fn table(page: &mut Page, runs: &[CommandRun]) {
-    let mut table = Table::new([">run", ">bought", ">replayed", ">saved $", "the command"]);
+    let mut table = Table::new([">run", ">sent", ">replayed", ">saved $", "the command"]);
     let columns = page.dollars().columns(runs.iter().flat_map(|run| &run.saved_usd));
     for run in runs.iter().rev() {
         let replayed = text_or(run.replayed_calls, "unknown");

@@ -26,7 +26,7 @@ fn spend(report: &Reconciliation, dollars: Dollars) -> String {
             format!("Calls may be missing. Made {answered}, at a cost that is not recorded")
         }
     };
-    if !report.settlements.is_empty() {
+    if report.settled_usd.is_positive() {
         spent += &format!(
             ", and {} on calls that were settled later",
             dollars.about(&report.settled_usd)
@@ -45,28 +45,52 @@ fn spend(report: &Reconciliation, dollars: Dollars) -> String {
     }
 }
 
-pub fn exposure(most: &Money, spent: Option<&Money>, dollars: Dollars) -> String {
+/// The lines that say how high the bill can be.
+pub fn ceiling(totals: &Ceiling, dollars: Dollars) -> Vec<String> {
+    // Damaged or growing evidence bounds nothing.
+    let Some(most) = totals.exposure.filter(|_| totals.verdict <= Verdict::Open) else {
+        return Vec::new();
+    };
     // Rounding one amount in two ways would suggest that there are two.
-    if spent == Some(most) {
-        return "At the recorded prices, that is the whole bill.".into();
+    if totals.known.as_ref() == Some(most) {
+        return vec!["At the recorded prices, that is the whole bill.".into()];
     }
-    format!("At the recorded prices, the bill is at most {} (the exposure).", dollars.at_most(most))
+    let exposure = format!(
+        "At the recorded prices, the bill is at most {} (the exposure).",
+        dollars.at_most(most)
+    );
+    let parents = totals.unread_parents.map(|unread| {
+        format!(
+            "That includes up to {} for earlier runs, whose ledgers were not read.",
+            dollars.at_most(unread)
+        )
+    });
+    [exposure].into_iter().chain(parents).collect()
 }
 
-fn unread_parents(report: &Reconciliation, dollars: Dollars) -> Option<String> {
-    let unread = dollars.at_most(report.unread_parents_usd.as_ref()?);
-    Some(format!("That includes up to {unread} for earlier runs, whose ledgers were not read."))
+pub struct Ceiling<'a> {
+    pub verdict: Verdict,
+    /// Spent and settled.
+    pub known: Option<Money>,
+    pub exposure: Option<&'a Money>,
+    pub unread_parents: Option<&'a Money>,
 }
 
 pub fn allowance(report: &Reconciliation, dollars: Dollars) -> Option<String> {
-    let left = dollars.at_least(report.remaining_usd.as_ref()?);
+    let left = report.remaining_usd.as_ref()?;
     let allowance = Dollars::Exact.about(report.allowance_usd.as_ref()?);
     let scope = if report.parents.is_empty() {
         ""
     } else {
         " Earlier runs (parents) do not count against it."
     };
-    Some(format!("{left} is left of the {allowance} allowance.{scope}"))
+    Some(match left.is_negative() {
+        true => format!(
+            "The {allowance} allowance is exceeded by {}.{scope}",
+            dollars.at_most(&(&Money::ZERO - left))
+        ),
+        false => format!("{} is left of the {allowance} allowance.{scope}", dollars.at_least(left)),
+    })
 }
 
 impl View for Reconciliation {
@@ -78,14 +102,14 @@ impl View for Reconciliation {
         let is_certain =
             self.calls_unknown == 0 && self.verdict <= Verdict::Open && !self.calls_may_be_missing;
         page.headline(Tone::good_if(is_certain), &spend(self, dollars));
-        let exposure = self
-            .exposure_usd
-            .as_ref()
-            .map(|most| exposure(most, self.reported_usd.as_ref(), dollars));
-        for line in
-            [exposure, unread_parents(self, dollars), allowance(self, dollars)].iter().flatten()
-        {
-            page.line(line);
+        let totals = Ceiling {
+            verdict: self.verdict,
+            known: self.reported_usd.as_ref().map(|spent| spent + &self.settled_usd),
+            exposure: self.exposure_usd.as_ref(),
+            unread_parents: self.unread_parents_usd.as_ref(),
+        };
+        for line in ceiling(&totals, dollars).into_iter().chain(allowance(self, dollars)) {
+            page.line(&line);
         }
         if let Some(tokens) = self.tokens {
             let (input, output) = (tokens.input, tokens.output);
@@ -138,7 +162,8 @@ impl Reconciliation {
         }
         let amounts = self.ledgers.iter().flat_map(|it| [&it.reported_usd, &it.held_usd]);
         let columns = page.dollars().columns(amounts.flatten());
-        let mut table = Table::new(["ledger", ">calls", ">spent $", ">held $", "seal"]);
+        let held = if self.settlements.is_empty() { ">held $" } else { ">held when sealed $" };
+        let mut table = Table::new(["ledger", ">calls", ">spent $", held, "seal"]);
         // The newest is the one that stopped, so it must not be among those left out.
         for ledger in self.ledgers.iter().rev() {
             let spent = columns.cell(ledger.reported_usd.as_ref(), About);
@@ -148,10 +173,9 @@ impl Reconciliation {
         if self.ledgers.len() > 1 {
             let calls: usize = self.ledgers.iter().map(|ledger| ledger.calls).sum();
             let held: Option<Money> = self.ledgers.iter().map(|it| it.held_usd.as_ref()).sum();
-            let name =
-                if self.settlements.is_empty() { "total" } else { "total, before settlements" };
-            let spent = columns.cell(self.reported_usd.as_ref(), About);
-            table.total([&name, &calls, &spent, &columns.cell(held.as_ref(), AtMost), &""]);
+            let meant = if self.calls_may_be_missing { AtLeast } else { About };
+            let spent = columns.cell(self.reported_usd.as_ref(), meant);
+            table.total([&"total", &calls, &spent, &columns.cell(held.as_ref(), AtMost), &""]);
         }
         page.blank();
         page.table(table);
@@ -173,7 +197,7 @@ impl Reconciliation {
                 Attribution::Retry => "failed calls in slots that still finished",
                 Attribution::Outside => "other work of earlier runs",
                 Attribution::Command => "the wrapped command",
-                Attribution::Unmatched => "nothing that the evidence shows",
+                Attribution::Unmatched => "unexplained",
             };
             table.row([&purpose, &group.calls, &columns.cell(group.reported_usd.as_ref(), About)]);
         }
@@ -193,7 +217,7 @@ impl Reconciliation {
         let calls: Vec<_> = self.uncertain_calls.iter().filter(|call| !call.in_flight).collect();
         if !calls.is_empty() {
             page.heading("Calls of unknown outcome, to look up on the invoice");
-            page.entries(calls, uncertain_call);
+            page.entries(calls.into_iter().rev(), uncertain_call);
         }
     }
 

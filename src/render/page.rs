@@ -12,8 +12,8 @@ use super::text::{elided, plain, prepared};
 use crate::base::Dollars;
 
 const SEE_FULL: &str = "\nAdd --full to see everything, with exact amounts.\n";
-/// A longer name in a table's first column is shortened, unless the page shows everything.
-const NAME_LENGTH_MAX: usize = 56;
+/// A longer cell of a table is shortened, unless the page shows everything.
+const CELL_LENGTH_MAX: usize = 56;
 
 #[derive(Clone, Copy)]
 pub enum Tone {
@@ -167,10 +167,10 @@ impl Page {
         let rows = table.rows.len();
         if self.is_brief {
             table.rows.truncate(HEIGHT);
-            for name in table.rows.iter_mut().filter_map(|row| row.first_mut()) {
-                let short = elided(name, NAME_LENGTH_MAX);
-                self.has_omitted |= short != *name;
-                *name = short;
+            for cell in table.rows.iter_mut().flatten() {
+                let short = elided(cell, CELL_LENGTH_MAX);
+                self.has_omitted |= short != *cell;
+                *cell = short;
             }
         }
         let mut lines = table.lines().into_iter();
@@ -192,8 +192,10 @@ impl Page {
         let options = textwrap::Options::new(WIDTH)
             .initial_indent(first)
             .subsequent_indent(later)
+            .break_words(self.is_brief)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
-        for line in textwrap::wrap(&prepared(text, WIDTH - later.len()), options) {
+        let text = if self.is_brief { prepared(text, WIDTH - later.len()) } else { plain(text) };
+        for line in textwrap::wrap(&text, options) {
             self.push(&format!("{style}{line}{style:#}"));
         }
     }

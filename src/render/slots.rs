@@ -11,6 +11,9 @@ use crate::format::{Action, Disposition};
 use crate::report::SlotsReport;
 use crate::run::{Explanation, Proof, UnfinishedSlot};
 
+/// How many steps of a slot's story a brief page shows.
+const EPISODES_SHOWN: usize = 14;
+
 fn cited(proof: &Proof) -> String {
     format!("{}: {}", place(&proof.path, proof.line), proof.fact)
 }
@@ -110,9 +113,17 @@ impl View for Explanation {
         page.headline(tone, &format!("{} {standing}.", self.key));
         self.rule.iter().for_each(|rule| page.line(&format!("Why: {rule}.")));
         self.next.iter().for_each(|next| page.line(&format!("Next: {next}.")));
-        let story = self.story.iter().map(|it| format!("{:8} {}", it.kind, cited(&it.proof)));
+        // The end of a long story is what explains the slot's state.
+        let earlier = self.story.len().saturating_sub(EPISODES_SHOWN);
+        let skipped = if earlier > 0 && page.wants_detail() { 0 } else { earlier };
+        let heading = match skipped {
+            0 => "What happened, in order".to_owned(),
+            _ => format!("What happened, after {}", count(skipped, "earlier step")),
+        };
+        let story =
+            self.story[skipped..].iter().map(|it| format!("{:8} {}", it.kind, cited(&it.proof)));
         page.list("Proof", self.proof.iter().map(cited));
-        page.list("What happened, in order", story);
+        page.list(&heading, story);
         page.side_findings(&self.findings);
     }
 }

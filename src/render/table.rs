@@ -4,8 +4,7 @@ use std::fmt::Display;
 
 use comfy_table::{CellAlignment, presets};
 
-use super::screen::WIDTH;
-use super::text::prepared;
+use super::text::plain;
 
 /// Each row has a cell for every one of the `N` headings.
 pub struct Table<const N: usize> {
@@ -21,7 +20,7 @@ impl<const N: usize> Table<N> {
     }
 
     pub fn row(&mut self, cells: [&dyn Display; N]) {
-        self.rows.push(cells.map(|cell| prepared(&cell.to_string(), WIDTH / 2)));
+        self.rows.push(cells.map(|cell| plain(&cell.to_string())));
     }
 
     /// A last row, which is shown even if others are left out.

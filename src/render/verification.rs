@@ -1,6 +1,6 @@
 //! `verify`, for people.
 
-use super::money::exposure;
+use super::money::{Ceiling, ceiling};
 use super::page::{Page, Tone};
 use super::print::View;
 use super::table::Table;
@@ -72,6 +72,9 @@ fn totals(report: &Verification, dollars: Dollars) -> String {
     totals += &match &report.held_usd {
         Some(held) if held.is_positive() => format!(". Another {} is held.", dollars.at_most(held)),
         Some(_) => ". Nothing is held.".to_owned(),
+        None if report.review.iter().any(|item| item.kind == ReviewKind::UncertainCall) => {
+            ". Nothing bounds the cost of the calls of unknown outcome.".to_owned()
+        }
         None => ".".to_owned(),
     };
 
@@ -150,10 +153,16 @@ impl View for Verification {
 
     fn text(&self, page: &mut Page) {
         let failed = self.gates.iter().filter(|gate| !gate.passed).count();
+        let mut headlines = vec![(Tone::of(self.verdict), verdict(self))];
         if failed > 0 {
-            page.headline(Tone::Bad, &format!("Failed: {} did not pass.", count(failed, "gate")));
+            // Only damage matters more than a failed gate.
+            let position = usize::from(self.verdict == Verdict::Damaged);
+            headlines.insert(
+                position,
+                (Tone::Bad, format!("Failed: {} did not pass.", count(failed, "gate"))),
+            );
         }
-        page.headline(Tone::of(self.verdict), &verdict(self));
+        headlines.iter().for_each(|(tone, text)| page.headline(*tone, text));
         if let Some(check) = &self.attestation {
             let tone =
                 if check.holds { Tone::good_if(check.since.files_since == 0) } else { Tone::Bad };
@@ -177,9 +186,13 @@ impl View for Verification {
         self.runs.iter().for_each(|runs| page.line(&super::commands::progress(runs)));
         let dollars = page.dollars();
         page.line(&totals(self, dollars));
-        self.exposure_usd
-            .iter()
-            .for_each(|most| page.line(&exposure(most, self.reported_usd.as_ref(), dollars)));
+        let totals = Ceiling {
+            verdict: self.verdict,
+            known: self.reported_usd.as_ref().map(|spent| spent + &self.settled_usd),
+            exposure: self.exposure_usd.as_ref(),
+            unread_parents: self.unread_parents_usd.as_ref(),
+        };
+        ceiling(&totals, dollars).iter().for_each(|line| page.line(line));
         if !self.gates.is_empty() {
             page.heading("Gates");
         }

@@ -24,11 +24,12 @@ pub struct Verification {
     pub recoveries: usize,
     /// Parents first.
     pub seals: Vec<SealView>,
-    /// These four are those of `reconcile`.
+    /// These five are those of `reconcile`.
     pub reported_usd: Option<Money>,
     pub settled_usd: Money,
     pub held_usd: Option<Money>,
     pub exposure_usd: Option<Money>,
+    pub unread_parents_usd: Option<Money>,
     /// Spent and held are only lower bounds. A finding says why.
     pub calls_may_be_missing: bool,
     /// With `--attestation`.
@@ -110,6 +111,7 @@ impl Verification {
             held_usd: run.spending.held().figure(),
             exposure_usd: run.spending.exposure().exact(),
             calls_may_be_missing: run.spending.calls_may_be_missing,
+            unread_parents_usd: run.spending.unread_parents.clone(),
             attestation: None,
             gates: Vec::new(),
             is_review_checked: false,
@@ -178,9 +180,9 @@ fn review_call(call: RunCall) -> Option<ReviewItem> {
 
 fn review_slot(slot: &UnfinishedSlot) -> Option<ReviewItem> {
     let unknown = match slot.disposition {
-        Disposition::SentUnknown => "whether it was answered",
-        Disposition::AnswerLost => "what its answer was",
-        Disposition::NoRecord => "whether it sent anything",
+        Disposition::SentUnknown => "nothing shows whether it was answered",
+        Disposition::AnswerLost => "its answer was not kept",
+        Disposition::NoRecord => "nothing shows whether it sent anything",
         _ => return None,
     };
     Some(ReviewItem::new(

@@ -93,7 +93,7 @@ impl ReviewKind {
             }
             Self::Settlement => "Does the invoice or the usage report support each one?",
             Self::UncertainCall => {
-                "These calls may have been billed. Is it acceptable that the ledger does not say?"
+                "The ledger does not say what these calls cost. Is that acceptable?"
             }
             Self::LeftoverCharge => {
                 "These calls were paid for, and are in no result. Are you satisfied that no answer was discarded on purpose?"
@@ -105,7 +105,7 @@ impl ReviewKind {
                 "Part of their work was refused or cut short. May they count as results?"
             }
             Self::Unknown => {
-                "The evidence cannot answer these. Is the run acceptable all the same?"
+                "The evidence cannot show these things. Is the run acceptable all the same?"
             }
         }
     }
@@ -117,9 +117,9 @@ impl ReviewKind {
             Self::Settlement => "Settlements",
             Self::UncertainCall => "Calls of unknown outcome",
             Self::LeftoverCharge => "Paid calls with no result",
-            Self::DerivedRow => "Derived rows",
-            Self::FallbackRow => "Rows that used a fallback",
-            Self::Unknown => "Open questions",
+            Self::DerivedRow => "Results finished just before a crash",
+            Self::FallbackRow => "Results made after a refused or cut call",
+            Self::Unknown => "Gaps in the evidence",
         }
     }
 }

@@ -6,7 +6,7 @@ catalogue! {
     NOT_A_COMMAND_STORE = Error, "not-a-command-store", "The store has slots, so `run` did not make it", "name a new folder for the store";
     RESUME_NEEDED = Error, "resume-needed", "The last run did not end cleanly", "add --resume, which records a recovery as the owner's decision and goes on";
     ALLOWANCE_LOWERED = Error, "allowance-lowered", "The allowance that was given is below the store's", "an allowance is never lowered; give the store's own, leave it out, or use a new store";
-    ALLOWANCE_SPENT = Error, "allowance-spent", "The allowance cannot cover another call", "run the same line with a higher --allowance";
+    ALLOWANCE_SPENT = Error, "allowance-spent", "The allowance cannot cover another call", "run the same line with a higher --allowance; a lower limit on each reply's tokens also makes a call reserve less";
     RUN_EXPIRED = Error, "run-expired", "The store's deadline has passed", "nothing more is sent; --offline still serves the kept replies";
     DEADLINE_CHANGED = Error, "deadline-changed", "The config's deadline is not the store's", "a deadline is fixed when the store is made; leave it out, or use a new store";
     RUN_FAILED = Error, "run-failed", "The store could not be read or written during a run", "nothing more was sent; once the cause is fixed, run the same line with --resume";

@@ -101,7 +101,7 @@ pub fn settlement_view(path: &str, settlement: &HoldSettlement) -> SettlementVie
     let detail = match &settlement.basis {
         SettlementBasis::ByHand { call, cost_usd } => {
             format!(
-                "by hand: call {} of {}, which held ${}, cost ${cost_usd}",
+                "by hand: call {} of {} cost ${cost_usd}, where ${} had been held",
                 call.index, call.ledger, call.reservation_usd
             )
         }

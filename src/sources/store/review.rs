@@ -20,7 +20,7 @@ pub fn list(checked: &CheckedStore) -> Vec<ReviewItem> {
     items.extend(other_decisions(checked));
     items.extend(changed_terms(checked));
     items.extend((0..checked.plan.slots.len()).flat_map(|slot| of_row(checked, slot)));
-    items.extend(checked.segments.iter().filter_map(|segment| of_segment(checked, segment)));
+    items.extend(checked.segments.iter().filter_map(of_segment));
     items
 }
 
@@ -47,20 +47,19 @@ fn of_row(checked: &CheckedStore, slot: SlotId) -> Vec<ReviewItem> {
     items
 }
 
-fn of_segment(checked: &CheckedStore, segment: &Segment) -> Option<ReviewItem> {
+fn of_segment(segment: &Segment) -> Option<ReviewItem> {
     let (topic, detail) = match segment.report {
         None => {
-            let what = if checked.plan.wraps_command { "run" } else { "segment" };
             let seal =
-                if segment.seal == SealState::Unconfirmed { ", and who sealed it" } else { "" };
-            ("stopped", format!("why its {what} stopped{seal}"))
+                if segment.seal == SealState::Unconfirmed { ", or who sealed it" } else { "" };
+            ("stopped", format!("nothing records why this run stopped{seal}"))
         }
         Some(report) if report.command.as_ref()?.may_have_resumed => {
             let run = segment.number;
             (
                 "resumed",
                 format!(
-                    "whether the command of run {run} resumed by itself, and so counted a replayed reply twice"
+                    "the command of run {run} may have resumed by itself, and so counted a replayed reply twice"
                 ),
             )
         }
@@ -109,7 +108,7 @@ fn recoveries(checked: &CheckedStore) -> Vec<ReviewItem> {
                 match checked.plan.wraps_command {
                     true => format!("recovery after run {}{noted}", manifest.ledgers),
                     false => format!(
-                        "after event {after}, general recovery of {}{noted}",
+                        "after event {after}, recovery of {}{noted}",
                         count(treated, "slot")
                     ),
                 }

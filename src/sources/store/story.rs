@@ -86,7 +86,7 @@ fn event(checked: &CheckedStore, event: &Stored<Event>) -> Episode {
 }
 
 fn call(ledger: &str, call: &Call) -> Episode {
-    let stage = call.stage.map_or(String::new(), |stage| format!(" ({stage})"));
+    let stage = call.stage.map_or(String::new(), |stage| format!(" ({})", stage.noun()));
     let failure = call.details.iter().flat_map(|line| {
         [
             line.error_class.map(|class| class.to_string()),
