@@ -245,6 +245,20 @@ fn the_page_shows_damage_and_keeps_evidence_as_text() {
 }
 
 #[test]
+fn the_page_has_one_figure_for_each_total_and_shows_code_as_code() {
+    let sandbox = stopped();
+    sandbox.run(&format!("report {STORE} --out page.html")).exits(0);
+    let (page, money) = (sandbox.read("page.html"), sandbox.json(&format!("reconcile {STORE}"), 0));
+    for (name, key) in
+        [("Spent", "reported_usd"), ("Held", "held_usd"), ("Exposure", "exposure_usd")]
+    {
+        let figure = format!("{name} <strong title=\"${}\">", money[key].as_str().unwrap());
+        assert_eq!(page.matches(&figure).count(), 1, "{figure}");
+    }
+    assert!(page.contains("<code>attestor recover</code>") && !page.contains('`'));
+}
+
+#[test]
 fn completions_and_the_man_page_know_the_commands() {
     let sandbox = Sandbox::empty();
     sandbox.run("completions zsh").exits(0).says("--resend-all");

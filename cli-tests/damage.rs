@@ -243,3 +243,14 @@ fn a_file_past_a_limit_is_refused_by_name() {
         .exits(2)
         .says("events/000007.json: JSON is nested more than 100 levels");
 }
+
+#[test]
+fn damaged_evidence_puts_no_ceiling_on_the_bill() {
+    let sandbox = crate::incident::recovered();
+    sandbox.run("verify store").exits(0).says("the bill is at most").says("for earlier runs");
+    sandbox.remove("store/results/*");
+    for command in ["verify", "reconcile"] {
+        let transcript = sandbox.run(&format!("{command} store")).exits(1);
+        assert!(!transcript.stdout.contains("At the recorded prices"), "{transcript}");
+    }
+}

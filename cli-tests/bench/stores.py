@@ -48,7 +48,7 @@ def verify_figures(binary: Path, scratch: Path) -> list[Figure]:
             "The same",
             f"{slower:.1f} times `openssl dgst` on two processes ({openssl.seconds:.3f} s)",
             "1.25 times",
- slower <= 1.25,
+            slower <= 1.25,
         ),
         Figure("The same", f"{ours.peak_mib:.0f} MiB", "64 MiB", ours.peak_mib <= 64),
     ]

@@ -30,7 +30,7 @@ pub struct Checks {
     /// Fail if any evidence was added after the attestation was made
     #[arg(long, requires = "attestation", help_heading = "Attestation")]
     require_attested: bool,
-    /// Fail unless these signed reviews accept each of today's review items, and reject none
+    /// Fail unless these signed reviews accept every item that now needs review, and reject none
     #[arg(long, value_name = "FILE", num_args = 1.., requires = "reviewers", help_heading = "Review")]
     review: Vec<Utf8PathBuf>,
     /// Who may review, as an OpenSSH allowed_signers file

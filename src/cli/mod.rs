@@ -30,7 +30,7 @@ use crate::base::Exit;
 const EXIT_CODES: &str = "\
 Exit codes:
   0  done
-  1  the evidence is damaged, a gate failed, or the request was refused
+  1  the evidence is damaged, a gate failed, or attestor refused to do what you asked
   2  bad usage, or the job could not be done
   3  the evidence is intact, but something is left to do
   4  another process is writing to the store

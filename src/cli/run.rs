@@ -11,7 +11,7 @@ use crate::format::ReplayChoice;
 use crate::render;
 use crate::wrap::{self, WrapRequest};
 
-/// Run any command under a spending cap, and never pay for a reply twice
+/// Run any command under a spending cap, and reuse the replies that you paid for
 ///
 /// The command runs unchanged. OPENAI_BASE_URL and ANTHROPIC_BASE_URL lead its calls through attestor.
 ///  Every

@@ -21,11 +21,11 @@ pub use incident::Incident;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
 pub enum DemoStage {
-    /// The collector has just died
+    /// The run has just died
     Stopped,
     /// The recovery is on record
     Recovered,
-    /// A successor has run every remaining slot
+    /// A later run has finished every remaining slot
     Complete,
 }
 

@@ -209,7 +209,7 @@ pub fn report(
         findings.push(codes::ROUNDS_WITHOUT_CALLS.says(message));
     }
     if !rounds.is_empty() {
-        let message = "verdicts are reconstructions: removed members, earlier roles and withdrawn \
+        let message = "past rounds are judged from today's tables: removed members, earlier roles and withdrawn \
                        opt-outs leave no trace in an export";
         findings.push(codes::RECONSTRUCTED.says(message));
     }

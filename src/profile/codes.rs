@@ -49,12 +49,12 @@ catalogue! {
         "The database could not be read, so the context holds no facts.",
         "the turn can go on without them; check --db";
     UNATTRIBUTED_CALLS = Warning, "profile-unattributed-calls",
-        "Model calls have no paid ending at or after them in their session.",
+        "Some model calls belong to no round: no paid round in their session ended after them.",
         "a round may have crashed, or been running during the export; its cost is in no round's total";
     ROUNDS_WITHOUT_CALLS = Warning, "profile-rounds-without-calls",
         "Paid rounds have no model call in the usage table, so they count as costing nothing.",
         "check that token_usage.jsonl is complete; if it is not, the costs shown are too low";
     RECONSTRUCTED = Note, "profile-reconstructed",
-        "Past verdicts are replayed from the tables as last imported.",
+        "Past rounds are judged from the tables as last imported.",
         "where members, roles or opt-outs have been removed or changed, check those rounds by hand";
 }

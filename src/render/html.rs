@@ -103,12 +103,9 @@ fn figures(money: &Reconciliation) -> Vec<Figure> {
             "at most; their ledgers were not read",
         ));
     }
-    figures.push(figure(
-        "Exposure",
-        money.exposure_usd.as_ref(),
-        Meant::AtMost,
-        "the most that the bill can be",
-    ));
+    // Damaged or growing evidence bounds nothing.
+    let exposure = money.exposure_usd.as_ref().filter(|_| money.verdict <= Verdict::Open);
+    figures.push(figure("Exposure", exposure, Meant::AtMost, "the most that the bill can be"));
     figures
 }
 

@@ -27,7 +27,7 @@ const SHADES: [(&str, &str); 5] = [
     ("imported", "done in an earlier run"),
     ("done", "done"),
     ("waiting", "yet to run"),
-    ("safe", "unfinished, nothing at risk"),
+    ("safe", "unfinished, safe to recover"),
     ("unproved", "unfinished, needs a decision"),
 ];
 

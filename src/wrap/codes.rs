@@ -3,7 +3,7 @@
 use crate::base::catalogue;
 
 catalogue! {
-    NOT_A_COMMAND_STORE = Error, "not-a-command-store", "The store has slots, so `run` did not make it", "name a new folder for the store";
+    NOT_A_COMMAND_STORE = Error, "not-a-command-store", "`run` can continue only its own stores, and this one has slots", "name a new folder for the store";
     RESUME_NEEDED = Error, "resume-needed", "The last run did not end cleanly", "add --resume, which records a recovery as the owner's decision and goes on";
     ALLOWANCE_LOWERED = Error, "allowance-lowered", "The allowance that was given is below the store's", "an allowance is never lowered; give the store's own, leave it out, or use a new store";
     ALLOWANCE_SPENT = Error, "allowance-spent", "The allowance cannot cover another call", "run the same line with a higher --allowance; a lower limit on each reply's tokens also makes a call reserve less";

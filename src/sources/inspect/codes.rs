@@ -12,7 +12,7 @@ catalogue! {
     LOG_DELETED = Warning, "log-deleted", "`inspect eval-set` deleted the log of an earlier run", "the totals lack that run's unfinished samples, so they are a lower bound; --no-retry-cleanup keeps such logs";
     LOG_STOPPED_EARLY = Open, "log-stopped-early", "A run failed or was cancelled before it reached all its samples", "`attestor slots` shows how to finish it";
     LOG_WITHOUT_SAMPLES = Warning, "log-without-samples", "Inspect was told to log no samples", "a slot that is listed as unfinished may have finished; `inspect view` shows the run's own totals";
-    LOG_RECOVERED = Note, "log-recovered", "Inspect's own recovery wrote this log", "the crashed log with its buffer tells the running samples apart";
+    LOG_RECOVERED = Note, "log-recovered", "Inspect's own recovery wrote this log", "to see which samples were still running, give attestor the crashed log and its buffer";
 
     // Buffers
     BUFFER_DAMAGED = Error, "buffer-damaged", "A sample buffer cannot be read in full", "copy the database and its -wal file again, together, and do not open them with SQLite";
@@ -32,7 +32,7 @@ catalogue! {
     TOTAL_INCOMPLETE = Open, "total-incomplete", "Calls may have been made that none of Inspect's files shows", "the totals are a lower bound; check the provider's invoice";
     PRICE_MISSING = Warning, "price-missing", "Inspect recorded no cost for a model", "give --prices a price list that has the model, under Inspect's name for it if no other fits";
     PRICED_AFTERWARDS = Note, "priced-afterwards", "Costs were worked out from tokens and a price list", "they are at the list's standard rates; discounts, service tiers and fees for tools are not in them";
-    CALL_BOUND_LOW = Warning, "call-bound-low", "An answered call cost more than `--max-call-usd`", "so it is no bound for that model, and is not used for it; raise --max-call-usd";
+    CALL_BOUND_LOW = Warning, "call-bound-low", "An answered call cost more than `--max-call-usd`", "raise --max-call-usd; attestor ignores it for a model that has cost more than that";
 
     // Processes and next steps
     RUN_ALIVE = Warning, "run-alive", "Inspect is still running the task", "wait until it has ended before you act on this";
