@@ -27,9 +27,8 @@ fn describe(sandbox: &Sandbox, command: &str, page: &mut String) {
     let help = sandbox.run(&format!("{command} --help")).exits(0).stdout;
     let help: Vec<_> = help.lines().map(str::trim_end).collect();
     writeln!(page, "\n## attestor{command}\n\n```text\n{}\n```", help.join("\n")).unwrap();
-    // Commands are listed between the usage line and the options, in one group or several.
-    let after_usage = help.iter().skip_while(|line| !line.starts_with("Usage:"));
-    let listed = after_usage.take_while(|line| !matches!(**line, "Options:" | "Arguments:"));
+    let after_heading = help.iter().skip_while(|line| **line != "Commands:");
+    let listed = after_heading.take_while(|line| **line != "Options:");
     let names = listed
         .filter(|line| line.starts_with("  ") && !line.starts_with("   "))
         .filter_map(|line| line.split_whitespace().next());

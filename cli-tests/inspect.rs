@@ -629,7 +629,7 @@ fn no_log_in_a_folder_is_passed_over() {
     let sandbox = Sandbox::empty();
     sandbox.write("logs/a.json", finished(json!({}), &["a"]).to_string());
     run(&sandbox, "attest logs --out statement.json").exits(0);
-    sandbox.write("elsewhere/b.json", finished(json!({"task_id": "B"}), &["b"]).to_string());
+    sandbox.write("elsewhere/b.JSON", finished(json!({"task_id": "B"}), &["b"]).to_string());
     for (target, link) in
         [("../elsewhere", "logs/linked"), (".", "logs/circle"), ("gone", "logs/latest")]
     {

@@ -17,11 +17,12 @@ const GROUPS: &[(&str, &[&str])] = &[
 /// clap can put options under headings, and not commands, so the list goes into its template.
 pub fn with_grouped_help(attestor: Command) -> Command {
     let (heading, name) = (attestor.get_styles().get_header(), attestor.get_styles().get_literal());
-    let mut list = String::new();
+    // Scripts find the commands between this heading and that of the options.
+    let mut list = format!("{heading}Commands:{heading:#}\n");
     for (users, names) in GROUPS {
         // The auditor's binary lacks some commands.
         let commands = names.iter().filter_map(|name| attestor.find_subcommand(name));
-        list += &format!("{heading}{users}:{heading:#}\n");
+        list += &format!(" {users}:\n");
         for command in commands {
             let about = command.get_about().map(ToString::to_string).unwrap_or_default();
             list += &format!("  {name}{:11}{name:#}  {about}\n", command.get_name());

@@ -32,7 +32,7 @@ impl Spec {
 
 impl EvalLog {
     pub fn is_json(&self) -> bool {
-        self.name.ends_with(".json")
+        self.name.to_ascii_lowercase().ends_with(".json")
     }
 
     /// Whether this log's run wrote a log of this name. The log may have been renamed since.

@@ -15,7 +15,7 @@ use crate::sources::inspect::names;
 const START_BYTES: u64 = 1 << 16;
 
 pub fn is_log(path: &Utf8Path) -> bool {
-    match path.extension() {
+    match path.extension().map(str::to_ascii_lowercase).as_deref() {
         Some("eval") => !path.is_dir(),
         // An empty or cut file with a log's name must be reported, not passed over.
         Some("json") if path.file_name().is_some_and(names::has_stamp) => !path.is_dir(),
