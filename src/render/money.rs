@@ -125,6 +125,7 @@ impl View for Reconciliation {
         subtotals(page, "task", &self.by_task);
         subtotals(page, "model", &self.by_model);
         self.ledger_table(page);
+        self.unrounded_total(page);
         page.list(
             "Settled later",
             self.settlements.iter().map(|it| format!("{}, {}", it.path, it.detail)),
@@ -179,6 +180,18 @@ impl Reconciliation {
         }
         page.blank();
         page.table(table);
+    }
+
+    /// The one figure that people compare with other books. Inspect AI's costs are floats, and so
+    /// have no exact digits worth showing.
+    fn unrounded_total(&self, page: &mut Page) {
+        let Some(spent) = self.reported_usd.as_ref().filter(|_| self.by_task.is_empty()) else {
+            return;
+        };
+        let exact = Dollars::Exact.about(spent);
+        if page.dollars().about(spent) != exact {
+            page.item(&format!("Before rounding, the total spent is {exact}."));
+        }
     }
 
     fn purposes(&self, page: &mut Page) {
