@@ -99,7 +99,8 @@ fn explained<R: DeserializeOwned>(text: &str, error: &serde_json::Error) -> Stri
     if error.is_eof() {
         return "the line ends in the middle of a row".to_owned();
     }
-    let cause = without_the_value(&error.to_string());
+    // The field's name takes the place of "a value".
+    let cause = json::content_free(error).trim_start_matches("a value is ").to_owned();
     if error.is_syntax() && text.contains("}\r") {
         return "rows end in a bare CR; save the file with LF or CRLF line endings".to_owned();
     }
@@ -109,15 +110,6 @@ fn explained<R: DeserializeOwned>(text: &str, error: &serde_json::Error) -> Stri
     match serde_path_to_error::deserialize::<_, R>(&mut serde_json::Deserializer::from_str(text)) {
         Err(traced) if traced.path().iter().len() > 0 => format!("{}: {cause}", traced.path()),
         _ => cause,
-    }
-}
-
-/// Serde quotes a value that it cannot use, and a value may be someone's message.
-fn without_the_value(error: &str) -> String {
-    let cause = error.rsplit_once(" at line ").map_or(error, |(cause, _)| cause);
-    match cause.rsplit_once(", expected ") {
-        Some((_, expected)) => format!("not {expected}"),
-        None => cause.to_owned(),
     }
 }
 

@@ -65,6 +65,15 @@ impl Page {
         !self.is_brief
     }
 
+    /// The last `count` items on a brief page, and otherwise all of them.
+    pub fn last<'a, T>(&mut self, count: usize, items: &'a [T]) -> &'a [T] {
+        if items.len() <= count || self.wants_detail() {
+            items
+        } else {
+            &items[items.len() - count..]
+        }
+    }
+
     pub fn dollars(&self) -> Dollars {
         if self.is_brief { Dollars::Rounded } else { Dollars::Exact }
     }

@@ -90,9 +90,7 @@ fn with_proof(page: &mut Page, slot: &UnfinishedSlot) {
         return;
     }
     // The last proof is the one that decides.
-    let earlier = slot.proof.len().saturating_sub(1);
-    let skipped = if earlier > 0 && page.wants_detail() { 0 } else { earlier };
-    slot.proof[skipped..].iter().for_each(|proof| page.detail(&cited(proof)));
+    page.last(1, &slot.proof).iter().for_each(|proof| page.detail(&cited(proof)));
 }
 
 impl View for Explanation {
@@ -114,14 +112,12 @@ impl View for Explanation {
         self.rule.iter().for_each(|rule| page.line(&format!("Why: {rule}.")));
         self.next.iter().for_each(|next| page.line(&format!("Next: {next}.")));
         // The end of a long story is what explains the slot's state.
-        let earlier = self.story.len().saturating_sub(EPISODES_SHOWN);
-        let skipped = if earlier > 0 && page.wants_detail() { 0 } else { earlier };
-        let heading = match skipped {
+        let shown = page.last(EPISODES_SHOWN, &self.story);
+        let heading = match self.story.len() - shown.len() {
             0 => "What happened, in order".to_owned(),
-            _ => format!("What happened, after {}", count(skipped, "earlier step")),
+            skipped => format!("What happened, after {}", count(skipped, "earlier step")),
         };
-        let story =
-            self.story[skipped..].iter().map(|it| format!("{:8} {}", it.kind, cited(&it.proof)));
+        let story = shown.iter().map(|it| format!("{:8} {}", it.kind, cited(&it.proof)));
         page.list("Proof", self.proof.iter().map(cited));
         page.list(&heading, story);
         page.side_findings(&self.findings);

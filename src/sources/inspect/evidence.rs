@@ -1,5 +1,6 @@
 //! The witnesses as they were read. Nothing is judged yet, and no content is kept.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -203,12 +204,17 @@ pub struct Trace {
     pub lines: u32,
     /// The first line that is cut or is not a record.
     pub flaw: Option<u32>,
+    /// Worked out once, because hundreds of tasks can share a trace.
+    pub outside_evals: OnceCell<Vec<u32>>,
 }
 
 impl Trace {
-    /// Such as the calls with which a task builds its dataset.
-    pub fn sends_outside_evals(&self) -> impl Iterator<Item = &Sent> {
-        self.sends.iter().filter(|send| !self.evals.iter().any(|eval| eval.covers(send.line)))
+    /// The lines of the calls that belong to no eval, such as those with which a task builds its dataset.
+    pub fn lines_outside_evals(&self) -> &[u32] {
+        self.outside_evals.get_or_init(|| {
+            let lines = self.sends.iter().map(|send| send.line);
+            lines.filter(|line| !self.evals.iter().any(|eval| eval.covers(*line))).collect()
+        })
     }
 }
 

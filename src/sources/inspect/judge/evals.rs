@@ -36,11 +36,10 @@ pub fn of<'a>(evidence: &'a TaskEvidence, findings: &mut Vec<Finding>) -> Vec<Ev
     }
     evals.sort_by_key(|eval| eval.span.at);
     for eval in &evals {
-        let mut outside = eval.trace.sends_outside_evals();
-        if let Some(first) = outside.next() {
-            let message =
-                format!("it shows {} outside the eval", count(outside.count() + 1, "call"));
-            findings.push(codes::TRACE_OUTSIDE.at(eval.trace.path(), message).line(first.line));
+        let outside = eval.trace.lines_outside_evals();
+        if let Some(&first) = outside.first() {
+            let message = format!("it shows {} outside the eval", count(outside.len(), "call"));
+            findings.push(codes::TRACE_OUTSIDE.at(eval.trace.path(), message).line(first));
         }
     }
     evals

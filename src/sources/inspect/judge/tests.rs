@@ -114,6 +114,7 @@ fn trace(second: u32, sends: &[(&str, u32)]) -> Rc<Stored<Trace>> {
         ended: true,
     });
     let trace = Trace {
+        outside_evals: Default::default(),
         evals: vec![span("quiz", second, 1)],
         writes: vec![(format!("{second}_ID.eval"), 5)],
         sends: sends.collect(),
