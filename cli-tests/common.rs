@@ -1,10 +1,9 @@
 //! Running the binary in a private folder, with nothing from the environment.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::{fmt, fs};
 
 use serde_json::Value;
 use tempfile::TempDir;

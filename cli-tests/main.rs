@@ -19,6 +19,8 @@ mod inspect;
 mod machine;
 mod profile;
 #[cfg(feature = "collect")]
+mod protocols;
+#[cfg(feature = "collect")]
 mod providers;
 mod reading;
 mod real_inspect;
@@ -29,5 +31,7 @@ mod scripted;
 mod settling;
 mod stored_recoveries;
 mod structure;
+#[cfg(feature = "collect")]
+mod wrapped;
 #[cfg(feature = "collect")]
 mod wrapping;

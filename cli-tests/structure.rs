@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 /// Each module may use only those before it. `docs/architecture.md` lists them in this order.
-const LAYERS: [&str; 19] = [
-    "base", "format", "rules", "pricing", "store", "run", "report", "render", "attest", "audit",
-    "record", "recovery", "sources", "gateway", "collect", "wrap", "profile", "demo", "cli",
+const LAYERS: [&str; 18] = [
+    "base", "format", "pricing", "rules", "wire", "store", "report", "render", "attest", "audit",
+    "record", "recovery", "sources", "gateway", "live", "profile", "demo", "cli",
 ];
 const TEST_ONLY: [&str; 3] = ["tests", "testing", "simulation"];
 
@@ -117,4 +117,15 @@ fn no_two_public_types_share_a_name() {
     }
     homes.retain(|_, modules| modules.len() > 1);
     assert!(homes.is_empty(), "{homes:?}");
+}
+
+#[test]
+fn the_gateway_knows_no_store_and_tokio_stays_in_it() {
+    for (module, used) in dependencies().iter().filter(|(module, _)| module[0] == "gateway") {
+        let known = ["base", "format", "pricing", "rules", "wire", "gateway"];
+        assert!(used.iter().all(|it| known.contains(&it[0].as_str())), "{module:?} uses {used:?}");
+    }
+    for (module, code) in sources() {
+        assert!(module[0] == "gateway" || !code.contains("tokio::"), "{module:?} uses tokio");
+    }
 }

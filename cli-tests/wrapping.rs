@@ -2,74 +2,11 @@
 
 use insta::assert_snapshot;
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::common::{Sandbox, Transcript, column};
+use crate::common::{Sandbox, column};
 use crate::scripted::*;
-
-const LINE: &str = "--allowance 1 --config run.toml";
-
-fn setup() -> CollectSetup {
-    let setup = CollectSetup::new("");
-    setup.sandbox.write("run.toml", "[prices.m]\ninput_per_mtok = 0\noutput_per_mtok = 50\n");
-    setup.sandbox.write("input", "none");
-    setup
-}
-
-fn command(setup: &CollectSetup, line: &str) -> std::process::Command {
-    let mut command = setup.sandbox.command(&format!("run store {line}"));
-    command
-        .env("OPENAI_BASE_URL", setup.provider_url() + "/v1")
-        .env("ANTHROPIC_BASE_URL", setup.provider_url());
-    command.env("ATTESTOR_SLOT", "command").env("ATTESTOR_INPUT", "input");
-    command
-}
-
-/// `arguments` make it another command.
-fn start<'a>(
-    setup: &'a CollectSetup,
-    options: &str,
-    arguments: &str,
-) -> (RunningCollector, ScriptedWorker<'a>) {
-    let run =
-        setup.start_command(command(setup, &format!("{options} -- /bin/sh worker.sh {arguments}")));
-    (run, setup.next_worker("command"))
-}
-
-fn run_once(setup: &CollectSetup, line: &str) -> Transcript {
-    setup.start_command(command(setup, line)).wait_for_exit()
-}
-
-fn text(response: GatewayResponse) -> String {
-    let reply: Value = serde_json::from_str(&response.assert_status(200).body).unwrap();
-    reply["choices"][0]["message"]["content"].as_str().unwrap().to_owned()
-}
-
-/// The question reaches the provider, which gives this answer.
-#[track_caller]
-fn buy(setup: &CollectSetup, worker: &ScriptedWorker, question: &str, answer: &str) {
-    let call = worker.request_answer(&chat_request(question));
-    assert_eq!(text(call.answered_with(setup, &chat_completion(answer, "stop"))), answer);
-}
-
-/// The provider is never answered for, so this returns only if the reply was kept.
-fn replay(worker: &ScriptedWorker, question: &str) -> String {
-    text(worker.request_answer(&chat_request(question)).read_response())
-}
-
-fn finish(run: RunningCollector, worker: &ScriptedWorker) -> Transcript {
-    worker.run_and_exit("exit 0");
-    run.wait_for_exit()
-}
-
-/// A store whose one run bought these questions and answers.
-fn with_replies(pairs: &[(&str, &str)]) -> CollectSetup {
-    let setup = setup();
-    let (run, worker) = start(&setup, LINE, "");
-    pairs.iter().for_each(|(question, answer)| buy(&setup, &worker, question, answer));
-    finish(run, &worker).exits(0);
-    setup
-}
+use crate::wrapped::*;
 
 #[test]
 fn equal_requests_stay_separate_samples_and_only_the_rest_is_bought() {
@@ -344,7 +281,7 @@ fn what_cannot_be_run_exits_125_and_creates_nothing() {
         ("--allowance 0 -- true", "above zero"),
         ("--allowance 1 true", "unexpected argument"),
         ("--allowance 1 -- no-such-program", "not found"),
-        ("--allowance 1 --config slots.toml -- true", "unknown field `workers`"),
+        ("--allowance 1 --config slots.toml -- true", "`workers` is a key of `collect`"),
         ("--allowance 1 --config pattern.toml -- true", "unclosed group"),
         ("--offline -- true", "not a store"),
     ] {

@@ -7,13 +7,12 @@ mod attest;
 mod audit;
 mod base;
 mod cli;
-#[cfg(feature = "collect")]
-mod collect;
 mod demo;
 mod format;
 #[cfg(feature = "collect")]
 mod gateway;
-
+#[cfg(feature = "collect")]
+mod live;
 mod pricing;
 mod profile;
 mod record;
@@ -21,15 +20,12 @@ mod recovery;
 mod render;
 mod report;
 mod rules;
-mod run;
-#[cfg(test)]
-mod simulation;
 mod sources;
 mod store;
 #[cfg(test)]
 mod testing;
 #[cfg(feature = "collect")]
-mod wrap;
+mod wire;
 
 use std::process::ExitCode;
 

@@ -6,8 +6,9 @@ use crate::base::{Digest, Digests, Money, Time, json, label};
 use crate::format::{
     Dialect, Limits, NativePlan, ReferencePlan, SegmentProtocol, Stage, Tokens, Usage,
 };
-use crate::record::{CallEnding, LiveSegment, Reservation, Settlement, create_store};
+use crate::record::{LiveSegment, create_store};
 use crate::recovery::CheckedStore;
+use crate::rules::{CallEnding, Reservation, Settlement};
 use crate::store::{self, Durability, Evidence, StorePaths, Writer};
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` picks others.

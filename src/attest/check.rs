@@ -1,13 +1,11 @@
 //! Compares an attestation with the evidence as it is now. Nothing here does I/O.
 
-use crate::format::layout;
-use crate::report::AddedSince;
-use crate::run::RunLedger;
 use foldhash::{HashMap, HashSet};
 
 use super::statement::{DigestSet, Statement, SuppliedStatement};
 use crate::base::{Finding, Money, codes};
-use crate::run::{Claims, LedgerClaim, Run, SealState, Verdict};
+use crate::format::layout;
+use crate::report::{AddedSince, Claims, LedgerClaim, Run, RunLedger, SealState, Verdict};
 use crate::store::File;
 
 /// `outside` are the files from outside the evidence that could be found.

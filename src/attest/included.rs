@@ -7,7 +7,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use crate::base::{Digests, outfile, progress};
+use crate::base::{Digests, outfile, progress_bar};
 use crate::store::{self, File};
 
 pub struct Outside {
@@ -44,7 +44,7 @@ impl Outside {
         }
         names.sort();
         names.dedup();
-        let bar = progress::bar("hashing", names.len());
+        let bar = progress_bar("hashing", names.len());
         let hash = |name: String| {
             let file = std::fs::File::open(self.base.join(&name))
                 .with_context(|| format!("cannot read {name}"))?;

@@ -12,8 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::signature::{self, REVIEW_NAMESPACE};
 use super::statement::{StatementType, SuppliedStatement};
 use crate::base::{Digest, Time, count, json, version};
-use crate::report::{Gate, decided};
-use crate::run::{ReviewDecision, ReviewItem, ReviewKind, Run};
+use crate::report::{Gate, ReviewDecision, ReviewItem, ReviewKind, Run, decided};
 
 version!(ReviewPredicateType = "urn:attestor:review:v1");
 

@@ -1,16 +1,15 @@
 //! SSH signatures, in the form that `ssh-keygen -Y` makes and checks.
 
-use crate::base::OutFile;
-use ssh_key::public::KeyData;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
+use ssh_key::public::KeyData;
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 
 use super::signers::{AllowedSigners, read_text};
 use super::statement::SuppliedStatement;
-use crate::base::{Finding, codes, unable};
+use crate::base::{Finding, OutFile, codes, unable};
 use crate::store::Resaved;
 
 pub const ATTESTATION_NAMESPACE: &str = "attestor";

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Digest, Time, json, unable, version};
-use crate::run::{Claims, Run};
+use crate::report::{Claims, Run};
 use crate::store::{self, File};
 
 const BYTES_MAX: u64 = 2 << 30;

@@ -1,13 +1,12 @@
 //! The chain of money: each admission follows from the anchor, the raises of the allowance, the
 //! settlements, and the ledgers before it.
 
-use crate::format::Dialect;
 use std::collections::BTreeMap;
 
 use super::findings::Findings;
 use super::segments::Segment;
 use crate::base::{Money, codes};
-use crate::format::layout;
+use crate::format::{Dialect, layout};
 use crate::rules::{Account, account};
 use crate::store::{Evidence, Stored};
 

@@ -9,9 +9,8 @@ use super::findings::Findings;
 use super::segments::Segment;
 use super::timeline::Timeline;
 use crate::base::{codes, count};
-use crate::format::tokens_checksum;
-use crate::format::{Action, Outcome, Terminal, TerminalEvent};
-use crate::run::Attribution;
+use crate::format::{Action, Outcome, Terminal, TerminalEvent, tokens_checksum};
+use crate::report::Attribution;
 use crate::store::{Evidence, Stored};
 
 /// Pairs each wanted key with an equal one that is had. Returns the values of those, and how many

@@ -11,9 +11,9 @@ use super::timeline::Timeline;
 use super::trust::LedgerTrust;
 use crate::base::{codes, count};
 use crate::format::{Action, Dialect, Disposition, Failure, Moment, SlotId, Stage, layout};
+use crate::report::Proof;
 use crate::rules::disposition::{self, AttemptFacts, DispositionRule};
 use crate::rules::{BankState, Step};
-use crate::run::Proof;
 use crate::store::BankFiles;
 
 pub struct Unfinished {

@@ -13,15 +13,14 @@ use rayon::slice::ParallelSliceMut;
 use super::attempts::Attempts;
 use super::dispositions::{self, Unfinished};
 use super::findings::Findings;
-use super::reference;
 use super::reference::parents::{self, ImportedCalls};
 use super::timeline::Timeline;
 use super::trust::LedgerTrust;
-use super::{admissions, banks, charges, events, native, rows, segments};
+use super::{admissions, banks, charges, events, native, reference, rows, segments};
 use crate::base::codes;
 use crate::format::{Dialect, Moment, layout};
+use crate::report::Attribution;
 use crate::rules::disposition::{self, DispositionRule};
-use crate::run::Attribution;
 use crate::store::{Evidence, HoldsFiles};
 
 pub struct Audit<'e> {

@@ -1,18 +1,16 @@
 //! Segments: each one's ledger, seal and report, and whether they fit together.
 
-use crate::format::CommandOutcome;
-use crate::format::NativeOperator;
 use foldhash::HashMap;
 
 use super::findings::Findings;
 use crate::base::{Digest, Finding, codes, json};
 use crate::format::{
-    Acknowledgement, Dialect, Irregularity, OverrunCause, ReportVersion, Seal, SegmentReport,
-    layout,
+    Acknowledgement, CommandOutcome, Dialect, Irregularity, NativeOperator, OverrunCause,
+    ReportVersion, Seal, SegmentReport, layout,
 };
 use crate::pricing::table_heading;
+use crate::report::SealState;
 use crate::rules::{Account, Call};
-use crate::run::SealState;
 use crate::store::{Evidence, Ledger, SegmentFiles, Stored};
 
 pub struct Segment<'e> {

@@ -9,8 +9,8 @@ use super::passes::Audit;
 use crate::base::{Digest, Finding, Time, json};
 use crate::format::{BankCall, Disposition, Moment, RequestKey, SlotId, Stage, layout};
 use crate::record::{AttemptEnding, LiveSegment};
+use crate::report::Attribution;
 use crate::rules::Account;
-use crate::run::Attribution;
 use crate::testing::{TestStore, answered, reservation, usage};
 
 /// One scenario of two slots. The first prepared, answered and finished; the second only started.
@@ -28,15 +28,16 @@ fn stopped_store() -> TestStore {
 }
 
 fn prepare(segment: &mut LiveSegment, slot: SlotId) {
-    let index = segment.reserve(slot, reservation(Stage::Formation, 50)).unwrap();
-    segment.settle(slot, index, answered(20)).unwrap();
+    let index = segment.reserve(Some(slot), reservation(Stage::Formation, 50)).unwrap();
+    segment.settle(Some(slot), index, answered(20)).unwrap();
     let call = BankCall::new(RequestKey::Blake3(Digest::default()), usage(20), Some(json!([])));
     segment.record(slot, call).unwrap();
 }
 
 fn answer(segment: &mut LiveSegment, slot: SlotId) {
-    let index = segment.reserve(slot, reservation(Stage::Answer, 50)).unwrap();
-    segment.settle(slot, index, answered(20)).unwrap();
+    let index = segment.reserve(Some(slot), reservation(Stage::Answer, 50)).unwrap();
+    segment.settle(Some(slot), index, answered(20)).unwrap();
+    segment.ledger.commit().unwrap();
 }
 
 /// The dispositions, and the distinct codes of the errors.
@@ -66,10 +67,12 @@ fn each_step_of_an_attempt_has_its_disposition() {
     expect(Disposition::PreparationFailed);
     segment.finish_bank(0, Digest::default()).unwrap();
     expect(Disposition::Unsent);
-    let index = segment.reserve(0, reservation(Stage::Answer, 50)).unwrap();
+    let index = segment.reserve(Some(0), reservation(Stage::Answer, 50)).unwrap();
+    segment.ledger.commit().unwrap();
     expect(Disposition::SentUnknown);
     // It costs what the preparation did, so only its stage tells them apart.
-    segment.settle(0, index, answered(20)).unwrap();
+    segment.settle(Some(0), index, answered(20)).unwrap();
+    segment.ledger.commit().unwrap();
     expect(Disposition::AnswerLost);
     let row = segment.row(0, None).unwrap().encode(&json!({}));
     segment.journal.writer.publish(&layout::row(segment.key(0), Digest::of(&row)), &row).unwrap();
@@ -115,7 +118,7 @@ fn a_release_closes_its_ledger_to_the_next_attempt() {
     first.start(0, 1, Time::now()).unwrap();
     prepare(&mut first, 0);
     first.end(0, AttemptEnding::Released).unwrap();
-    drop(first.close(true).unwrap());
+    drop(first.close(None, true).unwrap());
     let mut second = store.open_segment();
     second.start(0, 1, Time::now()).unwrap();
     prepare(&mut second, 0);

@@ -3,12 +3,9 @@
 
 use super::attempts::{Attempt, Attempts, CallRef};
 use super::segments::Segment;
-use crate::base::Money;
-use crate::base::label;
-use crate::format::layout;
-use crate::format::{Action, Bank, BankName, Dialect, Moment, Plan, Row, SlotId};
-use crate::rules::{Call, SettledHolds};
-use crate::rules::{History, account};
+use crate::base::{Money, label};
+use crate::format::{Action, Bank, BankName, Dialect, Moment, Plan, Row, SlotId, layout};
+use crate::rules::{Call, History, SettledHolds, account};
 use crate::store::{BankFiles, Evidence, File, Stored};
 
 pub struct Timeline<'e> {

@@ -16,8 +16,8 @@ use super::segments::Segment;
 use super::timeline::Timeline;
 use crate::base::codes;
 use crate::format::{Dialect, Irregularity, layout};
+use crate::report::Proof;
 use crate::rules::Call;
-use crate::run::Proof;
 use crate::store::{Ledger, Stored};
 
 /// For each segment, why its ledger's silence proves nothing, if it does not.

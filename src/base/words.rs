@@ -1,4 +1,6 @@
-//! Small helpers for the text of messages.
+//! Small helpers for what people read: counts, quoted words and progress.
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// "1 row", "2 rows".
 pub fn count(number: usize, noun: &str) -> String {
@@ -13,4 +15,14 @@ pub fn count(number: usize, noun: &str) -> String {
 pub fn quoted(word: &str) -> String {
     // Only a NUL cannot be quoted, and no argument can hold one.
     shlex::try_quote(&word.replace('\0', "")).unwrap_or_default().into_owned()
+}
+
+/// On standard error. It shows only on a terminal, and is cleared when the job ends.
+pub fn progress_bar(work: &'static str, total: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{prefix} [{bar:24}] {pos}/{len} {wide_msg}")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(total as u64)
+        .with_style(style.progress_chars("=> "))
+        .with_prefix(work)
+        .with_finish(ProgressFinish::AndClear)
 }

@@ -7,8 +7,7 @@ use crate::base::{Exit, json};
 use crate::recovery::reference::collector;
 use crate::recovery::{AssessmentDraft, CheckedStore, assessment};
 use crate::render::{self, Page};
-use crate::report::describing_exit;
-use crate::run::Verdict;
+use crate::report::{Verdict, describing_exit};
 
 /// Draft your account of a stopped run, for `recover --assessment`
 ///

@@ -1,15 +1,13 @@
-use crate::attest::signature::{ATTESTATION_NAMESPACE, StatementFiles};
 use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
 use super::options::Output;
 use super::target::Target;
-use crate::attest::signature::Signer;
+use crate::attest::signature::{ATTESTATION_NAMESPACE, Signer, StatementFiles};
 use crate::attest::{Outside, Statement};
 use crate::base::{Digests, Exit, json};
-use crate::report::{Verification, Written};
-use crate::run::{NextStep, Verdict};
+use crate::report::{NextStep, Verdict, Verification, Written};
 
 /// Write and sign a list of the evidence, for an auditor to check later
 ///

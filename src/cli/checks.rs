@@ -8,8 +8,7 @@ use crate::attest::review::{self, RunOperator};
 use crate::attest::signature::{self, ATTESTATION_NAMESPACE};
 use crate::attest::{self, Outside, SuppliedStatement};
 use crate::base::{Digests, codes, count, unable};
-use crate::report::{AddedSince, AttestationCheck, Gate, Verification};
-use crate::run::{Run, Verdict};
+use crate::report::{AddedSince, AttestationCheck, Gate, Run, Verdict, Verification};
 
 #[derive(Args)]
 pub struct Checks {

@@ -1,11 +1,10 @@
-use super::options::words;
 use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
-use super::options::Output;
+use super::options::{Output, words};
 use crate::base::Exit;
-use crate::collect::{self, CollectRequest};
+use crate::live::slots::{self, CollectRequest};
 use crate::report::CollectOutcome;
 
 /// Run your script once for each question, under a spending cap
@@ -40,7 +39,7 @@ pub struct Collect {
 impl Collect {
     pub fn run(self) -> Result<Exit> {
         let Self { store, config, limit, changed, raise_allowance: raise, output, worker } = self;
-        let report = collect::collect(&CollectRequest {
+        let report = slots::collect(&CollectRequest {
             store,
             config,
             worker,

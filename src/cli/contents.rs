@@ -1,7 +1,5 @@
 //! What a run has made: its outputs and its banks.
 
-use crate::base::label;
-use crate::format::layout;
 use anyhow::Result;
 use clap::Args;
 use serde::{Deserialize, Serialize};
@@ -9,11 +7,10 @@ use serde_json::value::RawValue;
 
 use super::options::Output;
 use super::target::StoreArgs;
-use crate::base::{Exit, Money, json};
-use crate::format::{Action, ProviderAttempt, SlotKey, Tokens};
+use crate::base::{Exit, Money, json, label};
+use crate::format::{Action, ProviderAttempt, SlotKey, Tokens, layout};
 use crate::render::{self, Page};
-use crate::report::describing_exit;
-use crate::run::Verdict;
+use crate::report::{Verdict, describing_exit};
 use crate::sources::store::banks_report;
 use crate::store::{self, Folder};
 

@@ -1,17 +1,14 @@
-use crate::base::Digests;
-use crate::recovery::CheckedStore;
-use crate::run::{RunCall, RunRecords};
-use crate::store;
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use clap::Args;
 
 use super::options::Output;
-use crate::base::Exit;
+use crate::base::{Digests, Exit};
 use crate::demo::{DemoStage, Incident};
+use crate::recovery::CheckedStore;
 use crate::render::{Page, Tone};
-use crate::report::Written;
-use crate::run::{NextStep, SuggestedCommand};
+use crate::report::{NextStep, RunCall, RunRecords, SuggestedCommand, Written};
+use crate::store;
 
 /// Invent a run that has died, and walk through its recovery
 ///

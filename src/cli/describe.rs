@@ -1,16 +1,15 @@
 //! The commands that only describe: they exit 1 on damage, and 0 otherwise.
 
-use super::target::is_bare;
-use crate::run::Run;
 use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
 use super::options::{Output, one_of};
-use super::target::{StoreArgs, Target, Witnesses};
+use super::target::{StoreArgs, Target, Witnesses, is_bare};
 use crate::base::{Digests, Exit, unable};
-use crate::report::{ProvenanceReport, Reconciliation, SlotsReport, describing_exit};
-use crate::run::{Basis, RunRecords};
+use crate::report::{
+    Basis, ProvenanceReport, Reconciliation, Run, RunRecords, SlotsReport, describing_exit,
+};
 
 /// Add up what was spent, and the most that the bill can be
 ///

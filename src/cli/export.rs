@@ -1,16 +1,15 @@
 //! The two commands that write everything into one file.
 
-use super::checks::Checks;
 use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
+use super::checks::Checks;
 use super::options::Output;
 use super::target::Target;
 use crate::base::{Digests, Exit, OutFile};
 use crate::render::{html, sqlite};
-use crate::report::{Verification, Written, describing_exit};
-use crate::run::Run;
+use crate::report::{Run, Verification, Written, describing_exit};
 
 #[derive(Args)]
 struct Options {

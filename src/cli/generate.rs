@@ -4,38 +4,41 @@ use anyhow::{Context, Result};
 use camino::Utf8PathBuf;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::json;
 
 use super::options::Output;
 use crate::base::{Exit, json};
 use crate::format::Assessment;
-use crate::render::{self, schema};
-use crate::run::Explanation;
-use crate::{attest, profile, report};
+use crate::render::View;
+use crate::report::Explanation;
+use crate::{attest, profile, render, report};
 
 type Generator = fn() -> schemars::Schema;
 
 const SCHEMAS: &[(&str, Generator)] = &[
-    ("reconcile", schema::of::<report::Reconciliation>),
-    ("slots", schema::of::<report::SlotsReport>),
-    ("explain", schema::of::<Explanation>),
-    ("provenance", schema::of::<report::ProvenanceReport>),
-    ("recover", schema::of::<report::RecoveryReport>),
-    ("settle", schema::of::<report::SettleReport>),
-    ("review", schema::of::<report::ReviewReport>),
-    ("review-statement", schema::of_file::<attest::review::ReviewStatement>),
-    ("verify", schema::of::<report::Verification>),
-    ("collect", schema::of::<report::CollectReport>),
-    ("banks", schema::of::<report::BanksReport>),
-    ("codes", schema::of::<report::CodeList>),
-    ("written", schema::of::<report::Written>),
-    ("profile-facts", schema::of::<profile::facts::FactsReport>),
-    ("profile-gate", schema::of::<profile::gate::GateReport>),
-    ("profile-decision", schema::of::<profile::decide::DecisionReport>),
-    ("profile-context", schema::of::<profile::context::ContextReport>),
-    ("profile-audit", schema::of::<profile::audit::AuditReport>),
-    ("profile-refusal", schema::of::<profile::refusal::ProfileRefusal>),
-    ("assessment", schema::of_file::<Assessment>),
-    ("attestation", schema::of_file::<attest::Statement>),
+    ("reconcile", report_schema::<report::Reconciliation>),
+    ("slots", report_schema::<report::SlotsReport>),
+    ("explain", report_schema::<Explanation>),
+    ("provenance", report_schema::<report::ProvenanceReport>),
+    ("recover", report_schema::<report::RecoveryReport>),
+    ("settle", report_schema::<report::SettleReport>),
+    ("review", report_schema::<report::ReviewReport>),
+    ("review-statement", file_schema::<attest::review::ReviewStatement>),
+    ("verify", report_schema::<report::Verification>),
+    ("collect", report_schema::<report::CollectReport>),
+    ("banks", report_schema::<report::BanksReport>),
+    ("codes", report_schema::<report::CodeList>),
+    ("written", report_schema::<report::Written>),
+    ("profile-facts", report_schema::<profile::facts::FactsReport>),
+    ("profile-gate", report_schema::<profile::gate::GateReport>),
+    ("profile-decision", report_schema::<profile::decide::DecisionReport>),
+    ("profile-context", report_schema::<profile::context::ContextReport>),
+    ("profile-audit", report_schema::<profile::audit::AuditReport>),
+    ("profile-refusal", report_schema::<profile::refusal::ProfileRefusal>),
+    ("assessment", file_schema::<Assessment>),
+    ("attestation", file_schema::<attest::Statement>),
 ];
 
 /// List every finding code, with its severity and meaning
@@ -50,11 +53,11 @@ impl Codes {
         let areas = [
             ("store", crate::base::codes::ALL),
             #[cfg(feature = "collect")]
-            ("collect", crate::collect::codes::ALL),
+            ("collect", crate::live::slots::codes::ALL),
             #[cfg(feature = "collect")]
-            ("collect", crate::gateway::codes::ALL),
+            ("collect", crate::live::codes::ALL),
             #[cfg(feature = "collect")]
-            ("run", crate::wrap::codes::ALL),
+            ("run", crate::live::run::codes::ALL),
             ("inspect", crate::sources::inspect::codes::ALL),
             ("profile", profile::codes::ALL),
         ];
@@ -121,4 +124,22 @@ impl Man {
         }
         Ok(Exit::Done)
     }
+}
+
+/// The schema of a report, with its `schema` key.
+fn report_schema<V: View + JsonSchema>() -> schemars::Schema {
+    let generator = SchemaSettings::draft2020_12().for_serialize().into_generator();
+    let mut schema = generator.into_root_schema_for::<V>();
+    let members = schema.ensure_object();
+    members.insert("title".into(), V::SCHEMA.into());
+    members.entry("properties").or_insert(json!({}))["schema"] = json!({ "const": V::SCHEMA });
+    if let Some(required) = members.entry("required").or_insert(json!([])).as_array_mut() {
+        required.insert(0, "schema".into());
+    }
+    schema
+}
+
+/// The schema of a file that attestor also reads.
+fn file_schema<T: JsonSchema>() -> schemars::Schema {
+    schemars::schema_for!(T)
 }

@@ -21,11 +21,11 @@ mod settle;
 mod target;
 mod verify;
 
-use crate::render;
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::base::Exit;
+use crate::render;
 
 const EXIT_CODES: &str = "\
 Exit codes:

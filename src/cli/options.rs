@@ -1,12 +1,12 @@
 //! What the options of several commands share.
 
-use crate::base::Money;
 use std::fmt::Display;
 
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use crate::base::Money;
 use crate::render::{self, Page, View};
 
 #[derive(Args, Clone, Copy)]

@@ -7,8 +7,7 @@ use super::target::StoreArgs;
 use crate::base::{Digest, Exit};
 use crate::format::{Disposition, SlotKey};
 use crate::recovery::{self, RecoveryRefusal, RecoveryRequest};
-use crate::report::{RecoveryOutcome, RecoveryReport};
-use crate::run::RecoverOptions;
+use crate::report::{RecoverOptions, RecoveryOutcome, RecoveryReport};
 use crate::store;
 
 /// Record what a stopped run left, so that safe slots can run again

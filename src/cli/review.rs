@@ -7,8 +7,9 @@ use super::target::Target;
 use crate::attest::review::ReviewStatement;
 use crate::attest::signature::{REVIEW_NAMESPACE, Signer, StatementFiles};
 use crate::base::{Digests, Exit, json, unable};
-use crate::report::{ReviewReport, Verification, describing_exit};
-use crate::run::{NextStep, ReviewDecision, ReviewItem, Verdict};
+use crate::report::{
+    NextStep, ReviewDecision, ReviewItem, ReviewReport, Verdict, Verification, describing_exit,
+};
 
 /// An id that is typed has at least this many of its digits.
 const ID_DIGITS_MIN: usize = 6;

@@ -1,15 +1,14 @@
-use super::options::dollars;
 use std::ffi::OsString;
 
 use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
-use super::options::one_of;
+use super::options::{dollars, one_of};
 use crate::base::{Exit, Money};
 use crate::format::ReplayChoice;
+use crate::live::run::{self, WrapRequest};
 use crate::render;
-use crate::wrap::{self, WrapRequest};
 
 /// Run any command under a spending cap, and reuse the replies that you paid for
 ///
@@ -61,7 +60,7 @@ impl RunCommand {
         let Self { store, allowance, prices, config, resume, offline, replay, command } = self;
         let replay = replay.unwrap_or(if offline { ReplayChoice::All } else { ReplayChoice::Own });
         let request = WrapRequest { store, allowance, prices, config, resume, replay, command };
-        let report = if offline { wrap::offline(&request)? } else { wrap::online(&request)? };
+        let report = if offline { run::offline(&request)? } else { run::online(&request)? };
         render::wrapping::summary(&report).eprint();
         Ok(report.exit())
     }

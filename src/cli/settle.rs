@@ -1,16 +1,13 @@
-use crate::base::Time;
 use anyhow::Result;
-use camino::Utf8Path;
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use clap::{ArgGroup, Args};
 
 use super::options::{Output, dollars, words};
 use super::target::StoreArgs;
-use crate::base::{Exit, Money, codes};
+use crate::base::{Exit, Money, Time, codes};
 use crate::format::Embedded;
 use crate::recovery::settle::{self, HandCost, SettlePlan, SettleRequest};
-use crate::report::{SettleOutcome, SettleReport};
-use crate::run::{NextStep, SuggestedCommand};
+use crate::report::{NextStep, SettleOutcome, SettleReport, SuggestedCommand};
 use crate::sources::store::settlement_view;
 use crate::store;
 

@@ -1,21 +1,19 @@
 //! The arguments that name evidence, and reading what they name.
 
-use super::options::dollars;
-use crate::attest::Outside;
-use crate::sources::ledgers;
-use camino::Utf8Path;
 use std::mem::ManuallyDrop;
 
 use anyhow::Result;
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use clap::Args;
 
+use super::options::dollars;
+use crate::attest::Outside;
 use crate::base::{Digests, Finding, Money, unable};
 use crate::format::layout;
 use crate::recovery::CheckedStore;
-use crate::run::{InspectFiles, NextStep, Run, SuggestedCommand};
-use crate::sources::inspect;
+use crate::report::{InspectFiles, NextStep, Run, SuggestedCommand};
 use crate::sources::store::store_run;
+use crate::sources::{inspect, ledgers};
 use crate::store::{self, StorePaths};
 
 #[derive(Args)]

@@ -1,16 +1,15 @@
-use super::checks::Checks;
-use super::options::dollars;
+use std::io::Read;
+
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 use clap::Args;
-use std::io::Read;
 
-use super::options::Output;
+use super::checks::Checks;
+use super::options::{Output, dollars};
 use super::target::Target;
 use crate::base::{Digests, Exit, Money, OutFile, unable};
 use crate::render::junit;
-use crate::report::Gates;
-use crate::run::Run;
+use crate::report::{Gates, Run};
 use crate::store;
 
 /// Check the evidence, and give a verdict: sound, open, damaged or running
@@ -56,7 +55,7 @@ impl Verify {
             report.gates.splice(..0, gates.judge(run, report.verdict)?);
             if let Some(junit) = &junit {
                 spare_evidence(junit.path(), run)?;
-                junit.write(junit::document(&report)?.as_bytes())?;
+                junit.write(junit::document(&report).as_bytes())?;
             }
             Ok(report)
         })?;

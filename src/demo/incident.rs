@@ -8,7 +8,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::invented::Invented;
 use crate::base::{Digest, Digests};
 use crate::recovery::CheckedStore;
-use crate::run::RecoverOptions;
+use crate::report::RecoverOptions;
 use crate::store::{self, Durability, StorePaths, Writer};
 
 pub struct Incident {

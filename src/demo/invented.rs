@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::base::{Digest, Money, json, label};
 use crate::format::{BankCall, RequestKey, RowFile, Stage, Tokens, Usage};
-use crate::record::Reservation;
+use crate::rules::Reservation;
 
 pub const PREPARATION_CALLS: usize = 3;
 const PROVIDER: &str = "demo";

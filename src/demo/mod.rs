@@ -9,15 +9,14 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use camino::Utf8Path;
+pub use incident::Incident;
 
 use self::incident::save;
 use self::invented::Invented;
 use crate::base::{Exit, json, unable};
 use crate::recovery::{self, AssessmentDraft, RecoveryRequest, spoken_decision};
-use crate::run::RecoverOptions;
+use crate::report::RecoverOptions;
 use crate::store::StorePaths;
-
-pub use incident::Incident;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
 pub enum DemoStage {

@@ -4,9 +4,10 @@ use anyhow::Result;
 
 use super::incident::Incident;
 use super::invented::{self, Invented, InventedCall};
-use crate::base::{Digest, Money, Time, json, label, progress};
+use crate::base::{Digest, Money, Time, json, label, progress_bar};
 use crate::format::{Dialect, Limits, NativePlan, SegmentProtocol, SlotId, Stage, TerminalFacts};
-use crate::record::{CallEnding, LiveSegment, Settlement, create_store};
+use crate::record::{LiveSegment, create_store};
+use crate::rules::{CallEnding, Settlement};
 
 const ARMS: [&str; 4] = ["baseline", "sparse", "dense", "hybrid"];
 
@@ -44,11 +45,11 @@ pub fn run_the_rest(incident: &mut Incident) -> Result<()> {
     let mut segment = open(incident)?;
     let slots = segment.journal.plan.slots.len();
     run_all(&mut incident.invented, &mut segment, 0..slots)?;
-    segment.close(false).map(drop)
+    segment.close(None, false).map(drop)
 }
 
 fn send(segment: &mut LiveSegment, slot: SlotId, call: &InventedCall) -> Result<()> {
-    let index = segment.reserve(slot, call.reservation.clone())?;
+    let index = segment.reserve(Some(slot), call.reservation.clone())?;
     let stop_reason = Some(label(if call.cut { "max_tokens" } else { "end_turn" }));
     let facts = TerminalFacts {
         stop_reason,
@@ -59,10 +60,11 @@ fn send(segment: &mut LiveSegment, slot: SlotId, call: &InventedCall) -> Result<
         ..TerminalFacts::default()
     };
     segment.settle(
-        slot,
+        Some(slot),
         index,
         Settlement::Answered(call.usage.clone(), CallEnding { facts, ..CallEnding::default() }),
-    )
+    )?;
+    segment.ledger.commit()
 }
 
 /// Starts the slot, and sends and banks these calls.
@@ -82,7 +84,7 @@ fn run_all(
     segment: &mut LiveSegment,
     slots: std::ops::Range<SlotId>,
 ) -> Result<()> {
-    for slot in progress::bar("generating", slots.len()).wrap_iter(slots) {
+    for slot in progress_bar("generating", slots.len()).wrap_iter(slots) {
         if !segment.journal.may_start(slot) {
             continue;
         }

@@ -1,14 +1,13 @@
 //! One line of a ledger: a reservation, or what became of one.
 
-use super::replies::KeptReply;
-use super::usage::Tokens;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::event::Stage;
+use super::replies::KeptReply;
 use super::slot::SlotKey;
-use super::usage::RecordedRates;
+use super::usage::{RecordedRates, Tokens};
 use crate::base::json::{self, require};
 use crate::base::{Digest, Label, Malformed, Money, Time, named};
 
@@ -47,6 +46,25 @@ named! {
         /// A dearer tier or model answered, or the provider's own charge was higher.
         DearerThanPriced = "dearer-than-priced",
     }
+}
+
+/// Why what is booked for a call that was answered may not be what the provider billed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ChargeDoubt {
+    /// This and the next two leave the call held.
+    MissingUsage,
+    ContradictoryUsage,
+    /// The request used this, and tokens do not show its cost.
+    UnpricedFeature(Label),
+    /// A kind of cache write that has no rate, and was priced as input.
+    UnpricedCache(Label),
+    /// A level of service that has no rates, and was priced as the standard one.
+    UnpricedTier(Label),
+    /// The name of a rate that is not known. The nearest one stood in.
+    GuessedRate(Label),
+    /// This model answered, and has no price. The model that was asked for stood in.
+    UnpricedModel(Label),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -108,6 +126,8 @@ pub struct LedgerLine {
     pub terminal_sha256: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overrun_cause: Option<OverrunCause>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<ChargeDoubt>,
     /// A call that belongs to no slot has no terminal record, so its tokens and stop reason are here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<Tokens>,
@@ -173,6 +193,7 @@ impl LedgerLine {
             || self.rates.is_some()
             || self.terminal_sha256.is_some()
             || self.overrun_cause.is_some()
+            || !self.doubts.is_empty()
             || self.tokens.is_some()
             || self.stop_reason.is_some()
             || self.reply.is_some()

@@ -1,10 +1,10 @@
 //! The records that only attestor's own stores have: what ran a segment, and raises of the allowance.
 
-use super::replies::ReplayTerms;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::replies::ReplayTerms;
 use super::usage::RecordedRates;
 use crate::base::{Digest, Money, Time, json, version};
 

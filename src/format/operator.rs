@@ -1,8 +1,7 @@
 //! A segment's operator record, in either dialect. It says who ran the segment, and how.
 
 use super::native::NativeOperator;
-use super::plan::Dialect;
-use super::plan::NOT_CANONICAL;
+use super::plan::{Dialect, NOT_CANONICAL};
 use super::reference::ReferenceOperator;
 use crate::base::json::require;
 use crate::base::{Digest, Malformed, json};

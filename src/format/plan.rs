@@ -1,6 +1,5 @@
 //! `plan.json`: the matrix of slots and the allowance. Every version decodes into one [`Plan`].
 
-use crate::base::version;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -8,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::slot::SlotKey;
 use crate::base::json::{self, require};
-use crate::base::{Digest, Malformed, Money, Time, named};
+use crate::base::{Digest, Malformed, Money, Time, named, version};
 
 pub const SLOTS_MAX: usize = 1_000_000;
 const NAME_CHARS: std::ops::RangeInclusive<usize> = 1..=256;

@@ -65,17 +65,19 @@ impl Default for ReplayTerms {
 
 named! {
     /// Which kept replies a run may serve.
-    ReplayChoice {
+    #[derive(Default)]
+ReplayChoice {
         /// Those that the same command got before, and those that no command got.
         Own = "own",
         All = "all",
         Undelivered = "undelivered",
+        #[default]
         None = "none",
     }
 }
 
 /// How a wrapped command's run went, as its report says.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CommandOutcome {
     /// Null if a signal ended the command, or it could not be started.

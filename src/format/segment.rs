@@ -1,10 +1,11 @@
 //! What a segment says about itself when it ends, and what a recovery says in its place.
 
-use super::replies::CommandOutcome;
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::event::{ErrorClass, Stage};
+use super::replies::CommandOutcome;
 use super::slot::SlotKey;
 use crate::base::{Digest, Label, Time, named, version};
 

@@ -1,13 +1,13 @@
 //! Terminal facts: how a call ended, without a word of what was said.
 
-use super::usage::CallTokens;
+use std::collections::BTreeMap;
+
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 
 use super::layout;
 use super::slot::SlotKey;
-use super::usage::Usage;
+use super::usage::{CallTokens, Usage};
 use crate::base::json::{self, require};
 use crate::base::{Digest, Label, Malformed, Money, named, text_of, version};
 

@@ -1,7 +1,6 @@
 //! What one call used and cost.
 
-use std::hash::{BuildHasher, BuildHasherDefault};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 

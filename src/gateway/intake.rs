@@ -1,26 +1,25 @@
 //! Turns a client's request into a call that can be sent: its route, its price and its bound.
 
-use super::replay::KeyMaker;
-use super::settings::GatewaySettings;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::body::Bytes;
-use axum::http::request::Parts;
-use axum::http::{HeaderValue, Method, StatusCode, header};
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderValue, StatusCode, header};
 use reqwest::{RequestBuilder, Url};
 
-use super::charge::CallTerms;
 use super::message::CallRequest;
-use super::protocol::{Protocol, ProviderRequest, ends_with_segments, estimate, is_identifier};
-use super::refusal::HttpRefusal;
 use super::relay::OutgoingCall;
-use super::route::{self, Route};
-use super::servers::{self, ANTHROPIC, OPENAI};
+use super::route::{self, ANTHROPIC, OPENAI, Route, Upstream};
 use crate::base::{Digest, label};
 use crate::format::Stage;
 use crate::pricing::PriceBook;
-use crate::record::Reservation;
+use crate::rules::Reservation;
+use crate::wire::{
+    self, CallTerms, Endpoint, HttpRefusal, KeyMaker, OrRefusal, ProviderRequest, is_identifier,
+    servers,
+};
 
 pub struct Intake {
     routes: BTreeMap<String, Route>,
@@ -33,7 +32,7 @@ pub enum Taken {
     /// It costs nothing, so it is passed on with no record.
     Free(Box<RequestBuilder>),
     /// With the keys of its kept replies. One that cannot be sent may still be given such a reply.
-    Metered(Vec<Digest>, Result<(Box<OutgoingCall>, CallRequest), HttpRefusal>),
+    Metered(Vec<Digest>, OrRefusal<(Box<OutgoingCall>, CallRequest)>),
 }
 
 /// Where a request is bound.
@@ -46,13 +45,15 @@ struct Destination<'a> {
 }
 
 impl Intake {
-    pub fn new(settings: &GatewaySettings, key_maker: Option<KeyMaker>) -> anyhow::Result<Self> {
-        let (upstreams, mut routes) = (&settings.upstreams, BTreeMap::new());
-        for (variable, upstream) in &upstreams.by_variable {
-            let route = Route::to(upstream, upstreams.version_of(variable), upstreams.idle)?;
-            routes.insert(variable.clone(), route);
-        }
-        Ok(Self { routes, prices: settings.prices.clone(), key_maker })
+    /// `idle` is how long a provider may be silent.
+    pub fn new(
+        upstreams: &BTreeMap<String, Upstream>,
+        idle: Duration,
+        prices: Arc<PriceBook>,
+        key_maker: Option<KeyMaker>,
+    ) -> anyhow::Result<Self> {
+        let routes = upstreams.iter().map(|(name, it)| Ok((name.clone(), Route::to(it, idle)?)));
+        Ok(Self { routes: routes.collect::<anyhow::Result<_>>()?, prices, key_maker })
     }
 
     /// `path` is `/VARIABLE/...`, or `/v1/...` for OpenAI's usual variable. A preparation has one
@@ -62,7 +63,7 @@ impl Intake {
         parts: &Parts,
         stage: Stage,
         path: &'a str,
-    ) -> Result<Destination<'a>, HttpRefusal> {
+    ) -> OrRefusal<Destination<'a>> {
         let first = path.split('/').nth(1).unwrap_or_default();
         let speaks_anthropic = parts.headers.contains_key("anthropic-version")
             || servers::ANTHROPIC_PATHS.iter().any(|start| path.starts_with(start));
@@ -86,19 +87,21 @@ impl Intake {
         Ok(Destination { variable, route, path: rest, url })
     }
 
-    pub fn take(
+    pub(super) fn take(
         &self,
         parts: &mut Parts,
         stage: Stage,
         path: &str,
         body: Bytes,
-    ) -> Result<Taken, HttpRefusal> {
+    ) -> OrRefusal<Taken> {
         let to = self.destination(parts, stage, path)?;
-        if is_free(&parts.method, to.url.path()) {
-            return Ok(Taken::Free(to.route.request(parts, to.url, body)?.into()));
-        }
-        let protocol = Protocol::at(to.url.path()).filter(|_| parts.method == Method::POST);
-        let protocol = protocol.ok_or_else(|| unmetered(parts, to.path))?;
+        let (protocol, deployment) = match wire::endpoint_at(&parts.method, to.url.path()) {
+            Some((protocol, Endpoint::Paid(model))) => (protocol, model),
+            Some((_, Endpoint::Free)) => {
+                return Ok(Taken::Free(to.route.request(parts, to.url, body)?.into()));
+            }
+            None => return Err(unmetered(parts, to.path)),
+        };
         if parts.headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
             let message = "a compressed request's cost cannot be bounded";
             return Err(HttpRefusal::new(
@@ -108,19 +111,16 @@ impl Intake {
             ));
         }
         // Azure goes by the deployment in the path, whatever model the body names.
-        let deployment = to.url.path().split('/').skip_while(|part| *part != "deployments").nth(1);
-        let mut request = ProviderRequest::parse(protocol, body, deployment)?;
+        let mut request = ProviderRequest::parse(protocol, body, deployment.as_deref())?;
         if let Some(name) = deployment.filter(|name| self.prices.price(name).is_ok()) {
-            name.clone_into(&mut request.model);
+            request.model = name;
         }
-        if stage == Stage::Formation && !request.can_be_banked() {
-            let message = "a preparation can keep only one reply to a conversation: no embeddings, plain completions or several choices";
-            return Err(HttpRefusal::bad_request("cannot_be_banked", message));
-        }
+        let bank_key = (stage == Stage::Formation).then(|| request.bank_key()).transpose()?;
         let key_maker = self.key_maker.as_ref().filter(|_| stage == Stage::Answer);
         let keys = key_maker
             .map_or(Vec::new(), |maker| maker.keys(&to.route.upstream, to.path, &request.value));
         let call = self.prepare(parts, stage, to, request, keys.first().copied());
+        let call = call.map(|(call, reservation)| (call, CallRequest { reservation, bank_key }));
         Ok(Taken::Metered(keys, call))
     }
 
@@ -130,54 +130,28 @@ impl Intake {
         parts: &mut Parts,
         stage: Stage,
         to: Destination,
-        mut request: ProviderRequest,
+        request: ProviderRequest,
         reply_key: Option<Digest>,
-    ) -> Result<(Box<OutgoingCall>, CallRequest), HttpRefusal> {
-        let (Destination { variable, route, url, .. }, protocol) = (to, request.protocol);
+    ) -> OrRefusal<(Box<OutgoingCall>, Reservation)> {
+        let Destination { variable, route, url, .. } = to;
         // If nothing can be sent anyway, a missing price is beside the point.
         route.client()?;
-        let price = self
-            .prices
-            .price(&request.model)
-            .map_err(|why| HttpRefusal::bad_request("no_price", why))?;
-        if let Some(tokens) = price.table.default_output_tokens {
-            request.limit_by_default(tokens, url.host_str().unwrap_or_default())?;
-        }
-        let estimate = estimate(&request, &price)?;
-        let usual = if protocol == Protocol::Messages { ANTHROPIC } else { OPENAI };
+        let host = url.host_str().unwrap_or_default();
+        let terms = CallTerms::of(request, &self.prices, host, route::retries(parts))?;
+        let provider = terms.request.protocol.provider();
+        let usual = if provider == "anthropic" { ANTHROPIC } else { OPENAI };
         let reservation = Reservation {
             stage,
-            provider: label(protocol.provider()),
-            model: label(&request.model),
-            request: Digest::of(&request.body),
-            amount: estimate.amount.clone(),
+            provider: label(provider),
+            model: label(&terms.request.model),
+            request: Digest::of(&terms.request.body),
+            amount: terms.estimate.amount.clone(),
             client_request_id: Some(identify(parts)),
             upstream: (variable != usual).then(|| label(variable)),
-            price: Some(price.clone()),
+            price: Some(terms.price.clone()),
         };
-        let bank_key = (stage == Stage::Formation).then(|| request.bank_key());
-        let call = OutgoingCall {
-            outgoing: route.request(parts, url, request.body.clone())?,
-            terms: CallTerms {
-                request,
-                estimate,
-                price,
-                prices: self.prices.clone(),
-                retries: route::retries(parts),
-            },
-            stage,
-            reply_key,
-        };
-        Ok((call.into(), CallRequest { reservation, bank_key }))
-    }
-}
-
-fn is_free(method: &Method, path: &str) -> bool {
-    match *method {
-        // A name after `models` may have slashes. A colon would start one of Gemini's actions.
-        Method::GET => path.split('/').any(|part| part == "models") && !path.contains(':'),
-        Method::POST => servers::FREE_POSTS.iter().any(|ending| ends_with_segments(path, ending)),
-        _ => false,
+        let outgoing = route.request(parts, url, terms.request.body.clone())?;
+        Ok((OutgoingCall { outgoing, terms, stage, reply_key }.into(), reservation))
     }
 }
 

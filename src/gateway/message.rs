@@ -1,55 +1,36 @@
 //! What the gateway's tasks tell their owner, the one thread that writes.
 
-use super::replay::KeptFrame;
-use rustix::process::Signal;
 use serde_json::Value;
 use tokio::sync::{oneshot, watch};
 
-use super::protocol::Usability;
-use super::refusal::HttpRefusal;
-use crate::base::{Digest, Finding};
+use crate::base::Digest;
 use crate::format::BankCall;
-use crate::record::{CallEnding, Reservation, Settlement};
+use crate::rules::{CallEnding, Reservation, Settlement};
+use crate::wire::{Break, HttpRefusal, OrRefusal, Usability};
 
-pub type Answer<T> = oneshot::Sender<Result<T, HttpRefusal>>;
+/// Whose secret a request had: the worker of the slot at this position, or else the wrapped command.
+pub type Caller = Option<usize>;
 
-/// Delivers a message to the owner, and says whether it is still there.
-pub type Mailbox = std::sync::Arc<dyn Fn(GatewayMessage) -> bool + Send + Sync>;
+pub type Answer<T> = oneshot::Sender<OrRefusal<T>>;
+
+/// Delivers a message to the owner, or drops it if the owner has gone.
+pub type Mailbox = std::sync::Arc<dyn Fn(GatewayMessage) + Send + Sync>;
 
 pub enum GatewayMessage {
-    /// `token` is the secret part of the URL that was called, and alone says whose call it is.
-    Admit {
-        token: String,
-        call: ArrivedCall,
-        answer: Answer<Clearance>,
-    },
-    Settle {
-        call: Admitted,
-        settlement: Box<Settlement>,
-        usability: Option<Usability>,
-        answer: Option<Answer<()>>,
-    },
-    Finish {
-        token: String,
-        state: Result<Digest, HttpRefusal>,
-        answer: Answer<()>,
-    },
-
-    /// Asks only whether the token's attempt is alive.
-    Check {
-        token: String,
-        answer: Answer<()>,
-    },
-    Warn(Finding),
-    /// attestor was sent this signal.
-    Interrupt(Signal),
+    Admit(Caller, ArrivedCall, Answer<Clearance>),
+    /// It is answered once the settlement is on disk.
+    Settle(Box<EndedCall>, Option<Answer<()>>),
+    /// A preparation has ended, in this state.
+    Finish(Caller, OrRefusal<Digest>, Answer<()>),
+    /// Asks whether a request that costs nothing may be passed on.
+    Check(Caller, Answer<()>),
 }
 
 pub struct ArrivedCall {
     /// What a kept reply to it would be found under.
     pub reply_keys: Vec<Digest>,
     /// `Err` if it cannot be sent.
-    pub request: Result<CallRequest, HttpRefusal>,
+    pub request: OrRefusal<CallRequest>,
 }
 
 pub struct CallRequest {
@@ -64,10 +45,36 @@ pub enum Clearance {
     Kept(KeptFrame),
 }
 
+/// A kept reply as it is stored.
+pub struct KeptFrame {
+    pub bytes: Vec<u8>,
+    pub streamed: bool,
+}
+
 #[derive(Clone, Copy)]
 pub struct Admitted {
+    pub caller: Caller,
     pub index: u32,
     pub bank_key: Option<Digest>,
+}
+
+pub struct EndedCall {
+    pub call: Admitted,
+    pub settlement: Settlement,
+    /// Why the reply could not be read to its end.
+    pub broken: Option<Break>,
+    /// Only for a preparation's reply that came whole.
+    pub usability: Option<Usability>,
+}
+
+/// The owner's will to wait for one caller's calls in flight.
+#[derive(Default)]
+pub struct Patience(watch::Sender<bool>);
+
+impl Patience {
+    pub fn give_up(&self) {
+        self.0.send_replace(true);
+    }
 }
 
 /// A reservation that is on disk. However its task ends, the call is settled exactly once.
@@ -77,62 +84,45 @@ pub struct ReservedCall {
     /// Set just before the request leaves.
     pub sent: bool,
     /// Turns true when the call is no longer waited for.
-    pub abandoned: watch::Receiver<bool>,
+    pub(super) abandoned: watch::Receiver<bool>,
 }
 
 /// Sends the owner a question, and waits for its answer.
 pub async fn ask<T>(
     owner: &Mailbox,
     question: impl FnOnce(Answer<T>) -> GatewayMessage,
-) -> Result<T, HttpRefusal> {
+) -> OrRefusal<T> {
     let (answer, answered) = oneshot::channel();
-    // If the owner has gone, the question is dropped, and so is never answered.
     owner(question(answer));
     answered.await.unwrap_or_else(|_| Err(HttpRefusal::stopping()))
 }
 
 impl ReservedCall {
-    pub fn new(call: Admitted, owner: Mailbox, abandoned: watch::Receiver<bool>) -> Self {
-        Self { call: Some(call), owner, sent: false, abandoned }
+    pub fn new(call: Admitted, owner: Mailbox, patience: &Patience) -> Self {
+        Self { call: Some(call), owner, sent: false, abandoned: patience.0.subscribe() }
     }
 
-    pub fn warn(&self, finding: Finding) {
-        (self.owner)(GatewayMessage::Warn(finding));
-    }
-
-    /// Returns once the settlement is on disk. `Err` is what the worker gets in place of the reply.
+    /// Returns once the settlement is on disk. `Err` is what the client gets in place of the reply.
     pub async fn settle(
         mut self,
         settlement: Settlement,
+        broken: Option<Break>,
         usability: Option<Usability>,
-    ) -> Result<(), HttpRefusal> {
+    ) -> OrRefusal<()> {
         let call = self.call.take().ok_or_else(HttpRefusal::stopping)?;
-        ask(&self.owner, |answer| GatewayMessage::Settle {
-            call,
-            settlement: settlement.into(),
-            usability,
-            answer: Some(answer),
-        })
-        .await
+        let settled = EndedCall { call, settlement, broken, usability };
+        ask(&self.owner, |answer| GatewayMessage::Settle(settled.into(), Some(answer))).await
     }
 }
 
 impl Drop for ReservedCall {
     fn drop(&mut self) {
         if let Some(call) = self.call {
-            let failure = CallEnding::default().failed("CancelledError", "transient");
-            let settlement = if self.sent {
-                Settlement::Uncertain(failure)
-            } else {
-                Settlement::Unbilled(failure)
-            };
+            let outcome = if self.sent { Settlement::Uncertain } else { Settlement::Unbilled };
+            let settlement = outcome(CallEnding::default().failed("CancelledError", "transient"));
             // With the owner gone the reservation stays as it is, held.
-            (self.owner)(GatewayMessage::Settle {
-                call,
-                settlement: settlement.into(),
-                usability: None,
-                answer: None,
-            });
+            let settled = EndedCall { call, settlement, broken: None, usability: None };
+            (self.owner)(GatewayMessage::Settle(settled.into(), None));
         }
     }
 }

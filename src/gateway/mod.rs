@@ -1,32 +1,24 @@
-//! The loopback server through which every paid call goes. It knows nothing of processes.
+//! The loopback server through which every paid call goes. It speaks HTTP, and knows nothing of
+//! stores or processes. tokio runs here and nowhere else.
 //!
-//! `intake` routes a request and works out the most that it can cost. `server` asks its owner, by a
-//! message, to reserve that. `relay` sends the call once, and has it settled before the end of the
-//! reply reaches the client. The owner is one synchronous thread, which alone writes to the store.
-//! The owner may also answer with a reply that was kept, which `replay/` finds.
-//! tokio runs in this module and nowhere else.
+//! The `door` lets in only the requests that have a secret. `intake` routes one, and has `wire` work
+//! out the most that it can cost. The gateway then asks its owner, by a `message`, to reserve that.
+//! The `relay` sends the call once, and has it settled before the end of the reply reaches the client.
+//! The owner is one synchronous thread, and may also answer with a reply that it has kept.
 
-mod charge;
-pub mod codes;
+mod body;
+mod door;
 mod intake;
 mod message;
-mod protocol;
-mod refusal;
 mod relay;
-mod replay;
 mod route;
-mod server;
-mod servers;
-mod settings;
-mod upstreams;
 
+pub use door::{Gateway, Secrets};
+pub use intake::Intake;
+#[cfg(test)]
+pub use message::ask;
 pub use message::{
-    Admitted, Answer, ArrivedCall, CallRequest, Clearance, GatewayMessage, Mailbox, ReservedCall,
+    Admitted, Answer, ArrivedCall, CallRequest, Caller, Clearance, EndedCall, GatewayMessage,
+    KeptFrame, Mailbox, Patience, ReservedCall,
 };
-
-pub use protocol::Usability;
-pub use refusal::HttpRefusal;
-pub use replay::{KeptFrame, Lookup, ReplyClaim, Shelf, ShelfRule, ShelvedReply};
-pub use server::{Gateway, descriptor_limit, new_token};
-pub use settings::{GatewaySettings, ReplayTable, read_config};
-pub use upstreams::{UpstreamTable, Upstreams};
+pub use route::{ANTHROPIC, OPENAI, Upstream};

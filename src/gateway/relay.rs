@@ -1,29 +1,24 @@
 //! Sends one admitted call, once: drain the reply, settle it, and only then deliver its end.
 
-use super::replay::KeptFrame;
-use crate::base::Digest;
-use crate::format::{KeptReply, REPLY_BYTES_MAX};
-
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use axum::body::{Body, Bytes};
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use http::{HeaderValue, StatusCode, header};
+use http_body_util::Either;
 use reqwest::RequestBuilder;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
-use super::charge::{Break, CallTerms, Received};
-use super::codes;
-use super::message::ReservedCall;
-use super::protocol::{Flow, ProviderRequest, Reading, Reply, Usability, sse};
-use super::refusal::HttpRefusal;
-use super::route::forwarded;
-use crate::base::Finding;
-use crate::format::{BankCall, Stage, Usage};
-use crate::record::Settlement;
+use super::body::{self, Pieces, Response};
+use super::message::{KeptFrame, ReservedCall};
+use super::route::{break_of, forwarded};
+use crate::base::Digest;
+use crate::format::{BankCall, KeptReply, REPLY_BYTES_MAX, Stage, Usage};
+use crate::rules::Settlement;
+use crate::wire::{
+    Break, CallTerms, Flow, HttpRefusal, OrRefusal, ProviderRequest, Reading, Received, Reply,
+    ReplyReader, Usability, sse_event,
+};
 
 /// For a whole reply, and for what is held back of a stream.
 const HELD_BYTES_MAX: usize = 64 << 20;
@@ -79,19 +74,18 @@ pub async fn run(
         Some(reply) if streamed && stage == Stage::Answer => {
             return exchange.stream_live(reply, respond).await;
         }
-        Some(reply) if streamed => exchange.drain_stream(reply, |_| ()).await,
-        Some(reply) => exchange.drain_whole(reply).await,
+        Some(reply) => exchange.drain(reply, streamed, |_| ()).await,
         None => Vec::new(),
     };
     // The worker may have left; the settlement is on disk all the same.
     let left = respond.is_closed();
     exchange.keep(&body, false, left);
-    let _ = respond.send(exchange.deliver(stage, body, left).await.into_response());
+    let _ = respond.send(exchange.deliver(stage, body, left).await.unwrap_or_else(body::refused));
 }
 
 /// Passes on a request that costs nothing.
-pub async fn free(outgoing: RequestBuilder) -> Result<Response, HttpRefusal> {
-    let broken = |error| HttpRefusal::upstream(Break::of(&error).message());
+pub async fn free(outgoing: RequestBuilder) -> OrRefusal<Response> {
+    let broken = |error| HttpRefusal::upstream(break_of(&error).message());
     let mut reply = outgoing.send().await.map_err(broken)?;
     if reply.status().is_redirection() {
         return Err(HttpRefusal::upstream(REDIRECTED));
@@ -103,26 +97,23 @@ pub async fn free(outgoing: RequestBuilder) -> Result<Response, HttpRefusal> {
             return Err(HttpRefusal::upstream(Break::TooLarge.message()));
         }
     }
-    Ok((reply.status(), forwarded(reply.headers()), body).into_response())
+    Ok(body::whole(reply.status(), forwarded(reply.headers()), body))
 }
 
 /// A kept reply, with the very bytes that the first client got.
-pub fn kept(frame: &KeptFrame) -> Result<Response, HttpRefusal> {
+pub fn kept(frame: &KeptFrame) -> OrRefusal<Response> {
     let stated = zstd::zstd_safe::get_frame_content_size(&frame.bytes).ok().flatten();
     let length = stated.unwrap_or(0).min(REPLY_BYTES_MAX as u64) as usize;
     let body = zstd::bulk::decompress(&frame.bytes, length).map_err(|error| {
         HttpRefusal::damaged(format!("a kept reply cannot be unpacked: {error}"))
     })?;
-    let headers = [("content-type", content_type(frame.streamed)), ("x-attestor-replayed", "true")];
-    Ok((headers, body).into_response())
-}
-
-fn content_type(streamed: bool) -> &'static str {
-    if streamed { "text/event-stream" } else { "application/json" }
+    let mut response = body::own(frame.streamed, body);
+    response.headers_mut().insert("x-attestor-replayed", HeaderValue::from_static("true"));
+    Ok(response)
 }
 
 /// A bank's call as the worker gets it, whether it was just recorded or is replayed.
-pub fn banked(request: &ProviderRequest, call: &BankCall<Value>) -> Result<Response, HttpRefusal> {
+pub fn banked(request: &ProviderRequest, call: &BankCall<Value>) -> OrRefusal<Response> {
     let turn = &call.completion.as_ref().ok_or_else(HttpRefusal::token_limit)?.turn;
     let reply: Reply = serde_json::from_value(turn.assistant_messages.clone())
         .map_err(|_| HttpRefusal::conflict("the bank holds no reply that can be replayed"))?;
@@ -130,47 +121,28 @@ pub fn banked(request: &ProviderRequest, call: &BankCall<Value>) -> Result<Respo
 }
 
 fn rendered(request: &ProviderRequest, reply: &Reply, usage: &Usage) -> Response {
-    let kind = content_type(request.stream);
-    ([(header::CONTENT_TYPE, kind)], request.protocol.render(request, reply, &usage.tokens))
-        .into_response()
+    body::own(request.stream, request.render(reply, &usage.tokens))
 }
 
 impl Exchange {
-    fn warn(&self, finding: Finding) {
-        self.reserved.warn(finding);
-    }
-
     /// Waits for the provider, unless the call is abandoned first.
     async fn wait<T>(&mut self, step: impl Future<Output = reqwest::Result<T>>) -> Option<T> {
         let result = tokio::select! {
-            result = step => result.map_err(|error| Break::of(&error)),
+            result = step => result.map_err(|error| break_of(&error)),
             _ = self.reserved.abandoned.wait_for(|abandoned| *abandoned) => Err(Break::Abandoned),
         };
         result.map_err(|broken| self.received.broken = Some(broken)).ok()
     }
 
-    async fn drain_whole(&mut self, reply: &mut reqwest::Response) -> Vec<u8> {
-        let mut body = Vec::new();
-        while let Some(Some(chunk)) = self.wait(reply.chunk()).await {
-            body.extend_from_slice(&chunk);
-            if body.len() > HELD_BYTES_MAX {
-                self.received.broken = Some(Break::TooLarge);
-                break;
-            }
-        }
-        if self.received.broken.is_none() {
-            self.terms.request.protocol.read_whole(&body, &mut self.received.reading);
-        }
-        body
-    }
-
     /// Passes events on as they come, and returns those that must wait for the settlement.
-    async fn drain_stream(
+    async fn drain(
         &mut self,
         reply: &mut reqwest::Response,
+        is_stream: bool,
         mut pass: impl FnMut(Vec<u8>),
     ) -> Vec<u8> {
-        let (mut splitter, mut held, mut total) = (sse::Splitter::default(), Vec::new(), 0);
+        let mut reader = ReplyReader::new(self.terms.request.protocol, is_stream);
+        let (mut held, mut total) = (Vec::new(), 0);
         let mut linger_until = None;
         loop {
             let chunk = match linger_until {
@@ -179,26 +151,24 @@ impl Exchange {
                 }
                 None => self.wait(reply.chunk()).await,
             };
-            // A server may leave out the blank line after its last event.
-            let unclosed = matches!(chunk, Some(None)) && !splitter.rest().is_empty();
-            let chunk = chunk.flatten();
-            for event in
-                splitter.push(chunk.as_deref().unwrap_or(if unclosed { b"\n\n" } else { b"" }))
-            {
-                let flow = sse::data(&event).map(|data| {
-                    self.terms.request.protocol.read_event(&data, &mut self.received.reading)
-                });
+            let events = match &chunk {
+                Some(Some(chunk)) => reader.push(chunk, &mut self.received.reading),
+                Some(None) => reader.finish(&mut self.received.reading).into_iter().collect(),
+                None => Vec::new(),
+            };
+            for (event, flow) in events {
                 match flow {
-                    Some(Flow::Usage) if !self.terms.request.wants_usage => (),
-                    None | Some(Flow::Pass) if held.is_empty() => pass(event),
+                    Flow::Usage if !self.terms.request.wants_usage => (),
+                    Flow::Pass if held.is_empty() => pass(event),
                     _ => held.extend(event),
                 }
             }
-            let Some(chunk) = chunk.filter(|_| !self.received.reading.has_failed()) else {
+            let Some(chunk) = chunk.flatten().filter(|_| !self.received.reading.has_failed())
+            else {
                 return held;
             };
             total += chunk.len();
-            if total > STREAM_BYTES_MAX || held.len() + splitter.rest().len() > HELD_BYTES_MAX {
+            if total > STREAM_BYTES_MAX || held.len() + reader.pending() > HELD_BYTES_MAX {
                 self.received.broken = Some(Break::TooLarge);
                 return held;
             }
@@ -214,20 +184,18 @@ impl Exchange {
         respond: oneshot::Sender<Response>,
     ) {
         // Unbounded, so that a worker which stops reading cannot keep the call from settling.
-        let (events, mut received) = mpsc::unbounded_channel::<Vec<u8>>();
-        let body = futures_util::stream::poll_fn(move |context| {
-            received.poll_recv(context).map(|it| it.map(|it| anyhow::Ok(Bytes::from(it))))
-        });
+        let (events, pieces) = mpsc::unbounded_channel();
+        let headers = self.received.headers.clone();
         let _ =
-            respond.send((self.received.headers.clone(), Body::from_stream(body)).into_response());
+            respond.send(body::response(StatusCode::OK, headers, Either::Right(Pieces(pieces))));
         let (mut sent, is_kept) = (Vec::new(), self.reply_key.is_some());
         let pass = |event: Vec<u8>| {
             if is_kept {
                 sent.extend_from_slice(&event);
             }
-            let _ = events.send(event);
+            let _ = events.send(Ok(event.into()));
         };
-        let held = self.drain_stream(reply, pass).await;
+        let held = self.drain(reply, true, pass).await;
         sent.extend_from_slice(&held);
         self.keep(&sent, true, events.is_closed());
         let (protocol, failure) = (self.terms.request.protocol, self.failure());
@@ -235,12 +203,12 @@ impl Exchange {
         // The SDKs take a stream that merely ends for a whole one, but raise on an error event.
         let last = match settled.err().or(failure) {
             Some(refusal) => {
-                sse::event((!protocol.streams_chunks()).then_some("error"), &refusal.body())
+                sse_event((!protocol.streams_chunks()).then_some("error"), &refusal.body())
                     .into_bytes()
             }
             None => held,
         };
-        let _ = events.send(last);
+        let _ = events.send(Ok(last.into()));
     }
 
     /// Has the settlement keep what the client is given, if that is a whole reply and no error.
@@ -281,54 +249,41 @@ impl Exchange {
         }
     }
 
-    async fn deliver(
-        self,
-        stage: Stage,
-        body: Vec<u8>,
-        left: bool,
-    ) -> Result<Response, HttpRefusal> {
+    async fn deliver(self, stage: Stage, body: Vec<u8>, left: bool) -> OrRefusal<Response> {
         let (failure, status, headers) = (
             self.failure(),
             self.received.status.unwrap_or_default(),
             self.received.headers.clone(),
         );
         let banked = stage == Stage::Formation && self.received.is_success() && failure.is_none();
-        if banked && self.received.reading.may_be_cut(self.terms.request.output_limit()) {
-            self.warn(codes::REPLY_MAY_BE_CUT.says(
-                "a reply in a preparation used its whole output limit, yet is reported as complete",
-            ));
-        }
         let usability = banked.then(|| {
             if left {
                 Usability::Undelivered
             } else {
-                self.received.reading.usability(self.terms.retries)
+                let limit = self.terms.request.demand.output_limit.tokens();
+                self.received.reading.usability(self.terms.retries, limit)
             }
         });
         let prepared = self.settle(usability).await?;
         match (failure, prepared) {
             (Some(refusal), _) => Err(refusal),
             (None, Some(prepared)) => prepared,
-            (None, None) => Ok((status, headers, body).into_response()),
+            (None, None) => Ok(body::whole(status, headers, body)),
         }
     }
 
     /// Settles the call. For a preparation that was answered, returns what the bank has of it.
-    async fn settle(
-        self,
-        usability: Option<Usability>,
-    ) -> Result<Option<Result<Response, HttpRefusal>>, HttpRefusal> {
-        let mut settlement =
-            self.terms.settlement(&self.received, &mut |finding| self.warn(finding));
+    async fn settle(self, usability: Option<Usability>) -> OrRefusal<Option<OrRefusal<Response>>> {
+        let mut settlement = self.terms.settlement(&self.received);
         settlement.ending_mut().reply = self.kept;
 
         let prepared = match (&usability, &settlement) {
-            (Some(Usability::Reply(reply)), Settlement::Answered(usage, _)) => {
+            (Some(Usability::Reply { reply, .. }), Settlement::Answered(usage, _)) => {
                 Some(Ok(rendered(&self.terms.request, reply, usage)))
             }
             (Some(Usability::TokenLimit { .. }), _) => Some(Err(HttpRefusal::token_limit())),
             _ => None,
         };
-        self.reserved.settle(settlement, usability).await.map(|()| prepared)
+        self.reserved.settle(settlement, self.received.broken, usability).await.map(|()| prepared)
     }
 }

@@ -1,14 +1,19 @@
 //! The way to a provider. A request takes it once: no retry, and no redirect.
 
-use super::refusal::HttpRefusal;
-use super::upstreams::Upstream;
+use std::error::Error as _;
 use std::time::Duration;
 
 use anyhow::Result;
-use axum::body::Bytes;
-use axum::http::request::Parts;
-use axum::http::{HeaderMap, header};
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, header};
 use reqwest::{Client, RequestBuilder, Url};
+
+use crate::wire::{Break, HttpRefusal, OrRefusal};
+
+/// The variables of the two usual upstreams.
+pub const OPENAI: &str = "OPENAI_BASE_URL";
+pub const ANTHROPIC: &str = "ANTHROPIC_BASE_URL";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A request sent on a connection that the provider is just closing would have to be held.
@@ -29,16 +34,24 @@ const NOT_FORWARDED: [&str; 11] = [
     "upgrade",
 ];
 
+pub struct Upstream {
+    /// Its base URL, as an SDK takes it. `None` if nothing may be sent.
+    pub base: Option<Url>,
+    /// How the store and the keys of replies know it.
+    pub name: String,
+    /// What the client's address has after the variable's name, and the base URL has already.
+    pub version: &'static str,
+}
+
 pub struct Route {
     /// `Err` is why nothing can be sent this way.
-    client: Result<Client, HttpRefusal>,
+    client: OrRefusal<Client>,
     base: Url,
     pub upstream: String,
-    /// What the client's address has after the variable's name, and the base URL has already.
     version: &'static str,
 }
 
-pub fn client_builder(base: &Url) -> reqwest::ClientBuilder {
+fn client_builder(base: &Url) -> reqwest::ClientBuilder {
     // An error only means that it has been installed for another route.
     #[expect(
         deprecated,
@@ -56,7 +69,7 @@ pub fn client_builder(base: &Url) -> reqwest::ClientBuilder {
 }
 
 impl Route {
-    pub fn to(upstream: &Upstream, version: &'static str, idle: Duration) -> Result<Self> {
+    pub fn to(upstream: &Upstream, idle: Duration) -> Result<Self> {
         let (client, base) = match &upstream.base {
             Some(base) => {
                 // A machine with no certificates can still use its other upstreams.
@@ -71,10 +84,10 @@ impl Route {
             }
             None => (Err(HttpRefusal::offline()), Url::parse("http://offline.invalid")?),
         };
-        Ok(Self { client, base, upstream: upstream.name.clone(), version })
+        Ok(Self { client, base, upstream: upstream.name.clone(), version: upstream.version })
     }
 
-    pub fn client(&self) -> Result<&Client, HttpRefusal> {
+    pub fn client(&self) -> OrRefusal<&Client> {
         self.client.as_ref().map_err(HttpRefusal::clone)
     }
 
@@ -97,12 +110,7 @@ impl Route {
         (url.path() == wanted).then_some(url)
     }
 
-    pub fn request(
-        &self,
-        parts: &Parts,
-        target: Url,
-        body: Bytes,
-    ) -> Result<RequestBuilder, HttpRefusal> {
+    pub fn request(&self, parts: &Parts, target: Url, body: Bytes) -> OrRefusal<RequestBuilder> {
         let outgoing =
             self.client()?.request(parts.method.clone(), target).headers(forwarded(&parts.headers));
         Ok(outgoing.header(header::ACCEPT_ENCODING, "identity").body(body))
@@ -122,4 +130,58 @@ pub fn retries(parts: &Parts) -> u32 {
         .get("x-stainless-retry-count")
         .and_then(|count| count.to_str().ok()?.parse().ok())
         .unwrap_or(0)
+}
+
+pub fn break_of(error: &reqwest::Error) -> Break {
+    let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
+    let was_not_begun = |error: &h2::Error| match error.reason().filter(|_| error.is_remote()) {
+        Some(h2::Reason::REFUSED_STREAM) => error.is_reset(),
+        // The library gives a graceful GOAWAY only to the streams above its last one.
+        Some(h2::Reason::NO_ERROR) => error.is_go_away(),
+        _ => false,
+    };
+    if error.is_connect() {
+        Break::NeverConnected(
+            causes().last().map_or("no cause is known".into(), ToString::to_string),
+        )
+    } else if error.is_request() && causes().filter_map(|it| it.downcast_ref()).any(was_not_begun) {
+        Break::NotProcessed
+    } else if error.is_timeout() {
+        Break::TimedOut
+    } else {
+        Break::Cut
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a client makes of a server that takes its request and then resets the stream, or else goes away.
+    fn over_http2(reset: Option<h2::Reason>) -> Break {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let url = format!("http://{}", listener.local_addr().unwrap());
+            tokio::spawn(async move {
+                let mut connection =
+                    h2::server::handshake(listener.accept().await.unwrap().0).await.unwrap();
+                let (_request, mut respond) = connection.accept().await.unwrap().unwrap();
+                match reset {
+                    Some(reason) => respond.send_reset(reason),
+                    None => connection.abrupt_shutdown(h2::Reason::NO_ERROR),
+                }
+                connection.accept().await.map(drop)
+            });
+            let client = client_builder(&url.parse().unwrap()).http2_prior_knowledge();
+            break_of(&client.build().unwrap().post(url).send().await.unwrap_err())
+        })
+    }
+
+    #[test]
+    fn only_a_stream_that_the_server_never_began_is_free() {
+        assert_eq!(over_http2(Some(h2::Reason::REFUSED_STREAM)), Break::NotProcessed);
+        assert_eq!(over_http2(Some(h2::Reason::INTERNAL_ERROR)), Break::Cut);
+        // Its GOAWAY counts this stream among those that it may have processed.
+        assert_eq!(over_http2(None), Break::Cut);
+    }
 }

@@ -1,13 +1,6 @@
 //! Beginning a store, and admitting a segment to spend what is left of its allowance.
 
-use crate::base::Time;
-use crate::base::unable;
-use crate::format::Raise;
-use crate::format::RaiseVersion;
-use crate::store::Durability;
-use crate::store::Locks;
 use anyhow::{Result, ensure};
-use camino::Utf8Path;
 
 use crate::audit::Audit;
 use crate::base::{Digest, Money, json};
@@ -19,56 +12,6 @@ pub fn create_store(writer: &Writer, plan: &[u8]) -> Result<()> {
     writer.folder(layout::EVENTS)?;
     writer.folder(layout::RESULTS)?;
     writer.publish(layout::PLAN, plan)
-}
-
-/// Takes the store's locks, having first made it if there is none.
-pub fn lock_or_create(
-    store: &Utf8Path,
-    plan: impl FnOnce() -> Result<Vec<u8>>,
-) -> Result<Option<Locks>> {
-    let has_plan = || store.join(layout::PLAN).symlink_metadata().is_ok();
-    if has_plan() {
-        return Locks::existing(store);
-    }
-    // A creation that was cut short has left only empty folders and dot files.
-    let unused = |entry: Result<walkdir::DirEntry, walkdir::Error>| {
-        entry.is_ok_and(|entry| {
-            entry.file_type().is_dir() || entry.file_name().as_encoded_bytes().starts_with(b".")
-        })
-    };
-    let is_unused =
-        store.is_dir() && walkdir::WalkDir::new(store).min_depth(1).into_iter().all(unused);
-    if store.exists() && !is_unused && !has_plan() {
-        return Err(unable(
-            format!("{store} is neither a store nor an empty folder"),
-            "name a new folder for the store",
-        ));
-    }
-    let plan = plan()?;
-    let Some(writer) = Writer::open(store, Durability::Synced)? else { return Ok(None) };
-    if !has_plan() {
-        create_store(&writer, &plan)?;
-    }
-    Ok(Some(writer.into_locks()))
-}
-
-/// Puts the owner's higher allowance on record, for the next segment.
-pub fn raise_allowance(
-    audit: &Audit,
-    writer: &Writer,
-    allowance: Money,
-    words: String,
-) -> Result<()> {
-    let raises = &audit.evidence.raises;
-    let raise = Raise {
-        version: RaiseVersion::V1,
-        previous_sha256: raises.last().map_or(audit.plan.sha256, Stored::sha256),
-        allowance_usd: allowance,
-        exact_owner_instruction: words,
-        first_segment: audit.now().ledgers + 1,
-        recorded_at: Time::now(),
-    };
-    writer.publish(&layout::raise(raises.len() as u32 + 1), &json::canonical(&raise))
 }
 
 pub struct AdmittedSegment {

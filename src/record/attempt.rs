@@ -1,9 +1,11 @@
 //! An attempt in a live segment: its start, its calls, its bank and its end.
+//!
+//! A bank or a row that showed a call which the ledger lacks would be damage, so the ledger is
+//! committed before either is written.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::call::{Reservation, Settlement};
 use super::journal::FinishedBank;
 use super::segment::{LiveAttempt, LiveSegment, Stopwatch};
 use crate::base::{Digest, Label, Time, json};
@@ -11,7 +13,7 @@ use crate::format::{
     Action, AttemptRecord, AttemptState, BankCall, BankFile, BankVersion, Change, Failure,
     PendingHeader, PendingState, ProviderAttempt, RowFile, SlotId, SlotKey, Stage,
 };
-use crate::rules::{BankState, Call};
+use crate::rules::{BankState, Call, Reservation, Settlement};
 
 /// How an attempt ends without a row.
 #[derive(Clone, Copy)]
@@ -42,32 +44,40 @@ impl LiveSegment {
             pending: None,
             recorded: Vec::new(),
             finished_bank: None,
+            calls: Vec::new(),
             answered: Vec::new(),
         };
         self.live.insert(slot, live);
         Ok(())
     }
 
-    /// The call may be sent once this returns its index. The caller has seen that there is room.
-    pub fn reserve(&mut self, slot: SlotId, call: Reservation) -> Result<u32> {
+    /// Returns the call's index. It may be sent after the ledger's next commit. The calls of a wrapped
+    /// command belong to no slot.
+    pub fn reserve(&mut self, slot: Option<SlotId>, call: Reservation) -> Result<u32> {
+        let Some(slot) = slot else { return self.ledger.reserve(None, call) };
         let key = self.live(slot)?.key;
         if call.stage == Stage::Formation {
             self.begin_bank(slot)?;
         }
-        let index = self.meter.reserve(Some(key), call)?;
-        self.meter.commit().map(|()| index)
+        let index = self.ledger.reserve(Some(key), call)?;
+        self.live(slot)?.calls.push(index);
+        Ok(index)
     }
 
-    pub fn settle(&mut self, slot: SlotId, index: u32, settlement: Settlement) -> Result<()> {
-        if let (Settlement::Answered(usage, _), Some(call)) =
-            (&settlement, self.meter.account().call(index))
+    pub fn settle(
+        &mut self,
+        slot: Option<SlotId>,
+        index: u32,
+        settlement: Settlement,
+    ) -> Result<()> {
+        if let (Some(slot), Settlement::Answered(usage, _)) = (slot, &settlement)
+            && let Some(call) = self.ledger.account().call(index)
         {
             let answered =
                 ProviderAttempt::answered(call.provider, call.model, call.request, usage.clone());
             self.live(slot)?.answered.push(answered);
         }
-        self.meter.settle(index, settlement)?;
-        self.meter.commit()
+        self.ledger.settle(index, settlement)
     }
 
     fn begin_bank(&mut self, slot: SlotId) -> Result<()> {
@@ -95,6 +105,7 @@ impl LiveSegment {
 
     /// Adds a call that has been settled to the attempt's pending bank.
     pub fn record(&mut self, slot: SlotId, call: BankCall<Value>) -> Result<()> {
+        self.ledger.commit()?;
         self.append_to_bank(slot, &json::ordered(&call))?;
         self.live(slot)?.recorded.push(call);
         Ok(())
@@ -130,6 +141,7 @@ impl LiveSegment {
     }
 
     pub fn complete(&mut self, slot: SlotId, row: &[u8]) -> Result<()> {
+        self.ledger.commit()?;
         let result_sha256 = Some(self.journal.complete(slot, row)?);
         let record = self.remove(slot)?.record(AttemptState::Completed);
         self.records.push(AttemptRecord { result_sha256, ..record });
@@ -137,13 +149,13 @@ impl LiveSegment {
     }
 
     fn remove(&mut self, slot: SlotId) -> Result<LiveAttempt> {
-        self.meter.forget(self.key(slot));
         self.live.remove(&slot).context("the slot has no live attempt")
     }
 
     /// The live attempt's calls that may cost something.
     pub fn billable_calls(&self, slot: SlotId) -> impl Iterator<Item = &Call> {
-        self.meter.billable_calls(self.key(slot))
+        let indices = self.live.get(&slot).into_iter().flat_map(|live| &live.calls);
+        indices.filter_map(|index| self.ledger.account().call(*index)).filter(|call| !call.unbilled)
     }
 
     pub fn has_sent_an_answer(&self, slot: SlotId) -> bool {

@@ -3,17 +3,13 @@
 
 mod admission;
 mod attempt;
-mod call;
 mod journal;
-mod meter;
-mod outbox;
+mod ledger;
 mod segment;
 
-pub use admission::{
-    AdmittedSegment, admit_segment, create_store, lock_or_create, raise_allowance,
-};
+pub use admission::{AdmittedSegment, admit_segment, create_store};
 pub use attempt::AttemptEnding;
-pub use call::{CallEnding, Reservation, Settlement};
 pub use journal::{FinishedBank, Journal};
-pub use meter::Room;
+#[cfg(test)]
+pub use ledger::LiveLedger;
 pub use segment::{LiveSegment, Stopwatch};

@@ -1,7 +1,6 @@
 //! A live segment of a native store: its opening and its closing. `attempt.rs` has what happens in
 //! between.
 
-use crate::format::CommandOutcome;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
@@ -13,13 +12,14 @@ use serde_json::Value;
 
 use super::admission::{AdmittedSegment, admit_segment};
 use super::journal::Journal;
-use super::meter::Meter;
+use super::ledger::LiveLedger;
 use crate::audit::Audit;
 use crate::base::{Digest, Time, json};
 use crate::format::{
     AttemptRecord, AttemptState, BankCall, BankName, Change, CleanupFailure, CleanupVersion,
-    NativeOperator, NativeOperatorVersion, ProviderAttempt, ReportState, ReportVersion,
-    SegmentProtocol, SegmentReport, SlotId, SlotKey, Unsealed, UnsealedVersion, layout,
+    CommandOutcome, NativeOperator, NativeOperatorVersion, ProviderAttempt, ReportState,
+    ReportVersion, SegmentProtocol, SegmentReport, SlotId, SlotKey, Unsealed, UnsealedVersion,
+    layout,
 };
 use crate::store::{Log, Writer};
 
@@ -68,6 +68,8 @@ pub(super) struct LiveAttempt {
     pub pending: Option<Log>,
     pub recorded: Vec<BankCall<Value>>,
     pub finished_bank: Option<Digest>,
+    /// The indices of its calls.
+    pub calls: Vec<u32>,
     pub answered: Vec<ProviderAttempt>,
 }
 
@@ -80,7 +82,7 @@ impl LiveAttempt {
 /// Dropping it without closing leaves what a killed process leaves.
 pub struct LiveSegment {
     pub journal: Journal,
-    pub meter: Meter,
+    pub ledger: LiveLedger,
     pub number: u32,
     pub(super) live: HashMap<SlotId, LiveAttempt>,
     pub(super) records: Vec<AttemptRecord>,
@@ -102,8 +104,8 @@ impl LiveSegment {
     ) -> Result<Self> {
         let AdmittedSegment { number, maximum, admission_sha256 } = admit_segment(audit, &writer)?;
         let journal = Journal::resume(audit, writer);
-        let slot_limit = audit.plan.limits.slot_cost_usd.clone();
-        let meter = Meter::open(journal.writer.clone(), number, maximum, slot_limit)?;
+
+        let ledger = LiveLedger::open(journal.writer.clone(), number, maximum)?;
         let operator = NativeOperator {
             version: NativeOperatorVersion::V1,
             plan_sha256: audit.plan.sha256,
@@ -118,7 +120,7 @@ impl LiveSegment {
         journal.writer.publish(&layout::operator(number), &json::canonical(&operator))?;
         Ok(Self {
             journal,
-            meter,
+            ledger,
             number,
             live: HashMap::default(),
             records: Vec::new(),
@@ -128,12 +130,21 @@ impl LiveSegment {
         })
     }
 
-    /// Writes the seal, the deferred events and the report. Every attempt must have ended.
-    pub fn close(mut self, interrupted: bool) -> Result<Rc<Writer>> {
-        let sealed = if self.live.is_empty() {
-            self.meter.seal()
-        } else {
-            Err(anyhow::anyhow!("an attempt is still running"))
+    pub fn is_past_deadline(&self, now: Time) -> bool {
+        self.journal.plan.expires_at.is_some_and(|expires_at| now > expires_at)
+    }
+
+    /// Writes the seal, the deferred events and the report. Every attempt must have ended. After a
+    /// `failure` of the store it only leaves a note, and returns that failure.
+    pub fn close(
+        mut self,
+        failure: Option<anyhow::Error>,
+        interrupted: bool,
+    ) -> Result<Rc<Writer>> {
+        let sealed = match failure {
+            Some(cause) => Err(cause),
+            None if self.live.is_empty() => self.ledger.seal(),
+            None => Err(anyhow::anyhow!("an attempt is still running")),
         };
         let (ledger, reply_files) = match sealed {
             Ok(digests) => digests,
@@ -153,7 +164,7 @@ impl LiveSegment {
 
     /// Ends a segment that cannot be sealed. Its attempts' facts are kept, but no seal is claimed
     /// and no retry is granted. Returns the cause.
-    pub fn abandon(mut self, cause: anyhow::Error, interrupted: bool) -> anyhow::Error {
+    fn abandon(mut self, cause: anyhow::Error, interrupted: bool) -> anyhow::Error {
         let mut attempts = std::mem::take(&mut self.records);
         attempts.extend(self.live.values().map(|live| live.record(AttemptState::UnknownResult)));
         let record = Unsealed {

@@ -3,10 +3,9 @@
 use super::checked::CheckedStore;
 use super::reference::collector;
 use crate::audit::{Audit, Unfinished};
-use crate::base::Time;
-use crate::base::count;
+use crate::base::{Time, count};
 use crate::format::{Disposition, RecoveryId};
-use crate::run::{NextStep, RecoverOptions, SuggestedCommand, Verdict};
+use crate::report::{NextStep, RecoverOptions, SuggestedCommand, Verdict};
 use crate::store::StorePaths;
 
 pub fn slot_advice(audit: &Audit, verdict: Verdict, slot: &Unfinished) -> &'static str {

@@ -7,7 +7,7 @@ use super::checked::CheckedStore;
 use super::outcome::{RecoveryPlan, RecoveryRefusal};
 use super::plan;
 use super::request::RecoveryRequest;
-use crate::base::{Digests, Exit, Time, codes, progress};
+use crate::base::{Digests, Exit, Time, codes, progress_bar};
 use crate::record::Journal;
 use crate::report::{RecoveryOutcome, RecoveryReport};
 use crate::store::{self, Durability, Locks, Writer};
@@ -76,7 +76,7 @@ fn apply(checked: &CheckedStore, writer: Writer, plan: &RecoveryPlan) -> Result<
 
 /// Adds files in order. Whatever was supplied must have been filled in.
 pub fn write_additions(journal: &mut Journal, additions: &[Addition]) -> Result<()> {
-    let bar = progress::bar("recovering", additions.len());
+    let bar = progress_bar("recovering", additions.len());
     for Addition { path, content } in additions {
         match content {
             Content::Bytes(bytes) => journal.writer.publish(path, bytes)?,

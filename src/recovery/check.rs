@@ -8,8 +8,7 @@ use super::stored::{CheckedRecovery, Expected, Recoveries, StoredRecovery};
 use super::{binding, general_v1};
 use crate::audit::reference::protocol_after;
 use crate::audit::{Audit, Findings};
-use crate::base::count;
-use crate::base::{Digest, codes};
+use crate::base::{Digest, codes, count};
 use crate::format::{Action, GeneralVersion, Manifest, Moment, RecoveryId, layout};
 use crate::store::HoldsFiles;
 

@@ -6,7 +6,7 @@ use super::stored::Recoveries;
 use super::{check, general_v1};
 use crate::audit::{Audit, Findings};
 use crate::base::{Finding, codes};
-use crate::run::Verdict;
+use crate::report::Verdict;
 use crate::store::Evidence;
 
 pub struct CheckedStore<'e> {

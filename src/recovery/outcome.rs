@@ -3,9 +3,7 @@
 use super::addition::Addition;
 use crate::base::{Code, Exit, Finding, codes};
 use crate::format::{Manifest, RecoveryId, Treatment};
-use crate::report::{RecoveryOutcome, RecoveryReport, TreatedSlot};
-use crate::run::NextStep;
-use crate::run::SealView;
+use crate::report::{NextStep, RecoveryOutcome, RecoveryReport, SealView, TreatedSlot};
 
 pub struct RecoveryPlan {
     pub outcome: RecoveryOutcome,

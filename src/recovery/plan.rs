@@ -8,12 +8,9 @@ use super::reference::plan::{plan_reference, refuse_strays};
 use super::request::RecoveryRequest;
 use super::stored::CheckedRecovery;
 use crate::audit::Segment;
-use crate::base::{Code, Time, codes};
-use crate::base::{Money, count};
+use crate::base::{Code, Money, Time, codes, count};
 use crate::format::{Action, RecoveryId, layout};
-use crate::report::RecoveryOutcome;
-use crate::run::{NextStep, SuggestedCommand};
-use crate::run::{SealState, SealView};
+use crate::report::{NextStep, RecoveryOutcome, SealState, SealView, SuggestedCommand};
 
 pub fn plan(
     checked: &CheckedStore,

@@ -12,8 +12,7 @@ use crate::base::{Digest, codes, json};
 use crate::format::{
     Assessment, Embedded, GeneralManifest, GeneralVersion, Manifest, RecoveryId, layout,
 };
-use crate::report::RecoveryOutcome;
-use crate::run::{NextStep, RecoverOptions};
+use crate::report::{NextStep, RecoverOptions, RecoveryOutcome};
 
 fn general_manifest(
     checked: &CheckedStore,

@@ -1,16 +1,17 @@
 //! What an operator brings to a recovery.
 
-use super::assessment::members;
-use super::stored::StoredRecovery;
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use camino::Utf8Path;
 use serde::de::DeserializeOwned;
-use std::collections::BTreeSet;
 
 use super::addition::Addition;
+use super::assessment::members;
+use super::stored::StoredRecovery;
 use crate::base::{Digest, Money, json, unable};
 use crate::format::{Assessment, FILE_BYTES_MAX, Manifest, OwnerDecision};
-use crate::run::{RecoverOptions, SuggestedCommand};
+use crate::report::{RecoverOptions, SuggestedCommand};
 use crate::store::{self, StorePaths};
 
 /// A file as it was supplied, and what it says.

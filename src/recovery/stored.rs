@@ -1,12 +1,13 @@
 //! A recovery that is on disk, and what the recoveries so far have put on record.
 
-use crate::base::json;
-use serde::Deserialize;
 use std::ops::Deref;
+
+use serde::Deserialize;
 
 use super::addition::Addition;
 use super::derived::Derived;
 use crate::audit::{Attempt, Segment};
+use crate::base::json;
 use crate::format::{Manifest, Moment, RecoveryId};
 use crate::store::{RecoveryFiles, Stored};
 

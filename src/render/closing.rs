@@ -4,8 +4,7 @@ use super::page::{Page, Tone};
 use super::print::View;
 use super::verification::{decision, review_line, short_id};
 use crate::base::count;
-use crate::report::{ReviewReport, SettleOutcome, SettleReport, decided};
-use crate::run::ReviewDecision;
+use crate::report::{ReviewDecision, ReviewReport, SettleOutcome, SettleReport, decided};
 
 impl View for SettleReport {
     const SCHEMA: &'static str = "attestor-settle@1";

@@ -2,8 +2,7 @@
 
 use super::page::Page;
 use super::page::Tone::{self, Bad, Caution, Good};
-use super::parts::table_id;
-use super::parts::text_or;
+use super::parts::{table_id, text_or};
 use super::print::View;
 use super::table::Table;
 use crate::base::count;

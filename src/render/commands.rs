@@ -4,7 +4,7 @@ use super::page::Page;
 use super::parts::text_or;
 use super::table::Table;
 use crate::base::{Meant, count};
-use crate::run::CommandRun;
+use crate::report::CommandRun;
 
 /// The answer to "what finished?", in one sentence.
 pub fn progress(runs: &[CommandRun]) -> String {

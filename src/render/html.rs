@@ -9,8 +9,9 @@ use super::text::plain;
 use super::{money, slots, verification};
 use crate::base::Dollars::Rounded;
 use crate::base::{DollarColumns, Meant, Money, place};
-use crate::report::{Reconciliation, SlotsReport, Verification};
-use crate::run::{ReviewItem, Run, RunLedger, Subtotal, Verdict};
+use crate::report::{
+    Reconciliation, ReviewItem, Run, RunLedger, SlotsReport, Subtotal, Verdict, Verification,
+};
 
 /// The entries of one list that a page shows. `export` has them all.
 const LISTED_MAX: usize = 500;
@@ -75,8 +76,8 @@ fn figures(money: &Reconciliation) -> Vec<Figure> {
         exact: text_or(amount.map(|amount| format!("${}", amount.denoised())), "unknown"),
         meaning,
     };
-    let spent = money.reported_usd.as_ref();
-    let mut figures = vec![match money.calls_may_be_missing {
+    let spent = money.totals.reported_usd.as_ref();
+    let mut figures = vec![match money.totals.calls_may_be_missing {
         true => figure(
             "Spent, at least",
             spent,
@@ -88,14 +89,18 @@ fn figures(money: &Reconciliation) -> Vec<Figure> {
     if !money.settlements.is_empty() {
         figures.push(figure(
             "Settled",
-            Some(&money.settled_usd),
+            Some(&money.totals.settled_usd),
             Meant::About,
             "on calls whose cost was learnt later",
         ));
     }
-    let held = if money.calls_unknown == 0 { Some(&Money::ZERO) } else { money.held_usd.as_ref() };
+    let held = if money.totals.calls_unknown == 0 {
+        Some(&Money::ZERO)
+    } else {
+        money.totals.held_usd.as_ref()
+    };
     figures.push(figure("Held", held, Meant::AtMost, "for calls of unknown outcome"));
-    if let Some(unread) = &money.unread_parents_usd {
+    if let Some(unread) = &money.totals.unread_parents_usd {
         figures.push(figure(
             "Earlier runs",
             Some(unread),
@@ -103,8 +108,7 @@ fn figures(money: &Reconciliation) -> Vec<Figure> {
             "at most; their ledgers were not read",
         ));
     }
-    // Damaged or growing evidence bounds nothing.
-    let exposure = money.exposure_usd.as_ref().filter(|_| money.verdict <= Verdict::Open);
+    let exposure = money.totals.ceiling(money.verdict);
     figures.push(figure("Exposure", exposure, Meant::AtMost, "the most that the bill can be"));
     figures
 }

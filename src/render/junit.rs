@@ -1,28 +1,42 @@
 //! A verification as JUnit XML: one test case for the verdict, and one for each gate.
 
-use anyhow::Result;
-use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use quick_xml::escape::escape;
 
 use super::text::plain;
 use super::verification;
 use crate::base::{Severity, place};
-use crate::report::Verification;
-use crate::run::Verdict;
+use crate::report::{Verdict, Verification};
 
-fn case(name: &str, trouble: Option<NonSuccessKind>, message: &str, details: &str) -> TestCase {
-    let mut status = trouble.map_or_else(TestCaseStatus::success, TestCaseStatus::non_success);
-    status.set_message(plain(message)).set_description(details);
-    let mut case = TestCase::new(name, status);
-    case.set_classname("attestor");
-    case
+const FAILURE: &str = "failure";
+/// JUnit's word for a check that reached no conclusion.
+const ERROR: &str = "error";
+
+struct Case<'a> {
+    name: &'a str,
+    /// The element that says that it did not pass.
+    trouble: Option<&'static str>,
+    message: String,
+    details: String,
 }
 
-pub fn document(report: &Verification) -> Result<String> {
-    // An error is JUnit's word for a check that reached no conclusion.
+impl Case<'_> {
+    fn xml(&self) -> String {
+        let (message, details) = (escape(plain(&self.message)), escape(&self.details));
+        let start = format!(r#"<testcase name="{}" classname="attestor""#, escape(self.name));
+        match self.trouble {
+            Some(kind) => format!(
+                "        {start}>\n            <{kind} message=\"{message}\">{details}</{kind}>\n        </testcase>\n"
+            ),
+            None => format!("        {start}/>\n"),
+        }
+    }
+}
+
+pub fn document(report: &Verification) -> String {
     let trouble = match report.verdict {
         Verdict::Sound => None,
-        Verdict::Damaged => Some(NonSuccessKind::Failure),
-        Verdict::Open | Verdict::Running => Some(NonSuccessKind::Error),
+        Verdict::Damaged => Some(FAILURE),
+        Verdict::Open | Verdict::Running => Some(ERROR),
     };
     let mut details = String::new();
     for finding in report.findings.iter().filter(|finding| finding.severity <= Severity::Open) {
@@ -30,15 +44,24 @@ pub fn document(report: &Verification) -> Result<String> {
         details += &plain(&format!("[{}] {place}: {}", finding.code, finding.message));
         details.push('\n');
     }
-    let mut suite = TestSuite::new("verify");
-    suite.add_test_case(case("verdict", trouble, &verification::verdict(report), &details));
-    for gate in &report.gates {
-        let name = gate.name.trim_start_matches('-');
-        let trouble = (!gate.passed).then_some(NonSuccessKind::Failure);
-        suite.add_test_case(case(name, trouble, &gate.detail, &plain(&gate.detail)));
-    }
-    let mut document = Report::new("attestor");
-    document.add_test_suite(suite);
-    // Jenkins's schema allows this attribute on a suite, and not on the root, which comes first.
-    Ok(document.to_string()?.replacen(r#" skipped="0""#, "", 1))
+    let mut cases =
+        vec![Case { name: "verdict", trouble, message: verification::verdict(report), details }];
+    cases.extend(report.gates.iter().map(|gate| Case {
+        name: gate.name.trim_start_matches('-'),
+        trouble: (!gate.passed).then_some(FAILURE),
+        message: gate.detail.clone(),
+        details: plain(&gate.detail),
+    }));
+    let counted = |kind| cases.iter().filter(|case| case.trouble == Some(kind)).count();
+    let (tests, failures, errors) = (cases.len(), counted(FAILURE), counted(ERROR));
+    let cases: String = cases.iter().map(Case::xml).collect();
+    // Jenkins's schema allows `skipped` on a suite, and not on the root.
+    format!(
+        r#"<?xml version="1.0" encoding="UTF-8"?>
+<testsuites name="attestor" tests="{tests}" failures="{failures}" errors="{errors}">
+    <testsuite name="verify" tests="{tests}" skipped="0" errors="{errors}" failures="{failures}">
+{cases}    </testsuite>
+</testsuites>
+"#
+    )
 }

@@ -4,7 +4,7 @@
 use std::fmt::Write as _;
 
 use crate::format::{Action, Disposition};
-use crate::run::RunSlot;
+use crate::report::RunSlot;
 
 /// Unfinished slots that get a mark large enough to find. The rest are still drawn as cells.
 const MARKS_MAX: usize = 1000;

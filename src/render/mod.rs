@@ -13,7 +13,6 @@ mod parts;
 mod print;
 mod provenance;
 mod recovery;
-pub mod schema;
 mod screen;
 mod slots;
 pub mod sqlite;
@@ -24,5 +23,5 @@ pub mod wrapping;
 
 pub use page::{Page, Tone, stdout};
 pub use parts::text_or;
-pub use print::{View, failure, print_json};
+pub use print::{View, failure, print_json, say};
 pub use table::Table;

@@ -7,13 +7,12 @@ use super::table::Table;
 use crate::base::Meant::{About, AtLeast, AtMost};
 use crate::base::{Dollars, Money, count, place};
 use crate::format::Outcome;
-use crate::report::Reconciliation;
-use crate::run::{Attribution, RunCall, Subtotal, Verdict};
+use crate::report::{Attribution, MoneyTotals, Reconciliation, RunCall, Subtotal, Verdict};
 
 /// The answer to "what was spent?".
-fn spend(report: &Reconciliation, dollars: Dollars) -> String {
-    let answered = count(report.calls_answered, "answered call");
-    let mut spent = match (&report.reported_usd, report.calls_may_be_missing) {
+pub fn spend(totals: &MoneyTotals, dollars: Dollars) -> String {
+    let answered = count(totals.calls_answered, "answered call");
+    let mut spent = match (&totals.reported_usd, totals.calls_may_be_missing) {
         (Some(spent), false) => format!("Spent {} on {answered}", dollars.about(spent)),
         (Some(spent), true) => {
             format!(
@@ -26,54 +25,43 @@ fn spend(report: &Reconciliation, dollars: Dollars) -> String {
             format!("Calls may be missing. Made {answered}, at a cost that is not recorded")
         }
     };
-    if report.settled_usd.is_positive() {
+    if totals.settled_usd.is_positive() {
         spent += &format!(
             ", and {} on calls that were settled later",
-            dollars.about(&report.settled_usd)
+            dollars.about(&totals.settled_usd)
         );
     }
-    let calls = count(report.calls_unknown, "call");
-    let unknown = match report.uncertain_calls.iter().filter(|call| call.in_flight).count() {
+    let calls = count(totals.calls_unknown, "call");
+    let unknown = match totals.calls_in_flight {
         0 => format!("{calls} of unknown outcome"),
-        all if all == report.calls_unknown => format!("{calls} still running"),
+        all if all == totals.calls_unknown => format!("{calls} still running"),
         some => format!("{calls}, {some} of them still running"),
     };
-    match &report.held_usd {
-        _ if report.calls_unknown == 0 => format!("{spent}. Nothing is held."),
+    match &totals.held_usd {
+        _ if totals.calls_unknown == 0 => format!("{spent}. Nothing is held."),
         Some(held) => format!("{spent}. Another {} is held for {unknown}.", dollars.at_most(held)),
         None => format!("{spent}. Nothing bounds the cost of {unknown}."),
     }
 }
 
 /// The lines that say how high the bill can be.
-pub fn ceiling(totals: &Ceiling, dollars: Dollars) -> Vec<String> {
-    // Damaged or growing evidence bounds nothing.
-    let Some(most) = totals.exposure.filter(|_| totals.verdict <= Verdict::Open) else {
-        return Vec::new();
-    };
+pub fn ceiling(totals: &MoneyTotals, verdict: Verdict, dollars: Dollars) -> Vec<String> {
+    let Some(most) = totals.ceiling(verdict) else { return Vec::new() };
     // Rounding one amount in two ways would suggest that there are two.
-    if totals.known.as_ref() == Some(most) {
+    if totals.is_whole_bill() {
         return vec!["At the recorded prices, that is the whole bill.".into()];
     }
     let exposure = format!(
         "At the recorded prices, the bill is at most {} (the exposure).",
         dollars.at_most(most)
     );
-    let parents = totals.unread_parents.map(|unread| {
+    let parents = totals.unread_parents_usd.as_ref().map(|unread| {
         format!(
             "That includes up to {} for earlier runs, whose ledgers were not read.",
             dollars.at_most(unread)
         )
     });
     [exposure].into_iter().chain(parents).collect()
-}
-
-pub struct Ceiling<'a> {
-    pub verdict: Verdict,
-    /// Spent and settled.
-    pub known: Option<Money>,
-    pub exposure: Option<&'a Money>,
-    pub unread_parents: Option<&'a Money>,
 }
 
 pub fn allowance(report: &Reconciliation, dollars: Dollars) -> Option<String> {
@@ -99,16 +87,14 @@ impl View for Reconciliation {
     fn text(&self, page: &mut Page) {
         let dollars = page.dollars();
         page.caveat(self.verdict, "these figures may be wrong");
-        let is_certain =
-            self.calls_unknown == 0 && self.verdict <= Verdict::Open && !self.calls_may_be_missing;
-        page.headline(Tone::good_if(is_certain), &spend(self, dollars));
-        let totals = Ceiling {
-            verdict: self.verdict,
-            known: self.reported_usd.as_ref().map(|spent| spent + &self.settled_usd),
-            exposure: self.exposure_usd.as_ref(),
-            unread_parents: self.unread_parents_usd.as_ref(),
-        };
-        for line in ceiling(&totals, dollars).into_iter().chain(allowance(self, dollars)) {
+        let totals = &self.totals;
+        let is_certain = totals.calls_unknown == 0
+            && self.verdict <= Verdict::Open
+            && !totals.calls_may_be_missing;
+        page.headline(Tone::good_if(is_certain), &spend(totals, dollars));
+        for line in
+            ceiling(totals, self.verdict, dollars).into_iter().chain(allowance(self, dollars))
+        {
             page.line(&line);
         }
         if let Some(tokens) = self.tokens {
@@ -174,8 +160,8 @@ impl Reconciliation {
         if self.ledgers.len() > 1 {
             let calls: usize = self.ledgers.iter().map(|ledger| ledger.calls).sum();
             let held: Option<Money> = self.ledgers.iter().map(|it| it.held_usd.as_ref()).sum();
-            let meant = if self.calls_may_be_missing { AtLeast } else { About };
-            let spent = columns.cell(self.reported_usd.as_ref(), meant);
+            let meant = if self.totals.calls_may_be_missing { AtLeast } else { About };
+            let spent = columns.cell(self.totals.reported_usd.as_ref(), meant);
             table.total([&"total", &calls, &spent, &columns.cell(held.as_ref(), AtMost), &""]);
         }
         page.blank();
@@ -185,7 +171,8 @@ impl Reconciliation {
     /// The one figure that people compare with other books. Inspect AI's costs are floats, and so
     /// have no exact digits worth showing.
     fn unrounded_total(&self, page: &mut Page) {
-        let Some(spent) = self.reported_usd.as_ref().filter(|_| self.by_task.is_empty()) else {
+        let Some(spent) = self.totals.reported_usd.as_ref().filter(|_| self.by_task.is_empty())
+        else {
             return;
         };
         let exact = Dollars::Exact.about(spent);

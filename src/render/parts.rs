@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use super::page::{Page, Tone};
 use crate::base::{Digest, Finding, codes, place};
-use crate::run::{NextStep, Verdict};
+use crate::report::{NextStep, Verdict};
 
 /// How many findings with one code a brief page shows. Errors get more, since each names a file.
 const ERRORS_SHOWN: usize = 4;

@@ -37,3 +37,10 @@ pub fn failure(error: &anyhow::Error) {
     }
     page.eprint();
 }
+
+/// One line of attestor's own, among those of a command that it runs.
+pub fn say(tone: Tone, text: &str) {
+    let mut page = Page::default();
+    page.labelled(tone, "attestor", text);
+    page.eprint();
+}

@@ -7,8 +7,7 @@ use super::parts::{table_id, text_or};
 use super::print::View;
 use super::table::Table;
 use crate::base::{Dollars, count};
-use crate::report::ProvenanceReport;
-use crate::run::{Basis, RunRow, Verdict};
+use crate::report::{Basis, ProvenanceReport, RunRow, Verdict};
 
 /// How many origins a brief page shows.
 const GROUPS_SHOWN: usize = 4;

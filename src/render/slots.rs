@@ -8,8 +8,7 @@ use super::print::View;
 use super::table::Table;
 use crate::base::{count, place};
 use crate::format::{Action, Disposition};
-use crate::report::SlotsReport;
-use crate::run::{Explanation, Proof, UnfinishedSlot};
+use crate::report::{Explanation, Proof, SlotsReport, UnfinishedSlot};
 
 /// How many steps of a slot's story a brief page shows.
 const EPISODES_SHOWN: usize = 14;

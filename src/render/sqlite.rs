@@ -1,6 +1,5 @@
 //! The reports as one SQLite file. `export.sql` documents the tables.
 
-use crate::run::CommandState;
 use std::fmt::Display;
 use std::path::Path;
 
@@ -11,8 +10,9 @@ use rusqlite::{Connection, params_from_iter};
 
 use crate::base::{Digest, Money, Severity, Time};
 use crate::format::{Action, Disposition, Outcome, SlotKey, Stage};
-use crate::report::Verification;
-use crate::run::{Attribution, Basis, ReviewKind, Run, SealState, Verdict};
+use crate::report::{
+    Attribution, Basis, CommandState, ReviewKind, Run, SealState, Verdict, Verification,
+};
 
 const TABLES: &str = include_str!("export.sql");
 const INDEXES: &str =

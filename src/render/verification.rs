@@ -1,13 +1,15 @@
 //! `verify`, for people.
 
-use super::money::{Ceiling, ceiling};
+use super::money::{ceiling, spend};
 use super::page::{Page, Tone};
 use super::print::View;
 use super::table::Table;
 use crate::base::{Dollars, Finding, Meant, Severity, codes, count, place};
 use crate::format::layout;
-use crate::report::{AttestationCheck, Verification};
-use crate::run::{ReviewDecision, ReviewItem, ReviewKind, SealState, SealView, Verdict};
+use crate::report::{
+    AttestationCheck, ReviewDecision, ReviewItem, ReviewKind, SealState, SealView, Verdict,
+    Verification,
+};
 
 /// The verdict, in one sentence.
 pub fn verdict(report: &Verification) -> String {
@@ -53,32 +55,6 @@ pub fn attestation(check: &AttestationCheck, dollars: Dollars) -> String {
             )
         }
     }
-}
-
-fn totals(report: &Verification, dollars: Dollars) -> String {
-    let mut totals = match &report.reported_usd {
-        Some(spent) if report.calls_may_be_missing => {
-            format!("Spent at least {}", dollars.at_least(spent))
-        }
-        Some(spent) => format!("Spent {}", dollars.about(spent)),
-        None => "Spent an unknown amount".to_owned(),
-    };
-    if report.settled_usd.is_positive() {
-        totals += &format!(
-            ", and {} on calls that were settled later",
-            dollars.about(&report.settled_usd)
-        );
-    }
-    totals += &match &report.held_usd {
-        Some(held) if held.is_positive() => format!(". Another {} is held.", dollars.at_most(held)),
-        Some(_) => ". Nothing is held.".to_owned(),
-        None if report.review.iter().any(|item| item.kind == ReviewKind::UncertainCall) => {
-            ". Nothing bounds the cost of the calls of unknown outcome.".to_owned()
-        }
-        None => ".".to_owned(),
-    };
-
-    totals
 }
 
 /// Lists each segment's seal, newest first. Evidence with no seals at all gets no table.
@@ -185,14 +161,8 @@ impl View for Verification {
         ));
         self.runs.iter().for_each(|runs| page.line(&super::commands::progress(runs)));
         let dollars = page.dollars();
-        page.line(&totals(self, dollars));
-        let totals = Ceiling {
-            verdict: self.verdict,
-            known: self.reported_usd.as_ref().map(|spent| spent + &self.settled_usd),
-            exposure: self.exposure_usd.as_ref(),
-            unread_parents: self.unread_parents_usd.as_ref(),
-        };
-        ceiling(&totals, dollars).iter().for_each(|line| page.line(line));
+        page.line(&spend(&self.totals, dollars));
+        ceiling(&self.totals, self.verdict, dollars).iter().for_each(|line| page.line(line));
         if !self.gates.is_empty() {
             page.heading("Gates");
         }

@@ -3,8 +3,7 @@
 use super::page::{Page, Tone};
 use crate::base::Dollars::{Exact, Rounded};
 use crate::base::count;
-use crate::report::{Purchases, WrapReport};
-use crate::run::command_ending;
+use crate::report::{Purchases, WrapReport, command_ending};
 
 pub fn summary(report: &WrapReport) -> Page {
     let mut page = Page::default();

@@ -3,9 +3,10 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::next::NextStep;
+use super::verdict::Verdict;
 use crate::base::{Digest, Exit, Finding, Money, Severity, named};
 use crate::format::SlotKey;
-use crate::run::{NextStep, Verdict};
 
 #[derive(Serialize, JsonSchema)]
 pub struct CollectReport {

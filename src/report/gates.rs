@@ -1,12 +1,14 @@
 //! Conditions that a CI job can put on the evidence. Limits are exact, and inclusive.
 
-use crate::run::CommandState;
 use anyhow::Result;
 
+use super::commands::CommandState;
+use super::model::{Run, RunProgress};
+use super::money::Amount;
+use super::verdict::Verdict;
 use super::verification::Gate;
 use crate::base::Dollars::Exact;
 use crate::base::{Money, unable};
-use crate::run::{Amount, Run, RunProgress, Verdict};
 
 pub struct Gates {
     pub require_complete: bool,

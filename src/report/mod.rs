@@ -1,23 +1,41 @@
-//! Report values: what the commands answer. Each is built once, from a [`Run`](crate::run::Run) of
-//! any source. Text, JSON, JUnit, HTML, SQLite and the exit code all derive from these, so they
-//! cannot disagree.
+//! What any source of evidence comes to, and the answers that are built from it.
 //!
-//! The doc comments become the descriptions in the JSON Schemas.
+//! A store, bare ledgers and the logs of Inspect AI all become one model, [`Run`]. Start at
+//! `model.rs`. Each command's answer is built from that once. Text, JSON, JUnit, HTML, SQLite and the
+//! exit code all derive from the answer, so they cannot disagree.
+//!
+//! The doc comments of the records become the descriptions in the JSON Schemas.
 
+mod claims;
 mod collection;
+mod commands;
 mod gates;
+mod model;
 mod money;
+mod next;
 mod notices;
+mod progress;
+mod reconciliation;
 mod recovery;
+mod review;
 mod slots;
+mod totals;
+mod verdict;
 mod verification;
-mod wrapping;
 
+pub use claims::*;
 pub use collection::*;
+pub use commands::*;
 pub use gates::*;
+pub use model::*;
 pub use money::*;
+pub use next::*;
 pub use notices::*;
+pub use progress::*;
+pub use reconciliation::*;
 pub use recovery::*;
+pub use review::*;
 pub use slots::*;
+pub use totals::*;
+pub use verdict::*;
 pub use verification::*;
-pub use wrapping::*;

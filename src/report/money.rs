@@ -1,118 +1,191 @@
-//! What was spent.
-
-use crate::run::CommandRun;
-use crate::run::SettlementView;
-use crate::run::Subtotal;
-use std::collections::BTreeMap;
+//! Ledgers, calls and amounts, as any source of evidence gives them.
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::base::{Finding, Money};
-use crate::run::{
-    Attribution, NextStep, ParentName, Run, RunCall, RunLedger, TokenTotals, Verdict,
-};
+use crate::base::{Digest, Money, Time, named};
+use crate::format::{Outcome, SlotKey, Stage};
 
-/// At the configured prices, the true bill lies between reported + settled and that plus held.
-#[derive(Serialize, JsonSchema)]
-pub struct Reconciliation {
-    pub verdict: Verdict,
-    /// Parents first.
-    pub ledgers: Vec<RunLedger>,
-    /// The parent ledgers that the anchor names, whether or not they were read.
-    pub parents: Vec<ParentName>,
-    /// What settled calls cost. Null where the evidence has no prices.
-    pub reported_usd: Option<Money>,
-    /// The most that the calls of unknown outcome can have cost. Null where nothing bounds them.
-    pub held_usd: Option<Money>,
-    /// What the owner has since settled held calls at.
-    pub settled_usd: Money,
-    /// Reported + settled + held + `unread_parents_usd`.
-    pub exposure_usd: Option<Money>,
-    /// The anchor's figure for parent ledgers that were not supplied.
-    pub unread_parents_usd: Option<Money>,
-    /// For the segments. Parents had allowances of their own.
-    pub allowance_usd: Option<Money>,
-    pub remaining_usd: Option<Money>,
-    pub calls_answered: usize,
-    pub calls_unknown: usize,
-    /// Of the answered calls, where the evidence has them all.
-    pub tokens: Option<TokenTotals>,
-    /// Only for Inspect AI logs.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub by_task: Vec<Subtotal>,
-    /// Only for Inspect AI logs.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub by_model: Vec<Subtotal>,
-    /// What the calls paid for.
-    pub charges: Vec<ChargeGroup>,
-    /// What rows attribute to replayed banks. It was paid once, and is no part of any total.
-    pub replayed_usd: Option<Money>,
-    /// Those that a settlement has closed are left out.
-    pub uncertain_calls: Vec<RunCall>,
-    pub settlements: Vec<SettlementView>,
-    /// Settled charges that are in no row.
-    pub leftovers: Vec<RunCall>,
-    /// Only for a store that `attestor run` made, which has no slots.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub runs: Option<Vec<CommandRun>>,
-    pub next: Vec<NextStep>,
-    pub findings: Vec<Finding>,
-    /// Reported and held are only lower bounds. A finding says why.
-    pub calls_may_be_missing: bool,
+/// A total, and how far the evidence pins it down.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Amount {
+    Exact(Money),
+    /// The true amount may be higher, by any sum.
+    AtLeast(Money),
+    Unknown,
 }
 
-impl Reconciliation {
-    pub fn of(run: &Run) -> Self {
-        let (mut uncertain_calls, mut leftovers, mut calls_answered) = (Vec::new(), Vec::new(), 0);
-        let mut groups = BTreeMap::new();
-        for call in run.records.calls() {
-            let attribution = call.attribution;
-            let empty = ChargeGroup { attribution, calls: 0, reported_usd: Some(Money::ZERO) };
-            let group = groups.entry(attribution).or_insert(empty);
-            group.calls += 1;
-            if call.outcome.is_unresolved() {
-                uncertain_calls.extend(Some(call).filter(RunCall::is_held));
-                continue;
-            }
-            let amounts = group.reported_usd.as_ref().zip(call.cost_usd.as_ref());
-            group.reported_usd = amounts.map(|(sum, cost)| sum + cost);
-            calls_answered += usize::from(call.is_answered());
-            leftovers.extend(Some(call).filter(RunCall::is_leftover));
+impl Amount {
+    /// The figure, whether or not it is only a lower bound.
+    pub fn figure(self) -> Option<Money> {
+        match self {
+            Self::Exact(figure) | Self::AtLeast(figure) => Some(figure),
+            Self::Unknown => None,
         }
-        let spending = &run.spending;
-        Self {
-            verdict: run.verdict,
-            ledgers: spending.ledgers.clone(),
-            parents: spending.parents.clone(),
-            reported_usd: spending.reported().figure(),
-            held_usd: spending.held().figure(),
-            exposure_usd: spending.exposure().exact(),
-            unread_parents_usd: spending.unread_parents.clone(),
-            allowance_usd: spending.allowance.clone(),
-            remaining_usd: spending.remaining.clone(),
-            calls_answered,
-            calls_unknown: uncertain_calls.len(),
-            tokens: spending.tokens,
-            by_task: spending.by_task.clone(),
-            by_model: spending.by_model.clone(),
-            charges: groups.into_values().collect(),
-            replayed_usd: spending.replayed.clone(),
-            uncertain_calls,
-            settlements: spending.settlements.clone(),
-            settled_usd: spending.settled.clone(),
-            leftovers,
-            runs: run.progress.runs.clone(),
-            next: run.next.after_totals.clone(),
-            findings: run.findings.to_vec(),
-            calls_may_be_missing: spending.calls_may_be_missing,
-        }
+    }
+
+    pub fn exact(self) -> Option<Money> {
+        if let Self::Exact(figure) = self { Some(figure) } else { None }
     }
 }
 
-#[derive(Serialize, JsonSchema)]
-pub struct ChargeGroup {
-    pub attribution: Attribution,
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ParentName {
+    pub name: String,
+    pub sha256: Digest,
+}
+
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
+pub struct TokenTotals {
+    /// All input, the cached part included.
+    pub input: u64,
+    /// The part of the input that was read from the provider's cache.
+    pub cached_input: u64,
+    pub output: u64,
+}
+
+/// The calls of one task, or of one model.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Subtotal {
+    pub name: String,
+    pub calls_answered: usize,
+    pub calls_unknown: usize,
+    pub reported_usd: Option<Money>,
+    pub held_usd: Option<Money>,
+    pub tokens: TokenTotals,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct RunLedger {
+    pub name: String,
+    pub sha256: Digest,
     pub calls: usize,
     pub reported_usd: Option<Money>,
+    pub held_usd: Option<Money>,
+    /// The indices of the calls whose outcome is unknown.
+    pub unresolved: Vec<u32>,
+    pub seal: SealState,
+    /// The length of a last line that was cut short.
+    pub torn_bytes: Option<usize>,
+}
+
+named! {
+    SealState {
+        /// The anchor names its digest.
+        Parent = "parent",
+        /// The segment's own report names the ledger.
+        Original = "original",
+        /// A recovery wrote the seal.
+        Derived = "derived",
+        /// Nothing says who wrote the seal.
+        Unconfirmed = "unconfirmed",
+        Unsealed = "unsealed",
+    }
+}
+
+named! {
+    /// What a call paid for.
+    Attribution {
+        Row = "row",
+        /// An attempt that ended without a row.
+        Interrupted = "interrupted",
+        /// It failed, and its attempt went on to make a row.
+        Retry = "retry",
+        /// Work outside this store, which the store cannot match.
+        Outside = "outside",
+        Unmatched = "unmatched",
+        /// The command that `attestor run` wrapped.
+        Command = "command",
+    }
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct RunCall {
+    pub ledger: &'static str,
+    /// Of its last record.
+    pub line: Option<u32>,
+    pub index: u32,
+    pub key: Option<SlotKey>,
+    pub stage: Option<Stage>,
+    pub provider: Option<&'static str>,
+    pub model: Option<&'static str>,
+    pub request_sha256: Option<Digest>,
+    /// The provider's id for a request that failed.
+    pub request_id: Option<String>,
+    /// The id that attestor sent as `X-Client-Request-Id` with a request that failed or is held.
+    pub client_request_id: Option<String>,
+    /// Any further ids that the provider gave such a call.
+    pub provider_ids: Vec<String>,
+    /// The model that its reply named.
+    pub served_model: Option<&'static str>,
+    /// The variable that names its upstream, unless that is the protocol's usual one.
+    pub upstream: Option<&'static str>,
+    /// If it was sent, it was sent after this time.
+    pub not_before: Option<Time>,
+    pub outcome: Outcome,
+    pub reservation_usd: Option<Money>,
+    pub cost_usd: Option<Money>,
+    /// The live writer is waiting for its reply.
+    pub in_flight: bool,
+    /// Known to be free.
+    pub unbilled: bool,
+    pub error_class: Option<String>,
+    pub http_status: Option<u16>,
+    pub provider_code: Option<String>,
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub attribution: Attribution,
+    /// The latest settlement that names this held call.
+    pub settlement: Option<String>,
+    /// Its cost by that settlement. Null while it is still held, under a ceiling or not.
+    pub settled_usd: Option<Money>,
+}
+
+/// The owner's record of what held calls cost.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct SettlementView {
+    pub path: String,
+    pub recorded_at: Time,
+    pub owner_words: String,
+    /// A decision of the owner's, rather than a proof by a usage report.
+    pub by_hand: bool,
+    pub calls: usize,
+    /// What it settled, in a sentence.
+    pub detail: String,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct SealView {
+    pub ledger: String,
+    pub seal: SealState,
+    pub reported_usd: Option<Money>,
+    pub held_usd: Option<Money>,
+}
+
+impl From<&RunLedger> for SealView {
+    fn from(ledger: &RunLedger) -> Self {
+        let RunLedger { name, seal, reported_usd, held_usd, .. } = ledger.clone();
+        Self { ledger: name, seal, reported_usd, held_usd }
+    }
+}
+
+impl RunCall {
+    /// Its cost is not known, from the ledger or from a settlement.
+    pub fn is_held(&self) -> bool {
+        self.outcome.is_unresolved() && self.settled_usd.is_none()
+    }
+
+    /// It was billed, and its outcome is known.
+    pub fn is_answered(&self) -> bool {
+        !self.outcome.is_unresolved() && !self.unbilled
+    }
+
+    /// It was paid for in this run, and no row came of it.
+    pub fn is_leftover(&self) -> bool {
+        self.is_answered()
+            && !matches!(
+                self.attribution,
+                Attribution::Row | Attribution::Outside | Attribution::Command
+            )
+    }
 }

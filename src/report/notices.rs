@@ -3,8 +3,9 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::next::NextStep;
+use super::verdict::Verdict;
 use crate::base::{Code, Exit, Finding};
-use crate::run::{NextStep, Verdict};
 
 /// The exit code of a command that only describes.
 pub fn describing_exit(findings: &[Finding]) -> Exit {

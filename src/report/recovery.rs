@@ -1,12 +1,12 @@
 //! What `recover` answers.
 
-use crate::run::{SealView, SettlementView};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::money::{SealView, SettlementView};
+use super::next::NextStep;
 use crate::base::{Finding, named};
 use crate::format::{Disposition, SlotKey, Treatment};
-use crate::run::NextStep;
 
 /// What `recover` did, or would do.
 #[derive(Serialize, JsonSchema)]

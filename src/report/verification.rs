@@ -1,14 +1,18 @@
 //! The verdict, and what a person should still look at.
 
-use crate::base::Money;
-use crate::run::CommandRun;
-use crate::run::{ReviewDecision, SealView};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::base::{Digest, Exit, Finding};
+use super::commands::CommandRun;
+use super::model::Run;
+use super::money::{RunCall, SealView};
+use super::next::NextStep;
+use super::review::{ReviewDecision, ReviewItem, ReviewKind};
+use super::slots::UnfinishedSlot;
+use super::totals::MoneyTotals;
+use super::verdict::Verdict;
+use crate::base::{Digest, Exit, Finding, Money};
 use crate::format::Disposition;
-use crate::run::{NextStep, ReviewItem, ReviewKind, Run, RunCall, UnfinishedSlot, Verdict};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Verification {
@@ -24,14 +28,8 @@ pub struct Verification {
     pub recoveries: usize,
     /// Parents first.
     pub seals: Vec<SealView>,
-    /// These five are those of `reconcile`.
-    pub reported_usd: Option<Money>,
-    pub settled_usd: Money,
-    pub held_usd: Option<Money>,
-    pub exposure_usd: Option<Money>,
-    pub unread_parents_usd: Option<Money>,
-    /// Spent and held are only lower bounds. A finding says why.
-    pub calls_may_be_missing: bool,
+    #[serde(flatten)]
+    pub totals: MoneyTotals,
     /// With `--attestation`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attestation: Option<AttestationCheck>,
@@ -91,7 +89,9 @@ pub fn decided(items: &[ReviewItem], decision: Option<ReviewDecision>) -> usize 
 impl Verification {
     /// Without the gates and the attestation, which are asked for separately.
     pub fn of(run: &Run) -> Self {
-        let mut review: Vec<_> = run.records.calls().filter_map(review_call).collect();
+        let mut totals = MoneyTotals::of(run);
+        let calls = run.records.calls().inspect(|call| totals.count(call));
+        let mut review: Vec<_> = calls.filter_map(review_call).collect();
         review.extend(run.progress.unfinished.iter().filter_map(review_slot));
         review.extend(run.review.iter().cloned());
         review.sort_by_key(|item| item.kind);
@@ -106,12 +106,7 @@ impl Verification {
             calls: run.spending.ledgers.iter().map(|ledger| ledger.calls).sum(),
             recoveries: run.progress.recoveries,
             seals: run.spending.ledgers.iter().map(SealView::from).collect(),
-            reported_usd: run.spending.reported().figure(),
-            settled_usd: run.spending.settled.clone(),
-            held_usd: run.spending.held().figure(),
-            exposure_usd: run.spending.exposure().exact(),
-            calls_may_be_missing: run.spending.calls_may_be_missing,
-            unread_parents_usd: run.spending.unread_parents.clone(),
+            totals,
             attestation: None,
             gates: Vec::new(),
             is_review_checked: false,

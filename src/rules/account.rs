@@ -1,11 +1,11 @@
 //! The accounting of one ledger: which lines may follow which, and what they add up to.
 
-use crate::format::CallTokens;
-use crate::format::KeptReply;
 use std::collections::BTreeMap;
 
 use crate::base::{Digest, Label, Money, Time};
-use crate::format::{Charge, LedgerLine, Outcome, RecordedRates, Seal, SlotKey, Stage};
+use crate::format::{
+    CallTokens, Charge, KeptReply, LedgerLine, Outcome, RecordedRates, Seal, SlotKey, Stage,
+};
 
 /// A reservation and what became of it.
 #[derive(Clone)]

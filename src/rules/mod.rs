@@ -2,12 +2,12 @@
 //! through the same code that later judges it.
 
 pub mod account;
-mod billing;
+mod booking;
 pub mod disposition;
 pub mod history;
 mod holds;
 
 pub use account::{Account, Call};
-pub use billing::is_free_status;
+pub use booking::{CallEnding, Reservation, Settlement, is_free_status};
 pub use history::{BankState, History, Step};
 pub use holds::SettledHolds;

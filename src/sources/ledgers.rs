@@ -1,18 +1,16 @@
 //! Ledger files that lie in no store, and what any ledger gives to a run.
 
-use crate::base::{Digests, codes, outfile};
-use crate::format::layout;
 use anyhow::Result;
-use camino::Utf8Path;
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::audit;
-use crate::base::{label, text_of};
-use crate::rules::Call;
-use crate::run::{
+use crate::base::{Digests, codes, label, outfile, text_of};
+use crate::format::layout;
+use crate::report::{
     Attribution, NextSteps, Run, RunCall, RunLedger, RunProgress, RunRecords, SealState, Spending,
     Verdict,
 };
+use crate::rules::Call;
 use crate::store::{self, Ledger, SetAside, Stored};
 
 struct BareLedgers(Vec<Stored<Ledger>>);

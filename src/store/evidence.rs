@@ -5,28 +5,22 @@
 //! line a `made in`, or else a case in `sources/store/added_since.rs`: without either, a new file
 //! of that kind is reported as unexplained after an attestation.
 
-use super::records::{HandoverFile, ReplyFile};
-use crate::format::HoldSettlement;
-use crate::format::layout;
-use crate::format::layout::SETTLEMENTS;
-use crate::format::layout::{HANDOVERS, REPLIES};
-use crate::rules::SettledHolds;
 use anyhow::Result;
 
 use super::loader::Loader;
 use super::read;
 use super::records::{
-    BankFiles, BanksByName, Budget, File, HoldsFiles, Ledger, Parents, RecoveryFolders,
-    SegmentFiles, SetAside, Stored, holds_files,
+    BankFiles, BanksByName, Budget, File, HandoverFile, HoldsFiles, Ledger, Parents,
+    RecoveryFolders, ReplyFile, SegmentFiles, SetAside, Stored, holds_files,
 };
 use crate::base::{Digest, Money, Time};
-use crate::format::layout::*;
+use crate::format::layout::{HANDOVERS, REPLIES, SETTLEMENTS, *};
 use crate::format::reference::{Approval, Deadline, ParentImport};
 use crate::format::{
-    CleanupFailure, Dialect, Event, Irregularity, Manifest, Plan, Raise, Row, SegmentReport,
-    Terminal,
+    CleanupFailure, Dialect, Event, HoldSettlement, Irregularity, Manifest, Plan, Raise, Row,
+    SegmentReport, Terminal, layout,
 };
-use crate::rules::BankState;
+use crate::rules::{BankState, SettledHolds};
 
 /// Each line is `field: Type, DIALECTS, in [places], listed from KIND`. A recovery of that kind, or
 /// of a later one, lists the files. `, made in FIELD` names the field that dates a record by its

@@ -9,7 +9,7 @@ use super::loader::Loader;
 use super::read::LIST_BYTES_MAX;
 use super::records::SetAside;
 use super::{lock, parents};
-use crate::base::{Digest, Digests, codes, progress, unable};
+use crate::base::{Digest, Digests, codes, progress_bar, unable};
 use crate::format::{Dialect, Plan, layout};
 
 const FOREIGN_DEPTH_MAX: usize = 32;
@@ -59,7 +59,7 @@ pub fn load_open(root: &Folder, paths: &StorePaths, digests: Digests) -> Result<
     if !has_plan && !paths.store.join(layout::event(1)).exists() {
         return Err(not_a_store(&paths.store, "it has no plan.json"));
     }
-    let bar = progress::bar("reading", 0);
+    let bar = progress_bar("reading", 0);
     let mut loader = Loader { root, top, dialect: Dialect::Native, digests, set_aside, bar };
     let mut evidence = Evidence::default();
     if let Some(plan) = loader.plan()? {

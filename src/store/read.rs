@@ -1,7 +1,5 @@
 //! How each kind of record in the table of `evidence.rs` is read: its name, its limit, its decoder.
 
-use super::records::{HandoverFile, ReplyFile};
-use crate::format::HoldSettlement;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -10,14 +8,15 @@ use serde::de::DeserializeOwned;
 use super::ledger;
 use super::loader::{Loader, Reject, claim};
 use super::records::{
-    BanksByName, Budget, File, RecoveryFiles, RecoveryFolders, SegmentFiles, Stored,
+    BanksByName, Budget, File, HandoverFile, RecoveryFiles, RecoveryFolders, ReplyFile,
+    SegmentFiles, Stored,
 };
 use crate::base::json::{self, require};
 use crate::base::{Digest, Malformed, codes};
 use crate::format::reference::{Approval, Deadline, ParentImport};
 use crate::format::{
-    Bank, BankName, CleanupFailure, Dialect, Event, FILE_BYTES_MAX, Manifest, Operator, Raise,
-    RecoveryId, Row, SegmentReport, Terminal, Unsealed, bank, budget, layout,
+    Bank, BankName, CleanupFailure, Dialect, Event, FILE_BYTES_MAX, HoldSettlement, Manifest,
+    Operator, Raise, RecoveryId, Row, SegmentReport, Terminal, Unsealed, bank, budget, layout,
 };
 
 /// For the records that grow with the matrix: a plan, a native report, a general manifest.

@@ -1,6 +1,5 @@
 //! Records as they were read, each with the file that it came from. Nothing is judged yet.
 
-use crate::format::Handover;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
@@ -8,7 +7,9 @@ use foldhash::HashMap;
 
 use crate::base::{Digest, Finding};
 use crate::format::reference::Transition;
-use crate::format::{Admission, Anchor, Bank, BankName, Manifest, Operator, RecoveryId, Seal};
+use crate::format::{
+    Admission, Anchor, Bank, BankName, Handover, Manifest, Operator, RecoveryId, Seal,
+};
 use crate::rules::{Account, BankState};
 
 #[derive(Clone)]

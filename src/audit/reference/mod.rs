@@ -6,11 +6,11 @@ pub(super) mod placement;
 mod protocols;
 mod rows;
 
-use super::findings::Findings;
-use super::timeline::Timeline;
-
 pub use protocols::protocol_after;
 pub use rows::execution_repair;
+
+use super::findings::Findings;
+use super::timeline::Timeline;
 
 pub(super) fn check(timeline: &Timeline, found: &mut Findings) {
     rows::check(timeline, found);

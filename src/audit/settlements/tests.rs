@@ -12,7 +12,7 @@ use crate::format::{
 };
 use crate::recovery::settle::{SettlePlan, SettleRequest, settle};
 use crate::recovery::{CheckedStore, RecoveryRequest};
-use crate::run::RecoverOptions;
+use crate::report::RecoverOptions;
 use crate::testing::TestStore;
 
 const SEEDS: u64 = 150;

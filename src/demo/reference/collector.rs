@@ -15,10 +15,8 @@ use crate::format::{
     LedgerLine, Outcome, PendingHeader, PendingState, ProviderAttempt, ReportVersion, Reserved,
     RowFile, SegmentReport, SlotId, SlotKey, Stage, layout,
 };
-use crate::record::{
-    AdmittedSegment, FinishedBank, Journal, Reservation, Stopwatch, admit_segment,
-};
-use crate::rules::{Account, BankState};
+use crate::record::{AdmittedSegment, FinishedBank, Journal, Stopwatch, admit_segment};
+use crate::rules::{Account, BankState, Reservation};
 use crate::store::Writer;
 
 #[derive(Default)]

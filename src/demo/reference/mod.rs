@@ -6,15 +6,14 @@ mod parent_run;
 mod recoveries;
 
 use anyhow::Result;
+pub use collector::protocol;
 
 use self::collector::ImitatedSegment;
 use self::parent_run::{ARMS, INHERITED, TROUBLED};
 use super::incident::Incident;
 use super::invented::{Invented, PREPARATION_CALLS};
-use crate::base::progress;
+use crate::base::progress_bar;
 use crate::format::{ErrorClass, SlotId, Stage};
-
-pub use collector::protocol;
 
 const FRESH: SlotId = TROUBLED + 2 * ARMS;
 
@@ -56,7 +55,7 @@ pub fn run_until_it_dies(incident: &mut Incident) -> Result<()> {
 pub fn run_the_rest(incident: &mut Incident) -> Result<()> {
     let mut segment = open(incident)?;
     let slots = segment.journal.plan.slots.len();
-    for slot in progress::bar("generating", slots).wrap_iter(0..slots) {
+    for slot in progress_bar("generating", slots).wrap_iter(0..slots) {
         segment.run(&mut incident.invented, slot, None)?;
     }
     segment.close()

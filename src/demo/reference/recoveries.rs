@@ -1,11 +1,11 @@
 //! The two recoveries that the reference collector made before the incident.
 
-use crate::demo::incident::OWNER_WORDS;
 use anyhow::{Context, Result};
 
 use super::collector::protocol;
 use super::parent_run::{INHERITED, TROUBLED};
 use crate::base::{Digest, json};
+use crate::demo::incident::OWNER_WORDS;
 use crate::format::reference::{
     BoundedManifest, BoundedVersion, Claim, RepairManifest, RepairVersion,
 };

@@ -8,7 +8,7 @@ use camino::Utf8Path;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use crate::base::unable;
-use crate::run::SuggestedCommand;
+use crate::report::SuggestedCommand;
 
 const SCHEMA_VERSION: i32 = 1;
 /// "ATPF", which tells this file from any other SQLite database.

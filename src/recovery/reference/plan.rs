@@ -11,8 +11,7 @@ use crate::recovery::general_v1;
 use crate::recovery::outcome::{RecoveryPlan, RecoveryRefusal, treated};
 use crate::recovery::plan_general::general_alternative;
 use crate::recovery::request::RecoveryRequest;
-use crate::report::RecoveryOutcome;
-use crate::run::NextStep;
+use crate::report::{NextStep, RecoveryOutcome};
 
 pub fn plan_reference(
     checked: &CheckedStore,

@@ -1,21 +1,20 @@
 //! Inspect AI runs: logs, sample buffers and trace logs, joined into one run.
 //!
 //! `read` turns the files into `evidence` and changes none of them. `judge` is pure: it counts each
-//! call once, and decides what silence proves. `run` gives the result as a [`Run`].
+//! call once, and decides what silence proves. `report` gives the result as a [`Run`].
 
 pub mod codes;
 mod evidence;
 mod judge;
 mod names;
 mod read;
-mod run;
+mod report;
 
 use anyhow::Result;
 
-use crate::base::{Digests, Money};
-use crate::run::{InspectFiles, Run};
-
 pub use self::read::{is_log, is_log_folder};
+use crate::base::{Digests, Money};
+use crate::report::{InspectFiles, Run};
 
 /// `call_usd_max` is the most that one call can cost.
 pub fn examine<T>(
@@ -28,5 +27,5 @@ pub fn examine<T>(
     let prices = judge::GivenPrices::new(call_usd_max, list);
     let evidence = read::load(named, digests)?;
     let judged = judge::JudgedTasks::of(&evidence.tasks, &prices, evidence.findings);
-    read(&run::of(&judged, &evidence.files.iter().collect::<Vec<_>>(), named))
+    read(&report::of(&judged, &evidence.files.iter().collect::<Vec<_>>(), named))
 }

@@ -1,13 +1,10 @@
 //! A store's ledgers and calls, parents first.
 
 use crate::audit::Audit;
-use crate::base::{Money, Time};
-use crate::base::{count, label};
-use crate::format::Outcome;
-use crate::format::{HoldGroup, HoldSettlement, SettlementBasis, layout};
+use crate::base::{Money, Time, count, label};
+use crate::format::{HoldGroup, HoldSettlement, Outcome, SettlementBasis, layout};
+use crate::report::{Attribution, ParentName, RunCall, SealState, SettlementView, Spending};
 use crate::rules::Call;
-use crate::run::SettlementView;
-use crate::run::{Attribution, ParentName, RunCall, SealState, Spending};
 use crate::sources::ledgers::{run_calls, run_ledger};
 use crate::store::{Ledger, Stored};
 

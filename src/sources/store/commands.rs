@@ -2,7 +2,7 @@
 
 use crate::audit::{Audit, Segment};
 use crate::base::Money;
-use crate::run::{CommandRun, CommandState};
+use crate::report::{CommandRun, CommandState};
 
 pub fn runs(audit: &Audit) -> Vec<CommandRun> {
     audit.segments.iter().map(|segment| run(audit, segment)).collect()

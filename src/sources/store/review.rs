@@ -10,10 +10,10 @@ use crate::audit::Segment;
 use crate::base::{Money, count};
 use crate::format::{Manifest, RecordedRates, SlotId, Treatment, layout};
 use crate::recovery::CheckedStore;
-use crate::run::ReviewKind::{
+use crate::report::ReviewKind::{
     DerivedRow, FallbackRow, OwnerOverride, Recovery, Settlement, Unknown,
 };
-use crate::run::{Basis, ReviewItem, SealState};
+use crate::report::{Basis, ReviewItem, SealState};
 
 pub fn list(checked: &CheckedStore) -> Vec<ReviewItem> {
     let mut items = recoveries(checked);

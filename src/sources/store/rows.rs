@@ -3,7 +3,7 @@
 use crate::audit::Attempt;
 use crate::format::{SlotId, layout};
 use crate::recovery::CheckedStore;
-use crate::run::{Attribution, Basis, EarlierAttempt, RunRow};
+use crate::report::{Attribution, Basis, EarlierAttempt, RunRow};
 
 pub fn basis(attempt: Option<&Attempt>) -> Basis {
     match attempt.map(Attempt::completion) {

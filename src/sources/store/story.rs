@@ -5,8 +5,8 @@ use crate::audit::{Attempt, describe_failure};
 use crate::base::count;
 use crate::format::{Bank, Disposition, Event, SlotId, layout};
 use crate::recovery::{CheckedStore, slot_advice};
+use crate::report::{Episode, EpisodeKind, Explanation, Proof};
 use crate::rules::Call;
-use crate::run::{Episode, EpisodeKind, Explanation, Proof};
 use crate::store::Stored;
 
 fn episode(kind: EpisodeKind, path: impl Into<String>, line: Option<u32>, fact: String) -> Episode {

@@ -1,15 +1,13 @@
 //! Puts the parts of a store's run together.
 
-use super::commands;
-use super::{added_since, calls, review, rows, story};
+use super::{added_since, calls, commands, review, rows, story};
 use crate::audit::settlements;
 use crate::format::SlotId;
 use crate::recovery::{CheckedStore, next_steps, slot_advice};
-use crate::run::{
-    Explanation, LookBack, NextSteps, Run, RunCall, RunEvent, RunProgress, RunRecords, RunRow,
-    RunSlot, UnfinishedSlot,
+use crate::report::{
+    Explanation, LookBack, NextStep, NextSteps, Run, RunCall, RunEvent, RunProgress, RunRecords,
+    RunRow, RunSlot, SuggestedCommand, UnfinishedSlot, Verdict,
 };
-use crate::run::{NextStep, SuggestedCommand, Verdict};
 use crate::store::{HoldsFiles, StorePaths};
 
 /// `paths` are the store's as the user gave them, for the commands that are suggested.

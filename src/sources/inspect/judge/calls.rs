@@ -3,17 +3,18 @@
 //! Logs and buffers repeat a call under one id. A trace has ids of its own, so its lines are paired
 //! with a slot's recorded calls by time, and each line that is left over is one more call.
 
-use super::prices::GivenPrices;
-use super::sends;
-use crate::sources::inspect::evidence::{HttpResponse, TaskEvidence};
 use foldhash::{HashMap, HashSet};
 
 use super::evals::Eval;
+use super::prices::GivenPrices;
+use super::sends;
 use super::slots::Slot;
 use crate::base::{Label, Money, Time};
 use crate::format::SlotKey;
-use crate::run::Attribution;
-use crate::sources::inspect::evidence::{ModelEvent, ModelReply, ModelUsage, Sent};
+use crate::report::Attribution;
+use crate::sources::inspect::evidence::{
+    HttpResponse, ModelEvent, ModelReply, ModelUsage, Sent, TaskEvidence,
+};
 
 pub struct CountedCall<'a> {
     pub key: Option<SlotKey>,

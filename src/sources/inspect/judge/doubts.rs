@@ -5,11 +5,10 @@
 //! that, and only if every run of the task has a trace that is whole, is shared with no other eval,
 //! and shows every call that the other witnesses do.
 
-use super::calls::CallStanding;
-use super::calls::{CountedCall, Untraced};
+use super::calls::{CallStanding, CountedCall, Untraced};
 use super::evals::Eval;
 use crate::base::{Finding, count};
-use crate::run::Proof;
+use crate::report::Proof;
 use crate::sources::inspect::codes;
 use crate::sources::inspect::evidence::{EvalLog, LogEnding, Sample, TaskEvidence};
 use crate::store::Stored;

@@ -16,20 +16,20 @@ mod task;
 #[cfg(test)]
 mod tests;
 
-use crate::format::SlotKey;
-use crate::run::Verdict;
-use foldhash::HashMap;
 use std::collections::BTreeMap;
 
-use super::codes;
-use super::evidence::{LogEnding, TaskEvidence};
-use crate::base::{Finding, count, text_of};
+use foldhash::HashMap;
 
 pub use self::calls::{CallStanding, CountedCall};
 pub use self::dispositions::Ruling;
 pub use self::prices::GivenPrices;
 pub use self::slots::{SampleStep, Slot};
 pub use self::task::Task;
+use super::codes;
+use super::evidence::{LogEnding, TaskEvidence};
+use crate::base::{Finding, count, text_of};
+use crate::format::SlotKey;
+use crate::report::Verdict;
 
 /// All the tasks that were read.
 pub struct JudgedTasks<'a> {

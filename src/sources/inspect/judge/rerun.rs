@@ -1,11 +1,11 @@
 //! The ids of the samples that sent nothing, as `inspect eval --sample-id` takes them.
 
-use crate::sources::inspect::evidence::Spec;
 use foldhash::HashMap;
 
 use super::task::Task;
 use crate::base::Finding;
 use crate::sources::inspect::codes;
+use crate::sources::inspect::evidence::Spec;
 
 /// Inspect numbers samples without ids after it has shuffled them. Ids that a shuffle has left in
 /// rising order must have been given after it.

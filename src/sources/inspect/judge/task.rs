@@ -4,9 +4,8 @@ use super::calls::CountedCall;
 use super::evals::Eval;
 use super::slots::{SampleStep, Slot};
 use crate::base::Finding;
-use crate::run::{Proof, Verdict};
-use crate::sources::inspect::evidence::Spec;
-use crate::sources::inspect::evidence::TaskEvidence;
+use crate::report::{Proof, Verdict};
+use crate::sources::inspect::evidence::{Spec, TaskEvidence};
 
 /// One task: a run and its retries.
 pub struct Task<'a> {

@@ -3,17 +3,15 @@ use std::rc::Rc;
 use super::*;
 use crate::base::{Digest, Time, label};
 use crate::format::Disposition::{AnswerLost, Failed, NoRecord, SentUnknown, Unsent};
-use crate::format::SlotKey;
-use crate::format::Tokens;
+use crate::format::{SlotKey, Tokens};
 use crate::pricing::PriceList;
-use crate::report::Reconciliation;
-use crate::run::InspectFiles;
-use crate::sources::inspect::evidence::HttpResponse;
+use crate::report::{InspectFiles, Reconciliation};
 use crate::sources::inspect::evidence::Progress::{self, Abandoned, Finished, Running};
 use crate::sources::inspect::evidence::{
-    Buffer, EvalLog, ModelEvent, ModelReply, ModelUsage, Sample, Sent, Spec, Trace, TracedEval,
+    Buffer, EvalLog, HttpResponse, ModelEvent, ModelReply, ModelUsage, Sample, Sent, Spec, Trace,
+    TracedEval,
 };
-use crate::sources::inspect::run;
+use crate::sources::inspect::report;
 use crate::store::{File, Stored};
 
 fn at(second: u32) -> Time {
@@ -134,7 +132,7 @@ fn judged(evidence: &TaskEvidence) -> Task<'_> {
 
 fn reconciled(evidence: &TaskEvidence, prices: &GivenPrices) -> Reconciliation {
     let judged = JudgedTasks::of(std::slice::from_ref(evidence), prices, Vec::new());
-    Reconciliation::of(&run::of(&judged, &[], &InspectFiles::default()))
+    Reconciliation::of(&report::of(&judged, &[], &InspectFiles::default()))
 }
 
 fn crash(buffered: Vec<Sample>, sends: &[(&str, u32)]) -> TaskEvidence {
@@ -162,8 +160,12 @@ fn rulings(evidence: &TaskEvidence) -> Vec<Ruling> {
 fn bill(evidence: &TaskEvidence) -> (Option<String>, usize, usize) {
     let money = reconciled(evidence, &GivenPrices::default());
     let in_ledgers = money.ledgers.iter().map(|ledger| ledger.calls).sum::<usize>();
-    assert_eq!(in_ledgers, money.calls_answered + money.calls_unknown);
-    (money.reported_usd.map(|usd| usd.to_string()), money.calls_answered, money.calls_unknown)
+    assert_eq!(in_ledgers, money.totals.calls_answered + money.totals.calls_unknown);
+    (
+        money.totals.reported_usd.map(|usd| usd.to_string()),
+        money.totals.calls_answered,
+        money.totals.calls_unknown,
+    )
 }
 
 fn usd(text: &str) -> Option<String> {
@@ -322,7 +324,7 @@ fn each_send_of_an_event_is_unknown_unless_it_was_answered_or_turned_away() {
     ] {
         let evidence = crash(vec![sample("a/1", 1, Running, vec![event])], &[("a/1", 2)]);
         let money = reconciled(&evidence, &GivenPrices::default());
-        assert_eq!(money.calls_unknown, unknown, "{case}");
+        assert_eq!(money.totals.calls_unknown, unknown, "{case}");
         assert_eq!(rulings(&evidence)[0] == Ruling::Unfinished(SentUnknown), unknown > 0, "{case}");
     }
 }
@@ -357,10 +359,11 @@ fn a_price_list_prices_what_inspect_did_not_and_bounds_known_requests() {
     ] {
         let evidence = crash(vec![sample("a/1", 1, Running, vec![event])], &[("a/1", 2)]);
         let money = reconciled(&evidence, &prices);
-        let figures = [money.reported_usd, money.held_usd].map(|usd| Some(usd?.approximate()));
+        let figures =
+            [money.totals.reported_usd, money.totals.held_usd].map(|usd| Some(usd?.approximate()));
         assert_eq!(figures, [reported, held]);
     }
-    assert_eq!(reconciled(&crash(Vec::new(), &[("a/1", 2)]), &prices).held_usd, None);
+    assert_eq!(reconciled(&crash(Vec::new(), &[("a/1", 2)]), &prices).totals.held_usd, None);
 }
 
 #[test]

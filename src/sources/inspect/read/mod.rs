@@ -19,15 +19,14 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use rayon::prelude::*;
 
+pub use self::find::{is_log, is_log_folder};
 use self::machine::{Process, Pulse};
 use self::source::{Names, SourceFile, bare_name};
 use super::evidence::{Buffer, InspectEvidence, LogEnding, TaskEvidence, Trace, TracedEval};
 use super::{codes, names};
 use crate::base::{Digests, unable};
-use crate::run::InspectFiles;
+use crate::report::InspectFiles;
 use crate::store::Stored;
-
-pub use self::find::{is_log, is_log_folder};
 
 /// Samples times epochs, over all the logs.
 const SLOTS_MAX: u64 = 2_000_000;

@@ -1,0 +1,110 @@
+//! A process that attestor starts: the wrapped command, or a worker.
+//!
+//! A child must never outlive attestor, or it would go on with a dead gateway and nobody to keep its
+//! work. So a small shell, the *watchdog*, is started first. It waits for the end of a pipe from
+//! attestor, which comes however attestor ends, SIGKILL included. Unless it was dismissed first, it
+//! then kills the child and all that the child started.
+
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use anyhow::Result;
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
+};
+
+use crate::base::unable;
+
+/// It marks the child's processes, including those that leave their parent.
+const MARK: &str = "ATTESTOR_RUN_ID";
+
+/// `$0` is the mark, and `$1` a temporary file. The line that it reads is the child's id. Each process
+/// is stopped before its children are listed, so it cannot add one.
+const WATCHDOG: &str = r#"
+trap '' HUP INT TERM; read child; read _; [ -z "$1" ] || rm -f -- "$1"
+children() { grep -ls "^PPid:[[:space:]]*$1\$" /proc/[0-9]*/status | cut -d/ -f3; [ -d /proc/self ] || pgrep -P "$1"; }
+end() { kill -s STOP "$1" || return; for next in $(children "$1"); do end "$next"; done; kill -s KILL -- "-$1" "$1"; }
+for process in $child $(grep -lsF "$0" /proc/[0-9]*/environ | cut -d/ -f3); do end "$process"; done
+kill -s KILL -- "-$child""#;
+
+/// It is not reaped until this is dropped, so until then its id cannot be another process's.
+pub struct ChildProcess {
+    child: Child,
+    watchdog: Child,
+    /// Whether dropping this has the watchdog end what the child has left running.
+    pub ends_leftovers: bool,
+}
+
+/// Where the program is. `role` and `example` are for the message if there is none.
+pub fn find_program(name: &OsStr, role: &str, example: &str) -> Result<PathBuf> {
+    which::which(name).map_err(|_| {
+        unable(
+            format!("the {role}'s program, {}, is not found or not executable", name.display()),
+            format!("give the whole command after `--`, as in `-- {example}`"),
+        )
+    })
+}
+
+/// A shell that reads from a pipe of ours, and prints nothing.
+pub fn shell(script: &str) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    shell
+}
+
+impl ChildProcess {
+    /// `ended` is called on a thread of its own. `temporary` is removed if attestor dies.
+    pub fn start(
+        mut command: Command,
+        temporary: Option<&Path>,
+        ended: impl FnOnce(io::Result<ExitStatus>) + Send + 'static,
+    ) -> Result<Self> {
+        let id = ulid::Ulid::generate().to_string();
+        let mut watchdog =
+            shell(WATCHDOG).arg(format!("{MARK}={id}")).args(temporary).process_group(0).spawn()?;
+        let child = command.env(MARK, id).spawn().inspect_err(|_| drop(watchdog.wait()))?;
+        let process = Self { child, watchdog, ends_leftovers: true };
+        if let Some(mut pipe) = process.watchdog.stdin.as_ref() {
+            pipe.write_all(format!("{}\n", process.child.id()).as_bytes())?;
+        }
+        let id = process.id();
+        std::thread::Builder::new().spawn(move || ended(wait_unreaped(id)))?;
+        Ok(process)
+    }
+
+    fn id(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let _ = kill_process(self.id(), signal);
+    }
+
+    /// For a child that leads a process group of its own.
+    pub fn kill_group(&mut self) {
+        let _ = kill_process_group(self.id(), Signal::KILL);
+        self.signal(Signal::KILL);
+        self.ends_leftovers = false;
+    }
+}
+
+fn wait_unreaped(id: Pid) -> io::Result<ExitStatus> {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    let status = rustix::io::retry_on_intr(|| waitid(WaitId::Pid(id), options))?;
+    let raw =
+        status.and_then(|it| it.exit_status().map(|code| code << 8).or(it.terminating_signal()));
+    raw.map(ExitStatus::from_raw).ok_or(io::ErrorKind::Other.into())
+}
+
+impl Drop for ChildProcess {
+    fn drop(&mut self) {
+        if !self.ends_leftovers {
+            let _ = self.watchdog.kill();
+        }
+        // Waiting closes the watchdog's pipe.
+        let _ = (self.watchdog.wait(), self.child.wait());
+    }
+}

@@ -1,0 +1,154 @@
+//! The TOML file that `run` and `collect` share, and the settings that it comes to.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::Deserialize;
+
+use super::upstreams::{UpstreamTable, Upstreams};
+use crate::audit::Audit;
+use crate::base::{Digest, Digests, json, unable};
+use crate::format::{FILE_BYTES_MAX, ReplayTerms, SegmentProtocol, WorkerIdentity};
+use crate::gateway::Intake;
+use crate::pricing::{ConfigAmount, PriceBook, PriceTable};
+use crate::store;
+use crate::wire::KeyMaker;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConfigFile {
+    pub allowance_usd: Option<ConfigAmount>,
+    pub deadline_seconds: Option<NonZeroU32>,
+    pin: Vec<Utf8PathBuf>,
+    pub upstream: UpstreamTable,
+    pub prices_file: Option<Utf8PathBuf>,
+    pub prices: BTreeMap<String, PriceTable>,
+    pub keep_replies: Option<bool>,
+    replay: ReplayTable,
+    // Only `collect` has the rest.
+    pub scenarios: Option<Vec<String>>,
+    pub scenarios_file: Option<Utf8PathBuf>,
+    pub arms: Option<Vec<String>>,
+    pub workers: Option<NonZeroUsize>,
+    pub max_failures: Option<NonZeroUsize>,
+    pub slot_seconds: Option<NonZeroU32>,
+    pub slot_cost_usd: Option<ConfigAmount>,
+    /// `None` if no file was given.
+    #[serde(skip)]
+    path: Option<Utf8PathBuf>,
+    /// Where the user finds its keys described.
+    #[serde(skip)]
+    guide: &'static str,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ReplayTable {
+    ignore: Vec<String>,
+}
+
+/// How calls are routed, priced and replayed.
+pub struct CallSettings {
+    pub upstreams: Upstreams,
+    pub prices: Arc<PriceBook>,
+    /// `None` if replies are neither kept nor served.
+    pub replay: Option<ReplayTerms>,
+}
+
+impl ConfigFile {
+    pub fn read(path: Option<&Utf8Path>, guide: &'static str) -> Result<Self> {
+        let Some(path) = path else { return Ok(Self { guide, ..Self::default() }) };
+        let bytes = store::read_supplied(path, FILE_BYTES_MAX)?;
+        let text = json::saved_text(&bytes).with_context(|| format!("cannot read {path}"))?;
+        let file = toml::from_str(&text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let line = before.matches('\n').count() + 1;
+            unable(format!("{path}:{line}: {}", error.message()), keys_hint(guide))
+        })?;
+        Ok(Self { path: Some(path.into()), guide, ..file })
+    }
+
+    pub fn invalid(&self, reason: impl std::fmt::Display) -> anyhow::Error {
+        let place = self.path.as_ref().map_or(String::new(), |path| format!("{path}: "));
+        unable(format!("{place}{reason}"), keys_hint(self.guide))
+    }
+
+    /// Where a file is that the config names.
+    pub fn beside(&self, name: &Utf8Path) -> Utf8PathBuf {
+        self.path.as_deref().and_then(Utf8Path::parent).map_or(name.into(), |it| it.join(name))
+    }
+
+    /// The first key that it has of those about slots.
+    pub fn slot_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("scenarios", self.scenarios.is_some()),
+            ("scenarios_file", self.scenarios_file.is_some()),
+            ("arms", self.arms.is_some()),
+            ("workers", self.workers.is_some()),
+            ("max_failures", self.max_failures.is_some()),
+            ("slot_seconds", self.slot_seconds.is_some()),
+            ("slot_cost_usd", self.slot_cost_usd.is_some()),
+        ];
+        keys.into_iter().find(|(_, is_set)| *is_set).map(|(key, _)| key)
+    }
+
+    /// The pinned files: each as it is written in the config, and where it is from here.
+    pub fn pinned(&self) -> impl Iterator<Item = (String, Utf8PathBuf)> {
+        self.pin.iter().map(|name| (name.to_string(), self.beside(name)))
+    }
+
+    /// `list` is a price list that comes before the config's own.
+    pub fn call_settings(&self, list: Option<Utf8PathBuf>) -> Result<CallSettings> {
+        let list = list.or(self.prices_file.as_deref().map(|name| self.beside(name)));
+        let list = list.as_deref().map(store::read_price_list).transpose()?;
+        let prices = PriceBook::new(self.prices.clone(), list).map_err(|it| self.invalid(it))?;
+        KeyMaker::new(&self.replay.ignore, [].into_iter()).map_err(|it| self.invalid(it))?;
+        let replay = ReplayTerms {
+            ignore: self.replay.ignore.clone(),
+            default_output_tokens: prices.default_limits().collect(),
+            ..ReplayTerms::default()
+        };
+        Ok(CallSettings {
+            upstreams: Upstreams::new(&self.upstream).map_err(|it| self.invalid(it))?,
+            prices: prices.into(),
+            replay: (self.keep_replies == Some(true)).then_some(replay),
+        })
+    }
+}
+
+fn keys_hint(guide: &str) -> String {
+    format!("{guide} lists the config's keys")
+}
+
+pub fn file_digest(path: impl AsRef<std::path::Path>) -> Result<Digest> {
+    let name = path.as_ref().display().to_string();
+    let file = std::fs::File::open(path).with_context(|| format!("cannot read {name}"))?;
+    Ok(store::hash_file(name, file, Digests::Sha256)?.sha256)
+}
+
+impl CallSettings {
+    /// What a segment records about how it was run.
+    pub fn protocol(&self, worker: WorkerIdentity) -> Result<SegmentProtocol> {
+        let program = std::env::current_exe().context("cannot find attestor's own program")?;
+        Ok(SegmentProtocol {
+            collector_version: env!("CARGO_PKG_VERSION").into(),
+            collector_sha256: file_digest(program)?,
+            worker,
+            prices: self.prices.recorded(),
+            prices_file_sha256: self.prices.list_sha256(),
+            upstreams: self.upstreams.recorded(),
+            replay: self.replay.clone(),
+        })
+    }
+
+    pub fn intake(&self, audit: &Audit) -> Result<Intake> {
+        let operators = audit.segments.iter().filter_map(|segment| segment.native_operator());
+        let earlier = operators.filter_map(|it| Some(&it.protocol.replay.as_ref()?.ignore[..]));
+        let maker = self.replay.as_ref().map(|terms| KeyMaker::new(&terms.ignore, earlier));
+        let maker = maker.transpose().map_err(anyhow::Error::msg)?;
+        Intake::new(&self.upstreams.by_variable, self.upstreams.idle, self.prices.clone(), maker)
+    }
+}

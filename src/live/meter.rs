@@ -1,0 +1,201 @@
+//! Says whether a call fits under the cap. It is pure.
+//!
+//! A call is reserved at the most that it can cost before it is sent, and settled when its outcome is
+//! known. So at any moment, a crash included, the ledger's exposure is at least the true bill, and at
+//! most the segment's maximum.
+//!
+//! Money that a slot has paid is wasted unless the slot finishes. So a slot's first call waits until
+//! there is room both for it and for what the slots that have paid are still likely to need. A wrapped
+//! command is counted as one slot.
+
+use foldhash::HashMap;
+
+use crate::base::Money;
+use crate::gateway::Caller;
+use crate::rules::Account;
+
+/// Why a call cannot be sent.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Denial {
+    /// A call cost more than its reservation, so no reservation can be trusted any more.
+    Overrun,
+    OverSlotLimit(Money),
+    OverAllowance,
+    PastDeadline,
+    /// The store cannot be written.
+    Stopping,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Room {
+    Now,
+    /// Not yet: a call in flight may cost less than it reserved, or a slot that has paid may finish.
+    Later,
+    Never(Denial),
+}
+
+#[derive(Default)]
+struct CallerMoney {
+    in_flight: usize,
+    spent: Money,
+    /// What it has spent, and its reservations that are still held.
+    exposure: Money,
+    largest_reservation: Money,
+}
+
+#[derive(Default)]
+pub struct Meter {
+    slot_limit: Option<Money>,
+    /// Only those that have a live attempt.
+    callers: HashMap<Caller, CallerMoney>,
+    /// What the dearest attempt so far came to, as a guess at what the others will need.
+    dearest_attempt: Money,
+    /// Whether room is kept for the slots that have paid.
+    pub keeps_room: bool,
+}
+
+impl Meter {
+    pub fn new(slot_limit: Option<Money>) -> Self {
+        Self { slot_limit, keeps_room: true, ..Self::default() }
+    }
+
+    pub fn in_flight(&self, caller: Caller) -> usize {
+        self.callers.get(&caller).map_or(0, |money| money.in_flight)
+    }
+
+    /// Whether the caller has a call that was, or may be, billed.
+    pub fn has_paid(&self, caller: Caller) -> bool {
+        self.callers.get(&caller).is_some_and(|money| money.exposure.is_positive())
+    }
+
+    /// The room that is kept for the slots that have paid: for each, its next reservation and the
+    /// rest of a dear attempt.
+    fn kept_room(&self) -> Money {
+        let paying = self.callers.values().filter(|money| money.exposure.is_positive());
+        let need = |money: &CallerMoney| match money.in_flight {
+            0 => {
+                &money.largest_reservation
+                    + &(&self.dearest_attempt - &money.exposure).max(Money::ZERO)
+            }
+            _ => self.dearest_attempt.clone(),
+        };
+        paying.map(need).sum()
+    }
+
+    pub fn room_for(&self, account: &Account, caller: Caller, amount: &Money) -> Room {
+        let exposure = self.callers.get(&caller).map_or(Money::ZERO, |it| it.exposure.clone());
+        let others_have_paid = self.keeps_room
+            && !self.has_paid(caller)
+            && self.callers.values().any(|it| it.exposure.is_positive());
+        let with_all_kept = || &(amount + &self.dearest_attempt) + &self.kept_room();
+        match &self.slot_limit {
+            _ if account.overrun.is_some() => Room::Never(Denial::Overrun),
+            Some(limit) if &exposure + amount > *limit => match self.in_flight(caller) {
+                0 => Room::Never(Denial::OverSlotLimit(limit.clone())),
+                _ => Room::Later,
+            },
+            _ if others_have_paid && !account.has_room_for(&with_all_kept()) => Room::Later,
+            _ if account.has_room_for(amount) => Room::Now,
+            _ if self.callers.values().any(|money| money.in_flight > 0) => Room::Later,
+            _ => Room::Never(Denial::OverAllowance),
+        }
+    }
+
+    pub fn reserved(&mut self, caller: Caller, amount: &Money) {
+        let money = self.callers.entry(caller).or_default();
+        money.in_flight += 1;
+        money.exposure = &money.exposure + amount;
+        money.largest_reservation = amount.max(&money.largest_reservation).clone();
+    }
+
+    /// `cost` is `None` if the reservation stays held.
+    pub fn settled(&mut self, caller: Caller, reservation: &Money, cost: Option<&Money>) {
+        let money = self.callers.entry(caller).or_default();
+        money.in_flight = money.in_flight.saturating_sub(1);
+        if let Some(cost) = cost {
+            money.exposure = &(&money.exposure - reservation) + cost;
+            money.spent = &money.spent + cost;
+        }
+    }
+
+    /// The caller's attempt is over.
+    pub fn forget(&mut self, caller: Caller) {
+        let spent = self.callers.remove(&caller).unwrap_or_default().spent;
+        self.dearest_attempt = spent.max(self.dearest_attempt.clone());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::Stage;
+    use crate::record::LiveLedger;
+    use crate::rules::{CallEnding, Settlement};
+    use crate::testing::{TestStore, answered, cents, reservation};
+
+    struct Books(Meter, LiveLedger, #[expect(dead_code, reason = "it keeps the folder")] TestStore);
+
+    impl Books {
+        fn new(maximum: i64, slot_limit: Option<i64>) -> Self {
+            let store = TestStore::new(1, 1);
+            let ledger = LiveLedger::open(store.writer().into(), 1, cents(maximum)).unwrap();
+            Self(Meter::new(slot_limit.map(cents)), ledger, store)
+        }
+
+        fn room(&self, slot: usize, amount: i64) -> Room {
+            self.0.room_for(self.1.account(), Some(slot), &cents(amount))
+        }
+
+        /// Slot 0 reserves this amount. `meanwhile` runs while its call is in flight.
+        fn call(&mut self, amount: i64, settlement: Settlement, meanwhile: impl FnOnce(&Self)) {
+            let index = self.1.reserve(None, reservation(Stage::Answer, amount)).unwrap();
+            self.0.reserved(Some(0), &cents(amount));
+            meanwhile(self);
+            self.0.settled(Some(0), &cents(amount), settlement.cost().as_ref());
+            self.1.settle(index, settlement).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_call_waits_only_while_one_in_flight_may_free_money() {
+        let mut books = Books::new(100, None);
+        books.call(60, answered(10), |it| {
+            assert_eq!([it.room(1, 40), it.room(1, 41)], [Room::Now, Room::Later])
+        });
+        books.0.forget(Some(0));
+        assert_eq!(
+            [books.room(1, 90), books.room(1, 91)],
+            [Room::Now, Room::Never(Denial::OverAllowance)]
+        );
+    }
+
+    #[test]
+    fn a_slot_that_has_paid_keeps_room_for_its_next_call() {
+        let mut books = Books::new(100, None);
+        books.call(60, answered(10), |_| ());
+        assert_eq!(
+            [books.room(1, 30), books.room(1, 31), books.room(0, 90)],
+            [Room::Now, Room::Later, Room::Now]
+        );
+    }
+
+    #[test]
+    fn a_slots_limit_counts_its_own_holds_and_no_free_call() {
+        let mut books = Books::new(1000, Some(50));
+        for settlement in [Settlement::Unbilled, Settlement::Uncertain] {
+            books.call(30, settlement(CallEnding::default()), |it| {
+                assert_eq!(it.room(0, 21), Room::Later)
+            });
+        }
+        assert_eq!(books.room(0, 21), Room::Never(Denial::OverSlotLimit(cents(50))));
+        assert_eq!(books.room(1, 50), Room::Now);
+    }
+
+    #[test]
+    fn an_overrun_is_booked_in_full_and_stops_all_spending() {
+        let mut books = Books::new(1000, None);
+        books.call(10, answered(11), |_| ());
+        assert_eq!(books.1.account().reported, cents(11));
+        assert_eq!(books.room(1, 1), Room::Never(Denial::Overrun));
+    }
+}

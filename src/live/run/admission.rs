@@ -1,0 +1,153 @@
+//! Whether a command may be run on a store, and what must be put on record first.
+
+use anyhow::Result;
+
+use super::command::{self, CommandCalls};
+use super::request::WrapRequest;
+use super::{codes, summary};
+use crate::base::{Finding, Money, Time, count, json, unable};
+use crate::format::{CommandPlan, CommandPlanVersion, WorkerIdentity};
+use crate::live::config::{CallSettings, ConfigFile, file_digest};
+use crate::live::open::{self, FirstStep};
+use crate::live::session::Session;
+use crate::record::LiveSegment;
+use crate::recovery::CheckedStore;
+use crate::report::Purchases;
+use crate::store::Writer;
+
+/// A reply that is waited for is kept, and a reasoning model can take minutes.
+const DRAIN_SECONDS: u32 = 600;
+
+/// A request, with what its config adds.
+pub struct Wrapping<'a> {
+    request: &'a WrapRequest,
+    allowance: Option<Money>,
+    deadline_seconds: Option<u32>,
+    command: WorkerIdentity,
+    pub settings: CallSettings,
+}
+
+impl<'a> Wrapping<'a> {
+    /// An option comes before the file's key of the same meaning.
+    pub fn read(request: &'a WrapRequest) -> Result<Self> {
+        let mut file = ConfigFile::read(request.config.as_deref(), "docs/wrapping.md")?;
+        if let Some(key) = file.slot_key() {
+            return Err(
+                file.invalid(format!("`{key}` is a key of `collect`, and `run` has no slots"))
+            );
+        }
+        if !*file.keep_replies.get_or_insert(true) {
+            return Err(file.invalid("`run` always keeps replies, so keep_replies cannot be false"));
+        }
+        file.upstream.fill_defaults();
+        file.upstream.drain_seconds.get_or_insert(DRAIN_SECONDS);
+        let files = file.pinned().map(|(name, path)| Ok((name, file_digest(path)?)));
+        Ok(Self {
+            request,
+            allowance: request.allowance.clone().or(file.allowance_usd.clone().map(|it| it.0)),
+            deadline_seconds: file.deadline_seconds.map(u32::from),
+            command: WorkerIdentity {
+                command_sha256: request.command_sha256(),
+                files: files.collect::<Result<_>>()?,
+            },
+            settings: file.call_settings(request.prices.clone())?,
+        })
+    }
+
+    pub fn plan(&self) -> Result<Vec<u8>> {
+        let allowance_usd = self.allowance.clone().filter(Money::is_positive).ok_or_else(|| {
+            unable(
+                "a new store needs an allowance above zero",
+                "say how many dollars it may spend, as in --allowance 20",
+            )
+        })?;
+        Ok(json::canonical(&CommandPlan {
+            version: CommandPlanVersion::V1,
+            created_at: Time::now(),
+            allowance_usd,
+            deadline_seconds: self.deadline_seconds,
+        }))
+    }
+
+    /// Also returns the store's figures before the run.
+    pub fn start(
+        &self,
+        checked: &CheckedStore,
+        writer: Writer,
+    ) -> Result<(Session<CommandCalls>, Purchases)> {
+        let protocol = self.settings.protocol(self.command.clone())?;
+        let segment = || LiveSegment::open(checked, writer, protocol, None).map(Some);
+        let rule = self.request.shelf_rule();
+        let session = command::session(self.request, &self.settings, checked, &rule, segment)?;
+        Ok((session, summary::opening_balance(checked)))
+    }
+}
+
+/// What bars any run, even an offline one.
+pub fn check_store(checked: &CheckedStore) -> Result<(), Vec<Finding>> {
+    match checked.damage("no reply is served from a damaged store") {
+        Some(damage) => Err(damage),
+        None if checked.plan.wraps_command => Ok(()),
+        None => Err(vec![codes::NOT_A_COMMAND_STORE.says("this store was made by a collector")]),
+    }
+}
+
+pub fn first_step(checked: &CheckedStore, config: &Wrapping) -> Result<FirstStep, Vec<Finding>> {
+    check_store(checked)?;
+    let refuse = |finding| Err(vec![finding]);
+    let allowed = checked.evidence.allowance();
+    let wanted = config.allowance.as_ref().unwrap_or(allowed);
+    if wanted < allowed {
+        return refuse(
+            codes::ALLOWANCE_LOWERED
+                .says(format!("the allowance is ${wanted}, and the store's is ${allowed}")),
+        );
+    }
+    if let Some(expired) = open::passed_deadline(checked) {
+        return refuse(
+            codes::RUN_EXPIRED.says(format!("the store's deadline passed at {expired}")),
+        );
+    }
+    if config.deadline_seconds.is_some()
+        && config.deadline_seconds != checked.plan.limits.deadline_seconds
+    {
+        let finding = codes::DEADLINE_CHANGED
+            .says("the config's deadline_seconds is not the one that the store was made with");
+        return refuse(finding);
+    }
+    if open::needs_recovery(checked) {
+        let words = format!("attestor run was given --resume after run {}", checked.now().ledgers);
+        return if config.request.resume {
+            Ok(FirstStep::Recover(words))
+        } else {
+            Err(why_resume_is_needed(checked))
+        };
+    }
+    match checked.remaining() {
+        _ if wanted > allowed => Ok(FirstStep::Raise(
+            wanted.clone(),
+            format!("attestor run was given an allowance of {wanted}"),
+        )),
+        left if left.is_positive() => Ok(FirstStep::Start),
+        _ => refuse(
+            codes::ALLOWANCE_SPENT.says(format!("nothing is left of the ${allowed} allowance")),
+        ),
+    }
+}
+
+fn why_resume_is_needed(checked: &CheckedStore) -> Vec<Finding> {
+    let last = checked.segments.last();
+    let overrun = last.and_then(|segment| crate::audit::overrun(segment.ledger()?));
+    let calls = last.map_or(&[][..], |segment| segment.calls());
+    let message = match calls.iter().filter(|call| call.is_unresolved()).count() {
+        _ if overrun.is_some() => {
+            "a call of the last run cost more than its reservation".to_owned()
+        }
+        0 => "attestor was stopped during the last run".to_owned(),
+        held => format!(
+            "attestor was stopped during the last run, and {} may be paid for again",
+            count(held, "unanswered call")
+        ),
+    };
+    [codes::RESUME_NEEDED.says(message)].into_iter().chain(overrun).collect()
+}

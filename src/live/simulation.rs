@@ -1,0 +1,488 @@
+//! Modelled clients and a modelled provider around the real desk. attestor is killed at random writes,
+//! and run again until the work is done. The provider keeps its own bill, against which the audit is
+//! held after every death. The clients are a wrapped command, or the workers of `collect`.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, Waker};
+
+use anyhow::Result;
+use fastrand::Rng;
+use serde_json::json;
+
+use super::desk::{Desk, DeskUser};
+use super::run::CommandCalls;
+use super::shelf::{Shelf, ShelfRule};
+use super::slots::{RunningAttempt, SlotCalls};
+use crate::base::{Digest, Money, Severity, Time, json};
+use crate::format::{
+    Action, CommandOutcome, CommandPlan, CommandPlanVersion, Disposition, ErrorClass, Failure,
+    KeptReply, ReplayChoice, SegmentProtocol, SlotId, Stage,
+};
+use crate::gateway::{ArrivedCall, CallRequest, Caller, Clearance, GatewayMessage, Mailbox, ask};
+use crate::record::{AttemptEnding, LiveSegment};
+use crate::recovery::{CheckedStore, RecoveryRequest, recover_with};
+use crate::report::{RecoverOptions, Verdict};
+use crate::rules::{CallEnding, Settlement};
+use crate::store::{Folder, Writer};
+use crate::testing::{self, TestStore, cents};
+use crate::wire::{HttpRefusal, OrRefusal, Reply, Usability};
+
+const SEEDS: u64 = 30;
+const TROUBLED_ROUNDS: u32 = 6;
+const SLOTS: usize = 6;
+const ARMS: usize = 2;
+const UNPROVED: [Disposition; 3] =
+    [Disposition::Failed, Disposition::SentUnknown, Disposition::AnswerLost];
+/// A command asks each three times, and must get three different replies.
+const QUESTIONS: u8 = 8;
+const CALLS: usize = QUESTIONS as usize * 3;
+const CALLS_AT_ONCE: usize = 4;
+
+#[derive(Default)]
+struct Provider {
+    rng: Rng,
+    /// Whether calls fail and processes die.
+    troubled: bool,
+    /// The wrapped command is dead, so replies reach nobody.
+    has_no_client: bool,
+    bill: Money,
+    calls_billed: usize,
+    /// Each slot's attempts, and whether each had an answer billed.
+    answers_billed: [Vec<bool>; SLOTS],
+}
+
+impl Provider {
+    fn chance(&mut self, percent: u32) -> bool {
+        self.troubled && self.rng.u32(..100) < percent
+    }
+
+    /// Few prices, so that calls often cost the same and cannot be told apart by that.
+    fn take(&mut self, caller: Caller, stage: Stage) -> Settlement {
+        let cost = self.rng.i64(1..4) * 25;
+        let (refused, lost) = (self.chance(8), caller.is_some() && self.chance(6));
+        if !refused && (!lost || self.rng.bool()) {
+            (self.bill, self.calls_billed) = (&self.bill + &cents(cost), self.calls_billed + 1);
+            if let Some(slot) = caller {
+                *self.answers_billed[slot].last_mut().unwrap() |= stage == Stage::Answer;
+            }
+        }
+        match (refused, lost) {
+            (true, _) => Settlement::Unbilled(CallEnding::default()),
+            (_, true) => Settlement::Uncertain(CallEnding::default()),
+            _ => testing::answered(cost),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Client {
+    caller: Caller,
+    mailbox: Mailbox,
+    provider: Rc<RefCell<Provider>>,
+}
+
+impl Client {
+    /// Returns the reply, which starts with its question. A call that is turned away is made again.
+    async fn call(&self, stage: Stage, question: u8) -> OrRefusal<Vec<u8>> {
+        let key = Digest::of([question]);
+        let bank_key = (stage == Stage::Formation).then_some(key);
+        loop {
+            let request =
+                Ok(CallRequest { reservation: testing::reservation(stage, 100), bank_key });
+            let reply_keys = self.caller.map_or(vec![key], |_| Vec::new());
+            let call = ArrivedCall { reply_keys, request };
+            let mut reserved = match ask(&self.mailbox, |it| {
+                GatewayMessage::Admit(self.caller, call, it)
+            })
+            .await?
+            {
+                Clearance::Kept(frame) => return Ok(frame.bytes),
+                Clearance::Banked(_) => return Ok(Vec::new()),
+                Clearance::Send(reserved) => reserved,
+            };
+            reserved.sent = true;
+            let mut settlement = self.provider.borrow_mut().take(self.caller, stage);
+            let reply = vec![question, self.provider.borrow().calls_billed as u8];
+            let is_due = || self.provider.borrow_mut().rng.bool();
+            std::future::poll_fn(|_| if is_due() { Poll::Ready(()) } else { Poll::Pending }).await;
+            let is_answered = matches!(settlement, Settlement::Answered(..));
+            if is_answered && self.caller.is_none() {
+                let (sha256, delivered) =
+                    (Digest::of(&reply), !self.provider.borrow().has_no_client);
+                let kept = KeptReply {
+                    key,
+                    sha256,
+                    bytes: 2,
+                    streamed: false,
+                    delivered,
+                    cut_at_tokens: None,
+                };
+                settlement.ending_mut().reply = Some((kept, reply.as_slice().into()));
+            }
+            let is_lost = settlement.cost().is_none();
+            let usability = Usability::Reply { reply: Reply::default(), may_be_cut: false };
+            reserved.settle(settlement, None, is_answered.then_some(usability)).await?;
+            if is_answered || is_lost {
+                return is_answered.then_some(reply).ok_or(HttpRefusal::upstream("lost"));
+            }
+        }
+    }
+
+    /// A worker prepares with two calls, and answers with one.
+    async fn work(self) -> OrRefusal<Vec<u8>> {
+        self.call(Stage::Formation, 0).await?;
+        self.call(Stage::Formation, 1).await?;
+        let state = Ok(Digest::default());
+        ask(&self.mailbox, |it| GatewayMessage::Finish(self.caller, state, it)).await?;
+        self.call(Stage::Answer, 2).await
+    }
+}
+
+type Task = Pin<Box<dyn Future<Output = OrRefusal<Vec<u8>>>>>;
+
+/// A desk, and the clients that are waiting on it.
+struct Office<U> {
+    desk: Desk<U>,
+    inbox: mpsc::Receiver<GatewayMessage>,
+    client: Client,
+    tasks: Vec<(Caller, Task)>,
+}
+
+impl<U: DeskUser> Office<U> {
+    /// Moves every client on, and commits one batch. Returns what the clients that ended got.
+    fn turn(&mut self) -> Result<Vec<(Caller, Option<Vec<u8>>)>> {
+        let mut ended = Vec::new();
+        self.tasks.retain_mut(|(caller, task)| {
+            let Poll::Ready(got) = task.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            else {
+                return true;
+            };
+            ended.push((*caller, got.ok()));
+            false
+        });
+        self.inbox.try_iter().for_each(|message| self.desk.handle(message));
+        self.desk.commit();
+        self.desk.failure.take().map_or(Ok(ended), Err)
+    }
+}
+
+struct World {
+    seed: u64,
+    store: TestStore,
+    provider: Rc<RefCell<Provider>>,
+    originals: BTreeMap<String, Digest>,
+    dispositions_seen: BTreeSet<Disposition>,
+    decisions: u32,
+}
+
+impl World {
+    fn new(seed: u64, store: TestStore) -> Self {
+        let provider = Provider { rng: Rng::with_seed(seed), ..Provider::default() };
+        let (originals, dispositions_seen, decisions) = Default::default();
+        Self {
+            seed,
+            store,
+            provider: Rc::new(provider.into()),
+            originals,
+            dispositions_seen,
+            decisions,
+        }
+    }
+
+    fn chance(&self, percent: u32) -> bool {
+        self.provider.borrow_mut().chance(percent)
+    }
+
+    /// Runs one process, which dies within `writes` writes if trouble picks it.
+    fn process<T>(
+        &mut self,
+        writes: u32,
+        work: impl FnOnce(&Self, &CheckedStore, Writer) -> Result<T>,
+    ) -> Option<T> {
+        let writer = self.store.writer();
+        if self.chance(75) {
+            let rng = &mut self.provider.borrow_mut().rng;
+            writer.fuse.arm(rng.u32(..writes), rng.usize(..=100));
+        }
+        let result = work(self, &CheckedStore::of(&self.store.load()), writer);
+        self.check();
+        let seed = self.seed;
+        result
+            .inspect_err(|it| assert!(it.to_string().starts_with("killed"), "seed {seed}: {it:#}"))
+            .ok()
+    }
+
+    fn office<U: DeskUser>(&self, audit: &CheckedStore, user: U) -> Office<U> {
+        let rule = ShelfRule { command: None, choice: ReplayChoice::Own, retraced: None };
+        let root = Folder::root(&self.store.paths.store).unwrap();
+        let shelf = Shelf::stock(audit, root, &rule, &Default::default());
+        let (sender, inbox) = mpsc::channel();
+        let mailbox: Mailbox = Arc::new(move |message| drop(sender.send(message)));
+        let client =
+            Client { caller: None, mailbox: mailbox.clone(), provider: self.provider.clone() };
+        Office {
+            desk: Desk::new(user, shelf, mailbox, usize::MAX),
+            inbox,
+            client,
+            tasks: Vec::new(),
+        }
+    }
+
+    /// Returns the replies that the command got. It may be killed too.
+    fn run(&self, audit: &CheckedStore, writer: Writer) -> Result<Vec<Vec<u8>>> {
+        let segment = LiveSegment::open(audit, writer, SegmentProtocol::default(), None)?;
+        let mut office =
+            self.office(audit, CommandCalls { segment: Some(segment), ..Default::default() });
+        let mut questions: Vec<_> = (0..CALLS as u8).map(|call| call % QUESTIONS).collect();
+        self.provider.borrow_mut().rng.shuffle(&mut questions);
+        self.provider.borrow_mut().has_no_client = false;
+        office.desk.welcome(None);
+        let mut got = Vec::new();
+        while !(office.tasks.is_empty() && questions.is_empty()) {
+            while office.tasks.len() < CALLS_AT_ONCE
+                && let Some(question) = questions.pop()
+            {
+                let client = office.client.clone();
+                let task = async move {
+                    let reply = client.call(Stage::Answer, question).await?;
+                    assert_eq!(reply[0], question, "it is another question's reply");
+                    Ok(reply)
+                };
+                office.tasks.push((None, Box::pin(task)));
+            }
+            got.extend(office.turn()?.into_iter().filter_map(|(_, reply)| reply));
+            if self.chance(4) {
+                self.provider.borrow_mut().has_no_client = true;
+                office.desk.dismiss(None);
+                questions.clear();
+            }
+        }
+        let distinct = BTreeSet::from_iter(&got).len();
+        assert_eq!(distinct, got.len(), "seed {}: a reply was served twice", self.seed);
+        let mut segment = office.desk.user.segment.unwrap();
+        segment.command = Some(CommandOutcome::default());
+        segment.close(None, false).map(|_| got)
+    }
+
+    fn collect(&self, audit: &CheckedStore, writer: Writer) -> Result<()> {
+        let segment = LiveSegment::open(audit, writer, SegmentProtocol::default(), None)?;
+        let mut office = self.office(audit, SlotCalls::new(segment));
+        let failure = self.run_slots(&mut office).err();
+        let segment = office.desk.user.segment;
+        // The disk was full rather than the process dead, so the segment can leave a note.
+        if failure.is_some() && self.chance(20) {
+            segment.journal.writer.fuse.disarm();
+        }
+        segment.close(failure, false).map(drop)
+    }
+
+    fn run_slots(&self, office: &mut Office<SlotCalls>) -> Result<()> {
+        loop {
+            let SlotCalls { segment, attempts, .. } = &mut office.desk.user;
+            let is_free = |slot: &SlotId| {
+                segment.journal.may_start(*slot)
+                    && attempts.keys().all(|it| it / ARMS != slot / ARMS)
+            };
+            if let Some(slot) = (0..SLOTS).find(is_free).filter(|_| attempts.len() < 2) {
+                let bank = segment.journal.finished_bank(slot)?;
+                segment.start(slot, 1, Time::now())?;
+                self.provider.borrow_mut().answers_billed[slot].push(false);
+                if self.chance(8) {
+                    segment.end(slot, AttemptEnding::Released)?;
+                    continue;
+                }
+                attempts.insert(slot, RunningAttempt::new(bank));
+                office.desk.welcome(Some(slot));
+                let client = Client { caller: Some(slot), ..office.client.clone() };
+                office.tasks.push((client.caller, Box::pin(client.work())));
+            } else if attempts.is_empty() {
+                return Ok(());
+            }
+            for (caller, got) in office.turn()? {
+                office.desk.forget(caller);
+                let (SlotCalls { segment, attempts, .. }, slot) =
+                    (&mut office.desk.user, caller.unwrap());
+                let attempt = attempts.remove(&slot).unwrap();
+                if got.is_some() {
+                    let row = segment.row(slot, attempt.preparation.replayed())?.encode(&json!({}));
+                    segment.complete(slot, &row)?;
+                } else {
+                    let stage = if attempt.preparation.is_over() {
+                        Stage::Answer
+                    } else {
+                        Stage::Formation
+                    };
+                    let failure = Failure { stage, class: ErrorClass::Connection };
+                    segment.end(slot, AttemptEnding::Failed(failure, None))?;
+                }
+            }
+        }
+    }
+
+    /// Makes one decision, and repeats the command until it gets through.
+    fn recover(&mut self) {
+        self.decisions += 1;
+        let resend_all = if self.chance(50) { Vec::new() } else { UNPROVED.into() };
+        let instruction = Some(format!("decision {}", self.decisions));
+        let options = RecoverOptions { instruction, resend_all, ..RecoverOptions::default() };
+        let request = RecoveryRequest::read(self.store.paths.clone(), options).unwrap();
+        let outcome = loop {
+            if let Some(outcome) =
+                self.process(12, |_, audit, writer| recover_with(audit, writer, &request))
+            {
+                break outcome;
+            }
+        };
+        assert!(outcome.is_some(), "seed {}: the recovery was refused", self.seed);
+    }
+
+    /// What must hold whenever no process runs.
+    fn check(&mut self) {
+        let (evidence, provider) = (self.store.load(), self.provider.borrow());
+        let (audit, seed) = (CheckedStore::of(&evidence), self.seed);
+        assert!(audit.verdict() <= Verdict::Open, "seed {seed}: {:#?}", audit.findings);
+        let accounts = || audit.segments.iter().filter_map(|segment| segment.account());
+        let reported: Money = accounts().map(|it| &it.reported).sum();
+        let (bill, exposure) = (&provider.bill, accounts().map(|it| it.exposure()).sum::<Money>());
+        assert!(
+            reported <= *bill && *bill <= exposure,
+            "seed {seed}: {reported}, {bill}, {exposure}"
+        );
+        let kept: usize = accounts().map(|it| it.replies.len()).sum();
+        assert!(kept <= CALLS, "seed {seed}: a reply that was kept was bought again");
+        if audit.plan.wraps_command {
+            let in_flight = accounts().flat_map(|it| &it.calls).filter(|it| it.is_unresolved());
+            assert!(
+                provider.calls_billed <= kept + in_flight.count(),
+                "seed {seed}: a reply was lost"
+            );
+        }
+        for slot in &audit.unfinished {
+            self.dispositions_seen.insert(slot.disposition);
+            let billed = provider.answers_billed[slot.slot].last() == Some(&true);
+            assert!(
+                !(billed && slot.disposition.is_safe_to_rerun()),
+                "seed {seed}: a billed answer is {}",
+                slot.disposition
+            );
+        }
+        for (slot, attempts) in
+            provider.answers_billed.iter().enumerate().take(audit.plan.slots.len())
+        {
+            let resends = audit
+                .history
+                .steps(slot)
+                .iter()
+                .filter(|step| step.action == Action::OwnerResend)
+                .count();
+            let billed = attempts.iter().filter(|billed| **billed).count();
+            assert!(
+                billed <= 1 + resends,
+                "seed {seed}: an answer was paid for again without the owner"
+            );
+        }
+        let files: BTreeMap<_, _> =
+            audit.files.iter().map(|file| (file.path.to_string(), file.sha256)).collect();
+        assert!(
+            self.originals.iter().all(|(path, digest)| files.get(path) == Some(digest)),
+            "seed {seed}: an original changed"
+        );
+        self.originals = files;
+    }
+
+    /// The last round has no faults, and its owner resends everything. Returns what that round gave.
+    fn live<T>(&mut self, work: fn(&Self, &CheckedStore, Writer) -> Result<T>) -> T {
+        let rounds = (0..=TROUBLED_ROUNDS).map(|round| {
+            self.provider.borrow_mut().troubled = round < TROUBLED_ROUNDS;
+            self.recover();
+            self.process(45, work)
+        });
+        rounds.collect::<Vec<_>>().pop().flatten().unwrap()
+    }
+
+    fn collected(seed: u64) -> Self {
+        let mut world = Self::new(seed, TestStore::new(SLOTS / ARMS, ARMS));
+        world.live(Self::collect);
+        world
+    }
+}
+
+#[test]
+fn every_death_leaves_true_books_and_a_matrix_that_can_be_finished() {
+    let mut seen = BTreeSet::new();
+    for seed in 0..SEEDS {
+        let mut world = World::collected(seed);
+        let evidence = world.store.load();
+        let audit = CheckedStore::of(&evidence);
+        let state = (audit.verdict(), audit.history.done());
+        assert_eq!(state, (Verdict::Sound, SLOTS), "seed {seed}: {:#?}", audit.findings);
+        seen.append(&mut world.dispositions_seen);
+    }
+    // All that a native store can have, or the deaths were not varied enough to prove much.
+    assert_eq!(seen.len(), 6, "{seen:?}");
+}
+
+#[test]
+fn only_calls_in_flight_when_attestor_died_are_paid_for_twice() {
+    let mut paid_twice = 0;
+    for seed in 0..SEEDS {
+        let plan = CommandPlan {
+            version: CommandPlanVersion::V1,
+            created_at: Time::now(),
+            allowance_usd: cents(9000),
+            deadline_seconds: None,
+        };
+        let mut world = World::new(seed, TestStore::with_plan(&json::canonical(&plan)));
+        let got = world.live(World::run);
+        let billed = world.provider.borrow().calls_billed;
+        let again = world.process(1, World::run).unwrap();
+        assert_eq!(
+            (got.len(), world.provider.borrow().calls_billed),
+            (CALLS, billed),
+            "seed {seed}"
+        );
+        assert_eq!(BTreeSet::from_iter(got), BTreeSet::from_iter(again), "seed {seed}");
+        paid_twice += billed - CALLS;
+    }
+    assert!(paid_twice > 0, "the deaths were not varied enough to prove much");
+}
+
+#[test]
+fn changing_or_removing_any_bound_file_gives_a_finding() {
+    for seed in [1] {
+        let mut world = World::collected(seed);
+        // A last death and recovery bind all that came before.
+        world.process(1, |_, audit, writer| {
+            LiveSegment::open(audit, writer, SegmentProtocol::default(), None).map(drop)
+        });
+        world.recover();
+        let findings = || {
+            let findings = CheckedStore::of(&world.store.load()).findings;
+            findings
+                .into_iter()
+                .filter(|finding| finding.severity <= Severity::Open)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(findings(), []);
+        for name in world.originals.keys() {
+            let (path, bytes) = (
+                world.store.paths.store.join(name),
+                fs::read(world.store.paths.store.join(name)).unwrap(),
+            );
+            // A space leaves the JSON as it was, so only a digest can notice.
+            fs::write(&path, [b" ", &bytes[..]].concat()).unwrap();
+            let named = findings()
+                .iter()
+                .any(|finding| finding.is_error() && finding.path.as_ref() == Some(name));
+            assert!(named, "seed {seed}: changing {name} gives {:#?}", findings());
+            fs::remove_file(&path).unwrap();
+            assert!(!findings().is_empty(), "seed {seed}: removing {name} goes unnoticed");
+            fs::write(&path, bytes).unwrap();
+        }
+    }
+}

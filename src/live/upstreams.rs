@@ -1,0 +1,241 @@
+//! The upstreams of a run: one for each variable through which a client may find a provider.
+//!
+//! The client gets the gateway's address in each of those variables, and the address names the
+//! variable. So a request, and the key in it, goes only to the upstream that the client chose.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use reqwest::Url;
+use serde::Deserialize;
+
+use crate::base::Digest;
+use crate::gateway::{ANTHROPIC, OPENAI, Upstream};
+
+/// Variables from which some SDK or harness takes a base URL are one of these prefixes, then `_`,
+/// then one of the endings below.
+const VARIABLE_PREFIXES: [&str; 33] = [
+    "ANTHROPIC",
+    "ANTHROPIC_AWS",
+    "ANTHROPIC_BEDROCK",
+    "ANTHROPIC_BEDROCK_MANTLE",
+    "ANTHROPIC_FOUNDRY",
+    "ANTHROPIC_GOOGLE_CLOUD",
+    "ANTHROPIC_VERTEX",
+    "AWS_BEDROCK",
+    "AZURE",
+    "AZUREAI",
+    "AZUREAI_ANTHROPIC",
+    "AZUREAI_OPENAI",
+    "AZURE_AI",
+    "AZURE_OPENAI",
+    "BEDROCK",
+    "CEREBRAS",
+    "DEEPINFRA",
+    "DEEPSEEK",
+    "FIREWORKS",
+    "GEMINI",
+    "GOOGLE",
+    "GOOGLE_GEMINI",
+    "GROK",
+    "GROQ",
+    "LITELLM_PROXY",
+    "MISTRAL",
+    "OPENAI",
+    "OPENAI_LIKE",
+    "OPENROUTER",
+    "PERPLEXITY",
+    "SAMBANOVA",
+    "TOGETHER",
+    "XAI",
+];
+const VARIABLE_ENDINGS: [&str; 6] =
+    ["API_BASE", "API_BASE_URL", "API_HOST", "API_URL", "BASE_URL", "ENDPOINT"];
+
+const OPENAI_URL: &str = "https://api.openai.com/v1";
+const ANTHROPIC_URL: &str = "https://api.anthropic.com";
+/// Some libraries read only the first name, and go to the provider itself if it is not set.
+const OTHER_NAMES: [(&str, &str); 3] = [
+    ("OPENAI_API_BASE", OPENAI),
+    ("ANTHROPIC_API_BASE", ANTHROPIC),
+    ("ANTHROPIC_API_URL", ANTHROPIC),
+];
+
+fn is_base_url_variable(name: &str) -> bool {
+    let prefix = |ending: &&str| name.strip_suffix(ending)?.strip_suffix('_');
+    VARIABLE_ENDINGS.iter().filter_map(prefix).any(|prefix| VARIABLE_PREFIXES.contains(&prefix))
+}
+
+/// The config's `[upstream]` table.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UpstreamTable {
+    pub openai: Option<String>,
+    pub anthropic: Option<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    idle_seconds: Option<NonZeroU32>,
+    pub drain_seconds: Option<u32>,
+}
+
+impl UpstreamTable {
+    /// Fills in each usual upstream that the config leaves out: with the base URL that attestor
+    /// inherited, or else with the provider's own.
+    pub fn fill_defaults(&mut self) {
+        for (variable, base, own) in [
+            (OPENAI, &mut self.openai, OPENAI_URL),
+            (ANTHROPIC, &mut self.anthropic, ANTHROPIC_URL),
+        ] {
+            if !self.env.contains_key(variable) {
+                let inherited = std::env::var(variable).ok().filter(|it| !it.trim().is_empty());
+                base.get_or_insert(inherited.unwrap_or(own.into()));
+            }
+        }
+    }
+}
+
+/// A URL's user, path and query may hold a credential, so its name spells out only its origin.
+fn name_of(base: &Url) -> String {
+    let (origin, path) = (base.origin().ascii_serialization(), base.path().trim_end_matches('/'));
+    let version = if path.ends_with("/v1") { "/v1" } else { "" };
+    match path == version {
+        true => origin + version,
+        false => format!("{origin}/(path {}){version}", Digest::of(path).short()),
+    }
+}
+
+fn upstream(variable: String, name: String, base: Option<Url>) -> (String, Upstream) {
+    // Clients expect the version where their own base URL has one.
+    let version = if name.ends_with("/v1") || variable == OPENAI { "/v1" } else { "" };
+    (variable, Upstream { base, name, version })
+}
+
+pub struct Upstreams {
+    pub by_variable: BTreeMap<String, Upstream>,
+    /// How long a provider may be silent.
+    pub idle: Duration,
+    /// How long a call is still waited for once its client has gone.
+    pub drain: Duration,
+}
+
+impl Upstreams {
+    /// Each base URL in attestor's own environment becomes an upstream too, because a client that
+    /// used it as it is would go round the gateway.
+    pub fn new(table: &UpstreamTable) -> Result<Self, String> {
+        let inherited = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        let mut bases = BTreeMap::new();
+        let mut add = |variable: &str, text: &str, origin: String| {
+            let url =
+                Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            let url = url.ok_or(format!("{origin} is not an http:// or https:// URL"))?;
+            Ok::<_, String>(bases.insert(variable.to_owned(), url))
+        };
+        for (variable, text) in inherited {
+            let is_configured = [OPENAI, ANTHROPIC].contains(&variable.as_str())
+                || table.env.contains_key(&variable);
+            if is_base_url_variable(&variable) && !is_configured && !text.trim().is_empty() {
+                let fix = |problem| {
+                    format!(
+                        "{problem}, so calls could go round the gateway; unset it, or correct it"
+                    )
+                };
+                add(&variable, &text, format!("the environment's {variable}")).map_err(fix)?;
+            }
+        }
+        for (variable, key, text) in
+            [(OPENAI, "openai", &table.openai), (ANTHROPIC, "anthropic", &table.anthropic)]
+        {
+            text.iter().try_for_each(|text| {
+                add(variable, text, format!("upstream.{key}, or else {variable},")).map(drop)
+            })?;
+        }
+        for (variable, text) in &table.env {
+            let is_name = variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            if !is_name
+                || !variable.starts_with(|first: char| first.is_ascii_uppercase())
+                || variable.starts_with("ATTESTOR_")
+            {
+                return Err(format!(
+                    "upstream.env.{variable} does not name a variable such as JUDGE_BASE_URL"
+                ));
+            }
+            if add(variable, text, format!("upstream.env.{variable}"))?.is_some() {
+                return Err(format!(
+                    "upstream.env.{variable} names an upstream that [upstream] has already"
+                ));
+            }
+        }
+        // Anthropic's base URL is given without the version, though people often add it.
+        if let Some(url) = bases.get_mut(ANTHROPIC) {
+            let path = url.path().trim_end_matches('/').trim_end_matches("/v1").to_owned();
+            url.set_path(&path);
+        }
+        let seconds = |seconds: u32| Duration::from_secs(seconds.into());
+        Ok(Self {
+            by_variable: bases
+                .into_iter()
+                .map(|(it, base)| upstream(it, name_of(&base), Some(base)))
+                .collect(),
+            idle: seconds(table.idle_seconds.map_or(600, u32::from)),
+            drain: seconds(table.drain_seconds.unwrap_or(30)),
+        })
+    }
+
+    /// The upstreams that a segment recorded, to which nothing can be sent. The base URLs in attestor's
+    /// own environment lead to the gateway as well, and no further.
+    pub fn offline(mut recorded: BTreeMap<String, String>) -> Self {
+        let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let is_alias = |name: &str| OTHER_NAMES.iter().any(|(alias, _)| *alias == name);
+        for variable in inherited.filter(|it| is_base_url_variable(it) && !is_alias(it)) {
+            recorded.entry(variable).or_default();
+        }
+
+        Self {
+            by_variable: recorded.into_iter().map(|(it, name)| upstream(it, name, None)).collect(),
+            idle: Duration::ZERO,
+            drain: Duration::ZERO,
+        }
+    }
+
+    /// The variables to give a client, for a gateway at `url`. The usual ones are set even if they
+    /// have no upstream, so that an SDK is refused rather than go to its provider.
+    pub fn client_variables(&self, url: &str) -> BTreeMap<&str, OsString> {
+        let own = self
+            .by_variable
+            .keys()
+            .map(String::as_str)
+            .chain([OPENAI, ANTHROPIC])
+            .map(|it| (it, it));
+        let routes = OTHER_NAMES.into_iter().chain(own);
+        let address = |route| match route {
+            OPENAI => format!("{url}/v1"),
+            _ => {
+                format!("{url}/{route}{}", self.by_variable.get(route).map_or("", |it| it.version))
+            }
+        };
+        let addresses = routes.map(|(variable, route)| (variable, address(route).into()));
+        addresses.chain(["NO_PROXY", "no_proxy"].map(|name| (name, without_proxy()))).collect()
+    }
+
+    /// Each variable's upstream, by its name.
+    pub fn recorded(&self) -> BTreeMap<String, String> {
+        self.by_variable.iter().map(|(variable, it)| (variable.clone(), it.name.clone())).collect()
+    }
+}
+
+/// The hosts that a client must reach with no proxy, the gateway among them.
+fn without_proxy() -> OsString {
+    match ["no_proxy", "NO_PROXY"]
+        .iter()
+        .filter_map(std::env::var_os)
+        .find(|hosts| !hosts.is_empty())
+    {
+        Some(hosts) if hosts == "*" => hosts,
+        Some(hosts) => [hosts, "127.0.0.1".into()].join(",".as_ref()),
+        None => "127.0.0.1".into(),
+    }
+}

@@ -1,0 +1,175 @@
+//! A live segment's ledger, with its kept replies and terminal records.
+//!
+//! Reservations and settlements count at once, and reach the disk at the next commit. Nothing may be
+//! sent or delivered before that.
+//!
+//! A sync takes as long for a hundred lines as for one, so records are gathered here and written
+//! together. The order of a commit is what makes a crash safe: a reply is on disk before the
+//! settlement that names it, and a settlement before its terminal record.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::base::{Digest, Money, Time, json};
+use crate::format::{
+    Handover, LedgerLine, Outcome, SlotKey, TerminalFile, TerminalVersion, layout,
+};
+use crate::rules::{Account, Reservation, Settlement};
+use crate::store::{Log, Writer};
+
+/// A file that is created when there is first something to add to it.
+struct LazyLog {
+    path: String,
+    log: Option<Log>,
+    waiting: Vec<u8>,
+}
+
+impl LazyLog {
+    fn new(path: String) -> Self {
+        Self { path, log: None, waiting: Vec::new() }
+    }
+
+    fn commit(&mut self, writer: &Writer) -> Result<()> {
+        if self.waiting.is_empty() {
+            return Ok(());
+        }
+        let log = match &mut self.log {
+            Some(log) => log,
+            None => self.log.insert(writer.create_log(&self.path)?),
+        };
+        writer.append(log, &take(&mut self.waiting))
+    }
+}
+
+pub struct LiveLedger {
+    segment: u32,
+    account: Account,
+    /// The length of the file of replies, with those that wait for the next commit.
+    reply_bytes: u64,
+    writer: Rc<Writer>,
+    handovers: LazyLog,
+    replies: LazyLog,
+    ledger: LazyLog,
+    /// Each one's path and bytes.
+    terminals: Vec<(String, Vec<u8>)>,
+    /// After a failed commit the files' ends are unknown, so nothing more is added or sealed.
+    has_failed: bool,
+}
+
+impl LiveLedger {
+    /// Creates the segment's empty ledger.
+    pub fn open(writer: Rc<Writer>, segment: u32, maximum: Money) -> Result<Self> {
+        let mut ledger = LazyLog::new(layout::ledger(segment));
+        ledger.log = Some(writer.create_log(&ledger.path)?);
+        Ok(Self {
+            writer,
+            segment,
+            account: Account::under(Some(maximum)),
+            reply_bytes: 0,
+            handovers: LazyLog::new(layout::handovers(segment)),
+            replies: LazyLog::new(layout::replies(segment)),
+            ledger,
+            terminals: Vec::new(),
+            has_failed: false,
+        })
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
+    /// Where the next kept reply will start in its file.
+    pub fn reply_bytes(&self) -> u64 {
+        self.reply_bytes
+    }
+
+    /// Returns the call's index. The accounting refuses a call that does not fit.
+    pub fn reserve(&mut self, slot: Option<SlotKey>, call: Reservation) -> Result<u32> {
+        let index = self.account.next_index();
+        let is_new_model = !self.account.rates.contains_key(&call.model);
+        self.append(LedgerLine {
+            slot,
+            stage: Some(call.stage),
+            client_request_id: call.client_request_id,
+            upstream: call.upstream,
+            rates: call.price.filter(|_| is_new_model).map(|price| price.recorded()),
+            ..LedgerLine::reservation(index, call.provider, call.model, call.request, call.amount)
+        })?;
+        Ok(index)
+    }
+
+    pub fn settle(&mut self, index: u32, mut settlement: Settlement) -> Result<()> {
+        let call = self.account.call(index).filter(|call| call.outcome == Outcome::Reserved);
+        let call = call.context("the call is not in flight")?;
+        let (slot, request_sha256) = (call.slot, call.request);
+        let reply = settlement.ending_mut().reply.take();
+        let (mut line, event, facts) = settlement.into_records(call);
+        if let Some((reply, frame)) = reply {
+            self.replies.waiting.extend_from_slice(&frame);
+            self.reply_bytes += frame.len() as u64;
+            line.reply = Some(reply);
+        }
+        let Some(slot) = slot else {
+            // A command can make millions of calls, which is too many for a file each.
+            let tokens = facts.usage.map(|usage| usage.tokens);
+            return self.append(LedgerLine { tokens, stop_reason: facts.stop_reason, ..line });
+        };
+        let terminal = json::canonical(&TerminalFile {
+            version: TerminalVersion::V1,
+            ledger_file: self.ledger.path.clone(),
+            index,
+            request_sha256,
+            slot,
+            event,
+            facts,
+            other_keys: BTreeMap::new(),
+        });
+        self.append(LedgerLine { terminal_sha256: Some(Digest::of(&terminal)), ..line })?;
+        self.terminals.push((layout::terminal(self.segment, index), terminal));
+        Ok(())
+    }
+
+    /// Notes that an undelivered reply is about to be served.
+    pub fn hand_over(&mut self, handover: Handover) {
+        self.handovers.waiting.extend(json::canonical(&handover));
+    }
+
+    fn append(&mut self, line: LedgerLine) -> Result<()> {
+        let line = LedgerLine { recorded_at: Some(Time::now()), ..line };
+        let bytes = line.encode();
+        self.account.apply(line).map_err(|rule| anyhow!(rule))?;
+        self.ledger.waiting.extend(bytes);
+        Ok(())
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        anyhow::ensure!(!self.has_failed, "an earlier write to the store failed");
+        self.has_failed = true;
+        for log in [&mut self.handovers, &mut self.replies, &mut self.ledger] {
+            log.commit(&self.writer)?;
+        }
+        for (path, bytes) in take(&mut self.terminals) {
+            self.writer.publish(&path, &bytes)?;
+        }
+        self.has_failed = false;
+        Ok(())
+    }
+
+    /// Writes the seal. Returns the digests of the ledger and of the other files that were made.
+    pub fn seal(&mut self) -> Result<(Digest, BTreeMap<String, Digest>)> {
+        self.commit()?;
+        let mut digests = BTreeMap::new();
+        for file in [&self.handovers, &self.replies, &self.ledger] {
+            if let Some(log) = &file.log {
+                digests.insert(file.path.clone(), log.sha256()?);
+            }
+        }
+        let ledger = digests.remove(&self.ledger.path).unwrap_or_default();
+        let seal = json::canonical(&self.account.seal(ledger));
+        self.writer.publish(&layout::seal(self.segment), &seal)?;
+        Ok((ledger, digests))
+    }
+}

@@ -1,0 +1,107 @@
+//! The runs of a wrapped command, which such a store has in place of slots.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::next::NextStep;
+use crate::base::{Digest, Exit, Finding, Money, Time, count, named};
+use crate::format::CommandOutcome;
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct CommandRun {
+    pub number: u32,
+    pub ledger: String,
+    /// Runs of the same command line have the same digest.
+    pub command_sha256: Option<Digest>,
+    pub started_at: Option<Time>,
+    pub state: CommandState,
+    pub exit_code: Option<i32>,
+    /// The signal that ended the command.
+    pub signal: Option<i32>,
+    /// attestor got Ctrl-C, or the like, while it ran.
+    pub interrupted: bool,
+    /// The calls that were sent, less those known to be free.
+    pub bought_calls: usize,
+    pub reported_usd: Money,
+    pub held_usd: Money,
+    /// This and the next two are null unless attestor saw the run to its end.
+    pub replayed_calls: Option<usize>,
+    /// What the replayed calls had cost.
+    pub saved_usd: Option<Money>,
+    pub refused_calls: Option<usize>,
+}
+
+named! {
+    CommandState {
+        /// The command exited 0, and none of its calls was refused.
+        Complete = "complete",
+        Incomplete = "incomplete",
+        /// attestor itself stopped before it could record how the command ended.
+        Stopped = "stopped",
+        Running = "running",
+    }
+}
+
+impl CommandRun {
+    /// How it ended, as words that follow "the command".
+    pub fn ending(&self) -> String {
+        match self.state {
+            CommandState::Running => "is still running".into(),
+            CommandState::Stopped => "was cut off when attestor stopped".into(),
+            _ => command_ending(
+                self.exit_code,
+                self.signal,
+                self.interrupted,
+                self.refused_calls.unwrap_or(0),
+            ),
+        }
+    }
+}
+
+/// Words that follow "the command".
+pub fn command_ending(
+    exit_code: Option<i32>,
+    signal: Option<i32>,
+    interrupted: bool,
+    refused_calls: usize,
+) -> String {
+    let exit = match (exit_code, signal) {
+        (Some(code), _) if interrupted => format!("was interrupted, and exited {code}"),
+        (Some(code), _) => format!("exited {code}"),
+        (_, Some(signal)) => format!("was ended by signal {signal}"),
+        _ => "could not be started".into(),
+    };
+    match refused_calls {
+        0 => exit,
+        refused => format!("{exit}, with {} refused", count(refused, "call")),
+    }
+}
+
+pub struct WrapReport {
+    /// `None` if attestor refused to start the command.
+    pub outcome: Option<CommandOutcome>,
+    /// `None` if nothing could be bought.
+    pub purchases: Option<Purchases>,
+    pub findings: Vec<Finding>,
+    pub next: Vec<NextStep>,
+}
+
+pub struct Purchases {
+    /// This run's answered calls, and their cost.
+    pub bought: (usize, Money),
+    /// The whole store's calls of unknown outcome, and what is held for them.
+    pub held: (usize, Money),
+    /// This run's calls that the provider turned away for free.
+    pub turned_away: usize,
+    pub remaining: Money,
+    pub allowance: Money,
+}
+
+impl WrapReport {
+    pub fn exit(&self) -> Exit {
+        let has_failed = self.findings.iter().any(Finding::is_error);
+        let outcome = self.outcome.as_ref().filter(|it| it.refused_calls == 0 && !has_failed);
+        let status = outcome.and_then(|it| it.exit_code.or(it.signal.map(|signal| 128 + signal)));
+        status.map_or(Exit::RunFailed, |status| Exit::Command(status as u8))
+    }
+}

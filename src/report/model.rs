@@ -1,0 +1,211 @@
+//! [`Run`]: what some evidence shows, and how completely.
+
+use anyhow::{Context, Result};
+
+use super::claims::{Claims, LedgerClaim, LookBack, SlotClaim};
+use super::commands::CommandRun;
+use super::money::{Amount, ParentName, RunCall, RunLedger, SettlementView, Subtotal, TokenTotals};
+use super::next::NextStep;
+use super::review::ReviewItem;
+use super::slots::{Explanation, RunEvent, RunRow, RunSlot, UnfinishedSlot};
+use super::verdict::Verdict;
+use crate::base::{Digest, Finding, Money, unable};
+use crate::format::{SlotKey, layout};
+use crate::store::File;
+
+pub struct Run<'a> {
+    pub verdict: Verdict,
+    pub findings: &'a [Finding],
+    /// Every file that was read, sorted by name.
+    pub files: &'a [&'a File],
+    pub progress: RunProgress,
+    pub spending: Spending,
+    /// The review items that only this kind of source can have.
+    pub review: Vec<ReviewItem>,
+    pub next: NextSteps,
+    pub records: &'a dyn RunRecords,
+}
+
+#[derive(Default)]
+pub struct RunProgress {
+    pub events: usize,
+    /// The digest of the last event, where events are chained.
+    pub history_sha256: Option<Digest>,
+    pub slots: usize,
+    pub rows_complete: usize,
+    pub recoveries: usize,
+    pub unfinished: Vec<UnfinishedSlot>,
+    /// The samples whose every epoch is safe to run again, where slots are epochs of samples.
+    pub safe_sample_ids: Option<Vec<String>>,
+    /// Only a store that wraps a command has these, and it has no slots.
+    pub runs: Option<Vec<CommandRun>>,
+}
+
+#[derive(Default)]
+pub struct Spending {
+    /// Parents first.
+    pub ledgers: Vec<RunLedger>,
+    /// The ledgers lie in no store, so there are no slots and no seals.
+    pub is_bare: bool,
+    /// Calls may have been made that no ledger shows, so every total is only a lower bound.
+    pub calls_may_be_missing: bool,
+    /// The evidence records no reservations, so what is held comes from a bound that the user gave.
+    pub holds_are_supplied: bool,
+    /// The ledgers of earlier runs that this one continues, whether or not they were read.
+    pub parents: Vec<ParentName>,
+    /// What the parents that were not read add, spent or held.
+    pub unread_parents: Option<Money>,
+    pub allowance: Option<Money>,
+    pub remaining: Option<Money>,
+    /// What rows attribute to replayed banks.
+    pub replayed: Option<Money>,
+    pub tokens: Option<TokenTotals>,
+    pub by_task: Vec<Subtotal>,
+    pub by_model: Vec<Subtotal>,
+    pub settlements: Vec<SettlementView>,
+    /// What the owner has settled held calls at.
+    pub settled: Money,
+    /// How much less is held, since those settlements, than the ledgers say.
+    pub released: Money,
+}
+
+/// What to do after reading each of the three main reports.
+#[derive(Default)]
+pub struct NextSteps {
+    pub after_totals: Vec<NextStep>,
+    pub after_slots: Vec<NextStep>,
+    pub after_verdict: Vec<NextStep>,
+}
+
+/// The long lists of a run. They can have millions of entries, so each is made only when asked for.
+/// A source that has no slots implements only `calls`.
+pub trait RunRecords {
+    /// In the order of the ledgers.
+    fn calls(&self) -> Box<dyn Iterator<Item = RunCall> + '_>;
+
+    /// Every planned slot, in the plan's order.
+    fn slots(&self) -> Vec<RunSlot> {
+        Vec::new()
+    }
+
+    fn events(&self) -> Vec<RunEvent> {
+        Vec::new()
+    }
+
+    fn rows(&self) -> Vec<RunRow> {
+        Vec::new()
+    }
+
+    /// The story of the slot at this position in `slots`.
+    fn explain(&self, _position: usize) -> Option<Explanation> {
+        None
+    }
+
+    /// Looks back to when there were only the files that `existed`. `None` for evidence that
+    /// never grows.
+    fn look_back(&self, _existed: &dyn Fn(&str) -> bool) -> Option<LookBack> {
+        None
+    }
+}
+
+impl Spending {
+    fn total(&self, sum: Option<Money>) -> Amount {
+        match sum {
+            Some(sum) if self.calls_may_be_missing => Amount::AtLeast(sum),
+            Some(sum) => Amount::Exact(sum),
+            None => Amount::Unknown,
+        }
+    }
+
+    /// What the settled calls cost, in the ledgers that were read.
+    pub fn reported(&self) -> Amount {
+        self.total(self.ledgers.iter().map(|ledger| ledger.reported_usd.as_ref()).sum())
+    }
+
+    /// The most that the calls of unknown outcome can have cost, in the ledgers that were read.
+    pub fn held(&self) -> Amount {
+        let sealed: Option<Money> =
+            self.ledgers.iter().map(|ledger| ledger.held_usd.as_ref()).sum();
+        self.total(sealed.map(|sealed| {
+            if self.settlements.is_empty() { sealed } else { &sealed - &self.released }
+        }))
+    }
+
+    /// As `held`, but with no call of unknown outcome it is zero even if nothing bounds a call.
+    pub fn held_or_none_needed(&self) -> Amount {
+        match self.held() {
+            Amount::Unknown
+                if self.holds_are_supplied
+                    && self.ledgers.iter().all(|it| it.unresolved.is_empty()) =>
+            {
+                self.total(Some(Money::ZERO))
+            }
+            held => held,
+        }
+    }
+
+    /// The most that the whole bill can be, unread parents included.
+    pub fn exposure(&self) -> Amount {
+        let known = self.reported().figure().zip(self.held_or_none_needed().figure());
+        let read = known.map(|(reported, held)| &(&reported + &held) + &self.settled);
+        self.total(match &self.unread_parents {
+            Some(unread) => read.map(|read| &read + unread),
+            None => read,
+        })
+    }
+}
+
+impl<'a> Run<'a> {
+    /// The files that say which run this is: a store's plan, or else all the evidence.
+    pub fn identity(&self) -> Vec<&'a File> {
+        let plan = self.files.iter().copied().find(|file| &*file.path == layout::PLAN);
+        plan.map_or(self.files.to_vec(), |plan| vec![plan])
+    }
+    /// `typed` is a slot's key as a person typed it.
+    pub fn explain(&self, typed: &str) -> Result<Explanation> {
+        if self.progress.runs.is_some() {
+            return Err(unable(
+                "this store wraps a command, and so has no slots",
+                "`attestor reconcile` lists its runs and calls",
+            ));
+        }
+        let keys: Vec<_> = self.records.slots().iter().map(|slot| slot.key).collect();
+        let key = SlotKey::find(typed, &keys)?;
+        let position = keys.iter().position(|other| *other == key);
+        position
+            .and_then(|position| self.records.explain(position))
+            .context("nothing is recorded about the slot")
+    }
+
+    pub fn claims(&self) -> Claims {
+        let (progress, spending) = (&self.progress, &self.spending);
+        let ledgers = spending.ledgers.iter().cloned().map(|ledger| LedgerClaim {
+            name: ledger.name,
+            sha256: ledger.sha256,
+            calls: ledger.calls,
+            reported_usd: ledger.reported_usd,
+            held_usd: ledger.held_usd,
+            seal: ledger.seal,
+        });
+        let unfinished = progress
+            .unfinished
+            .iter()
+            .map(|slot| SlotClaim { key: slot.key, disposition: slot.disposition });
+        let is_settled = !spending.settlements.is_empty();
+        Claims {
+            verdict: self.verdict,
+            events: progress.events,
+            history_sha256: progress.history_sha256,
+            slots: progress.slots,
+            rows_complete: progress.rows_complete,
+            parents: spending.parents.clone(),
+            ledgers: ledgers.collect(),
+            reported_usd: spending.reported().figure(),
+            held_usd: spending.held().figure(),
+            exposure_usd: spending.exposure().exact(),
+            unfinished: unfinished.collect(),
+            settled_usd: is_settled.then(|| spending.settled.clone()),
+            released_usd: is_settled.then(|| spending.released.clone()),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! What `reconcile` answers: what was spent.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::commands::CommandRun;
+use super::model::Run;
+use super::money::{
+    Attribution, ParentName, RunCall, RunLedger, SettlementView, Subtotal, TokenTotals,
+};
+use super::next::NextStep;
+use super::totals::MoneyTotals;
+use super::verdict::Verdict;
+use crate::base::{Finding, Money};
+
+#[derive(Serialize, JsonSchema)]
+pub struct Reconciliation {
+    pub verdict: Verdict,
+    /// Parents first.
+    pub ledgers: Vec<RunLedger>,
+    /// The parent ledgers that the anchor names, whether or not they were read.
+    pub parents: Vec<ParentName>,
+    #[serde(flatten)]
+    pub totals: MoneyTotals,
+    /// For the segments. Parents had allowances of their own.
+    pub allowance_usd: Option<Money>,
+    pub remaining_usd: Option<Money>,
+
+    /// Of the answered calls, where the evidence has them all.
+    pub tokens: Option<TokenTotals>,
+    /// Only for Inspect AI logs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub by_task: Vec<Subtotal>,
+    /// Only for Inspect AI logs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub by_model: Vec<Subtotal>,
+    /// What the calls paid for.
+    pub charges: Vec<ChargeGroup>,
+    /// What rows attribute to replayed banks. It was paid once, and is no part of any total.
+    pub replayed_usd: Option<Money>,
+    /// Those that a settlement has closed are left out.
+    pub uncertain_calls: Vec<RunCall>,
+    pub settlements: Vec<SettlementView>,
+    /// Settled charges that are in no row.
+    pub leftovers: Vec<RunCall>,
+    /// Only for a store that `attestor run` made, which has no slots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runs: Option<Vec<CommandRun>>,
+    pub next: Vec<NextStep>,
+    pub findings: Vec<Finding>,
+}
+
+impl Reconciliation {
+    pub fn of(run: &Run) -> Self {
+        let (mut uncertain_calls, mut leftovers, mut totals) =
+            (Vec::new(), Vec::new(), MoneyTotals::of(run));
+        let mut groups = BTreeMap::new();
+        for call in run.records.calls() {
+            totals.count(&call);
+            let attribution = call.attribution;
+            let empty = ChargeGroup { attribution, calls: 0, reported_usd: Some(Money::ZERO) };
+            let group = groups.entry(attribution).or_insert(empty);
+            group.calls += 1;
+            if call.outcome.is_unresolved() {
+                uncertain_calls.extend(Some(call).filter(RunCall::is_held));
+                continue;
+            }
+            let amounts = group.reported_usd.as_ref().zip(call.cost_usd.as_ref());
+            group.reported_usd = amounts.map(|(sum, cost)| sum + cost);
+
+            leftovers.extend(Some(call).filter(RunCall::is_leftover));
+        }
+        let spending = &run.spending;
+        Self {
+            verdict: run.verdict,
+            ledgers: spending.ledgers.clone(),
+            parents: spending.parents.clone(),
+            totals,
+            allowance_usd: spending.allowance.clone(),
+            remaining_usd: spending.remaining.clone(),
+
+            tokens: spending.tokens,
+            by_task: spending.by_task.clone(),
+            by_model: spending.by_model.clone(),
+            charges: groups.into_values().collect(),
+            replayed_usd: spending.replayed.clone(),
+            uncertain_calls,
+            settlements: spending.settlements.clone(),
+
+            leftovers,
+            runs: run.progress.runs.clone(),
+            next: run.next.after_totals.clone(),
+            findings: run.findings.to_vec(),
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ChargeGroup {
+    pub attribution: Attribution,
+    pub calls: usize,
+    pub reported_usd: Option<Money>,
+}

@@ -1,0 +1,91 @@
+//! The judged tasks as one run.
+
+mod money;
+mod next;
+mod slots;
+
+use super::judge::{JudgedTasks, Slot, Task};
+use crate::report::{
+    Explanation, InspectFiles, ReviewItem, ReviewKind, Run, RunCall, RunEvent, RunProgress,
+    RunRecords, RunRow, RunSlot,
+};
+use crate::store::File;
+
+pub fn of<'a>(judged: &'a JudgedTasks, files: &'a [&'a File], named: &InspectFiles) -> Run<'a> {
+    let tasks = || judged.tasks.iter();
+    let only_buffered = judged
+        .all_slots()
+        .filter_map(|(_, slot)| Some((slot.key, slot.row().filter(|row| row.buffered)?)));
+    let review = only_buffered.map(|(key, row)| {
+        ReviewItem::new(ReviewKind::DerivedRow, Some(key), row.witness, (), "it is in no log")
+    });
+    let planned = |task: &Task| task.slots.len().saturating_add(task.unlisted_slots());
+    let safe_ids = tasks().flat_map(|task| &task.safe_sample_ids);
+    Run {
+        verdict: judged.verdict(),
+        findings: &judged.findings,
+        files,
+        progress: RunProgress {
+            runs: None,
+            events: tasks().map(|task| task.steps.len()).sum(),
+            slots: tasks().map(planned).fold(0, usize::saturating_add),
+            rows_complete: judged.all_slots().filter(|(_, slot)| slot.row().is_some()).count(),
+            unfinished: judged
+                .all_slots()
+                .filter_map(|(task, slot)| slots::unfinished(task, slot))
+                .collect(),
+            safe_sample_ids: Some(safe_ids.map(|id| (*id).into()).collect()),
+            ..RunProgress::default()
+        },
+        spending: money::spending(judged),
+        review: review.collect(),
+        next: next::steps(judged, named),
+        records: judged,
+    }
+}
+
+impl<'a> JudgedTasks<'a> {
+    fn all_slots(&self) -> impl Iterator<Item = (&Task<'a>, &Slot<'a>)> {
+        self.tasks.iter().flat_map(|task| task.slots.iter().map(move |slot| (task, slot)))
+    }
+}
+
+impl RunRecords for JudgedTasks<'_> {
+    fn slots(&self) -> Vec<RunSlot> {
+        let slots = self.all_slots().map(|(task, slot)| RunSlot {
+            key: slot.key,
+            state: slot.state(),
+            attempts: slot.attempts.len(),
+            disposition: task.ruling(slot).disposition(),
+        });
+        slots.collect()
+    }
+
+    fn explain(&self, position: usize) -> Option<Explanation> {
+        let (task, slot) = self.all_slots().nth(position)?;
+        Some(slots::explain(task, slot))
+    }
+
+    fn calls(&self) -> Box<dyn Iterator<Item = RunCall> + '_> {
+        let tasks = self.tasks.iter();
+        Box::new(tasks.flat_map(|task| task.calls.iter().map(move |call| money::call(task, call))))
+    }
+
+    fn events(&self) -> Vec<RunEvent> {
+        let steps = self.tasks.iter().flat_map(|task| &task.steps);
+        let events = (0..).zip(steps).map(|(index, step)| RunEvent {
+            index,
+            sha256: None,
+            recorded_at: step.at,
+            key: step.key,
+            action: step.action,
+            error_class: None,
+            source_sha256: None,
+        });
+        events.collect()
+    }
+
+    fn rows(&self) -> Vec<RunRow> {
+        self.all_slots().filter_map(|(task, slot)| slots::row(task, slot)).collect()
+    }
+}

@@ -1,0 +1,263 @@
+//! What a call that was sent comes to: a cost, nothing, or a hold. It is pure.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use http::{HeaderMap, StatusCode};
+
+use super::bound::{Estimate, estimate};
+use super::fields::is_identifier;
+use super::reading::Reading;
+use super::refusal::{HttpRefusal, OrRefusal};
+use super::request::ProviderRequest;
+use super::servers;
+use super::usage::ReportedUsage;
+use crate::base::{Label, label};
+use crate::format::{ChargeDoubt, OverrunCause, Tokens, Usage};
+use crate::pricing::{Price, PriceBook};
+use crate::rules::{CallEnding, Settlement};
+
+/// What was known of a call before it was sent.
+pub struct CallTerms {
+    pub request: ProviderRequest,
+    pub estimate: Estimate,
+    pub price: Arc<Price>,
+    /// For the price of another model, should one answer.
+    pub prices: Arc<PriceBook>,
+    /// How often the client's SDK says that it has tried this request before.
+    pub retries: u32,
+}
+
+/// What came back.
+#[derive(Default)]
+pub struct Received {
+    pub status: Option<StatusCode>,
+    pub headers: HeaderMap,
+    pub reading: Reading,
+    /// Why the reply could not be read to its end.
+    pub broken: Option<Break>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Break {
+    /// With the cause, as the network library words it.
+    NeverConnected(String),
+    /// The server said over HTTP/2 that it did not begin on the request.
+    NotProcessed,
+    Cut,
+    TimedOut,
+    Abandoned,
+    TooLarge,
+    /// The reply is compressed in a way that cannot be read.
+    Encoded,
+}
+
+impl Break {
+    fn class(&self) -> &'static str {
+        match self {
+            Self::NeverConnected(_) | Self::NotProcessed | Self::Cut => "ConnectionError",
+            Self::TimedOut => "TimeoutError",
+            Self::Abandoned => "CancelledError",
+            Self::TooLarge => "ReplyTooLargeError",
+            Self::Encoded => "ReplyEncodingError",
+        }
+    }
+
+    /// What the client is told.
+    pub fn message(&self) -> String {
+        match self {
+            Self::NeverConnected(cause) if cause.contains("CaUsedAsEndEntity") => {
+                "the provider's certificate is marked as an authority's, which a server's may not be, so nothing was sent; make it again with basicConstraints=CA:FALSE".into()
+            }
+            Self::NeverConnected(cause) if cause.contains("certificate") => format!(
+                "the provider's certificate is not trusted ({cause}), so nothing was sent; to trust a private authority, set SSL_CERT_FILE to the path of its PEM file, and check that the file is there"
+            ),
+            Self::NeverConnected(cause) => format!("the provider, or the proxy before it, could not be reached ({cause}); nothing was sent"),
+            Self::NotProcessed => "the provider turned the request away before it began on it".into(),
+            Self::Cut => "the connection to the provider was cut".into(),
+            Self::TimedOut => "the provider fell silent for longer than upstream.idle_seconds".into(),
+            Self::Abandoned => "the call was abandoned".into(),
+            Self::TooLarge => "the reply is above the limit of 64 MiB, or 1 GiB for a stream".into(),
+            Self::Encoded => "the provider compressed its reply with something other than gzip, although it was asked for no compression".into(),
+        }
+    }
+}
+
+impl Received {
+    pub fn is_success(&self) -> bool {
+        self.status.is_some_and(|status| status.is_success())
+    }
+
+    fn ending(&self, retries: u32) -> CallEnding {
+        let header =
+            |name: &&str| self.headers.get(*name)?.to_str().ok().filter(|id| is_identifier(id));
+        let request_id = servers::ID_HEADERS[..2].iter().find_map(header);
+        let ids = servers::ID_HEADERS.iter().filter_map(header).chain(self.reading.id.as_deref());
+        let other_ids: BTreeSet<_> =
+            ids.filter(|id| Some(*id) != request_id).map(String::from).collect();
+        CallEnding {
+            facts: self.reading.facts(retries),
+            http_status: self.status.map(|status| status.as_u16()).filter(|status| *status < 600),
+            provider_code: self.reading.provider_code,
+            request_id: request_id.map(String::from),
+            other_ids: other_ids.into_iter().collect(),
+            served_model: self.reading.served_model,
+            service_tier: self.reading.special_tier().or(self.reading.tiers.first().copied()),
+            ..CallEnding::default()
+        }
+    }
+}
+
+impl CallTerms {
+    /// Prices and bounds a request to `host`. `Err` if it cannot be sent.
+    pub fn of(
+        mut request: ProviderRequest,
+        prices: &Arc<PriceBook>,
+        host: &str,
+        retries: u32,
+    ) -> OrRefusal<Self> {
+        let price = prices
+            .price(&request.model)
+            .map_err(|why| HttpRefusal::bad_request("no_price", why))?;
+        if let Some(tokens) = price.table.default_output_tokens {
+            request.limit_by_default(tokens, host)?;
+        }
+        let estimate = estimate(&request, &price)?;
+        Ok(Self { request, estimate, price, prices: prices.clone(), retries })
+    }
+
+    pub fn settlement(&self, received: &Received) -> Settlement {
+        let (reading, ending) = (&received.reading, received.ending(self.retries));
+        let is_azure = received.headers.contains_key("apim-request-id")
+            || reading.provider_code == Some(label("content_filter"));
+
+        match (received.status.map(|status| status.as_u16()), &received.broken) {
+            (None, Some(broken @ (Break::NeverConnected(_) | Break::NotProcessed))) => {
+                Settlement::Unbilled(ending.failed(broken.class(), "transient"))
+            }
+            (Some(status), _) if !received.is_success() => {
+                let class = if status == 429 { "RateLimitError" } else { "StatusError" };
+                let kind =
+                    if matches!(status, 408 | 429 | 500..) { "transient" } else { "permanent" };
+                match self.request.protocol.is_free_status(status, is_azure) {
+                    true => Settlement::Unbilled(ending.failed(class, kind)),
+                    false => Settlement::Uncertain(ending.failed(class, kind)),
+                }
+            }
+            (_, Some(broken)) => Settlement::Uncertain(ending.failed(broken.class(), "transient")),
+            _ if !reading.has_final_usage() => {
+                Settlement::Uncertain(ending.failed("ModelProtocolError", "protocol"))
+            }
+            _ if reading.has_failed() => {
+                self.answered(reading, ending.failed("ModelProtocolError", "protocol"))
+            }
+            _ => self.answered(reading, ending),
+        }
+    }
+
+    fn answered(&self, reading: &Reading, mut ending: CallEnding) -> Settlement {
+        let hold = |ending: CallEnding, class, doubt| {
+            Settlement::Uncertain(CallEnding {
+                doubts: vec![doubt],
+                ..ending.failed(class, "protocol")
+            })
+        };
+        let (tokens, own_charge) = match (reading.usage(), &self.estimate.unpriced_feature) {
+            (ReportedUsage::Missing, _) => {
+                return hold(ending, "MissingUsageError", ChargeDoubt::MissingUsage);
+            }
+            (ReportedUsage::Contradictory, _) => {
+                return hold(ending, "ContradictoryUsageError", ChargeDoubt::ContradictoryUsage);
+            }
+            // Tokens alone that pass the reservation are booked, so that the overrun stops the run.
+            (ReportedUsage::Counted { tokens, own_charge: None }, Some(feature))
+                if self.price.cost(&tokens, None) <= self.estimate.amount =>
+            {
+                let doubt = ChargeDoubt::UnpricedFeature(label(feature));
+                return hold(ending, "UnpricedFeatureError", doubt);
+            }
+            (ReportedUsage::Counted { tokens, own_charge }, _) => (tokens, own_charge),
+        };
+        let (model, tier) = (&self.request.model, reading.special_tier());
+        ending.doubts = self.missing_rates(&tokens, tier);
+        let other_price = reading.served_model.and_then(|served| {
+            self.price_of_served(served).map_err(|doubt| ending.doubts.push(doubt)).ok()?
+        });
+        let ours = [&self.price]
+            .into_iter()
+            .chain(&other_price)
+            .map(|price| price.cost(&tokens, tier))
+            .max()
+            .unwrap_or_default();
+        let (cost, source) = match own_charge {
+            Some(theirs) if theirs > ours => (theirs, "provider"),
+            _ => (ours, "config"),
+        };
+        let provider = Some(label(self.request.protocol.provider()));
+        let usage = Usage {
+            tokens,
+            cost,
+            cost_source: Some(label(source)),
+            provider,
+            model: Some(label(model)),
+        };
+        Settlement::Answered(
+            usage,
+            CallEnding { overrun_cause: Some(self.overrun_cause(&tokens)), ..ending },
+        )
+    }
+
+    fn missing_rates(&self, tokens: &Tokens, tier: Option<Label>) -> Vec<ChargeDoubt> {
+        let dearer = tier.filter(|tier| servers::is_dearer_tier(tier));
+        let priced = dearer.filter(|tier| self.price.has_tier(*tier));
+        let doubts = [
+            self.price
+                .unpriced_write(tokens)
+                .map(|it| ChargeDoubt::UnpricedCache(label(it.word()))),
+            dearer.filter(|_| priced.is_none()).map(ChargeDoubt::UnpricedTier),
+            self.price
+                .guessed_rate(tokens, priced)
+                .map(|name| ChargeDoubt::GuessedRate(label(&name.to_string()))),
+        ];
+        doubts.into_iter().flatten().collect()
+    }
+
+    /// The price of the model that the reply names, if that is not the one that was asked for.
+    fn price_of_served(&self, served: Label) -> Result<Option<Arc<Price>>, ChargeDoubt> {
+        let asked = &self.request.model;
+        match (is_same_model(&served, asked), self.prices.has_own_rates(asked)) {
+            // A dated name is the same model, and the config's own rates for that must stand.
+            (true, true) => Ok(None),
+            (false, false) => {
+                self.prices.price(&served).map(Some).map_err(|_| ChargeDoubt::UnpricedModel(served))
+            }
+            _ => Ok(self.prices.price(&served).ok()),
+        }
+    }
+
+    fn overrun_cause(&self, tokens: &Tokens) -> OverrunCause {
+        let (bound, table) = (&self.estimate.bound, &self.price.table);
+        // Without a bound in tokens, the owner's bound in dollars was too low.
+        if bound.input_tokens == 0 {
+            OverrunCause::DearerThanPriced
+        } else if tokens.output_tokens > bound.output_tokens {
+            match self.request.demand.output_limit.tokens() {
+                Some(_) if !table.ignores_output_limit => OverrunCause::OutputLimitIgnored,
+                _ => OverrunCause::OutputAboveMaximum,
+            }
+        } else if tokens.input_tokens > bound.input_tokens {
+            OverrunCause::InputAboveBound
+        } else {
+            OverrunCause::DearerThanPriced
+        }
+    }
+}
+
+/// Whether a reply's model is the one that was asked for, perhaps with a date after its name.
+fn is_same_model(served: &str, asked: &str) -> bool {
+    let is_date = |rest: &str| {
+        rest.is_empty()
+            || (rest.len() > 4 && rest.bytes().all(|it| it == b'-' || it.is_ascii_digit()))
+    };
+    served.strip_prefix(asked).is_some_and(is_date)
+}

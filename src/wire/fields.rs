@@ -1,0 +1,45 @@
+//! Reading and writing the fields that several protocols share.
+
+use serde_json::Value;
+
+use crate::base::{Label, label};
+use crate::format::{TEXT_CHARS_MAX, Tokens};
+
+pub fn openai_usage(tokens: &Tokens, [input, output]: [&str; 2]) -> Value {
+    serde_json::json!({
+        format!("{input}_tokens"): tokens.input_tokens,
+        format!("{input}_tokens_details"): {
+            "cached_tokens": tokens.cached_input_tokens,
+            "cache_write_tokens": tokens.cache_write_input_tokens,
+        },
+        format!("{output}_tokens"): tokens.output_tokens,
+        format!("{output}_tokens_details"): { "reasoning_tokens": tokens.reasoning_tokens.unwrap_or(0) },
+        "total_tokens": tokens.input_tokens.saturating_add(tokens.output_tokens),
+    })
+}
+
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// Null, false and an empty list all ask for nothing.
+pub fn is_set(value: &Value) -> bool {
+    !value.is_null() && *value != false && value.as_array().is_none_or(|list| !list.is_empty())
+}
+
+/// A provider's word for something. Anything longer or freer could be content, and is not kept.
+pub fn word(text: &str) -> Label {
+    let plain = (1..=48).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_lowercase() || b"_.0123456789".contains(&byte));
+    label(if plain { text } else { "other" })
+}
+
+/// Whether text from a provider or a client can go on record as an id or a name.
+pub fn is_identifier(text: &str) -> bool {
+    (1..=TEXT_CHARS_MAX).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+/// Whether an event is the chunk that a Chat stream adds for its usage.
+pub fn is_usage_chunk(chunk: &Value) -> bool {
+    chunk["usage"].is_object() && items(&chunk["choices"]).next().is_none()
+}

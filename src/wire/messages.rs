@@ -1,0 +1,146 @@
+//! Anthropic Messages.
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::demand::Demand;
+use super::fields::items;
+use super::protocol::{Bankable, Endpoint, Protocol, endpoint_by_ending};
+use super::reading::{END_TURN, REASONING, Reading, Reply, TEXT};
+use super::usage::ReportedUsage;
+use crate::format::Tokens;
+
+const ENDPOINT: &str = "messages";
+/// The most that Anthropic counts for one image.
+const IMAGE_TOKENS: u64 = 4_784;
+
+pub struct Messages;
+
+impl Protocol for Messages {
+    fn provider(&self) -> &'static str {
+        "anthropic"
+    }
+
+    fn endpoint(&self, method: &Method, path: &str) -> Option<Endpoint> {
+        endpoint_by_ending(method, path, ENDPOINT, &["messages/count_tokens", "oauth/token"])
+    }
+
+    fn demand(&self, body: &Value) -> Demand {
+        Demand {
+            image_tokens: IMAGE_TOKENS,
+            ..Demand::of_conversation(body, &["max_tokens"], None)
+        }
+    }
+
+    fn read_whole(&self, reply: &Value, reading: &mut Reading) {
+        reading.identify(reply, "created");
+        items(&reply["content"]).for_each(|part| block(part, reading));
+        reply["stop_reason"].as_str().into_iter().for_each(|reason| reading.stop(reason));
+        reading.report_usage(self.usage(reply));
+    }
+
+    fn read_event(&self, event: &Value, reading: &mut Reading) {
+        let delta = &event["delta"];
+        match event["type"].as_str().unwrap_or_default() {
+            "message_start" => {
+                reading.identify(&event["message"], "created");
+                // The opening count of output is not a usage that a call may be settled on.
+                overwrite_usage(&event["message"]["usage"], reading);
+                reading.usage_so_far.remove("output_tokens");
+            }
+            "content_block_start" => block(&event["content_block"], reading),
+            "content_block_delta" => {
+                delta["text"].as_str().into_iter().for_each(|text| reading.text(text, false))
+            }
+            "message_delta" => {
+                delta["stop_reason"].as_str().into_iter().for_each(|reason| reading.stop(reason));
+                overwrite_usage(&event["usage"], reading);
+            }
+            "message_stop" => {
+                let usage = Value::Object(std::mem::take(&mut reading.usage_so_far));
+                reading.note_tiers(&usage);
+                reading.report_usage(ReportedUsage::anthropic(&usage));
+                reading.terminated = true;
+            }
+            _ => (),
+        }
+    }
+
+    fn usage(&self, reply: &Value) -> ReportedUsage {
+        ReportedUsage::anthropic(&reply["usage"])
+    }
+
+    fn is_free_status(&self, status: u16, is_azure: bool) -> bool {
+        crate::rules::is_free_status(status, is_azure, true)
+    }
+
+    fn limit_member(&self, _host: &str) -> Option<&'static str> {
+        Some("max_tokens")
+    }
+
+    fn bankable(&self) -> Option<&dyn Bankable> {
+        Some(self)
+    }
+}
+
+/// A stream's counts are cumulative. A null, or a zero after a real count, is a placeholder.
+fn overwrite_usage(usage: &Value, reading: &mut Reading) {
+    for (key, value) in usage.as_object().into_iter().flatten() {
+        let is_placeholder =
+            value.is_null() || (*value == 0 && reading.usage_so_far.contains_key(key));
+        if !is_placeholder {
+            reading.usage_so_far.insert(key.clone(), value.clone());
+        }
+    }
+}
+
+fn block(block: &Value, reading: &mut Reading) {
+    match block["type"].as_str().unwrap_or_default() {
+        TEXT => reading.text(block["text"].as_str().unwrap_or_default(), true),
+        "thinking" | "redacted_thinking" => reading.part(REASONING),
+        kind if kind.ends_with("tool_use") => reading.tool_calls += 1,
+        kind => reading.part(kind),
+    }
+}
+
+impl Bankable for Messages {
+    fn name(&self) -> &'static str {
+        ENDPOINT
+    }
+
+    fn render(&self, reply: &Reply, tokens: &Tokens, _: bool) -> (Value, Vec<Value>) {
+        let written =
+            tokens.cache_write_input_tokens.saturating_add(tokens.cache_write_1h_input_tokens);
+        let usage = json!({
+            "input_tokens": tokens.input_tokens.saturating_sub(tokens.cached_input_tokens).saturating_sub(written),
+            "cache_read_input_tokens": tokens.cached_input_tokens,
+            "cache_creation_input_tokens": written,
+            "output_tokens": tokens.output_tokens,
+            "output_tokens_details": tokens.reasoning_tokens.map(|thinking| json!({ "thinking_tokens": thinking })),
+        });
+        let message = |content: Vec<Value>, stop_reason: Option<&str>| {
+            json!({
+                "id": reply.id, "type": "message", "role": "assistant", "model": reply.model, "content": content,
+                "stop_reason": stop_reason, "stop_sequence": null, "usage": usage,
+            })
+        };
+        let mut events =
+            vec![json!({ "type": "message_start", "message": message(Vec::new(), None) })];
+        for (index, text) in reply.texts.iter().enumerate() {
+            events.extend([
+            json!({ "type": "content_block_start", "index": index, "content_block": { "type": TEXT, "text": "" } }),
+            json!({ "type": "content_block_delta", "index": index, "delta": { "type": "text_delta", "text": text } }),
+            json!({ "type": "content_block_stop", "index": index }),
+        ]);
+        }
+        events.push(json!({ "type": "message_delta", "delta": { "stop_reason": END_TURN, "stop_sequence": null }, "usage": usage }));
+        events.push(json!({ "type": "message_stop" }));
+        (
+            message(
+                reply.texts.iter().map(|text| json!({ "type": TEXT, "text": text })).collect(),
+                Some(END_TURN),
+            ),
+            events,
+        )
+    }
+}

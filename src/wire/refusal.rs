@@ -1,0 +1,89 @@
+//! The gateway's own answers to a worker. None holds anything from a prompt or a reply.
+
+use http::StatusCode;
+use serde_json::json;
+
+use crate::base::Money;
+
+/// A value, or else what the client is told.
+pub type OrRefusal<T> = Result<T, HttpRefusal>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HttpRefusal {
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub message: String,
+}
+
+impl HttpRefusal {
+    pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
+        Self { status, code, message: message.into() }
+    }
+
+    pub fn bad_request(code: &'static str, message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, code, message)
+    }
+
+    /// The slot has failed.
+    pub fn conflict(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::CONFLICT, "preparation_conflict", message)
+    }
+
+    pub fn no_money(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::PAYMENT_REQUIRED, "allowance_exhausted", message)
+    }
+
+    pub fn over_allowance(amount: &Money) -> Self {
+        Self::no_money(format!("the allowance cannot cover a call that may cost ${amount}"))
+    }
+
+    pub fn overrun() -> Self {
+        Self::no_money("a call cost more than its reservation, so no more are sent")
+    }
+
+    pub fn expired() -> Self {
+        Self::new(StatusCode::FORBIDDEN, "deadline_passed", "the store's deadline has passed")
+    }
+
+    pub fn stopping() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "run_stopping", "the run is stopping")
+    }
+
+    pub fn offline() -> Self {
+        Self::bad_request(
+            "not_kept",
+            "no kept reply matches the request, and with --offline nothing is sent",
+        )
+    }
+
+    pub fn damaged(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::CONFLICT, "store_damaged", message)
+    }
+
+    pub fn no_attempt() -> Self {
+        Self::new(
+            StatusCode::NOT_FOUND,
+            "no_such_attempt",
+            "this URL belongs to no running attempt",
+        )
+    }
+
+    /// The same bytes whether it is recorded or replayed.
+    pub fn token_limit() -> Self {
+        Self::new(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "token_limit_refusal",
+            "the preparation was cut at its token limit",
+        )
+    }
+
+    pub fn upstream(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_GATEWAY, "upstream_failure", message)
+    }
+
+    /// In a shape that both official SDKs raise on.
+    pub fn body(&self) -> String {
+        let error = json!({ "type": self.code, "code": self.code, "message": format!("attestor: {}", self.message) });
+        json!({ "type": "error", "error": error }).to_string()
+    }
+}

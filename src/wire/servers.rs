@@ -1,0 +1,67 @@
+//! What providers, proxies and SDKs do differently, as data. A new server's habit belongs here.
+
+/// How the paths start that only Anthropic has.
+pub const ANTHROPIC_PATHS: [&str; 2] = ["/v1/messages", "/v1/oauth/"];
+
+/// Members of a request that bring fees, or calls to other models, which its tokens do not show.
+pub const UNBOUNDED_MEMBERS: [&str; 17] = [
+    "audio",
+    "compaction",
+    "compound_custom",
+    "container",
+    "context_management",
+    "data_sources",
+    "fallbacks",
+    "mcp_servers",
+    "models",
+    "multi_agent",
+    "plugins",
+    "prediction",
+    "prompt",
+    "search_parameters",
+    "search_settings",
+    "thread",
+    "web_search_options",
+];
+
+/// Parts of the names of models that search the web by themselves, for a fee.
+pub const SEARCHING_MODELS: [&str; 6] = [
+    ":online",
+    "-search-preview",
+    "-search-api",
+    "deep-research",
+    "groq/compound",
+    "compound-beta",
+];
+
+/// How the types of the tools start that a provider defines, and the client runs.
+pub const CLIENT_TOOLS: [&str; 6] =
+    ["apply_patch", "bash_", "computer", "local_shell", "memory_", "text_editor_"];
+
+/// The members that ask for a level of service, in a request, and that name it, in a reply.
+pub const TIER_MEMBERS: [&str; 3] = ["service_tier", "speed", "inference_geo"];
+/// What servers call the level that the plain rates are for.
+pub const STANDARD_TIERS: [&str; 8] =
+    ["", "auto", "default", "global", "not_available", "on_demand", "standard", "standard_only"];
+/// A level that never costs more than the standard one.
+const CHEAP_TIER: &str = "flex";
+
+/// Whether a level of service may cost more than the standard one.
+pub fn is_dearer_tier(tier: &str) -> bool {
+    !STANDARD_TIERS.contains(&tier) && tier != CHEAP_TIER
+}
+
+/// Where servers put the count of cache reads, within OpenAI's usage or its details of the input.
+pub const CACHE_READS: [&str; 3] =
+    ["/cached_tokens", "/prompt_cache_hit_tokens", "/cache_read_input_tokens"];
+pub const CACHE_WRITES: [&str; 2] = ["/cache_write_tokens", "/cache_creation_input_tokens"];
+pub const CACHE_WRITES_1H: [&str; 1] = ["/cache_creation_token_details/ephemeral_1h_input_tokens"];
+pub const CACHE_WRITES_12H: [&str; 1] = ["/cache_write_tokens_details/ttl_12h_tokens"];
+/// Where servers put their own charge, and by how many places its point must move to give dollars.
+pub const OWN_CHARGES: [(&str, i32); 3] =
+    [("/cost", 0), ("/cost/total_cost", 0), ("/cost_in_usd_ticks", 10)];
+
+/// The headers that hold the provider's id for a request. The first two are the usual ones.
+pub const ID_HEADERS: [&str; 5] =
+    ["x-request-id", "request-id", "apim-request-id", "x-generation-id", "x-litellm-call-id"];
+pub const CLIENT_ID_HEADER: &str = "x-client-request-id";
