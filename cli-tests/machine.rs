@@ -164,3 +164,11 @@ fn a_config_mistake_is_told_with_its_fix() {
         setup.start_collector("").wait_for_exit().exits(2).says(fix);
     }
 }
+
+#[test]
+fn a_worker_can_start_a_session_of_its_own() {
+    let setup = CollectSetup::new("scenarios = ['a']; allowance_usd = '1'");
+    let line = "collect store --config run.toml -- setsid sh -c 'sleep 0.2; echo 7'";
+    setup.start_command(setup.sandbox.command(line)).wait_for_exit().exits(0);
+    setup.sandbox.run("outputs store").says(r#""output": 7"#);
+}

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::options::{Output, words};
 use crate::base::Exit;
-use crate::live::slots::{self, CollectRequest};
+use crate::live::collect::{self, CollectRequest};
 use crate::report::CollectOutcome;
 
 /// Run your script once for each question, under a spending cap
@@ -39,7 +39,7 @@ pub struct Collect {
 impl Collect {
     pub fn run(self) -> Result<Exit> {
         let Self { store, config, limit, changed, raise_allowance: raise, output, worker } = self;
-        let report = slots::collect(&CollectRequest {
+        let report = collect::collect(&CollectRequest {
             store,
             config,
             worker,

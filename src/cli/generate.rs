@@ -53,7 +53,7 @@ impl Codes {
         let areas = [
             ("store", crate::base::codes::ALL),
             #[cfg(feature = "collect")]
-            ("collect", crate::live::slots::codes::ALL),
+            ("collect", crate::live::collect::codes::ALL),
             #[cfg(feature = "collect")]
             ("collect", crate::live::codes::ALL),
             #[cfg(feature = "collect")]

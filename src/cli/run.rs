@@ -7,7 +7,7 @@ use clap::Args;
 use super::options::{dollars, one_of};
 use crate::base::{Exit, Money};
 use crate::format::ReplayChoice;
-use crate::live::run::{self, WrapRequest};
+use crate::live::run::{self, RunRequest};
 use crate::render;
 
 /// Run any command under a spending cap, and reuse the replies that you paid for
@@ -59,7 +59,7 @@ impl RunCommand {
     pub fn run(self) -> Result<Exit> {
         let Self { store, allowance, prices, config, resume, offline, replay, command } = self;
         let replay = replay.unwrap_or(if offline { ReplayChoice::All } else { ReplayChoice::Own });
-        let request = WrapRequest { store, allowance, prices, config, resume, replay, command };
+        let request = RunRequest { store, allowance, prices, config, resume, replay, command };
         let report = if offline { run::offline(&request)? } else { run::online(&request)? };
         render::wrapping::summary(&report).eprint();
         Ok(report.exit())

@@ -77,7 +77,7 @@ impl Patience {
     }
 }
 
-/// A reservation that is on disk. However its task ends, the call is settled exactly once.
+/// A call that has been reserved. However its task ends, the call is settled exactly once.
 pub struct ReservedCall {
     call: Option<Admitted>,
     owner: Mailbox,

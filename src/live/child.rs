@@ -3,7 +3,7 @@
 //! A child must never outlive attestor, or it would go on with a dead gateway and nobody to keep its
 //! work. So a small shell, the *watchdog*, is started first. It waits for the end of a pipe from
 //! attestor, which comes however attestor ends, SIGKILL included. Unless it was dismissed first, it
-//! then kills the child and all that the child started.
+//! then kills the child and every descendant that it can find.
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
@@ -28,7 +28,16 @@ trap '' HUP INT TERM; read child; read _; [ -z "$1" ] || rm -f -- "$1"
 children() { grep -ls "^PPid:[[:space:]]*$1\$" /proc/[0-9]*/status | cut -d/ -f3; [ -d /proc/self ] || pgrep -P "$1"; }
 end() { kill -s STOP "$1" || return; for next in $(children "$1"); do end "$next"; done; kill -s KILL -- "-$1" "$1"; }
 for process in $child $(grep -lsF "$0" /proc/[0-9]*/environ | cut -d/ -f3); do end "$process"; done
-kill -s KILL -- "-$child""#;
+kill -s KILL -- "-$child"; kill -s KILL 0"#;
+
+#[derive(Clone, Copy)]
+pub enum Placement<'a> {
+    /// In attestor's process group, and so with its terminal.
+    Terminal,
+    /// In the watchdog's group, which it does not lead, so it may still call `setsid`. The file is
+    /// removed if attestor dies.
+    Apart { temporary: &'a Path },
+}
 
 /// It is not reaped until this is dropped, so until then its id cannot be another process's.
 pub struct ChildProcess {
@@ -56,15 +65,22 @@ pub fn shell(script: &str) -> Command {
 }
 
 impl ChildProcess {
-    /// `ended` is called on a thread of its own. `temporary` is removed if attestor dies.
+    /// `ended` is called on a thread of its own.
     pub fn start(
         mut command: Command,
-        temporary: Option<&Path>,
+        placement: Placement,
         ended: impl FnOnce(io::Result<ExitStatus>) + Send + 'static,
     ) -> Result<Self> {
         let id = ulid::Ulid::generate().to_string();
+        let temporary = match placement {
+            Placement::Terminal => None,
+            Placement::Apart { temporary } => Some(temporary),
+        };
         let mut watchdog =
             shell(WATCHDOG).arg(format!("{MARK}={id}")).args(temporary).process_group(0).spawn()?;
+        if temporary.is_some() {
+            command.process_group(Pid::from_child(&watchdog).as_raw_pid());
+        }
         let child = command.env(MARK, id).spawn().inspect_err(|_| drop(watchdog.wait()))?;
         let process = Self { child, watchdog, ends_leftovers: true };
         if let Some(mut pipe) = process.watchdog.stdin.as_ref() {
@@ -83,10 +99,11 @@ impl ChildProcess {
         let _ = kill_process(self.id(), signal);
     }
 
-    /// For a child that leads a process group of its own.
+    /// Kills a child that stands apart, and the group of its own that one such as `timeout` leaves for.
     pub fn kill_group(&mut self) {
-        let _ = kill_process_group(self.id(), Signal::KILL);
-        self.signal(Signal::KILL);
+        for group in [self.id(), Pid::from_child(&self.watchdog)] {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
         self.ends_leftovers = false;
     }
 }

@@ -37,6 +37,11 @@ pub trait DeskUser {
         Ok(None)
     }
 
+    /// A kept reply cannot be read. `None` leaves that to stop the whole run.
+    fn reply_unreadable(&mut self, _: Caller, _: &anyhow::Error) -> Option<HttpRefusal> {
+        None
+    }
+
     /// A request was wrong in itself. Returns a warning, if one is due.
     fn wrong_request(&mut self, _: Caller, _: &HttpRefusal) -> Option<Finding> {
         None
@@ -76,7 +81,6 @@ pub fn refusal(denial: Denial, amount: &Money) -> HttpRefusal {
         )),
         Denial::OverAllowance => HttpRefusal::over_allowance(amount),
         Denial::PastDeadline => HttpRefusal::expired(),
-        Denial::Stopping => HttpRefusal::stopping(),
     }
 }
 
@@ -116,7 +120,8 @@ pub struct Desk<U> {
     undelivered: Vec<ShelvedReply>,
     /// Warnings that have not been shown yet.
     pub warnings: Vec<Finding>,
-    /// The first read or write of the store that failed. After it nothing is sent, served or sealed.
+    /// The first read or write of the store that failed. After it no call is let in, and
+    /// nothing is sealed.
     pub failure: Option<anyhow::Error>,
 }
 
@@ -165,7 +170,7 @@ impl<U: DeskUser> Desk<U> {
     }
 
     /// Notes the failure of a step that reads or writes the store.
-    pub fn attempt<T>(&mut self, step: Result<T>) -> OrRefusal<T> {
+    pub fn note_failure<T>(&mut self, step: Result<T>) -> OrRefusal<T> {
         step.map_err(|error| {
             self.failure.get_or_insert(error);
             HttpRefusal::stopping()
@@ -174,7 +179,7 @@ impl<U: DeskUser> Desk<U> {
 
     fn write<T>(&mut self, step: impl FnOnce(&mut LiveSegment) -> Result<T>) -> OrRefusal<T> {
         let written = step(self.user.segment().ok_or_else(HttpRefusal::stopping)?);
-        self.attempt(written)
+        self.note_failure(written)
     }
 
     pub fn handle(&mut self, message: GatewayMessage) {
@@ -214,10 +219,9 @@ impl<U: DeskUser> Desk<U> {
 
     fn receive(&mut self, caller: Caller, call: ArrivedCall, answer: Answer<Clearance>) {
         let refusal = match (self.kept_reply(caller, &call), call.request) {
-            (Ok(Some((frame, true))), _) => {
+            (Ok(Some(frame)), _) => {
                 return self.held_answers.push(HeldAnswer::Serve(frame, answer));
             }
-            (Ok(Some((frame, false))), _) => return drop(answer.send(Ok(Clearance::Kept(frame)))),
             (Ok(None), Ok(call)) => match self.user.arrived(caller, &call) {
                 Ok(Some(banked)) => return drop(answer.send(Ok(Clearance::Banked(banked.into())))),
                 Ok(None) => return self.waiting.push(Waiting { caller, call, answer }),
@@ -229,12 +233,7 @@ impl<U: DeskUser> Desk<U> {
         let _ = answer.send(Err(self.tally.refuse(refusal)));
     }
 
-    /// Also says whether serving it must first go on record.
-    fn kept_reply(
-        &mut self,
-        caller: Caller,
-        call: &ArrivedCall,
-    ) -> OrRefusal<Option<(KeptFrame, bool)>> {
+    fn kept_reply(&mut self, caller: Caller, call: &ArrivedCall) -> OrRefusal<Option<KeptFrame>> {
         let slot = caller.zip(self.user.segment()).map(|(slot, segment)| segment.key(slot));
         let lookup = self.shelf.take(&call.reply_keys, slot);
         let is_answerable = matches!(lookup, Lookup::Found(_)) || call.request.is_ok();
@@ -242,10 +241,20 @@ impl<U: DeskUser> Desk<U> {
             self.warnings.extend(self.user.looked_up(caller, *key, &lookup)?);
         }
         let Lookup::Found(reply) = lookup else { return Ok(None) };
-        let frame = self.attempt(self.shelf.read(&reply))?;
+        let frame = self.shelf.read(&reply);
+        if let Some(refusal) =
+            frame.as_ref().err().and_then(|it| self.user.reply_unreadable(caller, it))
+        {
+            return Err(refusal);
+        }
+        let frame = self.note_failure(frame)?;
         self.tally.replay(&reply.cost);
-        let segment = self.user.segment().filter(|_| reply.claim == ReplyClaim::Undelivered);
-        Ok(Some((frame, segment.map(|it| it.ledger.hand_over(reply.origin)).is_some())))
+        if let Some(segment) = self.user.segment()
+            && reply.claim == ReplyClaim::Undelivered
+        {
+            segment.ledger.hand_over(reply.origin);
+        }
+        Ok(Some(frame))
     }
 
     fn settle(&mut self, settled: EndedCall) -> OrRefusal<()> {
@@ -290,7 +299,7 @@ impl<U: DeskUser> Desk<U> {
     pub fn commit(&mut self) {
         self.admit_waiting();
         let committed = self.user.segment().map(|segment| segment.ledger.commit());
-        let on_disk = self.attempt(committed.transpose()).map(drop);
+        let on_disk = self.note_failure(committed.transpose()).map(drop);
         self.undelivered.drain(..).for_each(|reply| self.shelf.add(reply));
         for held in std::mem::take(&mut self.held_answers) {
             // A reserved call that is dropped here, or by a client that has just left, settles at zero.
@@ -344,12 +353,11 @@ impl<U: DeskUser> Desk<U> {
             return Ok(None);
         }
         let amount = &call.reservation.amount;
-        let room = match self.user.segment().filter(|_| self.failure.is_none()) {
-            None => Room::Never(Denial::Stopping),
-            Some(segment) if segment.is_past_deadline(Time::now()) => {
-                Room::Never(Denial::PastDeadline)
-            }
-            Some(segment) => self.meter.room_for(segment.ledger.account(), caller, amount),
+        let segment = self.user.segment().filter(|_| self.failure.is_none());
+        let segment = segment.ok_or_else(HttpRefusal::stopping)?;
+        let room = match segment.is_past_deadline(Time::now()) {
+            true => Room::Never(Denial::PastDeadline),
+            false => self.meter.room_for(segment.ledger.account(), caller, amount),
         };
         match room {
             Room::Now => (),

@@ -22,8 +22,6 @@ pub enum Denial {
     OverSlotLimit(Money),
     OverAllowance,
     PastDeadline,
-    /// The store cannot be written.
-    Stopping,
 }
 
 #[derive(Debug, PartialEq, Eq)]

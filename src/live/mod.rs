@@ -1,4 +1,4 @@
-//! The one owner of a live store. `run/` (one command) and `slots/` (`collect`) are its two users.
+//! The one owner of a live store. `run/` (one command) and `collect/` (a worker for each slot) are its two users.
 //!
 //! A user reads the `config`, has `open` take the store to where a segment can start, and then turns
 //! a `session` until its `child` processes have ended. All of that happens on one synchronous thread,
@@ -8,6 +8,7 @@
 
 mod child;
 pub mod codes;
+pub mod collect;
 mod config;
 mod desk;
 mod meter;
@@ -17,6 +18,5 @@ mod session;
 mod shelf;
 #[cfg(test)]
 mod simulation;
-pub mod slots;
 mod tally;
 mod upstreams;

@@ -95,12 +95,15 @@ impl<U: DeskUser> Session<U> {
         for notice in first.into_iter().chain(self.inbox.try_iter().take(BATCH_MAX)) {
             match notice {
                 Notice::Gateway(message) => self.desk.handle(message),
-                Notice::Other(happening) => {
-                    if let Happening::Exited(caller, ..) = happening {
-                        self.secrets.revoke(caller);
-                        self.desk.dismiss(caller);
-                    }
+                Notice::Other(happening @ Happening::Exited(caller, ..)) => {
+                    self.secrets.revoke(caller);
+                    self.desk.dismiss(caller);
                     others.push(happening);
+                }
+                // The calls behind a signal are not admitted until the desk's user has seen it.
+                Notice::Other(signal) => {
+                    others.push(signal);
+                    break;
                 }
             }
         }

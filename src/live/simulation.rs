@@ -14,10 +14,10 @@ use anyhow::Result;
 use fastrand::Rng;
 use serde_json::json;
 
+use super::collect::{RunningAttempt, SlotCalls};
 use super::desk::{Desk, DeskUser};
 use super::run::CommandCalls;
 use super::shelf::{Shelf, ShelfRule};
-use super::slots::{RunningAttempt, SlotCalls};
 use crate::base::{Digest, Money, Severity, Time, json};
 use crate::format::{
     Action, CommandOutcome, CommandPlan, CommandPlanVersion, Disposition, ErrorClass, Failure,

@@ -112,6 +112,7 @@ impl LiveSegment {
     }
 
     pub fn finish_bank(&mut self, slot: SlotId, state_sha256: Digest) -> Result<()> {
+        self.ledger.commit()?;
         // A preparation may need no call at all.
         self.begin_bank(slot)?;
         let identity = self.journal.bank_identity(slot);

@@ -3,9 +3,9 @@
 use super::page::{Page, Tone};
 use crate::base::Dollars::{Exact, Rounded};
 use crate::base::count;
-use crate::report::{Purchases, WrapReport, command_ending};
+use crate::report::{Purchases, RunSummary, command_ending};
 
-pub fn summary(report: &WrapReport) -> Page {
+pub fn summary(report: &RunSummary) -> Page {
     let mut page = Page::default();
     match &report.outcome {
         None => page.headline(Tone::Bad, "attestor: the command was not started."),

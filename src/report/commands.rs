@@ -77,7 +77,7 @@ pub fn command_ending(
     }
 }
 
-pub struct WrapReport {
+pub struct RunSummary {
     /// `None` if attestor refused to start the command.
     pub outcome: Option<CommandOutcome>,
     /// `None` if nothing could be bought.
@@ -97,7 +97,7 @@ pub struct Purchases {
     pub allowance: Money,
 }
 
-impl WrapReport {
+impl RunSummary {
     pub fn exit(&self) -> Exit {
         let has_failed = self.findings.iter().any(Finding::is_error);
         let outcome = self.outcome.as_ref().filter(|it| it.refused_calls == 0 && !has_failed);

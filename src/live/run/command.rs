@@ -5,21 +5,19 @@
 //! signal ends the witness too, the whole group got that signal. If not, only attestor did, and passes
 //! it on. So the command gets each signal once.
 
-use std::io::IsTerminal;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::codes;
 use super::doubts::ReplayDoubts;
-use super::request::WrapRequest;
+use super::request::RunRequest;
 use crate::audit::Audit;
 use crate::base::{Digest, Finding, count};
 use crate::gateway::Caller;
-use crate::live::child::{ChildProcess, shell};
+use crate::live::child::{ChildProcess, Placement, shell};
 use crate::live::config::CallSettings;
-use crate::live::desk::{Desk, DeskUser};
+use crate::live::desk::DeskUser;
 use crate::live::session::{Happening, Session, descriptor_limit};
 use crate::live::shelf::{Lookup, ReplyClaim, Shelf, ShelfRule};
 use crate::record::LiveSegment;
@@ -29,6 +27,7 @@ use crate::wire::OrRefusal;
 
 /// The command's calls belong to no slot.
 const COMMAND: Caller = None;
+const WITNESS: &str = "read _; exit 0";
 /// How long the witness is given to die.
 const WITNESS_DELAY: Duration = Duration::from_millis(50);
 /// A signal this soon after the command's end is the one that ended it.
@@ -52,65 +51,42 @@ impl DeskUser for CommandCalls {
     }
 }
 
-pub struct EndedCommand {
-    pub desk: Desk<CommandCalls>,
-    /// `Err` if it could not be started.
-    pub status: Result<ExitStatus>,
+pub struct CommandSession {
+    pub session: Session<CommandCalls>,
+    /// The warnings that were shown while the command ran.
+    pub shown: Vec<Finding>,
     /// attestor got a signal while it ran.
     pub was_interrupted: bool,
-    /// The warnings to show again. A log still has them, but on a terminal the command may have drawn
-    /// over them.
-    pub warnings: Vec<Finding>,
 }
 
 pub fn session(
-    request: &WrapRequest,
+    request: &RunRequest,
     settings: &CallSettings,
     audit: &Audit,
     rule: &ShelfRule,
     segment: impl FnOnce() -> Result<Option<LiveSegment>>,
-) -> Result<Session<CommandCalls>> {
+) -> Result<CommandSession> {
     let terms = settings.replay.clone().unwrap_or_default();
     let shelf = Shelf::stock(audit, Folder::root(&request.store)?, rule, &terms);
     // An offline run starts afresh, and buys nothing.
     let own = if rule.retraced.is_some() { 0 } else { shelf.unused(ReplyClaim::Own) };
     let doubts = ReplayDoubts::new(&request.command, own);
-    Session::start(settings, audit, shelf, descriptor_limit(), || {
-        Ok(CommandCalls { segment: segment()?, doubts })
-    })
+    let calls = || Ok(CommandCalls { segment: segment()?, doubts });
+    let session = Session::start(settings, audit, shelf, descriptor_limit(), calls)?;
+    Ok(CommandSession { session, shown: Vec::new(), was_interrupted: false })
 }
 
-pub fn run(
-    request: &WrapRequest,
-    session: Session<CommandCalls>,
-    settings: &CallSettings,
-) -> EndedCommand {
-    let mut running = Running { session, shown: Vec::new(), was_interrupted: false };
-    let status = running.run(request, settings);
-    let Running { session, shown: mut warnings, was_interrupted } = running;
-    // Whether it resumed is judged afresh at the end.
-    warnings
-        .retain(|it| std::io::stderr().is_terminal() && it.code != codes::MAY_HAVE_RESUMED.name);
-    EndedCommand { desk: session.desk, status, was_interrupted, warnings }
-}
-
-struct Running {
-    session: Session<CommandCalls>,
-    /// The warnings that were shown while the command ran.
-    shown: Vec<Finding>,
-    was_interrupted: bool,
-}
-
-impl Running {
-    fn run(&mut self, request: &WrapRequest, settings: &CallSettings) -> Result<ExitStatus> {
+impl CommandSession {
+    /// `Err` if the command could not be started.
+    pub fn run(&mut self, request: &RunRequest, settings: &CallSettings) -> Result<ExitStatus> {
         let desk = &mut self.session.desk;
         desk.warnings.extend(desk.user.doubts.at_start());
         self.show_warnings();
         let (program, arguments) = request.command.split_first().context("no command was given")?;
         let mut command = Command::new(program);
         command.args(arguments).envs(self.session.welcome(COMMAND, settings)?);
-        let (mut witness, report) = (shell("read _").spawn()?, self.session.exit_reporter(COMMAND));
-        let mut child = ChildProcess::start(command, None, |exit| {
+        let (mut witness, report) = (shell(WITNESS).spawn()?, self.session.exit_reporter(COMMAND));
+        let mut child = ChildProcess::start(command, Placement::Terminal, |exit| {
             report(exit.map_err(|error| error.to_string()), Vec::new())
         })?;
         let (mut ending, mut was_signalled_alone) = (None, false);
@@ -121,8 +97,8 @@ impl Running {
                     Happening::Signal(signal) => {
                         self.was_interrupted = true;
                         std::thread::sleep(WITNESS_DELAY);
-                        if witness.try_wait()?.is_some() {
-                            witness = shell("read _").spawn()?;
+                        if let Ok(Some(_)) = witness.try_wait() {
+                            let _ = shell(WITNESS).spawn().map(|next| witness = next);
                         } else {
                             was_signalled_alone = true;
                             child.signal(signal);
@@ -134,10 +110,12 @@ impl Running {
                 break ending;
             }
         };
+        // The command may have ended on a signal before attestor heard of it. Waiting ends the witness.
+        self.was_interrupted |= witness.wait().is_ok_and(|status| !status.success());
         self.drain(settings.upstreams.drain);
         // What the command has left running is its own business, unless attestor itself was told to end.
         child.ends_leftovers = was_signalled_alone;
-        let _ = witness.kill().and_then(|()| witness.wait());
+
         ending.map_err(|cause| anyhow!(cause))
     }
 

@@ -3,19 +3,19 @@
 //! The store has the ledgers, seals and recoveries of `collect`, and no slots. Each run of a command
 //! is one segment.
 
-mod admission;
 pub mod codes;
 mod command;
 mod doubts;
 mod request;
+mod start;
 mod summary;
 
 use anyhow::Result;
-pub use request::WrapRequest;
+pub use request::RunRequest;
 
-use self::admission::Wrapping;
 #[cfg(test)]
 pub use self::command::CommandCalls;
+use self::start::RunJob;
 use crate::audit::{Audit, Segment};
 use crate::base::Digests;
 use crate::format::{CommandOutcome, ReplayChoice, SegmentProtocol};
@@ -25,20 +25,18 @@ use crate::live::open::Opened;
 use crate::live::shelf::ShelfRule;
 use crate::live::upstreams::Upstreams;
 use crate::recovery::CheckedStore;
-use crate::report::WrapReport;
+use crate::report::RunSummary;
 use crate::store;
 
-pub fn online(request: &WrapRequest) -> Result<WrapReport> {
-    let wrapping = Wrapping::read(request)?;
+pub fn online(request: &RunRequest) -> Result<RunSummary> {
+    let job = RunJob::read(request)?;
     request.find_program()?;
-    let decide = |checked: &CheckedStore| admission::first_step(checked, &wrapping);
-    let start = |checked: &CheckedStore, writer| wrapping.start(checked, writer);
-    Ok(match open::open(&request.paths(), || wrapping.plan(), decide, start)? {
-        Opened::Started((session, before)) => summary::close(
-            request,
-            command::run(request, session, &wrapping.settings),
-            Some(before),
-        ),
+    let decide = |checked: &CheckedStore| start::first_step(checked, &job);
+    let start = |checked: &CheckedStore, writer| job.start(checked, writer);
+    Ok(match open::open(&request.paths(), || job.plan(), decide, start)? {
+        Opened::Started((session, before)) => {
+            summary::run_and_close(request, &job.settings, session, Some(before))
+        }
         Opened::Stopped(findings) | Opened::RecoveryRefused(findings) => summary::refused(findings),
         Opened::Busy => summary::refused(vec![open::busy()]),
     })
@@ -46,14 +44,14 @@ pub fn online(request: &WrapRequest) -> Result<WrapReport> {
 
 /// Serves kept replies, with the upstreams and masks of an earlier run. It reads no
 /// config, and needs no right to write.
-pub fn offline(request: &WrapRequest) -> Result<WrapReport> {
+pub fn offline(request: &RunRequest) -> Result<RunSummary> {
     request.find_program()?;
     let evidence = store::load(&request.paths(), Digests::Sha256)?;
     let checked = CheckedStore::of(&evidence);
     if evidence.running {
         return Ok(summary::refused(vec![open::busy()]));
     }
-    if let Err(findings) = admission::check_store(&checked) {
+    if let Err(findings) = start::check_store(&checked) {
         return Ok(summary::refused(findings));
     }
     let retraced = run_to_retrace(&checked, request);
@@ -74,14 +72,14 @@ pub fn offline(request: &WrapRequest) -> Result<WrapReport> {
     let session = command::session(request, &settings, &checked, &rule, || Ok(None))?;
     drop(checked);
     drop(evidence);
-    Ok(summary::close(request, command::run(request, session, &settings), None))
+    Ok(summary::run_and_close(request, &settings, session, None))
 }
 
 /// The run whose result an offline run is to give again: the command's own latest if that was
 /// complete, and otherwise the store's latest, which may have finished its work.
 fn run_to_retrace<'a, 'e>(
     audit: &'a Audit<'e>,
-    request: &WrapRequest,
+    request: &RunRequest,
 ) -> Option<(&'a Segment<'e>, &'e SegmentProtocol)> {
     let runs =
         || audit.segments.iter().filter_map(|it| Some((it, &it.native_operator()?.protocol)));

@@ -11,7 +11,7 @@ use crate::live::child;
 use crate::live::shelf::ShelfRule;
 use crate::store::StorePaths;
 
-pub struct WrapRequest {
+pub struct RunRequest {
     pub store: Utf8PathBuf,
     pub allowance: Option<Money>,
     pub prices: Option<Utf8PathBuf>,
@@ -21,7 +21,7 @@ pub struct WrapRequest {
     pub command: Vec<OsString>,
 }
 
-impl WrapRequest {
+impl RunRequest {
     pub fn paths(&self) -> StorePaths {
         StorePaths::without_parents(&self.store)
     }

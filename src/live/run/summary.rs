@@ -1,22 +1,24 @@
 //! Closes a run's books, and says what it came to and what to do next.
 
+use std::io::{IsTerminal, stderr};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use super::codes;
-use super::command::{CommandCalls, EndedCommand};
-use super::request::WrapRequest;
+use super::command::{CommandCalls, CommandSession};
+use super::request::RunRequest;
 use crate::audit::{self, Audit};
 use crate::base::{Finding, Money, count};
 use crate::format::{CommandOutcome, ReplayChoice, layout};
+use crate::live::config::CallSettings;
 use crate::live::desk::Desk;
 use crate::live::tally::{CallTally, lacks_money};
-use crate::report::{NextStep, Purchases, SuggestedCommand, WrapReport};
+use crate::report::{NextStep, Purchases, RunSummary, SuggestedCommand};
 use crate::rules::Account;
 use crate::wire::HttpRefusal;
 
-pub fn refused(findings: Vec<Finding>) -> WrapReport {
-    WrapReport { outcome: None, purchases: None, findings, next: Vec::new() }
+pub fn refused(findings: Vec<Finding>) -> RunSummary {
+    RunSummary { outcome: None, purchases: None, findings, next: Vec::new() }
 }
 
 /// The store's figures before this run has bought anything.
@@ -46,9 +48,18 @@ fn closing_balance(before: Purchases, account: &Account) -> Purchases {
 }
 
 /// `before` is `None` for an offline run.
-pub fn close(request: &WrapRequest, ended: EndedCommand, before: Option<Purchases>) -> WrapReport {
-    let EndedCommand { desk, status: ending, was_interrupted, warnings } = ended;
-    let Desk { user: CommandCalls { segment, doubts }, shelf, tally, mut failure, .. } = desk;
+pub fn run_and_close(
+    request: &RunRequest,
+    settings: &CallSettings,
+    mut command: CommandSession,
+    before: Option<Purchases>,
+) -> RunSummary {
+    let ending = command.run(request, settings);
+    let CommandSession { session, shown: mut warnings, was_interrupted } = command;
+    // A log still has the warnings, but on a terminal the command may have drawn over them.
+    warnings.retain(|it| stderr().is_terminal() && it.code != codes::MAY_HAVE_RESUMED.name);
+    let Desk { user: CommandCalls { segment, doubts }, shelf, tally, mut failure, .. } =
+        session.desk;
     let (status, mut findings) = (ending.as_ref().ok(), Vec::new());
     let signal = status.and_then(ExitStatus::signal);
     // A shell, and Python, exit with 130 after Ctrl-C.
@@ -92,7 +103,7 @@ pub fn close(request: &WrapRequest, ended: EndedCommand, before: Option<Purchase
     findings.extend(refusals(&tally).chain(resumed).chain(warnings));
     let next =
         purchases.as_ref().map_or(Vec::new(), |it| next_steps(request, &outcome, it, has_overrun));
-    WrapReport { outcome: Some(outcome), purchases, findings, next }
+    RunSummary { outcome: Some(outcome), purchases, findings, next }
 }
 
 /// One finding for each cause. An overrun and a failure of the store have findings of their own.
@@ -113,7 +124,7 @@ fn refusals(tally: &CallTally) -> impl Iterator<Item = Finding> {
 
 /// The command line is not repeated, because it may hold a credential.
 fn next_steps(
-    request: &WrapRequest,
+    request: &RunRequest,
     outcome: &CommandOutcome,
     purchases: &Purchases,
     has_overrun: bool,

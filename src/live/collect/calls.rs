@@ -81,6 +81,10 @@ impl DeskUser for SlotCalls {
         Ok(None)
     }
 
+    fn reply_unreadable(&mut self, caller: Caller, error: &anyhow::Error) -> Option<HttpRefusal> {
+        Some(self.attempt(caller).ok()?.mark_failing(ErrorClass::Value, format!("{error:#}")))
+    }
+
     /// A worker may swallow the refusal of a request that is wrong in itself, so it is shown.
     fn wrong_request(&mut self, caller: Caller, refusal: &HttpRefusal) -> Option<Finding> {
         self.attempt(caller).ok()?.note_wrong_request(refusal);
@@ -132,9 +136,6 @@ impl DeskUser for SlotCalls {
             Denial::PastDeadline => {
                 self.stop_starting(Stop::Deadline);
                 return self.cut_short(caller, ErrorClass::Timeout, HttpRefusal::stopping());
-            }
-            Denial::Stopping => {
-                return self.cut_short(caller, ErrorClass::Cancelled, HttpRefusal::stopping());
             }
             // Only this slot is affected, and its worker may go on without the call.
             Denial::OverSlotLimit(_) => {

@@ -7,10 +7,10 @@ use anyhow::Result;
 use foldhash::HashMap;
 use indicatif::ProgressBar;
 
-use super::admission::Collecting;
 use super::attempt::{Cause, RunningAttempt, Standing};
 use super::calls::SlotCalls;
 use super::identity::Watched;
+use super::start::CollectJob;
 use super::worker::{OUTPUT_BYTES_MAX, WorkerProcess};
 use super::{codes, output};
 use crate::base::{Dollars, Finding, Time, count, label, progress_bar};
@@ -39,7 +39,7 @@ struct Worker {
 
 pub struct Scheduler<'a> {
     pub session: Session<SlotCalls>,
-    job: &'a Collecting<'a>,
+    job: &'a CollectJob<'a>,
     watched: Vec<Watched>,
     /// The slots that are still to be started, in order.
     queue: VecDeque<SlotId>,
@@ -56,7 +56,7 @@ pub struct Scheduler<'a> {
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(session: Session<SlotCalls>, job: &'a Collecting, earlier: StoreTotals) -> Self {
+    pub fn new(session: Session<SlotCalls>, job: &'a CollectJob, earlier: StoreTotals) -> Self {
         let journal = &session.desk.user.segment.journal;
         Self {
             queue: (0..earlier.slots).filter(|slot| journal.may_start(*slot)).collect(),
@@ -79,7 +79,7 @@ impl<'a> Scheduler<'a> {
         while self.calls().stop != Some(Stop::Aborted) {
             self.keep_time();
             let stepped = self.end_attempts().and_then(|()| self.start_attempts());
-            let _ = self.session.desk.attempt(stepped);
+            let _ = self.session.desk.note_failure(stepped);
             if self.workers.is_empty() {
                 break;
             }

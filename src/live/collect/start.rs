@@ -18,7 +18,7 @@ use crate::report::{Approvals, CollectReport, NextStep, Stop, StoreTotals};
 use crate::store::{Folder, Writer};
 
 /// A request, with what its config adds.
-pub struct Collecting<'a> {
+pub struct CollectJob<'a> {
     pub request: &'a CollectRequest,
     pub slots: SlotPlan,
     pub settings: CallSettings,
@@ -28,7 +28,7 @@ pub struct Collecting<'a> {
     descriptors: usize,
 }
 
-impl<'a> Collecting<'a> {
+impl<'a> CollectJob<'a> {
     pub fn read(request: &'a CollectRequest) -> Result<Self> {
         let file = ConfigFile::read(Some(&request.config), "docs/collecting.md")?;
         let (mut slots, settings) = (SlotPlan::of(&file)?, file.call_settings(None)?);
@@ -57,9 +57,9 @@ impl<'a> Collecting<'a> {
 
 pub fn first_step(
     checked: &CheckedStore,
-    job: &Collecting,
+    job: &CollectJob,
 ) -> Result<FirstStep, Box<CollectReport>> {
-    let Collecting { request, worker, .. } = job;
+    let CollectJob { request, worker, .. } = job;
     let refuse_with = |findings, next| Err(summary::refused(checked, findings, next).into());
     let refuse = |finding| refuse_with(vec![finding], Vec::new());
     // No slot can be started, so no segment is opened.

@@ -1,4 +1,4 @@
-//! One process of the worker, for one slot. It leads a process group of its own.
+//! One process of the worker, for one slot.
 //!
 //! Both of its streams are pipes to the collector. So it cannot fill a disk, and it does not die when
 //! whoever reads the collector's own output goes away.
@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, PipeReader, Read, Write};
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
@@ -14,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use tempfile::NamedTempFile;
 
 use crate::format::SlotKey;
-use crate::live::child::ChildProcess;
+use crate::live::child::{ChildProcess, Placement};
 use crate::live::session::ChildExit;
 
 pub const OUTPUT_BYTES_MAX: usize = 16 << 20;
@@ -49,19 +48,23 @@ impl WorkerProcess {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).stdin(Stdio::null()).stdout(stdout_end).stderr(stderr_end);
         command.env("ATTESTOR_SLOT", key.json()).env("ATTESTOR_INPUT", input.path());
-        command.envs(variables).process_group(0);
+        command.envs(variables);
         let reader =
             std::thread::Builder::new().spawn(move || read_streams(stdout, stderr, &exited))?;
-        let child = ChildProcess::start(command, Some(input.path()), move |exit| {
-            drop(alive);
-            match reader.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())) {
-                Ok(printed) => ended(exit.map_err(|error| error.to_string()), printed),
-                Err(error) => ended(
-                    Err(format!("printed something that could not be read: {error}")),
-                    Vec::new(),
-                ),
-            }
-        })?;
+        let child = ChildProcess::start(
+            command,
+            Placement::Apart { temporary: input.path() },
+            move |exit| {
+                drop(alive);
+                match reader.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())) {
+                    Ok(printed) => ended(exit.map_err(|error| error.to_string()), printed),
+                    Err(error) => ended(
+                        Err(format!("printed something that could not be read: {error}")),
+                        Vec::new(),
+                    ),
+                }
+            },
+        )?;
         Ok(Self { child, _input: input })
     }
 

@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 
-use super::command::{self, CommandCalls};
-use super::request::WrapRequest;
+use super::command::{self, CommandSession};
+use super::request::RunRequest;
 use super::{codes, summary};
 use crate::base::{Finding, Money, Time, count, json, unable};
 use crate::format::{CommandPlan, CommandPlanVersion, WorkerIdentity};
 use crate::live::config::{CallSettings, ConfigFile, file_digest};
 use crate::live::open::{self, FirstStep};
-use crate::live::session::Session;
 use crate::record::LiveSegment;
 use crate::recovery::CheckedStore;
 use crate::report::Purchases;
@@ -19,17 +18,17 @@ use crate::store::Writer;
 const DRAIN_SECONDS: u32 = 600;
 
 /// A request, with what its config adds.
-pub struct Wrapping<'a> {
-    request: &'a WrapRequest,
+pub struct RunJob<'a> {
+    request: &'a RunRequest,
     allowance: Option<Money>,
     deadline_seconds: Option<u32>,
     command: WorkerIdentity,
     pub settings: CallSettings,
 }
 
-impl<'a> Wrapping<'a> {
+impl<'a> RunJob<'a> {
     /// An option comes before the file's key of the same meaning.
-    pub fn read(request: &'a WrapRequest) -> Result<Self> {
+    pub fn read(request: &'a RunRequest) -> Result<Self> {
         let mut file = ConfigFile::read(request.config.as_deref(), "docs/wrapping.md")?;
         if let Some(key) = file.slot_key() {
             return Err(
@@ -74,7 +73,7 @@ impl<'a> Wrapping<'a> {
         &self,
         checked: &CheckedStore,
         writer: Writer,
-    ) -> Result<(Session<CommandCalls>, Purchases)> {
+    ) -> Result<(CommandSession, Purchases)> {
         let protocol = self.settings.protocol(self.command.clone())?;
         let segment = || LiveSegment::open(checked, writer, protocol, None).map(Some);
         let rule = self.request.shelf_rule();
@@ -92,7 +91,7 @@ pub fn check_store(checked: &CheckedStore) -> Result<(), Vec<Finding>> {
     }
 }
 
-pub fn first_step(checked: &CheckedStore, config: &Wrapping) -> Result<FirstStep, Vec<Finding>> {
+pub fn first_step(checked: &CheckedStore, config: &RunJob) -> Result<FirstStep, Vec<Finding>> {
     check_store(checked)?;
     let refuse = |finding| Err(vec![finding]);
     let allowed = checked.evidence.allowance();

@@ -2,7 +2,6 @@
 //!
 //! The `scheduler` knows processes and time. `calls` knows attempts and banks.
 
-mod admission;
 mod attempt;
 mod calls;
 pub mod codes;
@@ -12,17 +11,18 @@ mod plan;
 mod preparation;
 mod request;
 mod scheduler;
+mod start;
 mod summary;
 mod worker;
 
 use anyhow::Result;
 pub use request::CollectRequest;
 
-use self::admission::Collecting;
 #[cfg(test)]
 pub use self::attempt::RunningAttempt;
 pub use self::calls::SlotCalls;
 use self::scheduler::Scheduler;
+use self::start::CollectJob;
 use crate::base::{Digests, unable};
 use crate::live::desk::Desk;
 use crate::live::open;
@@ -33,8 +33,8 @@ use crate::report::{CollectReport, RecoverOptions, Stop, SuggestedCommand};
 use crate::store;
 
 pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
-    let job = Collecting::read(request)?;
-    let decide = |checked: &CheckedStore| admission::first_step(checked, &job);
+    let job = CollectJob::read(request)?;
+    let decide = |checked: &CheckedStore| start::first_step(checked, &job);
     let start = |checked: &CheckedStore, writer| job.start(checked, writer);
     let mut scheduler =
         match open::open(&request.paths(), || Ok(job.slots.bytes.clone()), decide, start)? {
