@@ -445,3 +445,58 @@ fn the_guide_shows_the_summary_of_a_resumed_run() {
     buy(&setup, &worker, "three", "answer");
     crate::guides::assert_shown("docs/wrapping.md", &finish(run, &worker).stderr);
 }
+
+#[test]
+fn a_store_of_many_runs_binds_its_ledgers_in_a_chain() {
+    let setup = setup();
+    (0..12).for_each(|_| drop(run_once(&setup, &format!("{LINE} -- true")).exits(0)));
+    let size =
+        |run: u32| setup.sandbox.read(&format!("store/budget/{run:06}.admission.json")).len();
+    assert_eq!(size(2), size(12));
+    setup.sandbox.run("verify store").exits(0);
+    let path = "store/budget/000005.admission.json";
+    setup.sandbox.edit(path, "000004.jsonl", "000003.jsonl");
+    setup.sandbox.run("verify store").exits(1).says("budget/000006.admission.json");
+}
+
+#[test]
+fn zeros_in_the_last_batch_are_a_crash_and_earlier_ones_are_damage() {
+    let setup = setup();
+    let (run, worker) = start(&setup, LINE, "");
+    ["a", "b", "c"].iter().for_each(|question| buy(&setup, &worker, question, "answer"));
+    run.send_signal(Signal::KILL);
+    worker.wait_until_gone();
+    let path = "store/budget/000001.jsonl";
+    let original = setup.sandbox.read(path).into_bytes();
+    let last = original[..original.len() - 1].iter().rposition(|byte| *byte == b'\n').unwrap() + 1;
+    for (zeros, exit) in
+        [(last..(last + 1).next_multiple_of(512), 3), (512..1024, 1), (last + 9..last + 10, 1)]
+    {
+        let mut harmed = original.clone();
+        harmed[zeros].fill(0);
+        setup.sandbox.write(path, harmed);
+        setup.sandbox.run("verify store").exits(exit);
+    }
+}
+
+#[test]
+fn holds_are_settled_by_their_status() {
+    let setup = setup();
+    let (run, worker) = start(&setup, LINE, "");
+    for status in [500, 504, 500] {
+        let call = worker.request_answer(&chat_request("question"));
+        setup.next_provider_request().reply(status, &json!({}));
+        call.read_response().assert_status(status);
+    }
+    finish(run, &worker).exits(0);
+    let settle = |more: &str| setup.sandbox.run(&format!("settle store --instruction free {more}"));
+    settle("--status 500 --cost 0").exits(0).says("2 calls that ended in HTTP 500");
+    assert_eq!(setup.reported_and_held(), [0.0, RESERVATION_USD]);
+    let before = setup.sandbox.files();
+    settle("--status 500 --cost 0").exits(0);
+    settle("--status 500 --cost 1").exits(1).says("--replace");
+    settle("--status 502 --cost 0").exits(1).says("no held call");
+    assert!(setup.sandbox.files() == before);
+    settle("--status 500 --cost 0.002 --replace").exits(0);
+    assert_eq!(setup.sandbox.json("verify store", 0)["settled_usd"], "0.004");
+}

@@ -7,7 +7,7 @@ use super::findings::Findings;
 use super::segments::Segment;
 use crate::base::{Money, codes};
 use crate::format::{Dialect, layout};
-use crate::rules::{Account, account};
+use crate::rules::account;
 use crate::store::{Evidence, Stored};
 
 pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
@@ -26,19 +26,27 @@ pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
     }
     check_raises(evidence, found);
     let mut previous = BTreeMap::new();
+    // What the earlier ledgers leave of `allowance` when taken from it one by one, and their sum.
+    let (mut allowance, mut left, mut exposure) =
+        (&plan.allowance, plan.allowance.clone(), Money::ZERO);
     for (before, segment) in segments.iter().enumerate() {
         let path = layout::admission(segment.number);
         if let Some(admission) = &segment.files.admission {
             let raise = evidence.raises.iter().rfind(|raise| raise.first_segment <= segment.number);
-            let allowance = raise.map_or(&plan.allowance, |raise| &raise.allowance_usd);
-            let accounts = || segments[..before].iter().filter_map(Segment::account);
-            let left = account::remaining(allowance, accounts());
+            if let Some(raise) = raise.filter(|raise| raise.allowance_usd != *allowance) {
+                allowance = &raise.allowance_usd;
+                left = account::remaining(
+                    allowance,
+                    segments[..before].iter().filter_map(Segment::account),
+                );
+            }
             // The format does not say whether to subtract one by one; past 28 digits that shows.
-            let left_at_once = allowance - &accounts().map(Account::exposure).sum::<Money>();
+            let left_at_once = allowance - &exposure;
             // The reference collector knows nothing of settlements.
             let counted = if plan.dialect == Dialect::Native { segment.number } else { 0 };
             let settled = evidence.holds_before(counted);
-            let [left, left_at_once] = [left, left_at_once].map(|left| settled.remaining(left));
+            let [left, left_at_once] =
+                [left.clone(), left_at_once].map(|left| settled.remaining(left));
             let settlement = evidence.settlements.iter().rfind(|it| it.first_segment <= counted);
             let mut require = |holds, message: &str| {
                 found.require(holds, &codes::ADMISSION_MISMATCH, &path, message)
@@ -50,7 +58,17 @@ pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
                 .is_none_or(|anchor| anchor.sha256() == admission.anchor_sha256);
             require(anchored, "it does not record the digest of budget/anchor.json");
             let message = "it does not record the digests of the earlier ledgers";
-            require(admission.previous == previous, message);
+            let binds_earlier = match admission.previous_admission_sha256 {
+                None => admission.previous == previous,
+                Some(digest) => before.checked_sub(1).is_some_and(|last| {
+                    let (last, name) = (&segments[last], segments[last].path());
+                    plan.dialect == Dialect::Native
+                        && admission.previous
+                            == [(layout::file_name(&name).to_owned(), last.sha256())].into()
+                        && last.files.admission.iter().all(|it| it.sha256() == digest)
+                }),
+            };
+            require(binds_earlier, message);
             let message = "it does not refer to the latest raise of the allowance";
             require(admission.raise_sha256 == raise.map(Stored::sha256), message);
             let message = "it does not refer to the latest settlement";
@@ -74,6 +92,9 @@ pub fn check(evidence: &Evidence, segments: &[Segment], found: &mut Findings) {
                 && segment.files.admission.iter().all(|it| it.sha256() == named_admission);
             let message = "it does not record the digests of the plan and of its admission";
             found.require(holds, &codes::RECORD_MISMATCH, operator.path(), message);
+        }
+        if let Some(account) = segment.account() {
+            (left, exposure) = (&left - &account.exposure(), &exposure + &account.exposure());
         }
         previous.insert(layout::file_name(&segment.path()).to_owned(), segment.sha256());
     }

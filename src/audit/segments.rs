@@ -184,12 +184,12 @@ fn assign_reports<'e>(
                     .as_ref()
                     .is_some_and(|seal| seal.journal_sha256 == report.ledger_sha256)
         };
-        let stated = report.ledger_file.as_deref();
+        let stated = report.ledger_file.as_deref().map(layout::segment_of);
         let free = (1..).zip(&evidence.budget.segments).zip(&mut assigned).find(
             |((number, files), taken)| {
-                taken.is_none()
+                stated.is_none_or(|stated| stated == Some(*number))
+                    && taken.is_none()
                     && names(files)
-                    && stated.is_none_or(|path| path == layout::ledger(*number))
             },
         );
         match free {

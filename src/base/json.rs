@@ -63,6 +63,17 @@ pub fn is_torn(line: &[u8]) -> bool {
         && (!whole || line[records.byte_offset()..].iter().all(|byte| *byte == 0))
 }
 
+/// Whether these bytes of a file, which start at `offset`, begin with a write that a power loss caught.
+/// A disk loses whole sectors, so the zeros run to the end of one, or of the bytes.
+pub fn has_lost_sector(bytes: &[u8], offset: u64) -> bool {
+    const SECTOR_BYTES: u64 = 512;
+    let line = bytes.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default();
+    let Some(start) = memchr::memchr(0, line) else { return false };
+    let end = start + bytes[start..].iter().take_while(|byte| **byte == 0).count();
+    let is_edge = |at: usize| (offset + at as u64).is_multiple_of(SECTOR_BYTES);
+    (start == 0 || is_edge(start)) && (end == bytes.len() || is_edge(end))
+}
+
 /// For `deserialize_with`: serde would also take a list of a record's values for the record.
 pub fn object_only<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     deserializer: D,

@@ -6,7 +6,7 @@ use super::options::{Output, dollars, words};
 use super::target::StoreArgs;
 use crate::base::{Exit, Money, Time, codes};
 use crate::format::Embedded;
-use crate::recovery::settle::{self, HandCost, SettlePlan, SettleRequest};
+use crate::recovery::settle::{self, HandCost, NamedCalls, SettlePlan, SettleRequest};
 use crate::report::{NextStep, SettleOutcome, SettleReport, SuggestedCommand};
 use crate::sources::store::settlement_view;
 use crate::store;
@@ -19,7 +19,7 @@ const EVIDENCE_BYTES_MAX: u64 = 256 << 20;
 /// Take the cost from an invoice, or give a provider's usage report. It adds one file under settlements/,
 /// and changes no ledger. Money that is no longer held can be spent again by `run` and `collect`.
 #[derive(Args)]
-#[command(group(ArgGroup::new("basis").required(true).args(["usage", "ledger"])))]
+#[command(group(ArgGroup::new("basis").required(true).args(["usage", "ledger", "status"])))]
 pub struct Settle {
     #[command(flatten)]
     store: StoreArgs,
@@ -35,7 +35,16 @@ pub struct Settle {
     /// The call's number in that ledger
     #[arg(long, value_name = "N", help_heading = "By hand")]
     call: Option<u32>,
-    /// What it really cost
+    /// Instead of one call, every held call that ended in this HTTP status
+    #[arg(
+        long,
+        value_name = "N",
+        requires = "cost",
+        conflicts_with = "call",
+        help_heading = "By hand"
+    )]
+    status: Option<u16>,
+    /// What it really cost, or each of them
     #[arg(long, value_name = "USD", value_parser = dollars, help_heading = "By hand")]
     cost: Option<Money>,
     /// A file that shows the cost, such as the invoice; a copy goes into the store
@@ -103,15 +112,19 @@ impl Settle {
             room -= bytes.len() as u64;
             evidence.push(Embedded(bytes));
         }
-        let by_hand = self.ledger.clone().zip(self.call).zip(self.cost.clone());
+        let one = self
+            .ledger
+            .clone()
+            .zip(self.call)
+            .map(|(ledger, index)| NamedCalls::One { ledger, index });
+        let by_hand = one.or(self.status.map(NamedCalls::WithStatus)).zip(self.cost.clone());
         Ok(SettleRequest {
             paths: self.store.paths(),
             instruction: self.instruction.clone(),
             evidence,
             evidence_saved_at: self.usage.iter().filter_map(|path| saved_at(path)).min(),
-            by_hand: by_hand.map(|((ledger, call), cost)| HandCost {
-                ledger,
-                call,
+            by_hand: by_hand.map(|(calls, cost)| HandCost {
+                calls,
                 cost,
                 may_replace: self.replace,
             }),

@@ -177,6 +177,7 @@ impl Bank {
     /// A torn last line shows nothing, and is no fault.
     pub fn decode_pending(bytes: &[u8]) -> Result<Self, Malformed> {
         let (mut started_event, mut calls, mut reserved, mut lines) = (None, Vec::new(), 0, 0);
+        let mut offset = 0;
         for line in bytes.split_inclusive(|byte| *byte == b'\n') {
             let decoded = if lines == 0 {
                 json::decode::<PendingHeader>(line)
@@ -188,8 +189,15 @@ impl Bank {
                 json::decode::<BankCall<IgnoredAny>>(line).map(|call| calls.push(call))
             };
             match decoded {
-                Ok(()) => lines += 1,
+                Ok(()) => (lines, offset) = (lines + 1, offset + line.len()),
                 Err(Malformed::Syntax(_)) if json::is_torn(line) => break,
+                // Each line is synced by itself, so a power loss can hit only the last.
+                Err(_)
+                    if offset + line.len() == bytes.len()
+                        && json::has_lost_sector(line, offset as u64) =>
+                {
+                    break;
+                }
                 Err(Malformed::TooDeep) => return Err(Malformed::TooDeep),
                 Err(reason) => {
                     return Err(Malformed::Content(format!("line {}: {reason}", lines + 1)));

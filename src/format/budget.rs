@@ -35,8 +35,12 @@ pub struct ParentLedger {
 pub struct Admission {
     pub anchor_sha256: Digest,
     pub maximum_usd: Money,
-    /// Every earlier ledger, by file name.
+    /// Every earlier ledger, by file name. Beside `previous_admission_sha256`, only the last.
     pub previous: BTreeMap<String, Digest>,
+    /// The admission before this one, which binds the other ledgers in turn. Listing them all would
+    /// make a store grow with the square of its runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_admission_sha256: Option<Digest>,
     /// The latest raise of the allowance, in a native store that has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub raise_sha256: Option<Digest>,

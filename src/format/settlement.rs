@@ -4,9 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use super::general::Embedded;
 use crate::base::json::{self, require};
-use crate::base::{Digest, Label, Malformed, Money, Time, version};
+use crate::base::{Digest, Label, Malformed, Money, Time, named};
 
-version!(SettlementVersion = "attestor-settlement@1");
+named! {
+    SettlementVersion {
+        V1 = "attestor-settlement@1",
+        /// It adds the basis `by_status`.
+        V2 = "attestor-settlement@2",
+    }
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,6 +35,12 @@ pub enum SettlementBasis {
     /// A decision, not a proof. It supersedes whatever was settled about the call before.
     ByHand {
         call: HeldCall,
+        cost_usd: Money,
+    },
+    /// The same decision for each of these calls, which all ended in one HTTP status.
+    ByStatus {
+        status: u16,
+        calls: Vec<HeldCall>,
         cost_usd: Money,
     },
     ByUsage(Vec<HoldGroup>),
@@ -85,6 +97,7 @@ impl HoldSettlement {
     pub fn calls(&self) -> Vec<&HeldCall> {
         match &self.basis {
             SettlementBasis::ByHand { call, .. } => vec![call],
+            SettlementBasis::ByStatus { calls, .. } => calls.iter().collect(),
             SettlementBasis::ByUsage(groups) => {
                 groups.iter().flat_map(|group| &group.calls).collect()
             }

@@ -1,5 +1,5 @@
 //! Modelled clients and a modelled provider around the real desk. attestor is killed at random writes,
-//! and run again until the work is done. The provider keeps its own bill, against which the audit is
+//! the power is cut, and it is run again until the work is done. The provider keeps its own bill, against which the audit is
 //! held after every death. The clients are a wrapped command, or the workers of `collect`.
 
 use std::cell::RefCell;
@@ -28,11 +28,11 @@ use crate::record::{AttemptEnding, LiveSegment};
 use crate::recovery::{CheckedStore, RecoveryRequest, recover_with};
 use crate::report::{RecoverOptions, Verdict};
 use crate::rules::{CallEnding, Settlement};
-use crate::store::{Folder, Writer};
+use crate::store::{Folder, Writer, fuse};
 use crate::testing::{self, TestStore, cents};
 use crate::wire::{HttpRefusal, OrRefusal, Reply, Usability};
 
-const SEEDS: u64 = 30;
+const SEEDS: u64 = 40;
 const TROUBLED_ROUNDS: u32 = 6;
 const SLOTS: usize = 6;
 const ARMS: usize = 2;
@@ -182,6 +182,8 @@ struct World {
 
 impl World {
     fn new(seed: u64, store: TestStore) -> Self {
+        // An earlier world on this thread may have left unsynced files.
+        fuse::forget_writes();
         let provider = Provider { rng: Rng::with_seed(seed), ..Provider::default() };
         let (originals, dispositions_seen, decisions) = Default::default();
         Self {
@@ -211,6 +213,14 @@ impl World {
         }
         let result = work(self, &CheckedStore::of(&self.store.load()), writer);
         self.check();
+        if self.chance(40) {
+            for path in
+                fuse::cut_power(&self.store.paths.store, &mut self.provider.borrow_mut().rng)
+            {
+                self.originals.remove(&path);
+            }
+            self.check();
+        }
         let seed = self.seed;
         result
             .inspect_err(|it| assert!(it.to_string().starts_with("killed"), "seed {seed}: {it:#}"))
@@ -400,7 +410,7 @@ impl World {
         let rounds = (0..=TROUBLED_ROUNDS).map(|round| {
             self.provider.borrow_mut().troubled = round < TROUBLED_ROUNDS;
             self.recover();
-            self.process(45, work)
+            self.process(70, work)
         });
         rounds.collect::<Vec<_>>().pop().flatten().unwrap()
     }

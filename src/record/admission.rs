@@ -45,12 +45,18 @@ pub fn admit_segment(audit: &Audit, writer: &Writer) -> Result<AdmittedSegment> 
             Digest::of(anchor)
         }
     };
-    let previous =
-        audit.segments.iter().map(|it| (layout::file_name(&it.path()).to_owned(), it.sha256()));
+    let last = audit.segments.last().filter(|_| audit.is_native());
+    let previous_admission_sha256 =
+        last.and_then(|it| it.files.admission.as_ref()).map(Stored::sha256);
+    let unlisted = previous_admission_sha256.map_or(0, |_| audit.segments.len() - 1);
+    let previous = audit.segments[unlisted..]
+        .iter()
+        .map(|it| (layout::file_name(&it.path()).to_owned(), it.sha256()));
     let admission = json::canonical(&Admission {
         anchor_sha256,
         maximum_usd: maximum.clone(),
         previous: previous.collect(),
+        previous_admission_sha256,
         raise_sha256: evidence.raises.last().map(Stored::sha256),
         settlement_sha256: settlement.map(Stored::sha256),
     });

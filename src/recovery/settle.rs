@@ -16,15 +16,23 @@ pub struct SettleRequest {
     pub instruction: String,
     /// The pages of the usage report, or what shows a cost that is given by hand.
     pub evidence: Vec<Embedded>,
-    /// `None` settles by the usage report.
     /// When the oldest of the files was written. A report was fetched no later than that.
     pub evidence_saved_at: Option<Time>,
+    /// `None` settles by the usage report.
     pub by_hand: Option<HandCost>,
 }
 
+pub enum NamedCalls {
+    One {
+        ledger: String,
+        index: u32,
+    },
+    /// Every held call that ended in this HTTP status.
+    WithStatus(u16),
+}
+
 pub struct HandCost {
-    pub ledger: String,
-    pub call: u32,
+    pub calls: NamedCalls,
     pub cost: Money,
     pub may_replace: bool,
 }
@@ -73,7 +81,12 @@ pub fn plan(checked: &CheckedStore, request: &SettleRequest, now: Time) -> Settl
     }
     let earlier = &checked.evidence.settlements;
     let planned = match &request.by_hand {
-        Some(cost) => by_hand(checked, cost, &request.evidence),
+        Some(given) => match &given.calls {
+            NamedCalls::One { ledger, index } => {
+                by_hand(checked, (ledger, *index), given, &request.evidence)
+            }
+            NamedCalls::WithStatus(status) => by_status(checked, *status, given),
+        },
         None => by_usage(checked, request, now),
     };
     let (basis, warnings) = match planned {
@@ -81,7 +94,10 @@ pub fn plan(checked: &CheckedStore, request: &SettleRequest, now: Time) -> Settl
         Err(plan) => return plan,
     };
     let settlement = HoldSettlement {
-        version: SettlementVersion::V1,
+        version: match basis {
+            SettlementBasis::ByStatus { .. } => SettlementVersion::V2,
+            _ => SettlementVersion::V1,
+        },
         previous_sha256: earlier.last().map_or(checked.plan.sha256, Stored::sha256),
         first_segment: checked.now().ledgers + 1,
         recorded_at: now,
@@ -103,13 +119,13 @@ fn embeds(settlement: &HoldSettlement, files: &[Embedded]) -> bool {
 
 fn by_hand(
     checked: &CheckedStore,
+    (ledger, index): (&str, u32),
     given: &HandCost,
     evidence: &[Embedded],
 ) -> Result<(SettlementBasis, Vec<Finding>), SettlePlan> {
-    let call = settlements::held_call(checked, &given.ledger, given.call).map_err(|reason| {
+    let call = settlements::held_call(checked, ledger, index).map_err(|reason| {
         let mut parents = checked.evidence.budget.anchor.iter().flat_map(|anchor| &anchor.parents);
-        let is_unread =
-            checked.evidence.parents.is_none() && parents.any(|it| it.name == given.ledger);
+        let is_unread = checked.evidence.parents.is_none() && parents.any(|it| it.name == ledger);
         let finding = refusal(reason);
         SettlePlan::Refuse(vec![if is_unread {
             finding.hint("it is a parent ledger; supply it with --parents DIR")
@@ -134,16 +150,67 @@ fn by_hand(
             ]));
         }
     }
-    let warning = (given.cost > call.reservation_usd).then(|| {
-        codes::COST_ABOVE_HOLD.says(format!(
-            "${} is more than the ${} that was held",
-            given.cost, call.reservation_usd
-        ))
-    });
-    Ok((
-        SettlementBasis::ByHand { call, cost_usd: given.cost.clone() },
-        warning.into_iter().collect(),
-    ))
+    let warnings = above_hold(&given.cost, &call.reservation_usd);
+    Ok((SettlementBasis::ByHand { call, cost_usd: given.cost.clone() }, warnings))
+}
+
+fn above_hold(cost: &Money, held: &Money) -> Vec<Finding> {
+    let message = format!("${cost} is more than the ${held} that was held");
+    (cost > held).then(|| codes::COST_ABOVE_HOLD.says(message)).into_iter().collect()
+}
+
+fn by_status(
+    checked: &CheckedStore,
+    status: u16,
+    given: &HandCost,
+) -> Result<(SettlementBasis, Vec<Finding>), SettlePlan> {
+    let refuse = |finding| SettlePlan::Refuse(vec![finding]);
+    let parents = checked.evidence.parents.iter().flat_map(|it| it.ledgers.iter().flatten());
+    let (mut calls, mut earlier) = (Vec::new(), None);
+    for ledger in parents.chain(checked.segments.iter().filter_map(|segment| segment.ledger())) {
+        let ended_so = ledger
+            .account
+            .calls
+            .iter()
+            .filter(|call| call.is_unresolved() && call.http_status() == Some(status));
+        for call in ended_so {
+            let call = settlements::held_call(checked, ledger.path(), call.index)
+                .map_err(|reason| refuse(refusal(reason)))?;
+            match checked
+                .holds
+                .call(call.ledger, call.index)
+                .and_then(|it| Some((it.settlement, it.cost.as_ref()?)))
+            {
+                Some((number, cost)) if !given.may_replace || *cost == given.cost => {
+                    earlier = earlier.max(Some((*cost == given.cost, number, cost)))
+                }
+                _ => calls.push(call),
+            }
+        }
+    }
+    match (calls.iter().map(|call| &call.reservation_usd).min(), earlier) {
+        (Some(least), _) => {
+            let warnings = above_hold(&given.cost, least);
+            Ok((
+                SettlementBasis::ByStatus { status, calls, cost_usd: given.cost.clone() },
+                warnings,
+            ))
+        }
+        (None, Some((true, number, _))) => Err(SettlePlan::Repeat(layout::settlement(number))),
+        (None, Some((false, number, cost))) => {
+            let finding = refusal(format!(
+                "{} has settled such calls at ${cost}",
+                layout::settlement(number)
+            ));
+            Err(refuse(finding.hint("to correct that, add --replace; both stay on record")))
+        }
+        (None, None) => {
+            let finding = refusal(format!(
+                "no held call in the ledgers that were read ended in HTTP {status}"
+            ));
+            Err(refuse(finding.hint("`attestor reconcile` shows the status of each held call")))
+        }
+    }
 }
 
 fn by_usage(

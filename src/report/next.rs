@@ -53,6 +53,17 @@ pub enum SuggestedCommand {
         cost: String,
         instruction: String,
     },
+    /// At no cost, and with a placeholder for the owner's words.
+    SettleByStatus(StorePaths, u16),
+    /// With placeholders for the report and the owner's words.
+    SettleByUsage(StorePaths),
+    Run {
+        store: Utf8PathBuf,
+        /// Each option's name, and its value if it has one.
+        options: Vec<(&'static str, Option<String>)>,
+        /// `None` if it must not be shown.
+        command: Option<Vec<String>>,
+    },
     ProfileImport {
         db: Utf8PathBuf,
     },
@@ -173,6 +184,20 @@ impl fmt::Display for SuggestedCommand {
                     .option("--call", [call])
                     .option("--cost", [cost])
                     .option("--instruction", [instruction])
+            }
+            Self::SettleByStatus(paths, status) => ShellLine::attestor("settle", paths)
+                .option("--status", [status])
+                .raw("--cost 0 --instruction TEXT"),
+            Self::SettleByUsage(paths) => {
+                ShellLine::attestor("settle", paths).raw("--usage REPORT --instruction TEXT")
+            }
+            Self::Run { store, options, command } => {
+                let start = program("attestor run").words([operand(store.as_str())]);
+                let line = options.iter().fold(start, |line, (name, value)| match value {
+                    Some(value) => line.option(name, [value]),
+                    None => line.raw(name),
+                });
+                line.raw("--").words(command.as_ref().unwrap_or(&vec!["COMMAND...".into()]))
             }
             Self::ProfileImport { db } => {
                 program("attestor profile import EXPORT_DIR").option("--db", [db])

@@ -43,6 +43,11 @@ impl Call {
         self.outcome.is_unresolved()
     }
 
+    /// Only a call that failed has one.
+    pub fn http_status(&self) -> Option<u16> {
+        self.details.as_ref()?.http_status
+    }
+
     pub fn charge(&self) -> Option<Charge> {
         let cost = self.cost.clone().filter(|_| !self.unbilled)?;
         Some(Charge { request: self.request, provider: self.provider, model: self.model, cost })

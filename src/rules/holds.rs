@@ -39,6 +39,9 @@ impl SettledHolds {
             SettlementBasis::ByHand { call, cost_usd } => {
                 self.note(call, Some(cost_usd.clone()), None)
             }
+            SettlementBasis::ByStatus { calls, cost_usd, .. } => {
+                calls.iter().for_each(|call| self.note(call, Some(cost_usd.clone()), None))
+            }
             SettlementBasis::ByUsage(groups) => {
                 for group in groups {
                     let cost = (!group.ceiling_usd.is_positive()).then_some(Money::ZERO);

@@ -1,6 +1,46 @@
-//! Lets a test kill a writer: after so many writes, one is torn, and none works again.
+//! Lets a test kill a writer: after so many writes, one is torn, and none works again. It can
+//! also cut the power, which harms whatever was appended and not synced.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::fs;
+
+use camino::Utf8Path;
+
+thread_local! {
+    /// Where the part of each file starts that is only in the page cache.
+    static UNSYNCED: RefCell<BTreeMap<String, usize>> = RefCell::default();
+}
+
+pub fn note_write(path: &str, file: &fs::File) {
+    let length = file.metadata().unwrap().len() as usize;
+    UNSYNCED.with_borrow_mut(|files| _ = files.entry(path.to_owned()).or_insert(length));
+}
+
+pub fn note_sync(path: &str) {
+    UNSYNCED.with_borrow_mut(|files| files.remove(path));
+}
+
+pub fn forget_writes() {
+    UNSYNCED.take();
+}
+
+/// What was not synced may be missing from some point on, and any sector of it may read as zeros.
+/// Returns the paths of those files.
+pub fn cut_power(store: &Utf8Path, rng: &mut fastrand::Rng) -> Vec<String> {
+    let files = UNSYNCED.take();
+    for (path, start) in &files {
+        let Ok(mut bytes) = fs::read(store.join(path)) else { continue };
+        if rng.bool() {
+            bytes.truncate(rng.usize(*start..=bytes.len()));
+        }
+        for (sector, bytes) in bytes.chunks_mut(512).enumerate().filter(|_| rng.bool()) {
+            bytes.iter_mut().skip(start.saturating_sub(sector * 512)).for_each(|byte| *byte = 0);
+        }
+        fs::write(store.join(path), bytes).unwrap();
+    }
+    files.into_keys().collect()
+}
 
 #[derive(Default)]
 pub struct Fuse {

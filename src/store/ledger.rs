@@ -10,10 +10,12 @@ use super::folder;
 use super::loader::too_deep;
 use super::records::{Ledger, Resaved, SetAside, Stored};
 use crate::base::{Digests, Hasher, Malformed, Money, codes, json};
-use crate::format::{LINE_BYTES_MAX, LedgerLine};
+use crate::format::{LINE_BYTES_MAX, LedgerLine, Outcome};
 use crate::rules::Account;
 
 const BLOCK_BYTES: u64 = 1 << 20;
+/// More than a writer puts on disk with one sync.
+const BATCH_BYTES_MAX: u64 = 16 << 20;
 /// A call's two lines are seldom shorter.
 const CALL_BYTES_MIN: u64 = 400;
 /// A file that is no ledger at all would otherwise give a finding for every line.
@@ -30,7 +32,7 @@ pub fn read(
     // Growing the list by doubling would, for a moment, need its memory twice.
     ledger.account.calls.reserve((size / CALL_BYTES_MIN).min(1 << 22) as usize);
     let (mut source, mut hasher) = (BufReader::new(source), Hasher::new(digests));
-    let (mut block, mut faults) = (Vec::new(), 0);
+    let (mut block, mut faults, mut offset) = (Vec::new(), 0, 0);
     // After a torn line, anything more is a live writer's, and belongs to a later picture.
     while ledger.torn_bytes.is_none() {
         block.clear();
@@ -42,6 +44,18 @@ pub fn read(
         if block.is_empty() {
             break;
         }
+        // What follows zeros decides what they are.
+        if memchr::memchr(0, &block).is_some() {
+            source
+                .by_ref()
+                .take(BATCH_BYTES_MAX)
+                .read_to_end(&mut block)
+                .and_then(|_| {
+                    source.by_ref().take(LINE_BYTES_MAX as u64 + 1).read_until(b'\n', &mut block)
+                })
+                .with_context(|| format!("cannot read {path}"))?;
+        }
+        let is_last = source.fill_buf().is_ok_and(<[u8]>::is_empty);
         hasher.update(&block);
         if let Some(mark) = Resaved::of(&block) {
             set_aside.resaved.insert(path.clone(), mark);
@@ -49,7 +63,17 @@ pub fn read(
         let lines: Vec<_> = block.split_inclusive(|byte| *byte == b'\n').collect();
         let decoded: Vec<_> =
             lines.par_iter().with_min_len(64).map(|line| LedgerLine::decode(line)).collect();
-        for (bytes, line) in lines.iter().zip(decoded) {
+        let mut rest = &block[..];
+        for (position, (bytes, line)) in lines.iter().zip(decoded).enumerate() {
+            if line.is_err()
+                && is_last
+                && json::has_lost_sector(rest, offset)
+                && was_never_acted_on(&lines[position..], &ledger.account)
+            {
+                ledger.torn_bytes = Some(rest.len());
+                break;
+            }
+            (rest, offset) = (&rest[bytes.len()..], offset + bytes.len() as u64);
             let account = &mut ledger.account;
             let place = || format!("{path}:{}", account.lines + 1);
             let fault = match line {
@@ -79,6 +103,14 @@ pub fn read(
         }
     }
     Ok(Stored { file: folder::finished(path, hasher), record: ledger })
+}
+
+/// Nothing is sent until a whole batch of lines is synced. So the last batch can lose sectors anywhere,
+/// and it settles only calls that were reserved before it. Any other outcome shows that the zeros lie in
+/// a part that had been synced, and that is damage.
+fn was_never_acted_on(lines: &[&[u8]], before: &Account) -> bool {
+    let mut intact = lines.iter().filter_map(|line| LedgerLine::decode(line).ok());
+    intact.all(|line| line.outcome == Outcome::Reserved || line.index < before.next_index())
 }
 
 /// Reads a ledger that lies in no store.

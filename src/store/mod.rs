@@ -4,7 +4,7 @@
 mod evidence;
 mod folder;
 #[cfg(test)]
-mod fuse;
+pub mod fuse;
 mod ledger;
 mod load;
 mod loader;

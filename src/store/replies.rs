@@ -71,8 +71,10 @@ fn feed(
 
 pub fn decode_handovers(path: &str, bytes: &[u8]) -> Result<HandoverFile, Reject> {
     let segment = layout::numbered(layout::file_name(path), ".jsonl").ok_or(Reject::Name)?;
-    // A line that was cut short was never acted on.
-    let lines = bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| !json::is_torn(line));
+    // A line that was cut short was never acted on, and nor was any from the first that a power loss hit.
+    let lines = bytes
+        .split_inclusive(|byte| *byte == b'\n')
+        .take_while(|line| !json::is_torn(line) && !line.contains(&0));
     Ok(HandoverFile { segment, handovers: lines.map(json::decode).collect::<Result<_, _>>()? })
 }
 

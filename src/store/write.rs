@@ -126,15 +126,32 @@ impl Writer {
         Ok(Log { path: path.to_owned(), file, hasher: Hasher::new(Digests::Sha256), broken: false })
     }
 
-    /// The bytes are on disk when this returns.
-    pub fn append(&self, log: &mut Log, line: &[u8]) -> Result<()> {
+    /// The bytes, and all before them, are on disk when this returns.
+    pub fn append(&self, log: &mut Log, bytes: &[u8]) -> Result<()> {
+        self.append_unsynced(log, bytes)?;
+        log.broken = true;
+        #[cfg(test)]
+        self.fuse.burn(|_| ())?;
+        self.synced(|| log.file.sync_data())
+            .with_context(|| format!("cannot sync {}", log.path))?;
+        #[cfg(test)]
+        super::fuse::note_sync(&log.path);
+        log.broken = false;
+        Ok(())
+    }
+
+    /// The bytes outlast a kill, and perhaps not a power loss.
+    pub fn append_unsynced(&self, log: &mut Log, bytes: &[u8]) -> Result<()> {
         log.sha256()?;
         log.broken = true;
         #[cfg(test)]
-        self.fuse.burn(|share| drop(log.file.write_all(&line[..line.len() * share / 100])))?;
-        (log.file.write_all(line).and_then(|()| self.synced(|| log.file.sync_data())))
-            .with_context(|| format!("cannot append to {}", log.path))?;
-        log.hasher.update(line);
+        {
+            super::fuse::note_write(&log.path, &log.file);
+            self.fuse
+                .burn(|share| drop(log.file.write_all(&bytes[..bytes.len() * share / 100])))?;
+        }
+        log.file.write_all(bytes).with_context(|| format!("cannot append to {}", log.path))?;
+        log.hasher.update(bytes);
         log.broken = false;
         Ok(())
     }
@@ -178,6 +195,8 @@ impl Writer {
 
     /// Syncs a file or a folder. The empty path is the root.
     fn sync(&self, path: &str) -> io::Result<()> {
+        #[cfg(test)]
+        super::fuse::note_sync(path);
         let (path, flags) =
             (if path.is_empty() { "." } else { path }, OFlags::RDONLY | OFlags::CLOEXEC);
         self.synced(|| {

@@ -41,15 +41,18 @@ fn fault(
     before: &SettledHolds,
 ) -> Option<String> {
     let holds = match &settlement.basis {
-        SettlementBasis::ByHand { cost_usd, .. } if cost_usd.is_negative() => false,
-        SettlementBasis::ByHand { call, .. } if is_in_unread_parent(timeline, call) => true,
-        SettlementBasis::ByHand { call, .. } => match held_call(timeline, &call.ledger, call.index)
+        SettlementBasis::ByHand { cost_usd, .. } | SettlementBasis::ByStatus { cost_usd, .. }
+            if cost_usd.is_negative() =>
         {
-            Ok(found) => {
-                found == *call && layout::segment_of(&call.ledger) < Some(settlement.first_segment)
-            }
+            false
+        }
+        SettlementBasis::ByHand { call, .. } => match was_held(timeline, settlement, call, None) {
+            Ok(holds) => holds,
             Err(reason) => return Some(reason),
         },
+        SettlementBasis::ByStatus { status, calls, .. } => {
+            calls.iter().all(|call| was_held(timeline, settlement, call, Some(*status)) == Ok(true))
+        }
         SettlementBasis::ByUsage(groups) => {
             let segments = settlement.first_segment - 1;
             match prove(
@@ -65,6 +68,22 @@ fn fault(
         }
     };
     (!holds).then(|| "its calls and amounts do not match the evidence".into())
+}
+
+fn was_held(
+    timeline: &Timeline,
+    settlement: &HoldSettlement,
+    call: &HeldCall,
+    status: Option<u16>,
+) -> Result<bool, String> {
+    if is_in_unread_parent(timeline, call) {
+        return Ok(true);
+    }
+    let ended_in =
+        || timeline.evidence.ledger_named(&call.ledger)?.account.call(call.index)?.http_status();
+    Ok(held_call(timeline, &call.ledger, call.index)? == *call
+        && layout::segment_of(&call.ledger) < Some(settlement.first_segment)
+        && status.is_none_or(|status| ended_in() == Some(status)))
 }
 
 /// Such a settlement lowers nothing, and a note says that the parents were not checked.

@@ -102,6 +102,10 @@ pub fn settlement_view(path: &str, settlement: &HoldSettlement) -> SettlementVie
                 call.index, call.ledger, call.reservation_usd
             )
         }
+        SettlementBasis::ByStatus { status, calls, cost_usd } => format!(
+            "by hand: {} that ended in HTTP {status}, at ${cost_usd} each",
+            count(calls.len(), "call")
+        ),
         SettlementBasis::ByUsage(groups) => format!(
             "by a usage report: {}",
             groups.iter().map(group).collect::<Vec<_>>().join("; ")
@@ -111,7 +115,7 @@ pub fn settlement_view(path: &str, settlement: &HoldSettlement) -> SettlementVie
         path: path.to_owned(),
         recorded_at: settlement.recorded_at,
         owner_words: settlement.exact_owner_instruction.clone(),
-        by_hand: matches!(settlement.basis, SettlementBasis::ByHand { .. }),
+        by_hand: !matches!(settlement.basis, SettlementBasis::ByUsage(_)),
         calls: settlement.calls().len(),
         detail,
     }
