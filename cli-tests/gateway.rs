@@ -62,30 +62,22 @@ fn text_streams_live_and_the_terminal_event_waits_for_the_settlement() {
 }
 
 #[test]
-fn a_stream_that_is_cut_or_runs_on_fails_and_holds_its_whole_reservation() {
+fn a_stream_is_passed_on_however_it_ends_and_held_unless_its_usage_is_final() {
     let setup = CollectSetup::new(ONE);
     let (run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));
-    let endings: [fn(&mut ProviderRequest); 3] = [
-        |_| (),
-        |at_provider| {
-            at_provider
-                .send_event(json!({ "error": { "message": "SECRET", "code": "overloaded" } }))
-        },
-        |at_provider| {
-            end_stream(at_provider);
-            at_provider.send_event(delta("more"));
-        },
-    ];
-    for ending in endings {
+    let error = json!({ "error": { "message": "SECRET", "code": "overloaded" } });
+    for (is_whole, last) in [(false, delta("more")), (false, error), (true, delta("more"))] {
         let (call, mut at_provider) = streaming(&setup, &worker);
-        ending(&mut at_provider);
+        if is_whole {
+            end_stream(&mut at_provider);
+        }
+        at_provider.send_event(&last);
         drop(at_provider);
-        let rest = call.read_to_end();
-        assert!(rest.contains("\"error\"") && !rest.contains("[DONE]"), "{rest}");
+        assert!(call.read_to_end().ends_with(&format!("data: {last}\n\n")));
     }
     worker.run_and_exit("exit 1");
     run.wait_for_exit().exits(3);
-    assert_eq!(setup.reported_and_held(), [0.0, 0.03]);
+    assert_eq!(setup.reported_and_held(), [CALL_COST_USD, 0.02]);
     assert!(!setup.store_contains("SECRET"));
 }
 
@@ -142,7 +134,8 @@ fn a_status_that_is_free_costs_nothing_and_any_other_failure_is_held() {
     for (status, body, seen, held) in [
         (429, json!({}), 429, 0.0),
         (401, json!({}), 401, 0.0),
-        (500, json!({}), 500, 0.01),
+        (503, json!({ "error": { "message": "busy" } }), 503, 0.0),
+        (503, json!("no healthy upstream"), 503, 0.01),
         (307, json!({}), 502, 0.02),
         (200, no_usage, 200, 0.03),
     ] {
@@ -155,7 +148,7 @@ fn a_status_that_is_free_costs_nothing_and_any_other_failure_is_held() {
     }
     worker.answer_and_exit();
     run.wait_for_exit().exits(0);
-    setup.sandbox.run("reconcile store").says("HTTP 500").says("the provider's id: req_1");
+    setup.sandbox.run("reconcile store").says("HTTP 503").says("the provider's id: req_1");
 }
 
 #[test]

@@ -647,3 +647,15 @@ fn no_log_in_a_folder_is_passed_over() {
         sandbox.remove(&format!("logs/{name}"));
     }
 }
+
+#[test]
+fn a_call_that_attestor_replayed_was_not_paid_for_again() {
+    let ids = json!({ "request_ids": [{ "id": "attestor-replay-1-7", "status": 200 }] });
+    let sample = ended("a", 1, &[answered(2), with(answered(3), ids)]);
+    let (sandbox, mut members) = (Sandbox::empty(), crashed_members());
+    members.splice(1.., [member(sample)]);
+    sandbox.write("one.eval", zip(&members));
+    let report = json_report(&sandbox, "reconcile one.eval", 0);
+    assert_finding(&report, "calls-replayed");
+    assert_eq!((&report["calls_answered"], &report["calls_unknown"]), (&json!(1), &json!(0)));
+}

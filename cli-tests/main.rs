@@ -26,6 +26,10 @@ mod reading;
 mod real_inspect;
 mod recovering;
 #[cfg(feature = "collect")]
+mod relaying;
+#[cfg(feature = "collect")]
+mod replaying;
+#[cfg(feature = "collect")]
 mod scripted;
 #[cfg(feature = "collect")]
 mod settling;

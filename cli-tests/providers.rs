@@ -130,23 +130,26 @@ fn an_error_event_with_final_usage_is_settled_on_it() {
     at_provider.begin_stream();
     at_provider
         .send_event(with(reply_with_usage(json!({})), json!({ "error": { "code": "failed" } })));
-    assert!(call.read_to_end().contains("the stream reported an error"));
+    drop(at_provider);
+    assert!(call.read_to_end().contains("failed"));
     assert_eq!(setup.reported_and_held(), [CALL_COST_USD, 0.0]);
 }
 
 #[test]
-fn a_gzip_reply_is_read_and_another_compression_is_named() {
+fn a_compressed_reply_is_passed_on_and_read_if_it_can_be() {
     let setup = CollectSetup::new(ONE);
     let (_run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));
     let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     packer.write_all(chat_completion("answer", "stop").to_string().as_bytes()).unwrap();
     let packed = packer.finish().unwrap();
-    for (encoding, status, told) in [("gzip", 200, "answer"), ("br", 502, "compressed its reply")] {
-        let call = worker.request_answer(&chat_request("question"));
+    for encoding in ["gzip", "br"] {
+        let mut call = worker.request_answer(&chat_request("question"));
         setup
             .next_provider_request()
             .reply_with_bytes(&format!("Content-Encoding: {encoding}\r\n"), &packed);
-        assert!(call.read_response().assert_status(status).body.contains(told));
+        let mut got = Vec::new();
+        std::io::Read::read_to_end(&mut call.0, &mut got).unwrap();
+        assert!(got.ends_with(&packed));
     }
     assert_eq!(setup.reported_and_held(), [CALL_COST_USD, RESERVATION_USD]);
 }

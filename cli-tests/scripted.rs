@@ -72,6 +72,7 @@ pub struct ProviderRequest {
     stream: TcpStream,
     pub head: String,
     pub body: Value,
+    pub bytes: Vec<u8>,
 }
 
 pub fn chat_request(text: &str) -> Value {
@@ -158,14 +159,16 @@ impl CollectSetup {
         stream.set_nonblocking(false).unwrap();
         let mut reader = BufReader::new(stream);
         let head = read_head(&mut reader);
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+        let length =
+            head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap_or("0");
         let mut body = vec![0; length.parse().unwrap()];
         reader.read_exact(&mut body).unwrap();
         self.requests_received.set(self.requests_received.get() + 1);
         ProviderRequest {
             stream: reader.into_inner(),
             head,
-            body: serde_json::from_slice(&body).unwrap(),
+            body: serde_json::from_slice(&body).unwrap_or_default(),
+            bytes: body,
         }
     }
 
@@ -206,6 +209,10 @@ impl CollectSetup {
 }
 
 impl RunningCollector {
+    pub fn id(&self) -> u32 {
+        self.0.as_ref().unwrap().id()
+    }
+
     pub fn send_signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
     }
@@ -256,14 +263,23 @@ impl ScriptedWorker<'_> {
         self.send(path, &format!("{headers}Content-Length: {}", body.len()), &body)
     }
 
-    pub fn send(&self, path: &str, headers: &str, body: &str) -> PendingResponse {
-        let (address, token) = self.url.trim_start_matches("http://").split_once('/').unwrap();
+    pub fn send(&self, path: &str, headers: &str, body: impl AsRef<[u8]>) -> PendingResponse {
+        self.request("POST", path, headers, body.as_ref())
+    }
+
+    pub fn request(&self, method: &str, path: &str, headers: &str, body: &[u8]) -> PendingResponse {
+        let (address, token) = self.address_and_secret();
         let mut stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(TIMEOUT)).unwrap();
-        let head =
-            format!("POST /{token}{path} HTTP/1.0\r\nAuthorization: Bearer SECRET\r\n{headers}");
-        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        let head = format!(
+            "{method} /{token}{path} HTTP/1.0\r\nAuthorization: Bearer SECRET-OF-MINE\r\n{headers}\r\n\r\n"
+        );
+        stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
         PendingResponse(BufReader::new(stream))
+    }
+
+    pub fn address_and_secret(&self) -> (&str, &str) {
+        self.url.trim_start_matches("http://").split_once('/').unwrap()
     }
 
     pub fn request_answer(&self, body: &Value) -> PendingResponse {
@@ -397,7 +413,7 @@ impl ProviderRequest {
         self.send(&format!("data: {data}\n\n"));
     }
 
-    fn send(&mut self, text: &str) {
+    pub fn send(&mut self, text: &str) {
         self.stream.write_all(text.as_bytes()).unwrap();
     }
 }

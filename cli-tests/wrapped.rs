@@ -5,7 +5,9 @@ use serde_json::Value;
 use crate::common::Transcript;
 use crate::scripted::*;
 
-pub const LINE: &str = "--allowance 1 --config run.toml";
+/// With no choice of replies.
+pub const PLAIN: &str = "--allowance 1 --config run.toml";
+pub const LINE: &str = "--allowance 1 --config run.toml --replay own";
 
 pub fn setup() -> CollectSetup {
     let setup = CollectSetup::new("");
@@ -18,7 +20,8 @@ pub fn command(setup: &CollectSetup, line: &str) -> std::process::Command {
     let mut command = setup.sandbox.command(&format!("run store {line}"));
     command
         .env("OPENAI_BASE_URL", setup.provider_url() + "/v1")
-        .env("ANTHROPIC_BASE_URL", setup.provider_url());
+        .env("ANTHROPIC_BASE_URL", setup.provider_url())
+        .env("HTTPS_PROXY", setup.provider_url());
     command.env("ATTESTOR_SLOT", "command").env("ATTESTOR_INPUT", "input");
     command
 }

@@ -69,8 +69,8 @@ fn another_command_gets_an_undelivered_reply_once_and_no_delivered_one() {
     let (run, worker) = start(&setup, LINE, "retry");
     assert_eq!(replay(&worker, "same"), "drained");
     buy(&setup, &worker, "same", "third");
-    finish(run, &worker).exits(0).says("[replies-withheld]");
-    let (run, worker) = start(&setup, &format!("{LINE} --replay undelivered"), "retry");
+    finish(run, &worker).exits(0);
+    let (run, worker) = start(&setup, &format!("{PLAIN} --replay undelivered"), "retry");
     buy(&setup, &worker, "same", "fourth");
     finish(run, &worker).exits(0);
     // The reply that was handed over is no longer the first command's.
@@ -79,35 +79,9 @@ fn another_command_gets_an_undelivered_reply_once_and_no_delivered_one() {
     buy(&setup, &worker, "same", "fifth");
     finish(run, &worker).exits(0);
     let (run, worker) = start(&setup, "--offline", "retry");
-    assert_eq!([(); 2].map(|()| replay(&worker, "same")), ["fourth", "fifth"]);
+    assert_eq!([(); 2].map(|()| replay(&worker, "same")), ["fourth", "delivered"]);
     finish(run, &worker).exits(0).says("[replies-in-surplus]");
     setup.sandbox.run("verify store").exits(0);
-}
-
-#[test]
-fn each_sign_of_a_command_that_resumes_by_itself_draws_a_warning() {
-    for (arguments, first, again, new, sign) in [
-        ("", &["a", "b"][..], &["a"][..], &[][..], Some("left 1 of them unused")),
-        ("", &["a"], &["a"], &["b", "b"], Some("less often than others")),
-        ("eval-set", &["a"], &["a"], &[], Some("its line has `eval-set`")),
-        ("", &["a"], &["a"], &["a", "b", "b"], None),
-    ] {
-        let setup = setup();
-        let (run, worker) = start(&setup, LINE, arguments);
-        first.iter().for_each(|question| buy(&setup, &worker, question, "old"));
-        finish(run, &worker).exits(0);
-        let (run, worker) = start(&setup, LINE, arguments);
-        again.iter().for_each(|question| assert_eq!(replay(&worker, question), "old"));
-        new.iter().for_each(|question| buy(&setup, &worker, question, "new"));
-        let said = finish(run, &worker).exits(0);
-        let review = setup.sandbox.json("verify store", 0)["review"].to_string();
-        assert_eq!(
-            [said.stderr.contains("[may-have-resumed]"), review.contains("resumed")],
-            [sign.is_some(); 2],
-            "{said}"
-        );
-        sign.map(|sign| said.says(sign).says("--replay undelivered"));
-    }
 }
 
 #[test]
@@ -219,7 +193,7 @@ fn refusals_are_reported_once_for_each_cause_and_a_raise_goes_on() {
     assert_snapshot!(finish(run, &worker).exits(125));
     setup.sandbox.run("verify store --require-complete").exits(1).says("with 4 calls refused");
     // A kept reply needs no price.
-    let (run, worker) = start(&setup, "--allowance 2", "");
+    let (run, worker) = start(&setup, "--allowance 2 --replay own", "");
     assert_eq!(replay(&worker, "first"), "answer");
     finish(run, &worker).exits(0).says("raising the allowance");
     setup.sandbox.run("verify store --require-complete --full").exits(0).says("raised to $2");
@@ -245,7 +219,7 @@ fn an_overrun_stops_the_spending_until_the_owner_resumes() {
     worker.request_answer(&chat_request("second")).read_response().assert_status(402);
     finish(run, &worker).exits(125).says("ignores_output_limit").says("--resume");
     run_once(&setup, "-- true").exits(125).says("[resume-needed]");
-    run_once(&setup, "--resume -- true").exits(0).says("[no-calls]");
+    run_once(&setup, "--resume --replay none -- true").exits(0).says("[no-calls]");
 }
 
 #[test]
@@ -384,15 +358,17 @@ fn a_stored_store_of_runs_opens_whole_and_its_replies_are_still_found() {
 
 #[test]
 fn an_offline_run_gets_the_replies_of_the_run_that_finished_the_work() {
-    for (first_exit, options, arguments, expected) in
-        [(0, "--replay none", "", "new"), (1, "", "retry", "new"), (0, "", "other", "old")]
-    {
+    for (first_exit, options, arguments, expected) in [
+        (0, "--replay none", "", "new"),
+        (1, "--replay undelivered", "retry", "new"),
+        (0, "", "other", "old"),
+    ] {
         let setup = setup();
         let (run, worker) = start(&setup, LINE, "");
         buy(&setup, &worker, "question", "old");
         worker.run_and_exit(&format!("exit {first_exit}"));
         run.wait_for_exit();
-        let (run, worker) = start(&setup, &format!("{LINE} {options}"), arguments);
+        let (run, worker) = start(&setup, &format!("{PLAIN} {options}"), arguments);
         buy(&setup, &worker, "question", "new");
         finish(run, &worker);
         let (run, worker) = start(&setup, "--offline", "");
@@ -435,7 +411,7 @@ fn a_signal_to_attestor_alone_ends_the_commands_children_and_goes_on_record() {
 
 #[test]
 fn the_guide_shows_the_summary_of_a_resumed_run() {
-    let (setup, options) = (setup(), "--allowance 20 --config run.toml");
+    let (setup, options) = (setup(), "--allowance 20 --config run.toml --replay unfinished");
     let (run, worker) = start(&setup, options, "");
     ["one", "two"].iter().for_each(|question| buy(&setup, &worker, question, "answer"));
     worker.run_and_exit("exit 1");
@@ -488,7 +464,7 @@ fn holds_are_settled_by_their_status() {
         setup.next_provider_request().reply(status, &json!({}));
         call.read_response().assert_status(status);
     }
-    finish(run, &worker).exits(0);
+    finish(run, &worker).exits(0).says("attestor settle store --status 500 --cost 0");
     let settle = |more: &str| setup.sandbox.run(&format!("settle store --instruction free {more}"));
     settle("--status 500 --cost 0").exits(0).says("2 calls that ended in HTTP 500");
     assert_eq!(setup.reported_and_held(), [0.0, RESERVATION_USD]);

@@ -29,7 +29,7 @@ pub fn pair_off<K: Ord, V>(mut wanted: Vec<K>, mut had: Vec<(K, V)>) -> (Vec<V>,
 }
 
 /// A witness, what it shows, and the segments whose ledgers should have shown it too.
-pub struct Shortfall<'e> {
+pub struct MissingCall<'e> {
     pub witness: &'e str,
     pub shows: String,
     pub segments: Vec<u32>,
@@ -39,7 +39,7 @@ pub struct Shortfall<'e> {
 pub fn attribute<'e>(
     timeline: &Timeline<'e>,
     found: &mut Findings,
-) -> (Vec<Vec<Attribution>>, Vec<Shortfall<'e>>) {
+) -> (Vec<Vec<Attribution>>, Vec<MissingCall<'e>>) {
     let at_first =
         if timeline.plan.wraps_command { Attribution::Command } else { Attribution::Unmatched };
     let blank = |segment: &Segment| vec![at_first; segment.calls().len()];
@@ -73,7 +73,7 @@ fn row<'e>(
     timeline: &Timeline<'e>,
     attempt: &Attempt,
     attribute: &mut impl FnMut(CallRef, Attribution),
-) -> Option<Shortfall<'e>> {
+) -> Option<MissingCall<'e>> {
     let completed = attempt.end.is_some_and(|end| end.action == Action::Completed);
     let row = timeline.row_of(attempt);
     let here = |call: &CallRef| Some(call.segment) == attempt.segment;
@@ -102,7 +102,7 @@ fn row<'e>(
         .filter_map(|call| Some((call.call.charge()?, call)));
     let (paired, short) = pair_off(row.charges.to_vec(), settled.collect());
     paired.into_iter().for_each(|call| attribute(call, Attribution::Row));
-    (short > 0).then(|| Shortfall {
+    (short > 0).then(|| MissingCall {
         witness: row.path(),
         shows: count(short, "call"),
         segments: ledgers_to_blame(timeline, attempt),
@@ -131,7 +131,7 @@ fn check_tokens(timeline: &Timeline, attempt: &Attempt, found: &mut Findings) {
     }
 }
 
-fn banks<'e>(timeline: &Timeline<'e>, attempt: &Attempt) -> Vec<Shortfall<'e>> {
+fn banks<'e>(timeline: &Timeline<'e>, attempt: &Attempt) -> Vec<MissingCall<'e>> {
     let mut shortfalls = Vec::new();
     for bank in timeline.own_bank(attempt).into_iter().flat_map(|files| files.iter()) {
         let settled = timeline
@@ -140,7 +140,7 @@ fn banks<'e>(timeline: &Timeline<'e>, attempt: &Attempt) -> Vec<Shortfall<'e>> {
             .filter_map(|call| Some((call.call.charge()?.cost, ())));
         let (_, short) = pair_off(bank.costs.clone(), settled.collect());
         if short > 0 {
-            shortfalls.push(Shortfall {
+            shortfalls.push(MissingCall {
                 witness: bank.path(),
                 shows: count(short, "call"),
                 segments: ledgers_to_blame(timeline, attempt),
@@ -165,7 +165,7 @@ fn ledgers_to_blame(timeline: &Timeline, attempt: &Attempt) -> Vec<u32> {
     }
 }
 
-fn terminals<'e>(evidence: &'e Evidence) -> Vec<Shortfall<'e>> {
+fn terminals<'e>(evidence: &'e Evidence) -> Vec<MissingCall<'e>> {
     let unmatched = evidence.terminals.iter().filter(|terminal| {
         let call = evidence
             .ledger(terminal.segment)
@@ -181,7 +181,7 @@ fn terminals<'e>(evidence: &'e Evidence) -> Vec<Shortfall<'e>> {
             ended && (call.request, call.slot) == (terminal.request, Some(terminal.slot))
         })
     });
-    let shortfall = |terminal: &'e Stored<Terminal>| Shortfall {
+    let shortfall = |terminal: &'e Stored<Terminal>| MissingCall {
         witness: terminal.path(),
         shows: format!("the outcome of call {}", terminal.index),
         segments: vec![terminal.segment],

@@ -10,7 +10,7 @@
 
 use std::collections::BTreeSet;
 
-use super::charges::Shortfall;
+use super::charges::MissingCall;
 use super::findings::Findings;
 use super::segments::Segment;
 use super::timeline::Timeline;
@@ -24,7 +24,7 @@ use crate::store::{Ledger, Stored};
 pub struct LedgerTrust(Vec<Option<Proof>>);
 
 impl LedgerTrust {
-    pub fn judge(timeline: &Timeline, shortfalls: &[Shortfall], found: &mut Findings) -> Self {
+    pub fn judge(timeline: &Timeline, shortfalls: &[MissingCall], found: &mut Findings) -> Self {
         let contradicted = report_shortfalls(timeline, shortfalls, found);
         let doubts = timeline
             .segments
@@ -113,11 +113,11 @@ fn ends_properly(
 /// Returns the segments whose ledgers lack a call.
 fn report_shortfalls(
     timeline: &Timeline,
-    shortfalls: &[Shortfall],
+    shortfalls: &[MissingCall],
     found: &mut Findings,
 ) -> BTreeSet<u32> {
     let mut contradicted = BTreeSet::new();
-    for Shortfall { witness, shows, segments } in shortfalls {
+    for MissingCall { witness, shows, segments } in shortfalls {
         for &number in segments {
             let path = layout::ledger(number);
             let Some(segment) = timeline.segment(number).filter(|it| it.ledger().is_some()) else {

@@ -13,6 +13,10 @@ pub struct Digest([u8; 32]);
 json_text!(Digest, Digest::stored, "a digest as 64 lowercase hexadecimal digits");
 
 impl Digest {
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     /// SHA-256, which every stored format uses.
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(Sha256::digest(bytes.as_ref()).into())

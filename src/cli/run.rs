@@ -38,12 +38,13 @@ pub struct RunCommand {
     /// Serve kept replies only; send nothing and write nothing
     #[arg(long)]
     offline: bool,
-    /// Which kept replies to serve [default: own, or with --offline all]
+    /// Which kept replies to serve; without it attestor chooses, or stops and asks
     ///
-    /// `own` serves the replies that the same command line got before, and the undelivered ones: those
-    /// that arrived after their client had died or given up. `all` also serves those that other commands got.
+    /// `undelivered` serves the replies that no command has seen. The others add to those: `unfinished` the
+    /// replies that runs got since the last one that finished, `own` those that this command line got, and `all`
+    /// every reply. `none` serves nothing. With --offline the default is `all`.
     #[arg(long, value_name = "WHICH")]
-    #[arg(value_parser = one_of(&[ReplayChoice::Own, ReplayChoice::All, ReplayChoice::Undelivered, ReplayChoice::None]))]
+    #[arg(value_parser = one_of(&[ReplayChoice::Unfinished, ReplayChoice::Undelivered, ReplayChoice::Own, ReplayChoice::All, ReplayChoice::None]))]
     replay: Option<ReplayChoice>,
     /// The command, with its arguments
     #[arg(last = true, required = true)]
@@ -58,7 +59,7 @@ fn allowance(text: &str) -> Result<Money, &'static str> {
 impl RunCommand {
     pub fn run(self) -> Result<Exit> {
         let Self { store, allowance, prices, config, resume, offline, replay, command } = self;
-        let replay = replay.unwrap_or(if offline { ReplayChoice::All } else { ReplayChoice::Own });
+
         let request = RunRequest { store, allowance, prices, config, resume, replay, command };
         let report = if offline { run::offline(&request)? } else { run::online(&request)? };
         render::wrapping::summary(&report).eprint();

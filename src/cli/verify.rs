@@ -23,7 +23,7 @@ pub struct Verify {
     target: Target,
     #[command(flatten)]
     checks: Checks,
-    /// Fail unless every planned slot is done, or the latest `run` exited 0 with no call refused
+    /// Fail unless every planned slot is done, or the latest `run` that made a call finished
     #[arg(long, help_heading = "Gates")]
     require_complete: bool,
     /// Fail if the bill can be above this many dollars

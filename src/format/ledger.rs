@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::event::Stage;
-use super::replies::KeptReply;
+use super::replies::{KeptReply, RequestOutline};
 use super::slot::SlotKey;
 use super::usage::{RecordedRates, Tokens};
 use crate::base::json::{self, require};
@@ -121,6 +121,8 @@ pub struct LedgerLine {
     /// The model's rates, on its first reservation in the ledger.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rates: Option<RecordedRates>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outline: Option<RequestOutline>,
     /// The digest of the call's terminal record, which is written next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub terminal_sha256: Option<Digest>,
@@ -191,6 +193,7 @@ impl LedgerLine {
             || !self.provider_ids.is_empty()
             || self.upstream.or(self.served_model).or(self.service_tier).is_some()
             || self.rates.is_some()
+            || self.outline.is_some()
             || self.terminal_sha256.is_some()
             || self.overrun_cause.is_some()
             || !self.doubts.is_empty()

@@ -8,8 +8,8 @@ use crate::base::{Digest, Malformed, json};
 
 #[derive(Clone)]
 pub enum Operator {
-    Reference(ReferenceOperator),
-    Native(NativeOperator),
+    Reference(Box<ReferenceOperator>),
+    Native(Box<NativeOperator>),
 }
 
 impl Operator {

@@ -1,20 +1,20 @@
 //! Kept replies, and what a wrapped command's run records about them.
 //!
-//! A segment's file of replies is nothing but Zstandard frames, one for each reply, in the order of
-//! their settlements. The ledger says what each frame is, so a reply counts only once its
+//! A segment's file of replies is nothing but Zstandard frames, one or more for each reply, in the
+//! order of their settlements. The ledger says which are whose, so a reply counts only once its
 //! settlement is on disk.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, Money, named, version};
+use crate::base::{Digest, Label, Money, named};
 
 /// The most that a reply can be, before it is compressed.
 pub const REPLY_BYTES_MAX: usize = 1 << 30;
 
 /// What a settlement says about its call's frame.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct KeptReply {
     /// What a later request must come to, to be given this reply.
@@ -24,14 +24,26 @@ pub struct KeptReply {
     /// The frame's length.
     pub bytes: u32,
     pub streamed: bool,
-    /// The client was still waiting when the reply ended.
+    /// Some of its content was passed on, so the client may have used it.
     pub delivered: bool,
     /// The output limit that the gateway added, if the reply reached it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cut_at_tokens: Option<u32>,
+    /// Only a rejection of the request has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// Unless it is the usual one for a reply that is, or is not, streamed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content_type: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content_encoding: Option<Label>,
 }
 
-/// An undelivered reply that a later run has served. From then on it counts as that command's own.
+/// A short digest of each member of a request, such as `messages[].id`. The first few calls of a run
+/// record one, so that a later run can say which member keeps changing.
+pub type RequestOutline = BTreeMap<String, u32>;
+
+/// A kept reply that a run has served. Release 0.2.0 recorded only those that had been undelivered.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Handover {
@@ -39,7 +51,15 @@ pub struct Handover {
     pub call: u32,
 }
 
-version!(ReplyKeyVersion = "attestor-reply-key@1");
+/// A replay carries this, and its segment and call, where a provider would put its id for the request.
+pub const REPLAY_ID_PREFIX: &str = "attestor-replay-";
+
+named! {
+    ReplyKeyVersion {
+        V1 = "attestor-reply-key@1",
+        V2 = "attestor-reply-key@2",
+    }
+}
 
 /// What decided, in one segment, whether a request matches a kept reply.
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,6 +69,16 @@ pub struct ReplayTerms {
     pub keys: ReplyKeyVersion,
     /// Regular expressions for further text to mask.
     pub ignore: Vec<String>,
+    /// Further headers that change an answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<String>,
+    /// What the key of a request starts from, for each variable's upstream. It stands in for a base URL,
+    /// which may hold a credential.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub places: BTreeMap<String, Digest>,
+    /// The question that `--replay` answered, if one was due. It is not asked again for this line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answered: Option<(ReplayQuestion, ReplayChoice)>,
     /// The limit that was added to requests without one, by model.
     pub default_output_tokens: BTreeMap<String, u64>,
 }
@@ -56,7 +86,10 @@ pub struct ReplayTerms {
 impl Default for ReplayTerms {
     fn default() -> Self {
         Self {
-            keys: ReplyKeyVersion::V1,
+            keys: ReplyKeyVersion::V2,
+            headers: Vec::new(),
+            places: BTreeMap::new(),
+            answered: None,
             ignore: Vec::new(),
             default_output_tokens: BTreeMap::new(),
         }
@@ -69,10 +102,22 @@ named! {
 ReplayChoice {
         /// Those that the same command got before, and those that no command got.
         Own = "own",
+        /// Those that runs got since the last one that finished, and those that no command got.
+        Unfinished = "unfinished",
         All = "all",
         Undelivered = "undelivered",
         #[default]
         None = "none",
+    }
+}
+
+named! {
+    /// What attestor cannot know before a command starts.
+    ReplayQuestion {
+        /// The line ran before, and the latest run finished. Is the result to be repeated?
+        Repeat = "repeat",
+        /// The latest run did not finish. Does the command start afresh, or carry on?
+        Restart = "restart",
     }
 }
 
@@ -91,12 +136,16 @@ pub struct CommandOutcome {
     /// What the replayed calls had cost.
     pub saved_usd: Money,
     pub refused_calls: usize,
-    /// The command may have skipped work that it had done, and so been given a reply twice.
+    /// The exit code is one by which a known harness says that it ran to its end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ran_to_end: bool,
+    /// Inspect AI wrote a log whose status is not `success`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_failed_log: bool,
+    /// The files named on the command line that the run changed, as it left them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub changed_files: BTreeMap<String, Digest>,
+    /// Only release 0.2.0 guessed this: the command may have been given a reply that it had counted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_have_resumed: bool,
-}
-
-impl CommandOutcome {
-    pub fn is_complete(&self) -> bool {
-        self.exit_code == Some(0) && self.refused_calls == 0
-    }
 }

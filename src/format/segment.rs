@@ -61,7 +61,11 @@ impl SegmentReport {
     /// The state that its other fields give.
     pub fn due_state(&self) -> ReportState {
         let all_done = self.completed_slots == self.required_slots;
-        match self.command.as_ref().map_or(all_done, CommandOutcome::is_complete) {
+        match self
+            .command
+            .as_ref()
+            .map_or(all_done, |it| it.exit_code == Some(0) && it.refused_calls == 0)
+        {
             true => ReportState::Collected,
             false => ReportState::Incomplete,
         }

@@ -31,6 +31,7 @@ pub struct HoldSettlement {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
+#[expect(clippy::enum_variant_names, reason = "they are the stored names")]
 pub enum SettlementBasis {
     /// A decision, not a proof. It supersedes whatever was settled about the call before.
     ByHand {

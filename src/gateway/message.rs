@@ -4,8 +4,8 @@ use serde_json::Value;
 use tokio::sync::{oneshot, watch};
 
 use crate::base::Digest;
-use crate::format::BankCall;
-use crate::rules::{CallEnding, Reservation, Settlement};
+use crate::format::{BankCall, Handover, KeptReply};
+use crate::rules::{CANCELLED, CallEnding, Reservation, Settlement};
 use crate::wire::{Break, HttpRefusal, OrRefusal, Usability};
 
 /// Whose secret a request had: the worker of the slot at this position, or else the wrapped command.
@@ -35,6 +35,8 @@ pub struct ArrivedCall {
 
 pub struct CallRequest {
     pub reservation: Reservation,
+    /// What it has in common with another try of the same request.
+    pub identity: Digest,
     /// Only a preparation's call has one.
     pub bank_key: Option<Digest>,
 }
@@ -48,7 +50,8 @@ pub enum Clearance {
 /// A kept reply as it is stored.
 pub struct KeptFrame {
     pub bytes: Vec<u8>,
-    pub streamed: bool,
+    pub reply: KeptReply,
+    pub origin: Handover,
 }
 
 #[derive(Clone, Copy)]
@@ -84,7 +87,7 @@ pub struct ReservedCall {
     /// Set just before the request leaves.
     pub sent: bool,
     /// Turns true when the call is no longer waited for.
-    pub(super) abandoned: watch::Receiver<bool>,
+    abandoned: watch::Receiver<bool>,
 }
 
 /// Sends the owner a question, and waits for its answer.
@@ -100,6 +103,15 @@ pub async fn ask<T>(
 impl ReservedCall {
     pub fn new(call: Admitted, owner: Mailbox, patience: &Patience) -> Self {
         Self { call: Some(call), owner, sent: false, abandoned: patience.0.subscribe() }
+    }
+
+    /// Returns when the owner no longer waits for the call.
+    pub(super) async fn abandonment(&mut self) {
+        let _ = self.abandoned.wait_for(|abandoned| *abandoned).await;
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        *self.abandoned.borrow()
     }
 
     /// Returns once the settlement is on disk. `Err` is what the client gets in place of the reply.
@@ -119,7 +131,7 @@ impl Drop for ReservedCall {
     fn drop(&mut self) {
         if let Some(call) = self.call {
             let outcome = if self.sent { Settlement::Uncertain } else { Settlement::Unbilled };
-            let settlement = outcome(CallEnding::default().failed("CancelledError", "transient"));
+            let settlement = outcome(CallEnding::default().failed(CANCELLED, "transient"));
             // With the owner gone the reservation stays as it is, held.
             let settled = EndedCall { call, settlement, broken: None, usability: None };
             (self.owner)(GatewayMessage::Settle(settled.into(), None));

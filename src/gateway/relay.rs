@@ -1,289 +1,375 @@
-//! Sends one admitted call, once: drain the reply, settle it, and only then deliver its end.
+//! Sends one admitted call, once, and passes its reply on.
+//!
+//! Each piece of the reply goes to three places: the reader, the packer, and the queue for the client. The
+//! reader decides only *when* the queue is emptied: the end of a reply waits there until the call's
+//! settlement is on disk. So the client's bytes are the provider's, whatever the reader makes of them. There
+//! are two exceptions. A usage chunk that only attestor asked for is taken out, and a preparation gets
+//! its reply as the bank will give it to others.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, StatusCode, header};
-use http_body_util::Either;
-use reqwest::RequestBuilder;
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode, header};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
 use serde_json::Value;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::body::{self, Pieces, Response};
-use super::message::{KeptFrame, ReservedCall};
-use super::route::{break_of, forwarded};
-use crate::base::Digest;
-use crate::format::{BankCall, KeptReply, REPLY_BYTES_MAX, Stage, Usage};
-use crate::rules::Settlement;
+use super::body::{self, Pipe, Response};
+use super::client::{Outgoing, Sender};
+use super::kept::Packer;
+use super::message::ReservedCall;
+use super::route::end_to_end;
+use super::socket::Scissors;
+use crate::base::{Digest, label};
+use crate::format::{BankCall, KeptReply, Stage, TEXT_CHARS_MAX};
+use crate::rules::{Settlement, is_rejection};
 use crate::wire::{
-    Break, CallTerms, Flow, HttpRefusal, OrRefusal, ProviderRequest, Reading, Received, Reply,
-    ReplyReader, Usability, sse_event,
+    self, Break, CallTerms, Credentials, HttpRefusal, OrRefusal, Received, Reply, ReplyReader,
+    RequestFacts, Usability, UsageFilter,
 };
 
-/// For a whole reply, and for what is held back of a stream.
-const HELD_BYTES_MAX: usize = 64 << 20;
-const STREAM_BYTES_MAX: usize = REPLY_BYTES_MAX;
-/// How long a stream may stay open after its terminal event.
-const LINGER: Duration = Duration::from_secs(5);
+/// The most that waits in the queue. A preparation's reply cannot be longer.
+const QUEUED_BYTES_MAX: usize = 64 << 20;
+/// A reply that is no stream, and comes whole within this time, is passed on in one piece.
+const GATHER: Duration = Duration::from_millis(20);
+/// How long a stream's end waits for the provider to close it.
+const LINGER: Duration = Duration::from_millis(500);
 
-/// A client that followed a redirect would go round the gateway.
-const REDIRECTED: &str = "the provider redirected; correct the config's upstream";
+/// A client that followed it could pay somewhere that attestor does not see.
+const REDIRECTED: &str = "the provider redirected the call; use the address that it has moved to";
 
 pub struct OutgoingCall {
-    pub outgoing: RequestBuilder,
     pub terms: CallTerms,
     pub stage: Stage,
     /// What to keep its reply under, if replies are kept.
     pub reply_key: Option<Digest>,
+    pub credentials: Credentials,
 }
 
-/// A call that has been sent.
-struct Exchange {
-    terms: CallTerms,
-    reserved: ReservedCall,
+pub struct Relay {
+    pub sender: Sender,
+    /// How long a provider may be silent.
+    pub idle: Duration,
+}
+
+/// The client's side of a call. Dropping it cuts the client's connection.
+pub enum Outlet {
+    /// The client has been sent nothing yet.
+    Closed(oneshot::Sender<Response>, Scissors),
+    Open(Pipe),
+}
+
+impl Outlet {
+    fn has_client_left(&self) -> bool {
+        match self {
+            Self::Closed(respond, _) => respond.is_closed(),
+            Self::Open(pipe) => pipe.has_client_left(),
+        }
+    }
+
+    /// Sends the status and the headers, unless they have been sent.
+    fn open(self, status: StatusCode, headers: &HeaderMap) -> Pipe {
+        match self {
+            Self::Open(pipe) => pipe,
+            Self::Closed(respond, scissors) => {
+                let (response, pipe) = body::piped(status, headers.clone(), scissors);
+                let _ = respond.send(response);
+                pipe
+            }
+        }
+    }
+
+    /// Once the provider's status has gone out, all that is left is to cut the connection.
+    fn respond(self, response: OrRefusal<Response>) {
+        if let Self::Closed(respond, _) = self {
+            let _ = respond.send(response.unwrap_or_else(body::refused));
+        }
+    }
+}
+
+/// What has come of a reply.
+#[derive(Default)]
+struct Passage {
     received: Received,
-    reply_key: Option<Digest>,
-    /// The reply to keep, once it has come whole.
-    kept: Option<(KeptReply, Arc<[u8]>)>,
+    /// For the client, in order.
+    queue: Vec<Bytes>,
+    packer: Option<Packer>,
+    is_stream: bool,
+    /// Some of its content has been passed on.
+    was_delivered: bool,
+    /// The provider has said all that is due, and has not closed.
+    lingering: Option<Incoming>,
 }
 
-pub async fn run(
-    call: OutgoingCall,
-    mut reserved: ReservedCall,
-    respond: oneshot::Sender<Response>,
-) {
-    let OutgoingCall { outgoing, terms, stage, reply_key } = call;
-    reserved.sent = true;
-    let received =
-        Received { reading: Reading::new(stage == Stage::Formation), ..Received::default() };
-    let mut exchange = Exchange { terms, reserved, received, reply_key, kept: None };
-    let mut upstream = exchange.wait(outgoing.send()).await;
-    if let Some(reply) = &upstream {
-        (exchange.received.status, exchange.received.headers) =
-            (Some(reply.status()), forwarded(reply.headers()));
-    }
-    // The client library has taken the header away if it could undo the compression.
-    if exchange.received.headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
-        (exchange.received.broken, upstream) = (Some(Break::Encoded), None);
-    }
-    let kind =
-        exchange.received.headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-    let streamed = exchange.received.is_success()
-        && kind.map_or(exchange.terms.request.stream, |kind| kind.starts_with("text/event-stream"));
-    let body = match &mut upstream {
-        Some(reply) if streamed && stage == Stage::Answer => {
-            return exchange.stream_live(reply, respond).await;
+enum Next {
+    Piece(Bytes),
+    End(Option<Break>),
+    /// The time that was given has come.
+    Due,
+}
+
+impl Relay {
+    pub async fn run(
+        self: Arc<Self>,
+        request: Outgoing,
+        call: OutgoingCall,
+        mut reserved: ReservedCall,
+        mut outlet: Outlet,
+    ) {
+        let mut passage =
+            Passage { packer: call.reply_key.map(|_| Packer::default()), ..Default::default() };
+        reserved.sent = true;
+        let reply = tokio::select! {
+            biased;
+            reply = self.send(request) => reply,
+            () = reserved.abandonment() => Err(Break::Abandoned),
+        };
+        match reply {
+            Ok(reply) => {
+                outlet = self.receive(reply, &call, &mut reserved, &mut passage, outlet).await
+            }
+            Err(broken) => passage.received.broken = Some(broken),
         }
-        Some(reply) => exchange.drain(reply, streamed, |_| ()).await,
-        None => Vec::new(),
-    };
-    // The worker may have left; the settlement is on disk all the same.
-    let left = respond.is_closed();
-    exchange.keep(&body, false, left);
-    let _ = respond.send(exchange.deliver(stage, body, left).await.unwrap_or_else(body::refused));
-}
-
-/// Passes on a request that costs nothing.
-pub async fn free(outgoing: RequestBuilder) -> OrRefusal<Response> {
-    let broken = |error| HttpRefusal::upstream(break_of(&error).message());
-    let mut reply = outgoing.send().await.map_err(broken)?;
-    if reply.status().is_redirection() {
-        return Err(HttpRefusal::upstream(REDIRECTED));
-    }
-    let mut body = Vec::new();
-    while let Some(chunk) = reply.chunk().await.map_err(broken)? {
-        body.extend_from_slice(&chunk);
-        if body.len() > HELD_BYTES_MAX {
-            return Err(HttpRefusal::upstream(Break::TooLarge.message()));
+        let has_client_left = outlet.has_client_left();
+        let mut settlement = call.terms.settlement(&passage.received);
+        settlement.ending_mut().reply = passage.kept(&call, has_client_left);
+        let Passage { received, queue, lingering, .. } = passage;
+        let is_banked = call.stage == Stage::Formation && received.is_success();
+        let usability =
+            (is_banked && received.failure().is_none()).then(|| match has_client_left {
+                true => Usability::Undelivered,
+                false => received
+                    .reading
+                    .usability(call.terms.retries, call.terms.request.demand.output_limit.tokens()),
+            });
+        let substitute = substitute(&call, &received, &settlement, usability.as_ref());
+        if let Err(refusal) = reserved.settle(settlement, received.broken.clone(), usability).await
+        {
+            return outlet.respond(Err(refusal));
+        }
+        let is_whole = matches!(received.broken, None | Some(Break::Unreadable(_)));
+        match (substitute, received.status, &outlet) {
+            (Some(response), ..) => outlet.respond(response),
+            (None, None, _) => drop(outlet),
+            (None, Some(status), Outlet::Closed(..)) if is_whole && lingering.is_none() => {
+                outlet.respond(Ok(body::whole(status, received.headers, queue.concat())));
+            }
+            (None, Some(status), _) => {
+                let pipe = outlet.open(status, &received.headers);
+                pipe.pass(queue.concat().into()).await;
+                match lingering {
+                    Some(rest) => pass_all(rest, pipe).await,
+                    None if is_whole => pipe.end(),
+                    None => drop(pipe),
+                }
+            }
         }
     }
-    Ok(body::whole(reply.status(), forwarded(reply.headers()), body))
+
+    async fn send(&self, request: Outgoing) -> Result<http::Response<Incoming>, Break> {
+        timeout(self.idle, self.sender.send(request)).await.unwrap_or(Err(Break::TimedOut))
+    }
+
+    /// Reads the reply to its end, and passes on all of it that need not wait.
+    async fn receive(
+        &self,
+        reply: http::Response<Incoming>,
+        call: &OutgoingCall,
+        reserved: &mut ReservedCall,
+        passage: &mut Passage,
+        mut outlet: Outlet,
+    ) -> Outlet {
+        let (head, mut body) = reply.into_parts();
+        let (status, mut headers) = (head.status, end_to_end(head.headers));
+        let is_preparation = call.stage == Stage::Formation;
+        let mut reader = ReplyReader::new(&call.terms.request, status, &headers, is_preparation);
+        let is_plain = reader.is_stream() && !headers.contains_key(header::CONTENT_ENCODING);
+        let mut filter = (call.terms.request.added_usage && is_plain).then(UsageFilter::default);
+        if filter.is_some() {
+            headers.remove(header::CONTENT_LENGTH);
+        }
+        let waits_whole = is_preparation || status.is_redirection();
+        let opens_at = Instant::now() + if reader.is_stream() { Duration::ZERO } else { GATHER };
+        let (mut queued_bytes, mut lingers_until) = (0, None);
+        let broken = loop {
+            if !waits_whole && !body.is_end_stream() && Instant::now() >= opens_at {
+                let pipe = outlet.open(status, &headers);
+                if !reader.reading().is_ending() || queued_bytes > QUEUED_BYTES_MAX {
+                    passage.was_delivered |= reader.has_content() && !pipe.has_client_left();
+                    queued_bytes = 0;
+                    for piece in passage.queue.drain(..) {
+                        tokio::select! {
+                            biased;
+                            () = pipe.pass(piece) => (),
+                            () = reserved.abandonment() => (),
+                        }
+                    }
+                }
+                outlet = Outlet::Open(pipe);
+            }
+            let is_gathering = !waits_whole && matches!(outlet, Outlet::Closed(..));
+            let due = lingers_until.or(is_gathering.then_some(opens_at));
+            match self.next(&mut body, due, reserved).await {
+                Next::Piece(_) if waits_whole && queued_bytes > QUEUED_BYTES_MAX => {
+                    break Some(Break::Cut);
+                }
+                Next::Piece(piece) => {
+                    reader.push(&piece);
+                    queued_bytes += piece.len();
+                    passage
+                        .push(filter.as_mut().map_or(piece.clone(), |it| it.push(&piece).into()));
+                    if reader.is_stream() && reader.reading().is_over() {
+                        lingers_until.get_or_insert_with(|| Instant::now() + LINGER);
+                    }
+                }
+                Next::End(broken) => break broken,
+                Next::Due if lingers_until.is_some() => {
+                    passage.lingering = Some(body);
+                    break None;
+                }
+                Next::Due => (),
+            }
+        };
+        filter.iter_mut().for_each(|filter| passage.push(filter.finish().into()));
+        let broken = broken.or(reader.unreadable.clone().map(Break::Unreadable));
+        passage.is_stream = reader.is_stream();
+        passage.received =
+            Received { status: Some(status), headers, reading: reader.finish(), broken };
+        outlet
+    }
+
+    async fn next(
+        &self,
+        body: &mut Incoming,
+        due: Option<Instant>,
+        reserved: &mut ReservedCall,
+    ) -> Next {
+        let until = due.unwrap_or_else(|| Instant::now() + self.idle);
+        let frame = tokio::select! {
+            biased;
+            frame = timeout_at(until, body.frame()) => frame,
+            () = reserved.abandonment() => return Next::End(Some(Break::Abandoned)),
+        };
+        match frame {
+            // A provider that never pauses would otherwise never be given up.
+            Ok(Some(Ok(_))) if reserved.is_abandoned() => Next::End(Some(Break::Abandoned)),
+            Ok(Some(Ok(frame))) => Next::Piece(frame.into_data().unwrap_or_default()),
+            Ok(Some(Err(_))) => Next::End(Some(Break::Cut)),
+            Ok(None) => Next::End(None),
+            Err(_) if due.is_some() => Next::Due,
+            Err(_) => Next::End(Some(Break::TimedOut)),
+        }
+    }
+
+    /// Passes on a request that is not metered. `None` if the connection was cut before any reply.
+    pub async fn free(
+        &self,
+        request: Outgoing,
+        scissors: &Scissors,
+    ) -> OrRefusal<Option<Response>> {
+        let (head, rest) = match self.send(request).await {
+            Ok(reply) => reply.into_parts(),
+            Err(broken @ (Break::NeverConnected(_) | Break::NotProcessed)) => {
+                return Err(HttpRefusal::upstream(broken.message()));
+            }
+            Err(_) => return Ok(None),
+        };
+        let (response, pipe) = body::piped(head.status, end_to_end(head.headers), scissors.clone());
+        tokio::spawn(pass_all(rest, pipe));
+        Ok(Some(response))
+    }
 }
 
-/// A kept reply, with the very bytes that the first client got.
-pub fn kept(frame: &KeptFrame) -> OrRefusal<Response> {
-    let stated = zstd::zstd_safe::get_frame_content_size(&frame.bytes).ok().flatten();
-    let length = stated.unwrap_or(0).min(REPLY_BYTES_MAX as u64) as usize;
-    let body = zstd::bulk::decompress(&frame.bytes, length).map_err(|error| {
-        HttpRefusal::damaged(format!("a kept reply cannot be unpacked: {error}"))
-    })?;
-    let mut response = body::own(frame.streamed, body);
-    response.headers_mut().insert("x-attestor-replayed", HeaderValue::from_static("true"));
-    Ok(response)
+async fn pass_all(mut body: Incoming, pipe: Pipe) {
+    while !pipe.has_client_left() {
+        match body.frame().await {
+            Some(Ok(frame)) => pipe.pass(frame.into_data().unwrap_or_default()).await,
+            Some(Err(_)) => return,
+            None => return pipe.end(),
+        }
+    }
 }
 
-/// A bank's call as the worker gets it, whether it was just recorded or is replayed.
-pub fn banked(request: &ProviderRequest, call: &BankCall<Value>) -> OrRefusal<Response> {
+impl Passage {
+    fn push(&mut self, piece: Bytes) {
+        self.packer.iter_mut().for_each(|packer| packer.push(&piece));
+        self.queue.push(piece);
+    }
+
+    /// The reply to keep: a generation that did not fail, or a rejection that holds no credential.
+    fn kept(
+        &mut self,
+        call: &OutgoingCall,
+        has_client_left: bool,
+    ) -> Option<(KeptReply, Arc<[u8]>)> {
+        let (packer, received) = (self.packer.take()?, &self.received);
+        let status =
+            received.status.map(|status| status.as_u16()).filter(|_| !received.is_success());
+        let is_kept = match status {
+            None => received.is_success() && received.failure().is_none(),
+            Some(status) => {
+                let text = packer.unpacked()?;
+                let decoded = wire::decoded(&received.headers, text).ok()?;
+                is_rejection(status)
+                    && received.broken.is_none()
+                    && !call.credentials.are_in(decoded.as_deref().unwrap_or(text))
+            }
+        };
+        let frames = is_kept.then(|| packer.finish())??;
+        let text = |name| {
+            received.headers.get(name)?.to_str().ok().filter(|it| it.len() <= TEXT_CHARS_MAX)
+        };
+        let limit =
+            call.terms.request.added_limit.filter(|limit| received.reading.has_reached(*limit));
+        let usual_type = body::usual_content_type(self.is_stream);
+        let reply = KeptReply {
+            key: call.reply_key?,
+            sha256: Digest::of(&frames),
+            bytes: frames.len().try_into().ok()?,
+            streamed: self.is_stream,
+            delivered: self.was_delivered || !has_client_left,
+            cut_at_tokens: limit.and_then(|limit| limit.try_into().ok()),
+            status,
+            content_type: text(header::CONTENT_TYPE).filter(|it| *it != usual_type).map(label),
+            content_encoding: text(header::CONTENT_ENCODING).map(label),
+        };
+        Some((reply, frames.into()))
+    }
+}
+
+/// What the client gets where it cannot get the provider's reply.
+fn substitute(
+    call: &OutgoingCall,
+    received: &Received,
+    settlement: &Settlement,
+    usability: Option<&Usability>,
+) -> Option<OrRefusal<Response>> {
+    let request = &call.terms.request;
+    Some(match (&received.broken, usability, settlement) {
+        (Some(broken @ (Break::NeverConnected(_) | Break::NotProcessed)), ..) => {
+            Err(HttpRefusal::upstream(broken.message()))
+        }
+        _ if received.status.is_some_and(|status| status.is_redirection()) => {
+            Err(HttpRefusal::upstream(REDIRECTED))
+        }
+        (_, Some(Usability::Reply { reply, .. }), Settlement::Answered(usage, _)) => {
+            Ok(body::own(request.stream, request.render(reply, &usage.tokens)))
+        }
+        (_, Some(Usability::TokenLimit { .. }), _) => Err(HttpRefusal::token_limit()),
+        _ if call.stage == Stage::Formation && received.is_success() => {
+            Err(HttpRefusal::upstream(received.failure()?))
+        }
+        _ => return None,
+    })
+}
+
+/// A bank's call as the worker gets it, when it is replayed.
+pub fn banked(request: &RequestFacts, call: &BankCall<Value>) -> OrRefusal<Response> {
     let turn = &call.completion.as_ref().ok_or_else(HttpRefusal::token_limit)?.turn;
     let reply: Reply = serde_json::from_value(turn.assistant_messages.clone())
         .map_err(|_| HttpRefusal::conflict("the bank holds no reply that can be replayed"))?;
-    Ok(rendered(request, &reply, &turn.usage))
-}
-
-fn rendered(request: &ProviderRequest, reply: &Reply, usage: &Usage) -> Response {
-    body::own(request.stream, request.render(reply, &usage.tokens))
-}
-
-impl Exchange {
-    /// Waits for the provider, unless the call is abandoned first.
-    async fn wait<T>(&mut self, step: impl Future<Output = reqwest::Result<T>>) -> Option<T> {
-        let result = tokio::select! {
-            result = step => result.map_err(|error| break_of(&error)),
-            _ = self.reserved.abandoned.wait_for(|abandoned| *abandoned) => Err(Break::Abandoned),
-        };
-        result.map_err(|broken| self.received.broken = Some(broken)).ok()
-    }
-
-    /// Passes events on as they come, and returns those that must wait for the settlement.
-    async fn drain(
-        &mut self,
-        reply: &mut reqwest::Response,
-        is_stream: bool,
-        mut pass: impl FnMut(Vec<u8>),
-    ) -> Vec<u8> {
-        let mut reader = ReplyReader::new(self.terms.request.protocol, is_stream);
-        let (mut held, mut total) = (Vec::new(), 0);
-        let mut linger_until = None;
-        loop {
-            let chunk = match linger_until {
-                Some(until) => {
-                    tokio::time::timeout_at(until, reply.chunk()).await.ok().and_then(Result::ok)
-                }
-                None => self.wait(reply.chunk()).await,
-            };
-            let events = match &chunk {
-                Some(Some(chunk)) => reader.push(chunk, &mut self.received.reading),
-                Some(None) => reader.finish(&mut self.received.reading).into_iter().collect(),
-                None => Vec::new(),
-            };
-            for (event, flow) in events {
-                match flow {
-                    Flow::Usage if !self.terms.request.wants_usage => (),
-                    Flow::Pass if held.is_empty() => pass(event),
-                    _ => held.extend(event),
-                }
-            }
-            let Some(chunk) = chunk.flatten().filter(|_| !self.received.reading.has_failed())
-            else {
-                return held;
-            };
-            total += chunk.len();
-            if total > STREAM_BYTES_MAX || held.len() + reader.pending() > HELD_BYTES_MAX {
-                self.received.broken = Some(Break::TooLarge);
-                return held;
-            }
-            if self.received.reading.terminated {
-                linger_until.get_or_insert_with(|| tokio::time::Instant::now() + LINGER);
-            }
-        }
-    }
-
-    async fn stream_live(
-        mut self,
-        reply: &mut reqwest::Response,
-        respond: oneshot::Sender<Response>,
-    ) {
-        // Unbounded, so that a worker which stops reading cannot keep the call from settling.
-        let (events, pieces) = mpsc::unbounded_channel();
-        let headers = self.received.headers.clone();
-        let _ =
-            respond.send(body::response(StatusCode::OK, headers, Either::Right(Pieces(pieces))));
-        let (mut sent, is_kept) = (Vec::new(), self.reply_key.is_some());
-        let pass = |event: Vec<u8>| {
-            if is_kept {
-                sent.extend_from_slice(&event);
-            }
-            let _ = events.send(Ok(event.into()));
-        };
-        let held = self.drain(reply, true, pass).await;
-        sent.extend_from_slice(&held);
-        self.keep(&sent, true, events.is_closed());
-        let (protocol, failure) = (self.terms.request.protocol, self.failure());
-        let settled = self.settle(None).await;
-        // The SDKs take a stream that merely ends for a whole one, but raise on an error event.
-        let last = match settled.err().or(failure) {
-            Some(refusal) => {
-                sse_event((!protocol.streams_chunks()).then_some("error"), &refusal.body())
-                    .into_bytes()
-            }
-            None => held,
-        };
-        let _ = events.send(Ok(last.into()));
-    }
-
-    /// Has the settlement keep what the client is given, if that is a whole reply and no error.
-    fn keep(&mut self, body: &[u8], streamed: bool, has_client_left: bool) {
-        let is_answer = self.received.is_success() && self.failure().is_none();
-        let Some(key) = self.reply_key.filter(|_| is_answer) else { return };
-        let Ok(frame) = zstd::bulk::compress(body, zstd::DEFAULT_COMPRESSION_LEVEL) else { return };
-        let limit = self
-            .terms
-            .request
-            .added_limit
-            .filter(|limit| self.received.reading.has_reached(*limit));
-        let reply = KeptReply {
-            key,
-            sha256: Digest::of(&frame),
-            bytes: frame.len() as u32,
-            streamed,
-            delivered: !has_client_left,
-            cut_at_tokens: limit.and_then(|limit| limit.try_into().ok()),
-        };
-        self.kept = Some((reply, frame.into()));
-    }
-
-    /// Why the worker cannot be given the provider's reply.
-    fn failure(&self) -> Option<HttpRefusal> {
-        let code =
-            self.received.reading.provider_code.map_or(String::new(), |code| format!(" ({code})"));
-        match (&self.received.broken, self.received.status) {
-            (Some(broken), _) => Some(HttpRefusal::upstream(broken.message())),
-
-            (_, Some(status)) if status.is_redirection() => Some(HttpRefusal::upstream(REDIRECTED)),
-            _ if self.received.is_success() => self
-                .received
-                .reading
-                .why_unfinished()
-                .map(|how| HttpRefusal::upstream(format!("{how}{code}"))),
-            _ => None,
-        }
-    }
-
-    async fn deliver(self, stage: Stage, body: Vec<u8>, left: bool) -> OrRefusal<Response> {
-        let (failure, status, headers) = (
-            self.failure(),
-            self.received.status.unwrap_or_default(),
-            self.received.headers.clone(),
-        );
-        let banked = stage == Stage::Formation && self.received.is_success() && failure.is_none();
-        let usability = banked.then(|| {
-            if left {
-                Usability::Undelivered
-            } else {
-                let limit = self.terms.request.demand.output_limit.tokens();
-                self.received.reading.usability(self.terms.retries, limit)
-            }
-        });
-        let prepared = self.settle(usability).await?;
-        match (failure, prepared) {
-            (Some(refusal), _) => Err(refusal),
-            (None, Some(prepared)) => prepared,
-            (None, None) => Ok(body::whole(status, headers, body)),
-        }
-    }
-
-    /// Settles the call. For a preparation that was answered, returns what the bank has of it.
-    async fn settle(self, usability: Option<Usability>) -> OrRefusal<Option<OrRefusal<Response>>> {
-        let mut settlement = self.terms.settlement(&self.received);
-        settlement.ending_mut().reply = self.kept;
-
-        let prepared = match (&usability, &settlement) {
-            (Some(Usability::Reply { reply, .. }), Settlement::Answered(usage, _)) => {
-                Some(Ok(rendered(&self.terms.request, reply, usage)))
-            }
-            (Some(Usability::TokenLimit { .. }), _) => Some(Err(HttpRefusal::token_limit())),
-            _ => None,
-        };
-        self.reserved.settle(settlement, self.received.broken, usability).await.map(|()| prepared)
-    }
+    Ok(body::own(request.stream, request.render(&reply, &turn.usage.tokens)))
 }

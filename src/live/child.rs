@@ -24,7 +24,7 @@ const MARK: &str = "ATTESTOR_RUN_ID";
 /// `$0` is the mark, and `$1` a temporary file. The line that it reads is the child's id. Each process
 /// is stopped before its children are listed, so it cannot add one.
 const WATCHDOG: &str = r#"
-trap '' HUP INT TERM; read child; read _; [ -z "$1" ] || rm -f -- "$1"
+trap '' HUP INT QUIT TERM; read child; read _; [ -z "$1" ] || rm -f -- "$1"
 children() { grep -ls "^PPid:[[:space:]]*$1\$" /proc/[0-9]*/status | cut -d/ -f3; [ -d /proc/self ] || pgrep -P "$1"; }
 end() { kill -s STOP "$1" || return; for next in $(children "$1"); do end "$next"; done; kill -s KILL -- "-$1" "$1"; }
 for process in $child $(grep -lsF "$0" /proc/[0-9]*/environ | cut -d/ -f3); do end "$process"; done
@@ -45,6 +45,7 @@ pub struct ChildProcess {
     watchdog: Child,
     /// Whether dropping this has the watchdog end what the child has left running.
     pub ends_leftovers: bool,
+    mark: String,
 }
 
 /// Where the program is. `role` and `example` are for the message if there is none.
@@ -72,17 +73,17 @@ impl ChildProcess {
         ended: impl FnOnce(io::Result<ExitStatus>) + Send + 'static,
     ) -> Result<Self> {
         let id = ulid::Ulid::generate().to_string();
+        let mark = format!("{MARK}={id}");
         let temporary = match placement {
             Placement::Terminal => None,
             Placement::Apart { temporary } => Some(temporary),
         };
-        let mut watchdog =
-            shell(WATCHDOG).arg(format!("{MARK}={id}")).args(temporary).process_group(0).spawn()?;
+        let mut watchdog = shell(WATCHDOG).arg(&mark).args(temporary).process_group(0).spawn()?;
         if temporary.is_some() {
             command.process_group(Pid::from_child(&watchdog).as_raw_pid());
         }
         let child = command.env(MARK, id).spawn().inspect_err(|_| drop(watchdog.wait()))?;
-        let process = Self { child, watchdog, ends_leftovers: true };
+        let process = Self { child, watchdog, ends_leftovers: true, mark };
         if let Some(mut pipe) = process.watchdog.stdin.as_ref() {
             pipe.write_all(format!("{}\n", process.child.id()).as_bytes())?;
         }
@@ -93,6 +94,17 @@ impl ChildProcess {
 
     fn id(&self) -> Pid {
         Pid::from_child(&self.child)
+    }
+
+    /// How many of its descendants are still running. Only Linux can tell.
+    pub fn leftovers(&self) -> usize {
+        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let numbered =
+            processes.filter(|it| it.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
+        let environments = numbered.filter_map(|it| std::fs::read(it.path().join("environ")).ok());
+        environments
+            .filter(|it| it.split(|byte| *byte == 0).any(|it| it == self.mark.as_bytes()))
+            .count()
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -23,7 +23,7 @@ pub fn of_call(model: &str, settled: &EndedCall) -> Vec<Finding> {
         Break::NeverConnected(_) | Break::NotProcessed => {
             Some(PROVIDER_UNREACHABLE.says(broken.message()))
         }
-        Break::TooLarge | Break::Encoded => Some(CALL_HELD.says(broken.message())),
+        Break::Unreadable(_) => Some(CALL_HELD.says(broken.message())),
         _ => None,
     }));
     if let Some(Usability::Reply { may_be_cut: true, .. }) = settled.usability {

@@ -48,6 +48,7 @@ pub struct ConfigFile {
 #[serde(default, deny_unknown_fields)]
 struct ReplayTable {
     ignore: Vec<String>,
+    headers: Vec<String>,
 }
 
 /// How calls are routed, priced and replayed.
@@ -105,14 +106,22 @@ impl ConfigFile {
         let list = list.or(self.prices_file.as_deref().map(|name| self.beside(name)));
         let list = list.as_deref().map(store::read_price_list).transpose()?;
         let prices = PriceBook::new(self.prices.clone(), list).map_err(|it| self.invalid(it))?;
-        KeyMaker::new(&self.replay.ignore, [].into_iter()).map_err(|it| self.invalid(it))?;
+        let upstreams = Upstreams::new(&self.upstream).map_err(|it| self.invalid(it))?;
         let replay = ReplayTerms {
             ignore: self.replay.ignore.clone(),
+            headers: self
+                .replay
+                .headers
+                .iter()
+                .map(|name| name.trim().to_ascii_lowercase())
+                .collect(),
+            places: upstreams.places(),
             default_output_tokens: prices.default_limits().collect(),
             ..ReplayTerms::default()
         };
+        KeyMaker::new(&replay, [].into_iter()).map_err(|it| self.invalid(it))?;
         Ok(CallSettings {
-            upstreams: Upstreams::new(&self.upstream).map_err(|it| self.invalid(it))?,
+            upstreams,
             prices: prices.into(),
             replay: (self.keep_replies == Some(true)).then_some(replay),
         })
@@ -121,6 +130,12 @@ impl ConfigFile {
 
 fn keys_hint(guide: &str) -> String {
     format!("{guide} lists the config's keys")
+}
+
+/// When a regular file was last written, and its size.
+pub fn file_stamp(path: &Utf8Path) -> Option<(std::time::SystemTime, u64)> {
+    let metadata = path.metadata().ok().filter(|metadata| metadata.is_file())?;
+    Some((metadata.modified().ok()?, metadata.len()))
 }
 
 pub fn file_digest(path: impl AsRef<std::path::Path>) -> Result<Digest> {
@@ -146,9 +161,9 @@ impl CallSettings {
 
     pub fn intake(&self, audit: &Audit) -> Result<Intake> {
         let operators = audit.segments.iter().filter_map(|segment| segment.native_operator());
-        let earlier = operators.filter_map(|it| Some(&it.protocol.replay.as_ref()?.ignore[..]));
-        let maker = self.replay.as_ref().map(|terms| KeyMaker::new(&terms.ignore, earlier));
+        let earlier = operators.filter_map(|it| it.protocol.replay.as_ref());
+        let maker = self.replay.as_ref().map(|terms| KeyMaker::new(terms, earlier));
         let maker = maker.transpose().map_err(anyhow::Error::msg)?;
-        Intake::new(&self.upstreams.by_variable, self.upstreams.idle, self.prices.clone(), maker)
+        Ok(Intake::new(self.upstreams.by_variable.clone(), self.prices.clone(), maker))
     }
 }

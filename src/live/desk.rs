@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use super::codes;
 use super::meter::{Denial, Meter, Room};
-use super::shelf::{Lookup, ReplyClaim, Shelf, ShelvedReply};
+use super::shelf::{Lookup, Shelf, ShelvedReply};
+use super::starving::Starving;
 use super::tally::CallTally;
 use crate::base::{Digest, Finding, Money, Time};
 use crate::format::{BankCall, Handover};
@@ -20,6 +21,7 @@ use crate::gateway::{
     KeptFrame, Mailbox, Patience, ReservedCall,
 };
 use crate::record::LiveSegment;
+use crate::rules::Settlement;
 use crate::wire::{HttpRefusal, OrRefusal};
 
 /// What `run` and `collect` each add to the desk's rules. An `Err` is what the caller gets.
@@ -33,7 +35,7 @@ pub trait DeskUser {
     }
 
     /// The shelf was searched for a request. Returns a warning, if one is due.
-    fn looked_up(&mut self, _: Caller, _key: Digest, _: &Lookup) -> OrRefusal<Option<Finding>> {
+    fn looked_up(&mut self, _: Caller, _: &ArrivedCall, _: &Lookup) -> OrRefusal<Option<Finding>> {
         Ok(None)
     }
 
@@ -89,6 +91,8 @@ struct Waiting {
     caller: Caller,
     call: CallRequest,
     answer: Answer<Clearance>,
+    /// The one in which it came.
+    batch: u64,
 }
 
 /// An answer that must wait for the next commit.
@@ -110,8 +114,11 @@ pub struct Desk<U> {
     pub meter: Meter,
     pub tally: CallTally,
     mailbox: Mailbox,
-    /// While this many calls wait, no further one can reach the desk.
-    calls_at_once: usize,
+    pub starving: Starving,
+    /// How many batches have been committed.
+    batch: u64,
+    /// The calls in this batch that were answered.
+    answered: usize,
     visits: HashMap<Caller, Visit>,
     /// In the order of arrival.
     waiting: Vec<Waiting>,
@@ -126,7 +133,7 @@ pub struct Desk<U> {
 }
 
 impl<U: DeskUser> Desk<U> {
-    pub fn new(mut user: U, shelf: Shelf, mailbox: Mailbox, calls_at_once: usize) -> Self {
+    pub fn new(mut user: U, shelf: Shelf, mailbox: Mailbox) -> Self {
         let slot_limit = user.segment().and_then(|it| it.journal.plan.limits.slot_cost_usd.clone());
         let (tally, visits, waiting, held_answers, undelivered, warnings, failure) =
             Default::default();
@@ -136,7 +143,9 @@ impl<U: DeskUser> Desk<U> {
             meter: Meter::new(slot_limit),
             tally,
             mailbox,
-            calls_at_once,
+            starving: Starving::default(),
+            batch: 0,
+            answered: 0,
             visits,
             waiting,
             held_answers,
@@ -160,9 +169,11 @@ impl<U: DeskUser> Desk<U> {
         self.visits.get(&caller).inspect(|visit| visit.patience.give_up());
     }
 
-    pub fn forget(&mut self, caller: Caller) {
+    /// Returns how many of its calls starved.
+    pub fn forget(&mut self, caller: Caller) -> usize {
         self.visits.remove(&caller);
         self.meter.forget(caller);
+        self.starving.take(caller)
     }
 
     fn is_here(&self, caller: Caller) -> bool {
@@ -224,7 +235,9 @@ impl<U: DeskUser> Desk<U> {
             }
             (Ok(None), Ok(call)) => match self.user.arrived(caller, &call) {
                 Ok(Some(banked)) => return drop(answer.send(Ok(Clearance::Banked(banked.into())))),
-                Ok(None) => return self.waiting.push(Waiting { caller, call, answer }),
+                Ok(None) => {
+                    return self.waiting.push(Waiting { caller, call, answer, batch: self.batch });
+                }
                 Err(refusal) => refusal,
             },
             (Ok(None), Err(refusal)) => self.wrong_request(caller, refusal),
@@ -237,8 +250,8 @@ impl<U: DeskUser> Desk<U> {
         let slot = caller.zip(self.user.segment()).map(|(slot, segment)| segment.key(slot));
         let lookup = self.shelf.take(&call.reply_keys, slot);
         let is_answerable = matches!(lookup, Lookup::Found(_)) || call.request.is_ok();
-        if let Some(key) = call.reply_keys.first().filter(|_| is_answerable) {
-            self.warnings.extend(self.user.looked_up(caller, *key, &lookup)?);
+        if is_answerable && !call.reply_keys.is_empty() {
+            self.warnings.extend(self.user.looked_up(caller, call, &lookup)?);
         }
         let Lookup::Found(reply) = lookup else { return Ok(None) };
         let frame = self.shelf.read(&reply);
@@ -249,10 +262,9 @@ impl<U: DeskUser> Desk<U> {
         }
         let frame = self.note_failure(frame)?;
         self.tally.replay(&reply.cost);
-        if let Some(segment) = self.user.segment()
-            && reply.claim == ReplyClaim::Undelivered
-        {
-            segment.ledger.hand_over(reply.origin);
+        self.starving.let_through(caller, call.reply_keys[0], self.batch);
+        if let Some(segment) = self.user.segment() {
+            segment.ledger.hand_over(reply.origin, reply.is_undelivered);
         }
         Ok(Some(frame))
     }
@@ -267,6 +279,7 @@ impl<U: DeskUser> Desk<U> {
         self.warnings.extend(codes::of_call(&call.model, &settled));
         if let Some((reply, _)) = settlement.ending().reply
             && !reply.delivered
+            && reply.status.is_none()
             && is_offered
         {
             let (origin, offset) =
@@ -279,6 +292,7 @@ impl<U: DeskUser> Desk<U> {
                 cost.unwrap_or_default(),
             ));
         }
+        self.answered += usize::from(matches!(settlement, Settlement::Answered(..)));
         self.write(|segment| segment.settle(caller, index, settlement.clone()))?;
         match caller.zip(self.user.settled(settled)?) {
             Some((slot, banked)) => self.write(|segment| segment.record(slot, banked)),
@@ -296,10 +310,18 @@ impl<U: DeskUser> Desk<U> {
     }
 
     /// Reserves the waiting calls that now fit, puts the batch on disk, and releases its answers.
-    pub fn commit(&mut self) {
+    /// `is_crowded` says that further calls cannot reach the desk until some have been sent.
+    pub fn commit(&mut self, is_crowded: bool) {
+        // A slot that has paid could then never come for the room that is kept for it.
+        self.meter.keeps_room = !is_crowded;
+        self.drop_given_up();
         self.admit_waiting();
+        self.note_shortage();
+        self.batch += 1;
         let committed = self.user.segment().map(|segment| segment.ledger.commit());
         let on_disk = self.note_failure(committed.transpose()).map(drop);
+        let answered = std::mem::take(&mut self.answered);
+        self.tally.unrecorded += if on_disk.is_ok() { 0 } else { answered };
         self.undelivered.drain(..).for_each(|reply| self.shelf.add(reply));
         for held in std::mem::take(&mut self.held_answers) {
             // A reserved call that is dropped here, or by a client that has just left, settles at zero.
@@ -316,22 +338,38 @@ impl<U: DeskUser> Desk<U> {
         }
     }
 
+    fn drop_given_up(&mut self) {
+        for waiting in std::mem::take(&mut self.waiting) {
+            if self.is_here(waiting.caller) && !waiting.answer.is_closed() {
+                self.waiting.push(waiting);
+            } else if waiting.batch < self.batch {
+                self.starving.gave_up(waiting.caller, waiting.call.identity, self.batch);
+            }
+        }
+    }
+
+    fn note_shortage(&mut self) {
+        if let Some(account) = self.user.segment().map(|segment| segment.ledger.account())
+            && let Some(maximum) = account.maximum.as_ref().filter(|_| !self.waiting.is_empty())
+        {
+            let wanted: Money = self.waiting.iter().map(|it| &it.call.reservation.amount).sum();
+            let shortage = &(&account.exposure() + &wanted) - maximum;
+            self.starving.shortage = shortage.max(self.starving.shortage.clone());
+        }
+    }
+
     fn admit_waiting(&mut self) {
         // A slot that has paid comes first, since its money is wasted unless it finishes.
         let mut queue = std::mem::take(&mut self.waiting);
         queue.sort_by_key(|waiting| !self.meter.has_paid(waiting.caller));
-        // With the gateway full of waiting calls, a slot that has paid could never come for its room.
-        self.meter.keeps_room = queue.len() < self.calls_at_once;
         // A caller's later calls wait behind its first, or small ones could keep a large one out for good.
         let mut blocked = HashSet::default();
         for waiting in queue {
             let caller = waiting.caller;
-            if waiting.answer.is_closed() || !self.is_here(caller) {
-                continue;
-            }
             match self.reserve(caller, &waiting.call, blocked.contains(&caller)) {
                 Ok(Some(reserved)) => {
-                    self.held_answers.push(HeldAnswer::Send(reserved, waiting.answer))
+                    self.starving.let_through(caller, waiting.call.identity, waiting.batch);
+                    self.held_answers.push(HeldAnswer::Send(reserved, waiting.answer));
                 }
                 Ok(None) => {
                     blocked.insert(caller);
@@ -349,7 +387,7 @@ impl<U: DeskUser> Desk<U> {
         call: &CallRequest,
         is_blocked: bool,
     ) -> OrRefusal<Option<ReservedCall>> {
-        if is_blocked || !self.user.may_send(caller, call, self.meter.in_flight(caller))? {
+        if !self.user.may_send(caller, call, self.meter.in_flight(caller))? {
             return Ok(None);
         }
         let amount = &call.reservation.amount;
@@ -360,8 +398,8 @@ impl<U: DeskUser> Desk<U> {
             false => self.meter.room_for(segment.ledger.account(), caller, amount),
         };
         match room {
-            Room::Now => (),
-            Room::Later => return Ok(None),
+            Room::Now if !is_blocked => (),
+            Room::Now | Room::Later => return Ok(None),
             Room::Never(denial) => return Err(self.user.denied(caller, denial, amount)),
         }
         let index = self.write(|segment| segment.reserve(caller, call.reservation.clone()))?;

@@ -35,6 +35,8 @@ pub enum Room {
 #[derive(Default)]
 struct CallerMoney {
     in_flight: usize,
+    /// What those calls reserved.
+    pending: Money,
     spent: Money,
     /// What it has spent, and its reservations that are still held.
     exposure: Money,
@@ -81,20 +83,24 @@ impl Meter {
     }
 
     pub fn room_for(&self, account: &Account, caller: Caller, amount: &Money) -> Room {
-        let exposure = self.callers.get(&caller).map_or(Money::ZERO, |it| it.exposure.clone());
+        let nothing = CallerMoney::default();
+        let own = self.callers.get(&caller).unwrap_or(&nothing);
+        // The most that the calls in flight can free.
+        let pending = || self.callers.values().map(|it| &it.pending).sum::<Money>();
+        let fits = account.has_room_for(amount);
         let others_have_paid = self.keeps_room
             && !self.has_paid(caller)
             && self.callers.values().any(|it| it.exposure.is_positive());
         let with_all_kept = || &(amount + &self.dearest_attempt) + &self.kept_room();
         match &self.slot_limit {
             _ if account.overrun.is_some() => Room::Never(Denial::Overrun),
-            Some(limit) if &exposure + amount > *limit => match self.in_flight(caller) {
-                0 => Room::Never(Denial::OverSlotLimit(limit.clone())),
-                _ => Room::Later,
-            },
+            Some(limit) if &(&own.exposure - &own.pending) + amount > *limit => {
+                Room::Never(Denial::OverSlotLimit(limit.clone()))
+            }
+            Some(limit) if &own.exposure + amount > *limit => Room::Later,
             _ if others_have_paid && !account.has_room_for(&with_all_kept()) => Room::Later,
-            _ if account.has_room_for(amount) => Room::Now,
-            _ if self.callers.values().any(|money| money.in_flight > 0) => Room::Later,
+            _ if fits => Room::Now,
+            _ if account.has_room_for(&(amount - &pending())) => Room::Later,
             _ => Room::Never(Denial::OverAllowance),
         }
     }
@@ -102,6 +108,7 @@ impl Meter {
     pub fn reserved(&mut self, caller: Caller, amount: &Money) {
         let money = self.callers.entry(caller).or_default();
         money.in_flight += 1;
+        money.pending = &money.pending + amount;
         money.exposure = &money.exposure + amount;
         money.largest_reservation = amount.max(&money.largest_reservation).clone();
     }
@@ -110,6 +117,7 @@ impl Meter {
     pub fn settled(&mut self, caller: Caller, reservation: &Money, cost: Option<&Money>) {
         let money = self.callers.entry(caller).or_default();
         money.in_flight = money.in_flight.saturating_sub(1);
+        money.pending = &money.pending - reservation;
         if let Some(cost) = cost {
             money.exposure = &(&money.exposure - reservation) + cost;
             money.spent = &money.spent + cost;
@@ -165,6 +173,18 @@ mod tests {
             [books.room(1, 90), books.room(1, 91)],
             [Room::Now, Room::Never(Denial::OverAllowance)]
         );
+    }
+
+    #[test]
+    fn a_call_that_no_settlement_could_make_room_for_does_not_wait() {
+        let mut books = Books::new(100, None);
+        books.call(60, answered(10), |_| ());
+        books.call(60, answered(10), |it| {
+            assert_eq!(
+                [it.room(0, 90), it.room(0, 91)],
+                [Room::Later, Room::Never(Denial::OverAllowance)]
+            )
+        });
     }
 
     #[test]

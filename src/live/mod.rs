@@ -18,5 +18,6 @@ mod session;
 mod shelf;
 #[cfg(test)]
 mod simulation;
+mod starving;
 mod tally;
 mod upstreams;

@@ -48,22 +48,29 @@ pub struct Session<U> {
 
 impl<U: DeskUser> Session<U> {
     /// Starts the gateway, which may use this many `descriptors`. Only then is the `user` made, so
-    /// that a gateway which cannot start leaves no segment behind. From now on, signals are messages.
+    /// that a gateway which cannot start leaves no segment behind. From now on, the signals that
+    /// end a program are messages, and so are the `further_signals`.
     pub fn start(
         settings: &CallSettings,
         audit: &Audit,
         shelf: Shelf,
         descriptors: usize,
+        further_signals: &[Signal],
         user: impl FnOnce() -> Result<U>,
     ) -> Result<Self> {
         let ((sender, inbox), secrets) = (mpsc::channel(), Secrets::default());
         let to_desk = sender.clone();
         let mailbox: Mailbox =
             Arc::new(move |message| drop(to_desk.send(Notice::Gateway(message))));
-        let gateway =
-            Gateway::start(settings.intake(audit)?, descriptors, secrets.clone(), mailbox.clone())?;
-        catch_signals(sender.clone()).context("cannot catch Ctrl-C")?;
-        let desk = Desk::new(user()?, shelf, mailbox, gateway.calls_at_once);
+        let gateway = Gateway::start(
+            settings.intake(audit)?,
+            settings.upstreams.idle,
+            descriptors,
+            secrets.clone(),
+            mailbox.clone(),
+        )?;
+        catch_signals(sender.clone(), further_signals).context("cannot catch Ctrl-C")?;
+        let desk = Desk::new(user()?, shelf, mailbox);
         Ok(Self { desk, gateway, secrets, sender, inbox })
     }
 
@@ -107,15 +114,18 @@ impl<U: DeskUser> Session<U> {
                 }
             }
         }
-        self.desk.commit();
+        self.desk.commit(self.gateway.is_crowded());
         others
     }
 }
 
-fn catch_signals(sender: Sender<Notice>) -> std::io::Result<()> {
+fn catch_signals(sender: Sender<Notice>, further: &[Signal]) -> std::io::Result<()> {
     // A closed terminal stops the run in order too. Under `nohup` its signal must stay ignored.
     let hangup = (!is_hangup_ignored()).then_some(Signal::HUP);
-    let caught = [Signal::INT, Signal::TERM].into_iter().chain(hangup);
+    let caught = [Signal::INT, Signal::QUIT, Signal::TERM]
+        .into_iter()
+        .chain(hangup)
+        .chain(further.iter().copied());
     let mut signals = signal_hook::iterator::Signals::new(caught.map(Signal::as_raw))?;
     std::thread::Builder::new().spawn(move || {
         let mut has_hung_up = false;

@@ -92,8 +92,11 @@ impl Client {
         let key = Digest::of([question]);
         let bank_key = (stage == Stage::Formation).then_some(key);
         loop {
-            let request =
-                Ok(CallRequest { reservation: testing::reservation(stage, 100), bank_key });
+            let request = Ok(CallRequest {
+                reservation: testing::reservation(stage, 100),
+                identity: key,
+                bank_key,
+            });
             let reply_keys = self.caller.map_or(vec![key], |_| Vec::new());
             let call = ArrivedCall { reply_keys, request };
             let mut reserved = match ask(&self.mailbox, |it| {
@@ -114,14 +117,7 @@ impl Client {
             if is_answered && self.caller.is_none() {
                 let (sha256, delivered) =
                     (Digest::of(&reply), !self.provider.borrow().has_no_client);
-                let kept = KeptReply {
-                    key,
-                    sha256,
-                    bytes: 2,
-                    streamed: false,
-                    delivered,
-                    cut_at_tokens: None,
-                };
+                let kept = KeptReply { key, sha256, bytes: 2, delivered, ..KeptReply::default() };
                 settlement.ending_mut().reply = Some((kept, reply.as_slice().into()));
             }
             let is_lost = settlement.cost().is_none();
@@ -166,7 +162,7 @@ impl<U: DeskUser> Office<U> {
             false
         });
         self.inbox.try_iter().for_each(|message| self.desk.handle(message));
-        self.desk.commit();
+        self.desk.commit(false);
         self.desk.failure.take().map_or(Ok(ended), Err)
     }
 }
@@ -228,19 +224,14 @@ impl World {
     }
 
     fn office<U: DeskUser>(&self, audit: &CheckedStore, user: U) -> Office<U> {
-        let rule = ShelfRule { command: None, choice: ReplayChoice::Own, retraced: None };
+        let rule = ShelfRule { choice: ReplayChoice::All, ..ShelfRule::default() };
         let root = Folder::root(&self.store.paths.store).unwrap();
         let shelf = Shelf::stock(audit, root, &rule, &Default::default());
         let (sender, inbox) = mpsc::channel();
         let mailbox: Mailbox = Arc::new(move |message| drop(sender.send(message)));
         let client =
             Client { caller: None, mailbox: mailbox.clone(), provider: self.provider.clone() };
-        Office {
-            desk: Desk::new(user, shelf, mailbox, usize::MAX),
-            inbox,
-            client,
-            tasks: Vec::new(),
-        }
+        Office { desk: Desk::new(user, shelf, mailbox), inbox, client, tasks: Vec::new() }
     }
 
     /// Returns the replies that the command got. It may be killed too.

@@ -13,6 +13,8 @@ pub struct CallTally {
     pub saved: Money,
     pub refused: usize,
 
+    /// The calls that were answered, and whose settlements could not be written.
+    pub unrecorded: usize,
     /// The first refusal of each cause, and how many calls it stands for.
     pub causes: Vec<(HttpRefusal, usize)>,
 }

@@ -8,11 +8,13 @@ use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use reqwest::Url;
 use serde::Deserialize;
+use url::Url;
 
 use crate::base::Digest;
+use crate::format::SegmentProtocol;
 use crate::gateway::{ANTHROPIC, OPENAI, Upstream};
+use crate::wire::Place;
 
 /// Variables from which some SDK or harness takes a base URL are one of these prefixes, then `_`,
 /// then one of the endings below.
@@ -68,6 +70,9 @@ fn is_base_url_variable(name: &str) -> bool {
     VARIABLE_ENDINGS.iter().filter_map(prefix).any(|prefix| VARIABLE_PREFIXES.contains(&prefix))
 }
 
+/// Longer than any known harness waits itself. Inspect AI waits 1,800 seconds.
+const IDLE_SECONDS: u32 = 3600;
+
 /// The config's `[upstream]` table.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -78,12 +83,16 @@ pub struct UpstreamTable {
     pub env: BTreeMap<String, String>,
     idle_seconds: Option<NonZeroU32>,
     pub drain_seconds: Option<u32>,
+    /// `anthropic` is the command's own address, and so is taken as it is.
+    #[serde(skip)]
+    is_anthropic_inherited: bool,
 }
 
 impl UpstreamTable {
     /// Fills in each usual upstream that the config leaves out: with the base URL that attestor
     /// inherited, or else with the provider's own.
     pub fn fill_defaults(&mut self) {
+        self.is_anthropic_inherited = self.anthropic.is_none();
         for (variable, base, own) in [
             (OPENAI, &mut self.openai, OPENAI_URL),
             (ANTHROPIC, &mut self.anthropic, ANTHROPIC_URL),
@@ -106,10 +115,15 @@ fn name_of(base: &Url) -> String {
     }
 }
 
-fn upstream(variable: String, name: String, base: Option<Url>) -> (String, Upstream) {
+fn place_of(base: &Url) -> Place {
+    let place = Place::of(&base.origin().ascii_serialization()).join(base.path());
+    place.with_query(base.query().unwrap_or_default())
+}
+
+fn upstream(variable: String, name: String, place: Place, base: Option<Url>) -> (String, Upstream) {
     // Clients expect the version where their own base URL has one.
     let version = if name.ends_with("/v1") || variable == OPENAI { "/v1" } else { "" };
-    (variable, Upstream { base, name, version })
+    (variable, Upstream { base, name, place, version })
 }
 
 pub struct Upstreams {
@@ -169,8 +183,8 @@ impl Upstreams {
                 ));
             }
         }
-        // Anthropic's base URL is given without the version, though people often add it.
-        if let Some(url) = bases.get_mut(ANTHROPIC) {
+        // The config's base URL for Anthropic is given without the version, though people often add it.
+        if let Some(url) = bases.get_mut(ANTHROPIC).filter(|_| !table.is_anthropic_inherited) {
             let path = url.path().trim_end_matches('/').trim_end_matches("/v1").to_owned();
             url.set_path(&path);
         }
@@ -178,16 +192,19 @@ impl Upstreams {
         Ok(Self {
             by_variable: bases
                 .into_iter()
-                .map(|(it, base)| upstream(it, name_of(&base), Some(base)))
+                .map(|(it, base)| upstream(it, name_of(&base), place_of(&base), Some(base)))
                 .collect(),
-            idle: seconds(table.idle_seconds.map_or(600, u32::from)),
+            idle: seconds(table.idle_seconds.map_or(IDLE_SECONDS, u32::from)),
             drain: seconds(table.drain_seconds.unwrap_or(30)),
         })
     }
 
     /// The upstreams that a segment recorded, to which nothing can be sent. The base URLs in attestor's
     /// own environment lead to the gateway as well, and no further.
-    pub fn offline(mut recorded: BTreeMap<String, String>) -> Self {
+    pub fn offline(protocol: &SegmentProtocol) -> Self {
+        let mut recorded = protocol.upstreams.clone();
+        let place =
+            |variable: &str| protocol.replay.as_ref()?.places.get(variable).copied().map(Place);
         let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
         let is_alias = |name: &str| OTHER_NAMES.iter().any(|(alias, _)| *alias == name);
         for variable in inherited.filter(|it| is_base_url_variable(it) && !is_alias(it)) {
@@ -195,7 +212,10 @@ impl Upstreams {
         }
 
         Self {
-            by_variable: recorded.into_iter().map(|(it, name)| upstream(it, name, None)).collect(),
+            by_variable: recorded
+                .into_iter()
+                .map(|(it, name)| upstream(it.clone(), name, place(&it).unwrap_or_default(), None))
+                .collect(),
             idle: Duration::ZERO,
             drain: Duration::ZERO,
         }
@@ -219,6 +239,10 @@ impl Upstreams {
         };
         let addresses = routes.map(|(variable, route)| (variable, address(route).into()));
         addresses.chain(["NO_PROXY", "no_proxy"].map(|name| (name, without_proxy()))).collect()
+    }
+
+    pub fn places(&self) -> BTreeMap<String, Digest> {
+        self.by_variable.iter().map(|(variable, it)| (variable.clone(), it.place.0)).collect()
     }
 
     /// Each variable's upstream, by its name.

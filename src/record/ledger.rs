@@ -25,22 +25,31 @@ struct LazyLog {
     path: String,
     log: Option<Log>,
     waiting: Vec<u8>,
+    /// Something was added that must outlast a power loss.
+    needs_sync: bool,
 }
 
 impl LazyLog {
     fn new(path: String) -> Self {
-        Self { path, log: None, waiting: Vec::new() }
+        Self { path, log: None, waiting: Vec::new(), needs_sync: false }
+    }
+
+    fn add(&mut self, bytes: &[u8], needs_sync: bool) {
+        self.waiting.extend_from_slice(bytes);
+        self.needs_sync |= needs_sync;
     }
 
     fn commit(&mut self, writer: &Writer) -> Result<()> {
-        if self.waiting.is_empty() {
+        if self.waiting.is_empty() && !self.needs_sync {
             return Ok(());
         }
         let log = match &mut self.log {
             Some(log) => log,
             None => self.log.insert(writer.create_log(&self.path)?),
         };
-        writer.append(log, &take(&mut self.waiting))
+        let append =
+            if take(&mut self.needs_sync) { Writer::append } else { Writer::append_unsynced };
+        append(writer, log, &take(&mut self.waiting))
     }
 }
 
@@ -95,6 +104,7 @@ impl LiveLedger {
             stage: Some(call.stage),
             client_request_id: call.client_request_id,
             upstream: call.upstream,
+            outline: call.outline,
             rates: call.price.filter(|_| is_new_model).map(|price| price.recorded()),
             ..LedgerLine::reservation(index, call.provider, call.model, call.request, call.amount)
         })?;
@@ -108,7 +118,7 @@ impl LiveLedger {
         let reply = settlement.ending_mut().reply.take();
         let (mut line, event, facts) = settlement.into_records(call);
         if let Some((reply, frame)) = reply {
-            self.replies.waiting.extend_from_slice(&frame);
+            self.replies.add(&frame, true);
             self.reply_bytes += frame.len() as u64;
             line.reply = Some(reply);
         }
@@ -132,16 +142,17 @@ impl LiveLedger {
         Ok(())
     }
 
-    /// Notes that an undelivered reply is about to be served.
-    pub fn hand_over(&mut self, handover: Handover) {
-        self.handovers.waiting.extend(json::canonical(&handover));
+    /// Notes that a kept reply is about to be served. Only an undelivered one must be on disk first: were
+    /// that note lost, the reply could be counted twice. Without another, it would only be bought again.
+    pub fn hand_over(&mut self, handover: Handover, was_undelivered: bool) {
+        self.handovers.add(&json::canonical(&handover), was_undelivered);
     }
 
     fn append(&mut self, line: LedgerLine) -> Result<()> {
         let line = LedgerLine { recorded_at: Some(Time::now()), ..line };
         let bytes = line.encode();
         self.account.apply(line).map_err(|rule| anyhow!(rule))?;
-        self.ledger.waiting.extend(bytes);
+        self.ledger.add(&bytes, true);
         Ok(())
     }
 
@@ -160,6 +171,8 @@ impl LiveLedger {
 
     /// Writes the seal. Returns the digests of the ledger and of the other files that were made.
     pub fn seal(&mut self) -> Result<(Digest, BTreeMap<String, Digest>)> {
+        self.handovers.needs_sync =
+            self.handovers.log.is_some() || !self.handovers.waiting.is_empty();
         self.commit()?;
         let mut digests = BTreeMap::new();
         for file in [&self.handovers, &self.replies, &self.ledger] {

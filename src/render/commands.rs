@@ -10,9 +10,9 @@ use crate::report::CommandRun;
 pub fn progress(runs: &[CommandRun]) -> String {
     match runs {
         [] => "No command has run yet.".into(),
-        [only] => format!("1 run, whose command {}.", only.ending()),
+        [only] => format!("1 run, whose command {}.", only.ending),
         [.., latest] => {
-            format!("{}. In the latest, the command {}.", count(runs.len(), "run"), latest.ending())
+            format!("{}. In the latest, the command {}.", count(runs.len(), "run"), latest.ending)
         }
     }
 }
@@ -24,7 +24,7 @@ pub fn table(page: &mut Page, runs: &[CommandRun]) {
     for run in runs.iter().rev() {
         let replayed = text_or(run.replayed_calls, "unknown");
         let saved = columns.cell(run.saved_usd.as_ref(), Meant::About);
-        table.row([&run.number, &run.bought_calls, &replayed, &saved, &run.ending()]);
+        table.row([&run.number, &run.bought_calls, &replayed, &saved, &run.ending]);
     }
     page.blank();
     page.table(table);

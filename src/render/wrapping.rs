@@ -10,14 +10,9 @@ pub fn summary(report: &RunSummary) -> Page {
     match &report.outcome {
         None => page.headline(Tone::Bad, "attestor: the command was not started."),
         Some(outcome) => {
-            let ending = command_ending(
-                outcome.exit_code,
-                outcome.signal,
-                outcome.interrupted,
-                outcome.refused_calls,
-            );
+            let ending = command_ending(outcome, report.shortfall);
             page.headline(
-                Tone::good_if(outcome.is_complete() && !outcome.interrupted),
+                Tone::good_if(report.shortfall.is_none()),
                 &format!("attestor: the command {ending}."),
             );
             let replayed = format!(

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::next::NextStep;
 use crate::base::{Digest, Exit, Finding, Money, Time, count, named};
 use crate::format::CommandOutcome;
+use crate::rules::Shortfall;
 
 #[derive(Clone, Serialize, JsonSchema)]
 pub struct CommandRun {
@@ -29,11 +30,15 @@ pub struct CommandRun {
     /// What the replayed calls had cost.
     pub saved_usd: Option<Money>,
     pub refused_calls: Option<usize>,
+    /// A run that made no call, not even a refused one, counts for nothing.
+    pub made_calls: bool,
+    /// How it ended, as words that follow "the command".
+    pub ending: String,
 }
 
 named! {
     CommandState {
-        /// The command exited 0, and none of its calls was refused.
+        /// The command ran to its end, and every call that it made was answered.
         Complete = "complete",
         Incomplete = "incomplete",
         /// attestor itself stopped before it could record how the command ended.
@@ -42,44 +47,31 @@ named! {
     }
 }
 
-impl CommandRun {
-    /// How it ended, as words that follow "the command".
-    pub fn ending(&self) -> String {
-        match self.state {
-            CommandState::Running => "is still running".into(),
-            CommandState::Stopped => "was cut off when attestor stopped".into(),
-            _ => command_ending(
-                self.exit_code,
-                self.signal,
-                self.interrupted,
-                self.refused_calls.unwrap_or(0),
-            ),
-        }
-    }
-}
-
 /// Words that follow "the command".
-pub fn command_ending(
-    exit_code: Option<i32>,
-    signal: Option<i32>,
-    interrupted: bool,
-    refused_calls: usize,
-) -> String {
-    let exit = match (exit_code, signal) {
-        (Some(code), _) if interrupted => format!("was interrupted, and exited {code}"),
+pub fn command_ending(outcome: &CommandOutcome, shortfall: Option<Shortfall>) -> String {
+    let exit = match (outcome.exit_code, outcome.signal) {
+        (Some(code), _) if outcome.interrupted => format!("was interrupted, and exited {code}"),
         (Some(code), _) => format!("exited {code}"),
         (_, Some(signal)) => format!("was ended by signal {signal}"),
         _ => "could not be started".into(),
     };
-    match refused_calls {
-        0 => exit,
-        refused => format!("{exit}, with {} refused", count(refused, "call")),
+    match (outcome.refused_calls, shortfall) {
+        (refused @ 1.., _) => format!("{exit}, with {} refused", count(refused, "call")),
+        (_, Some(Shortfall::FailedLog)) => {
+            format!("{exit}, but Inspect's log says that the eval did not succeed")
+        }
+        (_, Some(Shortfall::Unanswered(requests))) => {
+            format!("{exit}, but {} got no answer", count(requests, "request"))
+        }
+        (_, Some(Shortfall::NoAnswer)) => format!("{exit}, with no call answered"),
+        _ => exit,
     }
 }
 
 pub struct RunSummary {
     /// `None` if attestor refused to start the command.
     pub outcome: Option<CommandOutcome>,
+    pub shortfall: Option<Shortfall>,
     /// `None` if nothing could be bought.
     pub purchases: Option<Purchases>,
     pub findings: Vec<Finding>,

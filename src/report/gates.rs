@@ -83,10 +83,15 @@ fn completeness(progress: &RunProgress) -> (bool, String) {
             rows_complete == slots && slots > 0,
             format!("{rows_complete} of {slots} slots are done"),
         ),
-        Some([]) => (false, "no command has run".into()),
-        Some([.., latest]) => (
-            latest.state == CommandState::Complete,
-            format!("in the latest run, the command {}", latest.ending()),
-        ),
+        Some(runs) => match runs.iter().rfind(|run| run.made_calls) {
+            None => (false, "no run has made a call".into()),
+            Some(run) => (
+                run.state == CommandState::Complete,
+                format!(
+                    "in run {}, the latest that made a call, the command {}",
+                    run.number, run.ending
+                ),
+            ),
+        },
     }
 }

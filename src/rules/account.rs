@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::base::{Digest, Label, Money, Time};
 use crate::format::{
-    CallTokens, Charge, KeptReply, LedgerLine, Outcome, RecordedRates, Seal, SlotKey, Stage,
+    CallTokens, Charge, KeptReply, LedgerLine, Outcome, RecordedRates, RequestOutline, Seal,
+    SlotKey, Stage,
 };
 
 /// A reservation and what became of it.
@@ -84,6 +85,7 @@ pub struct Account {
     pub rates: BTreeMap<Label, (u32, RecordedRates)>,
     /// With each one's call, in the order of their frames in the segment's file.
     pub replies: Vec<(u32, KeptReply)>,
+    pub outlines: Vec<RequestOutline>,
 }
 
 impl Account {
@@ -151,6 +153,7 @@ impl Account {
         };
         self.held = &self.held + &line.reservation_usd;
         self.rates.extend(line.rates.take().map(|rates| (line.model, (self.lines, rates))));
+        self.outlines.extend(line.outline.take());
         self.calls.push(Call {
             index: line.index,
             provider: line.provider,

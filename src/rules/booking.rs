@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::account::Call;
 use crate::base::{Digest, Label, Money, label};
 use crate::format::{
-    ChargeDoubt, KeptReply, LedgerLine, Outcome, OverrunCause, Stage, TerminalEvent, TerminalFacts,
-    Usage,
+    ChargeDoubt, KeptReply, LedgerLine, Outcome, OverrunCause, RequestOutline, Stage,
+    TerminalEvent, TerminalFacts, Usage,
 };
 use crate::pricing::Price;
 
@@ -22,6 +22,7 @@ pub struct Reservation {
     /// The variable that names the upstream, unless it is the protocol's usual one.
     pub upstream: Option<Label>,
     pub price: Option<Arc<Price>>,
+    pub outline: Option<RequestOutline>,
 }
 
 #[derive(Clone)]
@@ -128,3 +129,12 @@ pub fn is_free_status(status: u16, is_azure: bool, is_anthropic: bool) -> bool {
         _ => false,
     }
 }
+
+/// Whether the provider found fault with the request itself. That is part of an eval's result, and
+/// trying again would not help.
+pub fn is_rejection(status: u16) -> bool {
+    matches!(status, 400 | 413 | 422)
+}
+
+/// The error class of a call that was given up, before or after it was sent.
+pub const CANCELLED: &str = "CancelledError";

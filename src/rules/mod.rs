@@ -4,10 +4,12 @@
 pub mod account;
 mod booking;
 pub mod disposition;
+mod finish;
 pub mod history;
 mod holds;
 
 pub use account::{Account, Call};
-pub use booking::{CallEnding, Reservation, Settlement, is_free_status};
+pub use booking::{CANCELLED, CallEnding, Reservation, Settlement, is_free_status, is_rejection};
+pub use finish::Shortfall;
 pub use history::{BankState, History, Step};
 pub use holds::SettledHolds;

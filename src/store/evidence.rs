@@ -17,8 +17,8 @@ use crate::base::{Digest, Money, Time};
 use crate::format::layout::{HANDOVERS, REPLIES, SETTLEMENTS, *};
 use crate::format::reference::{Approval, Deadline, ParentImport};
 use crate::format::{
-    CleanupFailure, Dialect, Event, HoldSettlement, Irregularity, Manifest, Plan, Raise, Row,
-    SegmentReport, Terminal, layout,
+    CleanupFailure, Dialect, Event, Handover, HoldSettlement, Irregularity, Manifest, Plan, Raise,
+    Row, SegmentReport, Terminal, layout,
 };
 use crate::rules::{BankState, SettledHolds};
 
@@ -138,6 +138,12 @@ impl Evidence {
     pub fn holds_before(&self, segment: u32) -> SettledHolds {
         let made = self.settlements.iter().take_while(|it| it.first_segment <= segment);
         SettledHolds::after(made.map(|it| &it.record))
+    }
+
+    /// The kept replies that a segment served, in order.
+    pub fn replayed_by(&self, segment: u32) -> &[Handover] {
+        let found = self.handovers.binary_search_by_key(&segment, |file| file.segment);
+        found.map_or(&[], |position| &self.handovers[position].record.handovers)
     }
 
     pub fn last_segment(&self) -> u32 {

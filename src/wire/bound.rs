@@ -23,11 +23,11 @@ pub struct Estimate {
 
 /// The first thing about the request, or its model, whose cost its tokens will not show.
 fn unpriced_feature(request: &ProviderRequest, table: &PriceTable) -> Option<String> {
-    let searches = servers::SEARCHING_MODELS.iter().any(|part| request.model.contains(part));
-    match (&request.demand.feature, table.hidden_fee) {
+    let searches = servers::SEARCHING_MODELS.iter().any(|part| request.facts.model.contains(part));
+    match (&request.facts.demand.feature, table.hidden_fee) {
         (Some(feature), _) => Some(feature.clone()),
         (_, Some(fee)) => Some(format!("a model whose entry in the price list has `{fee}`")),
-        _ if request.demand.images > 0 && table.has_image_fee => {
+        _ if request.facts.demand.images > 0 && table.has_image_fee => {
             Some("an image, for which this model charges extra".into())
         }
         _ => searches.then(|| "this model's built-in web search".into()),
@@ -73,7 +73,7 @@ fn output_bound(demand: &Demand, table: &PriceTable) -> Result<u64, Obstacle> {
 }
 
 fn input_bound(request: &ProviderRequest, table: &PriceTable) -> Result<u64, Obstacle> {
-    let demand = &request.demand;
+    let demand = &request.facts.demand;
     let visible =
         (request.body.len() as u64).saturating_sub(demand.inline_bytes) + demand.added_tokens;
     let window = |what: &str| {
@@ -93,7 +93,7 @@ fn input_bound(request: &ProviderRequest, table: &PriceTable) -> Result<u64, Obs
 }
 
 fn call_bound(request: &ProviderRequest, price: &Price) -> Result<CallBound, Obstacle> {
-    let demand = &request.demand;
+    let demand = &request.facts.demand;
     let choices =
         demand.choices.ok_or_else(|| obstacle("its `n` is no whole number", "max_call_usd"))?;
     Ok(CallBound {
@@ -110,10 +110,10 @@ pub fn estimate(request: &ProviderRequest, price: &Price) -> OrRefusal<Estimate>
     let refuse = |why: String| {
         HttpRefusal::bad_request(
             "unbounded_cost",
-            format!("the cost of a request to {} cannot be bounded: {why}", request.model),
+            format!("the cost of a request to {} cannot be bounded: {why}", request.facts.model),
         )
     };
-    if let Some(bar) = request.demand.bar {
+    if let Some(bar) = request.facts.demand.bar {
         return Err(refuse(format!("{bar}; no setting admits that")));
     }
     let (bound, feature) = (call_bound(request, price), unpriced_feature(request, &price.table));
@@ -128,7 +128,7 @@ pub fn estimate(request: &ProviderRequest, price: &Price) -> OrRefusal<Estimate>
         }
         (bound, unpriced_feature, Some(owners_bound)) => {
             // A tier that has no rates is as little shown by the tokens as a fee is.
-            let unpriced_tier = requested_tier(&request.demand, price)
+            let unpriced_tier = requested_tier(&request.facts.demand, price)
                 .err()
                 .map(|_| "a tier that has no rates".into());
             let (bound, unpriced_feature) =
@@ -145,7 +145,7 @@ pub fn estimate(request: &ProviderRequest, price: &Price) -> OrRefusal<Estimate>
         "{}; set {} under {}",
         obstacle.what,
         obstacle.setting,
-        table_heading(&request.model)
+        table_heading(&request.facts.model)
     )))
 }
 
@@ -175,7 +175,8 @@ mod tests {
         let body =
             merged(json!({ "model": "m", "max_tokens": 100, "max_output_tokens": 100 }), more);
         let table = merged(json!({ "input_per_mtok": 1, "output_per_mtok": 10 }), settings);
-        let request = ProviderRequest::parse(protocol, body.to_string().into(), None)?;
+        let request =
+            ProviderRequest::parse(protocol, &Default::default(), body.to_string().into(), None)?;
         estimate(&request, &Price { table: serde_json::from_value(table).unwrap() })
     }
 
@@ -266,7 +267,7 @@ mod tests {
         ];
         cases.extend(
             servers::UNBOUNDED_MEMBERS
-                .map(|member| (CHAT, json!({ member: {} }), member, dollars.clone())),
+                .map(|member| (CHAT, json!({ member: [{}] }), member, dollars.clone())),
         );
         for (protocol, more, feature, settings) in cases {
             let message = estimated(protocol, &more, &json!({})).err().unwrap().message;

@@ -7,19 +7,20 @@ use http::{HeaderMap, StatusCode};
 
 use super::bound::{Estimate, estimate};
 use super::fields::is_identifier;
+use super::protocol::HttpFailure;
 use super::reading::Reading;
 use super::refusal::{HttpRefusal, OrRefusal};
-use super::request::ProviderRequest;
+use super::request::{ProviderRequest, RequestFacts};
 use super::servers;
 use super::usage::ReportedUsage;
 use crate::base::{Label, label};
 use crate::format::{ChargeDoubt, OverrunCause, Tokens, Usage};
 use crate::pricing::{Price, PriceBook};
-use crate::rules::{CallEnding, Settlement};
+use crate::rules::{CANCELLED, CallEnding, Settlement};
 
 /// What was known of a call before it was sent.
 pub struct CallTerms {
-    pub request: ProviderRequest,
+    pub request: RequestFacts,
     pub estimate: Estimate,
     pub price: Arc<Price>,
     /// For the price of another model, should one answer.
@@ -47,9 +48,8 @@ pub enum Break {
     Cut,
     TimedOut,
     Abandoned,
-    TooLarge,
-    /// The reply is compressed in a way that cannot be read.
-    Encoded,
+    /// The client may get it whole, but attestor cannot read it, for this reason.
+    Unreadable(String),
 }
 
 impl Break {
@@ -57,9 +57,8 @@ impl Break {
         match self {
             Self::NeverConnected(_) | Self::NotProcessed | Self::Cut => "ConnectionError",
             Self::TimedOut => "TimeoutError",
-            Self::Abandoned => "CancelledError",
-            Self::TooLarge => "ReplyTooLargeError",
-            Self::Encoded => "ReplyEncodingError",
+            Self::Abandoned => CANCELLED,
+            Self::Unreadable(_) => "UnreadableReplyError",
         }
     }
 
@@ -77,15 +76,21 @@ impl Break {
             Self::Cut => "the connection to the provider was cut".into(),
             Self::TimedOut => "the provider fell silent for longer than upstream.idle_seconds".into(),
             Self::Abandoned => "the call was abandoned".into(),
-            Self::TooLarge => "the reply is above the limit of 64 MiB, or 1 GiB for a stream".into(),
-            Self::Encoded => "the provider compressed its reply with something other than gzip, although it was asked for no compression".into(),
-        }
+            Self::Unreadable(why) => format!("a reply cannot be read, because {why}"),
+}
     }
 }
 
 impl Received {
     pub fn is_success(&self) -> bool {
         self.status.is_some_and(|status| status.is_success())
+    }
+
+    /// Why a reply with a status of success is a failed generation, if it is one.
+    pub fn failure(&self) -> Option<String> {
+        let code = self.reading.provider_code.map_or(String::new(), |code| format!(" ({code})"));
+        let unfinished = || self.reading.why_unfinished().map(|how| format!("{how}{code}"));
+        self.broken.as_ref().map(Break::message).or_else(unfinished)
     }
 
     fn ending(&self, retries: u32) -> CallEnding {
@@ -109,28 +114,32 @@ impl Received {
 }
 
 impl CallTerms {
-    /// Prices and bounds a request to `host`. `Err` if it cannot be sent.
+    /// Prices and bounds a request to `host`, and adds to it what it lacks. `Err` if it cannot be sent.
     pub fn of(
-        mut request: ProviderRequest,
+        request: &mut ProviderRequest,
         prices: &Arc<PriceBook>,
         host: &str,
+        is_signed: bool,
         retries: u32,
     ) -> OrRefusal<Self> {
         let price = prices
-            .price(&request.model)
+            .price(&request.facts.model)
             .map_err(|why| HttpRefusal::bad_request("no_price", why))?;
-        if let Some(tokens) = price.table.default_output_tokens {
-            request.limit_by_default(tokens, host)?;
+        if !is_signed {
+            request.complete(host, price.table.default_output_tokens);
         }
-        let estimate = estimate(&request, &price)?;
-        Ok(Self { request, estimate, price, prices: prices.clone(), retries })
+        let estimate = estimate(request, &price)?;
+        Ok(Self {
+            request: request.facts.clone(),
+            estimate,
+            price,
+            prices: prices.clone(),
+            retries,
+        })
     }
 
     pub fn settlement(&self, received: &Received) -> Settlement {
         let (reading, ending) = (&received.reading, received.ending(self.retries));
-        let is_azure = received.headers.contains_key("apim-request-id")
-            || reading.provider_code == Some(label("content_filter"));
-
         match (received.status.map(|status| status.as_u16()), &received.broken) {
             (None, Some(broken @ (Break::NeverConnected(_) | Break::NotProcessed))) => {
                 Settlement::Unbilled(ending.failed(broken.class(), "transient"))
@@ -139,19 +148,28 @@ impl CallTerms {
                 let class = if status == 429 { "RateLimitError" } else { "StatusError" };
                 let kind =
                     if matches!(status, 408 | 429 | 500..) { "transient" } else { "permanent" };
-                match self.request.protocol.is_free_status(status, is_azure) {
+                let is_azure = received.headers.contains_key("apim-request-id")
+                    || reading.provider_code == Some(label("content_filter"));
+                let failure = HttpFailure { status, is_azure, is_providers_own: reading.is_error };
+                match self.request.protocol.is_unbilled(&failure) {
                     true => Settlement::Unbilled(ending.failed(class, kind)),
                     false => Settlement::Uncertain(ending.failed(class, kind)),
                 }
             }
-            (_, Some(broken)) => Settlement::Uncertain(ending.failed(broken.class(), "transient")),
-            _ if !reading.has_final_usage() => {
-                Settlement::Uncertain(ending.failed("ModelProtocolError", "protocol"))
+            _ if reading.was_overloaded && reading.tokens().is_none() => {
+                Settlement::Unbilled(ending.failed("OverloadedError", "transient"))
             }
-            _ if reading.has_failed() => {
-                self.answered(reading, ending.failed("ModelProtocolError", "protocol"))
+            (_, None) if received.failure().is_none() => self.answered(reading, ending),
+            (_, broken) => {
+                let ending = match broken {
+                    Some(broken) => ending.failed(broken.class(), "transient"),
+                    None => ending.failed("ModelProtocolError", "protocol"),
+                };
+                match reading.has_final_usage(broken.is_some()) && reading.tokens().is_some() {
+                    true => self.answered(reading, ending),
+                    false => Settlement::Uncertain(ending),
+                }
             }
-            _ => self.answered(reading, ending),
         }
     }
 

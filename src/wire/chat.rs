@@ -1,6 +1,5 @@
 //! OpenAI Chat Completions, and the plain Completions, which differ only in where the text is.
 
-use http::Method;
 use serde_json::{Value, json};
 
 use super::demand::Demand;
@@ -29,9 +28,9 @@ impl Protocol for OpenAiText {
         "openai"
     }
 
-    fn endpoint(&self, method: &Method, path: &str) -> Option<Endpoint> {
+    fn endpoint(&self, path: &str) -> Option<Endpoint> {
         let paid = if *self == Self::Chat { ENDPOINT } else { "completions" };
-        endpoint_by_ending(method, path, paid, &["moderations"])
+        endpoint_by_ending(path, paid, &["moderations"])
     }
 
     fn demand(&self, body: &Value) -> Demand {
@@ -98,13 +97,16 @@ fn read(reply: &Value, member: &str, reading: &mut Reading) {
             Some("stop") => reading.stop(END_TURN),
             Some("length") => reading.stop(MAX_TOKENS),
             Some("tool_calls" | "function_call") => reading.stop(TOOL_USE),
+            Some("error") => reading.fail("the generation failed", &choice["error"]),
             Some("") | None => (),
             Some(other) => reading.stop(other),
         }
     }
     // Usage that comes before the reply is over is only a running count.
     if member == "message" || reading.has_ended() || is_usage_chunk(reply) {
-        reading.report_usage(OpenAiText::Chat.usage(reply));
+        let usage = OpenAiText::Chat.usage(reply);
+        reading.failed_with_usage |= reading.has_failed() && usage.tokens().is_some();
+        reading.report_usage(usage);
     } else {
         reading.forget_usage();
     }

@@ -54,7 +54,7 @@ pub enum OutputLimit {
     NoOutput,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Demand {
     /// For one reply to one prompt.
     pub output_limit: OutputLimit,
@@ -163,6 +163,7 @@ impl Demand {
         let kind = part["type"].as_str().unwrap_or_default();
         let is_visible = match kind {
             "" => part["role"].is_string(),
+            "tool_search_call" | "tool_search_output" => part["execution"] == "client",
             "reasoning" => is_set(&part["encrypted_content"]) || is_set(&part["content"]),
             "document" => part["source"]["type"] == "text" || part["source"]["type"] == "content",
             _ => {
@@ -227,12 +228,21 @@ fn is_run_by_client(tool: &Value) -> bool {
     let kind = tool["type"].as_str().unwrap_or_default();
     is_clients_own(tool)
         || servers::CLIENT_TOOLS.iter().any(|start| kind.starts_with(start))
+        || (kind == "tool_search" && tool["execution"] == "client")
         || (kind == "shell" && tool["environment"]["type"] == "local")
+}
+
+/// Edits that only clear thinking or the results of tools add no input.
+fn only_clears(member: &str, value: &Value) -> bool {
+    let clears = |edit: &Value| edit["type"].as_str().is_some_and(|it| it.starts_with("clear_"));
+    member == "context_management" && value.is_object() && items(&value["edits"]).all(clears)
 }
 
 fn unpriced_feature(body: &Value, text: Option<&str>) -> Option<String> {
     let mut members = servers::UNBOUNDED_MEMBERS.into_iter().filter(|member| Some(*member) != text);
-    if let Some(member) = members.find(|member| is_set(&body[member])) {
+    if let Some(member) =
+        members.find(|member| is_set(&body[member]) && !only_clears(member, &body[member]))
+    {
         return Some(format!("`{member}`"));
     }
     if let Some(tool) = tools(body).into_iter().find(|tool| !is_run_by_client(tool)) {

@@ -1,6 +1,5 @@
 //! OpenAI Embeddings.
 
-use http::Method;
 use serde_json::Value;
 
 use super::demand::{Demand, OutputLimit, prompts_in};
@@ -18,8 +17,8 @@ impl Protocol for Embeddings {
         "openai"
     }
 
-    fn endpoint(&self, method: &Method, path: &str) -> Option<Endpoint> {
-        endpoint_by_ending(method, path, "embeddings", &[])
+    fn endpoint(&self, path: &str) -> Option<Endpoint> {
+        endpoint_by_ending(path, "embeddings", &[])
     }
 
     fn demand(&self, body: &Value) -> Demand {

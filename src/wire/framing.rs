@@ -1,19 +1,17 @@
 //! Cuts a reply into frames, with no regard to what they mean.
 
-/// A part of a reply that can be read by itself.
-pub struct Frame {
-    /// As they came.
-    pub bytes: Vec<u8>,
-    /// What it carries. A comment carries nothing.
-    pub data: Option<Vec<u8>>,
-}
+use super::fields::is_usage_chunk;
+use super::lenient;
+
+/// It is given what each frame carries, in order.
+pub type FrameReader<'a> = &'a mut dyn FnMut(&[u8]);
 
 pub trait Framing: Send {
-    /// The frames that this chunk completes.
-    fn push(&mut self, chunk: &[u8]) -> Vec<Frame>;
+    /// Has the frames read that this piece completes.
+    fn push(&mut self, piece: &[u8], read: FrameReader);
 
-    /// The frame that the end of the reply completes.
-    fn finish(&mut self) -> Option<Frame>;
+    /// Has the frame read that the end of the reply completes.
+    fn finish(&mut self, read: FrameReader);
 
     /// How many bytes are in no frame yet.
     fn pending(&self) -> usize;
@@ -24,14 +22,13 @@ pub trait Framing: Send {
 pub struct Whole(Vec<u8>);
 
 impl Framing for Whole {
-    fn push(&mut self, chunk: &[u8]) -> Vec<Frame> {
-        self.0.extend_from_slice(chunk);
-        Vec::new()
+    fn push(&mut self, piece: &[u8], _: FrameReader) {
+        // Blanks before a reply only keep its connection alive.
+        self.0.extend_from_slice(if self.0.is_empty() { piece.trim_ascii_start() } else { piece });
     }
 
-    fn finish(&mut self) -> Option<Frame> {
-        let bytes = std::mem::take(&mut self.0);
-        Some(Frame { data: Some(bytes.clone()), bytes })
+    fn finish(&mut self, read: FrameReader) {
+        read(&std::mem::take(&mut self.0));
     }
 
     fn pending(&self) -> usize {
@@ -39,7 +36,7 @@ impl Framing for Whole {
     }
 }
 
-/// Server-sent events. Each frame ends with its blank line.
+/// Server-sent events. A comment carries nothing.
 #[derive(Default)]
 pub struct Sse {
     buffer: Vec<u8>,
@@ -47,26 +44,31 @@ pub struct Sse {
     line: usize,
 }
 
-impl Framing for Sse {
-    fn push(&mut self, chunk: &[u8]) -> Vec<Frame> {
-        let searched = self.buffer.len();
-        self.buffer.extend_from_slice(chunk);
-        let (mut frames, mut start) = (Vec::new(), 0);
-        for end in memchr::memchr_iter(b'\n', chunk).map(|at| searched + at + 1) {
+impl Sse {
+    /// Gives each event that this piece completes, with its closing blank line.
+    fn split(&mut self, piece: &[u8], mut event: impl FnMut(&[u8])) {
+        let (searched, mut start) = (self.buffer.len(), 0);
+        self.buffer.extend_from_slice(piece);
+        for end in memchr::memchr_iter(b'\n', piece).map(|at| searched + at + 1) {
             if matches!(&self.buffer[self.line..end], b"\n" | b"\r\n") {
-                frames.push(sse_frame(&self.buffer[start..end]));
+                event(&self.buffer[start..end]);
                 start = end;
             }
             self.line = end;
         }
         self.buffer.drain(..start);
         self.line -= start;
-        frames
+    }
+}
+
+impl Framing for Sse {
+    fn push(&mut self, piece: &[u8], read: FrameReader) {
+        self.split(piece, |event| sse_data(event).iter().for_each(|data| read(data)));
     }
 
     /// A server may leave out the blank line after its last event.
-    fn finish(&mut self) -> Option<Frame> {
-        self.push(if self.buffer.is_empty() { b"" } else { b"\n\n" }).into_iter().next()
+    fn finish(&mut self, read: FrameReader) {
+        self.push(b"\n\n", read);
     }
 
     fn pending(&self) -> usize {
@@ -74,15 +76,44 @@ impl Framing for Sse {
     }
 }
 
-fn sse_frame(bytes: &[u8]) -> Frame {
-    let lines = bytes.split(|byte| *byte == b'\n');
+fn sse_data(event: &[u8]) -> Option<Vec<u8>> {
+    let lines =
+        event.strip_prefix("\u{feff}".as_bytes()).unwrap_or(event).split(|byte| *byte == b'\n');
     let data: Vec<_> =
         lines.filter_map(|it| it.strip_prefix(b"data:")).map(<[u8]>::trim_ascii).collect();
-    Frame { bytes: bytes.to_vec(), data: Some(data.join(&b'\n')).filter(|data| !data.is_empty()) }
+    Some(data.join(&b'\n')).filter(|data| !data.is_empty())
 }
 
 pub fn sse_event(name: Option<&str>, data: &str) -> String {
     format!("{}data: {data}\n\n", name.map_or(String::new(), |name| format!("event: {name}\n")))
+}
+
+/// Takes out of a Chat stream the usage chunk that only attestor asked for. Many programs read the first
+/// choice of every chunk, and that one has none.
+#[derive(Default)]
+pub struct UsageFilter(Sse);
+
+impl UsageFilter {
+    pub fn push(&mut self, piece: &[u8]) -> Vec<u8> {
+        let mut passed = Vec::with_capacity(piece.len());
+        self.0.split(piece, |event| {
+            let has_counts = memchr::memmem::find(event, b"_tokens\"").is_some();
+            let chunk = has_counts.then(|| sse_data(event)).flatten().map(|it| lenient::parse(&it));
+            if !chunk.is_some_and(|it| is_usage_chunk(&it) && it["error"].is_null()) {
+                passed.extend_from_slice(event);
+            }
+        });
+        // What never forms an event is no usage chunk, and must not pile up.
+        if self.0.buffer.len() > 1 << 20 {
+            passed.extend(self.finish());
+        }
+        passed
+    }
+
+    /// The bytes that have formed no event.
+    pub fn finish(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.0).buffer
+    }
 }
 
 #[cfg(test)]
@@ -93,11 +124,11 @@ mod tests {
     fn events_are_the_same_however_the_stream_is_chunked() {
         let stream = b": keep-alive\n\nevent: a\r\ndata: 1\r\ndata:2\r\n\r\ndata: 3\n\ndata: last";
         for size in 1..stream.len() {
-            let mut sse = Sse::default();
-            let mut frames: Vec<_> = stream.chunks(size).flat_map(|it| sse.push(it)).collect();
-            frames.extend(sse.finish());
-            let data: Vec<_> = frames.iter().map(|frame| frame.data.as_deref()).collect();
-            assert_eq!(data, [None, Some(&b"1\n2"[..]), Some(b"3"), Some(b"last")]);
+            let (mut sse, mut data) = (Sse::default(), Vec::new());
+            let mut read = |it: &[u8]| data.push(it.to_vec());
+            stream.chunks(size).for_each(|piece| sse.push(piece, &mut read));
+            sse.finish(&mut read);
+            assert_eq!(data, [&b"1\n2"[..], b"3", b"last"]);
         }
     }
 }

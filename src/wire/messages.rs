@@ -1,11 +1,10 @@
 //! Anthropic Messages.
 
-use http::Method;
 use serde_json::{Value, json};
 
 use super::demand::Demand;
 use super::fields::items;
-use super::protocol::{Bankable, Endpoint, Protocol, endpoint_by_ending};
+use super::protocol::{Bankable, Endpoint, HttpFailure, Protocol, endpoint_by_ending};
 use super::reading::{END_TURN, REASONING, Reading, Reply, TEXT};
 use super::usage::ReportedUsage;
 use crate::format::Tokens;
@@ -21,8 +20,8 @@ impl Protocol for Messages {
         "anthropic"
     }
 
-    fn endpoint(&self, method: &Method, path: &str) -> Option<Endpoint> {
-        endpoint_by_ending(method, path, ENDPOINT, &["messages/count_tokens", "oauth/token"])
+    fn endpoint(&self, path: &str) -> Option<Endpoint> {
+        endpoint_by_ending(path, ENDPOINT, &["messages/count_tokens", "oauth/token"])
     }
 
     fn demand(&self, body: &Value) -> Demand {
@@ -55,11 +54,13 @@ impl Protocol for Messages {
             "message_delta" => {
                 delta["stop_reason"].as_str().into_iter().for_each(|reason| reading.stop(reason));
                 overwrite_usage(&event["usage"], reading);
+                // The counts that come with the stop reason are final, whether or not `message_stop` follows.
+                if reading.has_ended() {
+                    report_usage_so_far(reading);
+                }
             }
             "message_stop" => {
-                let usage = Value::Object(std::mem::take(&mut reading.usage_so_far));
-                reading.note_tiers(&usage);
-                reading.report_usage(ReportedUsage::anthropic(&usage));
+                report_usage_so_far(reading);
                 reading.terminated = true;
             }
             _ => (),
@@ -70,8 +71,8 @@ impl Protocol for Messages {
         ReportedUsage::anthropic(&reply["usage"])
     }
 
-    fn is_free_status(&self, status: u16, is_azure: bool) -> bool {
-        crate::rules::is_free_status(status, is_azure, true)
+    fn is_unbilled(&self, failure: &HttpFailure) -> bool {
+        failure.is_usually_unbilled(true)
     }
 
     fn limit_member(&self, _host: &str) -> Option<&'static str> {
@@ -81,6 +82,12 @@ impl Protocol for Messages {
     fn bankable(&self) -> Option<&dyn Bankable> {
         Some(self)
     }
+}
+
+fn report_usage_so_far(reading: &mut Reading) {
+    let usage = Value::Object(reading.usage_so_far.clone());
+    reading.note_tiers(&usage);
+    reading.report_usage(ReportedUsage::anthropic(&usage));
 }
 
 /// A stream's counts are cumulative. A null, or a zero after a real count, is a placeholder.

@@ -11,11 +11,14 @@
 mod bound;
 mod charge;
 mod chat;
+mod credentials;
 mod demand;
 mod embeddings;
+mod encoding;
 mod fields;
 mod framing;
 mod key;
+mod lenient;
 mod messages;
 mod protocol;
 mod reader;
@@ -29,15 +32,19 @@ mod tests;
 mod usage;
 
 pub use charge::{Break, CallTerms, Received};
+pub use credentials::Credentials;
+pub use encoding::decoded;
 pub use fields::is_identifier;
-pub use framing::sse_event;
+pub use framing::UsageFilter;
 use http::Method;
-pub use key::KeyMaker;
-pub use protocol::{Endpoint, Protocol};
-pub use reader::{Flow, ReplyReader};
-pub use reading::{Reading, Reply, Usability};
+pub use key::{KeyMaker, Place, RequestAddress};
+pub use protocol::Protocol;
+pub use reader::ReplyReader;
+pub use reading::{Reply, Usability};
 pub use refusal::{HttpRefusal, OrRefusal};
-pub use request::ProviderRequest;
+pub use request::{ProviderRequest, RequestFacts};
+
+use self::protocol::Endpoint;
 
 /// Of two that know a path, the first is meant.
 const PROTOCOLS: &[&dyn Protocol] = &[
@@ -48,7 +55,22 @@ const PROTOCOLS: &[&dyn Protocol] = &[
     &embeddings::Embeddings,
 ];
 
-/// What a request is. `None` if no protocol knows it.
-pub fn endpoint_at(method: &Method, path: &str) -> Option<(&'static dyn Protocol, Endpoint)> {
-    PROTOCOLS.iter().find_map(|protocol| Some((*protocol, protocol.endpoint(method, path)?)))
+pub enum RequestKind {
+    Free,
+    /// With the model, if the path names one.
+    Paid(&'static dyn Protocol, Option<String>),
+    /// It may cost something, and no protocol knows it.
+    Unknown,
+}
+
+pub fn kind_of(method: &Method, path: &str) -> RequestKind {
+    let path = path.trim_end_matches('/');
+    match (method, PROTOCOLS.iter().find_map(|it| Some((*it, it.endpoint(path)?)))) {
+        (&Method::GET | &Method::HEAD | &Method::OPTIONS | &Method::DELETE, _) => RequestKind::Free,
+        (&Method::POST, Some((_, Endpoint::Free))) => RequestKind::Free,
+        (&Method::POST, Some((protocol, Endpoint::Paid(model)))) => {
+            RequestKind::Paid(protocol, model)
+        }
+        _ => RequestKind::Unknown,
+    }
 }

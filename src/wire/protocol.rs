@@ -1,12 +1,12 @@
 //! What attestor must know about a protocol.
 
-use http::Method;
 use serde_json::Value;
 
 use super::demand::Demand;
 use super::reading::{Reading, Reply};
 use super::usage::ReportedUsage;
 use crate::format::Tokens;
+use crate::rules::is_free_status;
 
 pub enum Endpoint {
     Free,
@@ -14,12 +14,27 @@ pub enum Endpoint {
     Paid(Option<String>),
 }
 
+/// A reply whose status is no success.
+pub struct HttpFailure {
+    pub status: u16,
+    pub is_azure: bool,
+    /// Its body is an error in JSON, as a provider writes one. A proxy on the way writes text or a page.
+    pub is_providers_own: bool,
+}
+
+impl HttpFailure {
+    pub fn is_usually_unbilled(&self, is_anthropic: bool) -> bool {
+        is_free_status(self.status, self.is_azure, is_anthropic)
+            || (self.status == 503 && self.is_providers_own)
+    }
+}
+
 pub trait Protocol: Sync {
     /// Whose protocol it is, as a ledger records it.
     fn provider(&self) -> &'static str;
 
-    /// What a request is, if it is one of this protocol's.
-    fn endpoint(&self, method: &Method, path: &str) -> Option<Endpoint>;
+    /// What a `POST` to this path is, if it is one of this protocol's.
+    fn endpoint(&self, path: &str) -> Option<Endpoint>;
 
     /// What a request asks for, from which the most that it can cost follows.
     fn demand(&self, body: &Value) -> Demand;
@@ -33,9 +48,9 @@ pub trait Protocol: Sync {
     /// What a reply, or an error, says that the call used.
     fn usage(&self, reply: &Value) -> ReportedUsage;
 
-    /// Whether a request that got this status was turned away before any work was done.
-    fn is_free_status(&self, status: u16, is_azure: bool) -> bool {
-        crate::rules::is_free_status(status, is_azure, false)
+    /// Whether the request was turned away before any work was done.
+    fn is_unbilled(&self, failure: &HttpFailure) -> bool {
+        failure.is_usually_unbilled(false)
     }
 
     /// The member in which to add an output limit for this host. `None` if there can be none.
@@ -65,22 +80,13 @@ pub trait Bankable {
 
 /// For OpenAI's and Anthropic's paths, which servers put under many things, such as a version or
 /// Azure's deployment. `paid` and `free` are how the paths of the `POST` endpoints end.
-pub fn endpoint_by_ending(
-    method: &Method,
-    path: &str,
-    paid: &str,
-    free: &[&str],
-) -> Option<Endpoint> {
+pub fn endpoint_by_ending(path: &str, paid: &str, free: &[&str]) -> Option<Endpoint> {
     let ends_with = |ending: &str| {
         path.strip_suffix(ending).is_some_and(|start| start.is_empty() || start.ends_with('/'))
     };
-    // A name after `models` may have slashes. A colon would start one of Gemini's actions.
-    let lists_models = || path.split('/').any(|part| part == "models") && !path.contains(':');
     let deployment = path.split('/').skip_while(|part| *part != "deployments").nth(1);
-    match *method {
-        Method::GET if lists_models() => Some(Endpoint::Free),
-        Method::POST if free.iter().any(|ending| ends_with(ending)) => Some(Endpoint::Free),
-        Method::POST if ends_with(paid) => Some(Endpoint::Paid(deployment.map(String::from))),
-        _ => None,
+    match free.iter().any(|ending| ends_with(ending)) {
+        true => Some(Endpoint::Free),
+        false => ends_with(paid).then(|| Endpoint::Paid(deployment.map(String::from))),
     }
 }

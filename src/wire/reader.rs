@@ -1,103 +1,134 @@
-//! Reads a reply: its framing cuts it up, and its protocol reads each frame. What all protocols do
-//! alike, such as reporting an error, is read here.
+//! Reads a copy of a reply: its framing cuts it up, and its protocol reads each frame. What all protocols
+//! do alike, such as reporting an error, is read here. It gives no bytes back, so whatever it makes of a
+//! reply cannot change what the client gets.
 
+use http::{HeaderMap, StatusCode, header};
 use serde_json::Value;
 
-use super::fields::is_usage_chunk;
-use super::framing::{Frame, Framing, Sse, Whole};
+use super::encoding::{DECODED_BYTES_MAX, Decoder};
+use super::framing::{Framing, Sse, Whole};
+use super::lenient;
 use super::protocol::Protocol;
 use super::reading::Reading;
+use super::request::RequestFacts;
 
-/// What to do with a streamed event.
-#[derive(Debug, PartialEq)]
-pub enum Flow {
-    Pass,
-    /// It shows that the reply is over, so it waits until the settlement is on disk.
-    Hold,
-    /// Chat's usage chunk, which a worker gets only if it asked for it.
-    Usage,
-}
+/// What providers call being overloaded, in an event.
+const OVERLOADS: [&str; 3] =
+    ["overloaded_error", "server_is_overloaded", "service_unavailable_error"];
 
 pub struct ReplyReader {
-    protocol: &'static dyn Protocol,
+    decoder: Option<Decoder>,
     framing: Box<dyn Framing>,
-    is_stream: bool,
+    meaning: Meaning,
+    /// Why the rest of the reply cannot be read.
+    pub unreadable: Option<String>,
+}
+
+struct Meaning {
+    protocol: &'static dyn Protocol,
+    reading: Reading,
+    /// The events so far, without those that only keep the connection alive.
+    events: usize,
 }
 
 impl ReplyReader {
-    pub fn new(protocol: &'static dyn Protocol, is_stream: bool) -> Self {
-        let framing: Box<dyn Framing> =
-            if is_stream { Box::<Sse>::default() } else { Box::<Whole>::default() };
-        Self { protocol, framing, is_stream }
+    pub fn new(
+        request: &RequestFacts,
+        status: StatusCode,
+        headers: &HeaderMap,
+        keeps_text: bool,
+    ) -> Self {
+        let kind =
+            headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+        let is_stream = status.is_success()
+            && kind.map_or(request.stream, |kind| kind.starts_with(b"text/event-stream"));
+        let demand = &request.demand;
+        let mut reading = Reading::new(
+            keeps_text,
+            demand.choices.unwrap_or(1).saturating_mul(demand.prompts).max(1),
+        );
+        reading.is_stream = is_stream;
+        let decoder = Decoder::of(headers);
+        Self {
+            unreadable: decoder.as_ref().err().map(ToString::to_string),
+            decoder: decoder.ok().flatten(),
+            framing: if is_stream { Box::<Sse>::default() } else { Box::<Whole>::default() },
+            meaning: Meaning { protocol: request.protocol, reading, events: 0 },
+        }
     }
 
-    /// Reads the frames that this chunk completes, and returns the bytes of each.
-    pub fn push(&mut self, chunk: &[u8], reading: &mut Reading) -> Vec<(Vec<u8>, Flow)> {
-        self.framing.push(chunk).into_iter().map(|frame| self.read(frame, reading)).collect()
+    pub fn push(&mut self, piece: &[u8]) {
+        if self.unreadable.is_some() {
+            return;
+        }
+        match self.decoder.as_mut().map(|decoder| decoder.push(piece)).transpose() {
+            Ok(decoded) => self
+                .framing
+                .push(decoded.as_deref().unwrap_or(piece), &mut |data| self.meaning.read(data)),
+            Err(cause) => self.unreadable = Some(cause.to_string()),
+        }
+        if self.framing.pending() > DECODED_BYTES_MAX {
+            self.unreadable = Some("it is above the limit of 64 MiB".into());
+            self.framing = Box::<Whole>::default();
+        }
     }
 
-    /// The reply has ended, and was not cut.
-    pub fn finish(&mut self, reading: &mut Reading) -> Option<(Vec<u8>, Flow)> {
-        self.framing.finish().map(|frame| self.read(frame, reading))
+    pub fn reading(&self) -> &Reading {
+        &self.meaning.reading
     }
 
-    pub fn pending(&self) -> usize {
-        self.framing.pending()
+    pub fn is_stream(&self) -> bool {
+        self.meaning.reading.is_stream
     }
 
-    fn read(&self, frame: Frame, reading: &mut Reading) -> (Vec<u8>, Flow) {
-        let flow = match frame.data {
-            Some(data) if self.is_stream => self.read_event(&data, reading),
-            Some(data) => self.read_whole(&data, reading),
-            None => Flow::Pass,
-        };
-        (frame.bytes, flow)
+    /// Whether anything has come that a client could use.
+    pub fn has_content(&self) -> bool {
+        self.meaning.events > 0 || self.framing.pending() > 0 || self.unreadable.is_some()
     }
 
-    fn read_whole(&self, body: &[u8], reading: &mut Reading) -> Flow {
-        match serde_json::from_slice::<Value>(body) {
-            Ok(reply) if reply["error"].is_object() => {
-                self.read_error("the reply is an error", &reply, reading)
-            }
-            Ok(reply) if reply.is_object() => {
-                self.protocol.read_whole(&reply, reading);
+    /// Nothing more will come, however the reply ended.
+    pub fn finish(mut self) -> Reading {
+        if self.unreadable.is_none() {
+            self.framing.finish(&mut |data| self.meaning.read(data));
+        }
+        self.meaning.reading
+    }
+}
+
+impl Meaning {
+    fn read(&mut self, data: &[u8]) {
+        let (value, reading) = (lenient::parse(data), &mut self.reading);
+        if reading.terminated || value["type"] == "ping" {
+            return;
+        }
+        self.events += 1;
+        let is_error = value["type"] == "error" || value["object"] == "error";
+        if is_error || value["error"].is_object() || value["error"].is_string() {
+            return self.read_error(&value);
+        }
+        match (reading.is_stream, value.is_object()) {
+            (true, true) => self.protocol.read_event(&value, reading),
+            // Some servers end the other protocols with Chat's marker as well.
+            (true, false) => reading.terminated = data == b"[DONE]",
+            (false, true) => {
+                self.protocol.read_whole(&value, reading);
                 reading.terminated = true;
             }
-            _ => reading.fail("the reply is not a JSON object", &Value::Null),
-        }
-        Flow::Hold
-    }
-
-    fn read_event(&self, data: &[u8], reading: &mut Reading) -> Flow {
-        let event = serde_json::from_slice::<Value>(data).unwrap_or_default();
-        let (done, streams_chunks) = (data == b"[DONE]", self.protocol.streams_chunks());
-        // Some servers end the other protocols with Chat's marker as well.
-        if event["type"] == "ping" || (done && !streams_chunks) {
-            return if reading.has_ended() { Flow::Hold } else { Flow::Pass };
-        }
-        if reading.terminated {
-            reading.fail("an event followed the terminal event", &Value::Null);
-        } else if done {
-            reading.terminated = true;
-        } else if !event.is_object() {
-            reading.fail("an event is not a JSON object", &Value::Null);
-        } else if event["type"] == "error" || !event["error"].is_null() {
-            self.read_error("the stream reported an error", &event, reading);
-        } else {
-            self.protocol.read_event(&event, reading);
-        }
-        match reading.has_ended() {
-            _ if streams_chunks && is_usage_chunk(&event) => Flow::Usage,
-            true => Flow::Hold,
-            false => Flow::Pass,
+            (false, false) => reading.fail("the reply is not a JSON object", &Value::Null),
         }
     }
 
-    fn read_error(&self, how: &'static str, reply: &Value, reading: &mut Reading) {
-        let usage = self.protocol.usage(reply);
-        reading.failed_with_usage = !reading.has_failed() && usage.tokens().is_some();
+    fn read_error(&mut self, reply: &Value) {
+        let (usage, reading) = (self.protocol.usage(reply), &mut self.reading);
+        let error = if reply["error"].is_object() { &reply["error"] } else { reply };
+        let says_overloaded = |key: &str| OVERLOADS.iter().any(|word| error[key] == *word);
+        reading.is_error = true;
+        reading.was_overloaded = reading.is_stream
+            && self.events == 1
+            && ["type", "code"].into_iter().any(says_overloaded);
+        reading.failed_with_usage |= usage.tokens().is_some();
         reading.report_usage(usage);
         reading.identify(reply, "created");
-        reading.fail(how, if reply["error"].is_object() { &reply["error"] } else { reply });
+        reading.fail("the provider reported an error", error);
     }
 }

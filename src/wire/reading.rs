@@ -46,9 +46,13 @@ pub enum Usability {
 pub struct Reading {
     /// Only a preparation's text is kept.
     keeps_text: bool,
+    pub(super) is_stream: bool,
     reply: Reply,
     /// The first stop reason and the last. They differ if the provider contradicts itself.
     stop_reasons: Option<[Label; 2]>,
+    /// How many choices have stopped, and how many were asked for.
+    stops: u64,
+    choices: u64,
     parts: Vec<Label>,
     pub(super) tool_calls: u32,
     /// Anthropic's running usage, whose later figures overwrite earlier ones.
@@ -65,11 +69,15 @@ pub struct Reading {
     pub terminated: bool,
     failure: Option<&'static str>,
     pub provider_code: Option<Label>,
+    /// The reply is an error in JSON.
+    pub(super) is_error: bool,
+    /// The first event of the stream said that the provider is overloaded.
+    pub(super) was_overloaded: bool,
 }
 
 impl Reading {
-    pub fn new(keeps_text: bool) -> Self {
-        Self { keeps_text, ..Self::default() }
+    pub fn new(keeps_text: bool, choices: u64) -> Self {
+        Self { keeps_text, choices, ..Self::default() }
     }
 
     pub(super) fn identify(&mut self, reply: &Value, created: &str) {
@@ -128,12 +136,14 @@ impl Reading {
         self.usage().tokens()
     }
 
-    /// Whether the reply got far enough for its usage to be the whole call's.
-    pub fn has_final_usage(&self) -> bool {
-        self.why_unfinished().is_none() || self.failed_with_usage
+    /// Whether the reply got far enough for its usage to be the whole call's, however it then ended.
+    pub fn has_final_usage(&self, was_cut: bool) -> bool {
+        let ended_well = !self.has_failed() && (self.terminated || (self.stops > 0 && !was_cut));
+        ended_well || self.failed_with_usage || self.stops >= self.choices
     }
 
     pub(super) fn stop(&mut self, reason: &str) {
+        self.stops += 1;
         self.stop_reasons =
             Some([self.stop_reasons.map_or(word(reason), |[first, _]| first), word(reason)]);
     }
@@ -186,10 +196,21 @@ impl Reading {
         self.terminated || self.stop_reasons.is_some() || self.has_failed()
     }
 
-    /// Why the reply, read to its end, did not end properly.
+    /// Whether a client could take what has come for the whole reply.
+    pub fn is_ending(&self) -> bool {
+        self.is_over() || self.stops >= self.choices
+    }
+
+    /// Whether nothing more is due.
+    pub fn is_over(&self) -> bool {
+        self.terminated || self.has_failed()
+    }
+
+    /// Why the generation failed, going by all of the reply that came.
     pub fn why_unfinished(&self) -> Option<&'static str> {
-        let unfinished = !self.terminated || (self.stop_reasons.is_none() && self.usage.is_none());
-        self.failure.or(unfinished.then_some("the reply ended before it was finished"))
+        let is_whole =
+            self.stops > 0 || (self.terminated && self.usage.is_some() && !self.is_stream);
+        self.failure.or((!is_whole).then_some("the reply ended before it was finished"))
     }
 
     pub fn facts(&self, retries: u32) -> TerminalFacts {

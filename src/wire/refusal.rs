@@ -56,6 +56,19 @@ impl HttpRefusal {
         )
     }
 
+    pub fn offline_free() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "not_kept", "with --offline nothing is sent")
+    }
+
+    /// Clients that try a WebSocket first fall back to HTTP on this status.
+    pub fn no_websocket() -> Self {
+        Self::new(
+            StatusCode::UPGRADE_REQUIRED,
+            "use_http",
+            "calls over a WebSocket cannot be metered; use HTTP",
+        )
+    }
+
     pub fn damaged(message: impl Into<String>) -> Self {
         Self::new(StatusCode::CONFLICT, "store_damaged", message)
     }

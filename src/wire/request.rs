@@ -1,32 +1,45 @@
-//! A client's request, and the two things that the gateway may add to it.
+//! A client's request, and the two things that the gateway may add to its body.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use http::HeaderMap;
 use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 
 use super::demand::{Demand, OutputLimit};
 use super::framing::sse_event;
 use super::protocol::Protocol;
 use super::reading::Reply;
 use super::refusal::{HttpRefusal, OrRefusal};
+use super::{encoding, lenient, servers};
 use crate::base::{Digest, json};
 use crate::format::{TEXT_CHARS_MAX, Tokens};
 
-pub struct ProviderRequest {
+/// What must be remembered of a request once it has been sent. None of it is content.
+#[derive(Clone)]
+pub struct RequestFacts {
     pub protocol: &'static dyn Protocol,
     pub demand: Demand,
     pub model: String,
     pub stream: bool,
     /// The client itself asked for a stream's usage chunk.
-    pub wants_usage: bool,
-    /// What is sent upstream.
-    pub body: Bytes,
-    /// The body as the client sent it.
-    pub value: Value,
+    wants_usage: bool,
+    /// The gateway has asked for it instead.
+    pub added_usage: bool,
     /// The output limit that the gateway has added.
     pub added_limit: Option<u64>,
+}
+
+pub struct ProviderRequest {
+    pub facts: RequestFacts,
+    /// With any compression undone, and with the gateway's additions.
+    pub body: Bytes,
+    /// What the client sent.
+    pub value: Value,
+    /// The client's text as strict JSON, and whether that took any change.
+    pub(super) strict: (Bytes, bool),
 }
 
 fn invalid(reason: impl std::fmt::Display) -> HttpRefusal {
@@ -34,70 +47,93 @@ fn invalid(reason: impl std::fmt::Display) -> HttpRefusal {
 }
 
 impl ProviderRequest {
-    /// `deployment` stands in for the model in a request to Azure, which need name none.
+    /// `model_in_path` stands in for the model in a request that names none.
     pub fn parse(
         protocol: &'static dyn Protocol,
+        headers: &HeaderMap,
         body: Bytes,
-        deployment: Option<&str>,
+        model_in_path: Option<&str>,
     ) -> OrRefusal<Self> {
-        let value: Value = json::decode(&body).map_err(invalid)?;
-        let model = value["model"].as_str().or(deployment);
+        let body = encoding::decoded(headers, &body).map_err(invalid)?.map_or(body, Bytes::from);
+        let strict = match lenient::mended(&body) {
+            Cow::Borrowed(_) => (body.clone(), false),
+            Cow::Owned(mended) => (mended.into(), true),
+        };
+        let value: Value = json::decode(&strict.0).map_err(invalid)?;
+        let model = value["model"].as_str().or(model_in_path);
         let model = model.filter(|model| (1..=TEXT_CHARS_MAX).contains(&model.chars().count()));
-        let model = model.ok_or_else(|| invalid("it names no model"))?.to_owned();
-        let (stream, wants_usage) =
-            (value["stream"] == true, value["stream_options"]["include_usage"] == true);
-        let mut request = Self {
+        let facts = RequestFacts {
             protocol,
             demand: protocol.demand(&value),
-            model,
-            stream,
-            wants_usage,
-            body,
-            value,
+            model: model.ok_or_else(|| invalid("it names no model"))?.to_owned(),
+            stream: value["stream"] == true,
+            wants_usage: value["stream_options"]["include_usage"] == true,
+            added_usage: false,
             added_limit: None,
         };
-        if protocol.streams_chunks() && stream && !wants_usage {
-            // Such a stream has no usage unless it is asked for.
-            let mut options =
-                request.value["stream_options"].as_object().cloned().unwrap_or_default();
-            options.insert("include_usage".into(), true.into());
-            request.set("stream_options", &options.into())?;
-        }
-        Ok(request)
+        Ok(Self { facts, body, value, strict })
     }
 
-    /// The other members keep their bytes, since the order of a schema's properties matters to a model.
-    fn set(&mut self, member: &str, value: &Value) -> OrRefusal<()> {
-        let changed = || {
-            let mut members: BTreeMap<String, &RawValue> = serde_json::from_slice(&self.body)?;
-            let value = to_raw_value(value)?;
-            members.insert(member.into(), &value);
-            serde_json::to_vec(&members)
-        };
-        self.body = changed().map_err(|error| invalid(json::content_free(&error)))?.into();
-        Ok(())
+    /// The client's body as releases up to 0.2.0 read it, for the keys that they stored. They rounded long
+    /// integers, and refused what else needs mending. Call it before anything is added.
+    pub(super) fn value_as_first_read(&self) -> Cow<'_, Value> {
+        let first = self.strict.1.then(|| serde_json::from_slice(&self.body).ok()).flatten();
+        first.map_or(Cow::Borrowed(&self.value), Cow::Owned)
     }
 
-    /// Adds this output limit, if the request sets none. `host` is the upstream's.
-    pub fn limit_by_default(&mut self, tokens: u64, host: &str) -> OrRefusal<()> {
-        if let Some(member) = self.protocol.limit_member(host)
-            && self.demand.output_limit == OutputLimit::Unset
+    /// Adds what a request to `host` lacks: a request for a stream's usage, and this output limit.
+    pub(super) fn complete(&mut self, host: &str, default_limit: Option<u64>) {
+        let RequestFacts { protocol, stream, wants_usage, .. } = self.facts;
+        if protocol.streams_chunks()
+            && stream
+            && !wants_usage
+            && !servers::REPORT_USAGE_UNASKED.contains(&host)
         {
-            self.set(member, &tokens.into())?;
-            (self.added_limit, self.demand.output_limit) =
-                (Some(tokens), OutputLimit::Tokens(tokens));
+            let mut options = self.value["stream_options"].as_object().cloned().unwrap_or_default();
+            options.insert("include_usage".into(), true.into());
+            self.facts.added_usage = self.set("stream_options", &options.into()).is_some();
         }
-        Ok(())
+        if let Some((member, tokens)) = protocol.limit_member(host).zip(default_limit)
+            && self.facts.demand.output_limit == OutputLimit::Unset
+            && self.set(member, &tokens.into()).is_some()
+        {
+            self.facts.added_limit = Some(tokens);
+            self.facts.demand.output_limit = OutputLimit::Tokens(tokens);
+        }
+    }
+
+    /// Every other byte stays as it is. `None` if the member cannot be found among them.
+    fn set(&mut self, member: &str, value: &Value) -> Option<()> {
+        let (start, end, text) = if self.value.get(member).is_some() {
+            let members: BTreeMap<String, &RawValue> = serde_json::from_slice(&self.body).ok()?;
+            let old = members.get(member)?.get();
+            let start = old.as_ptr().addr() - self.body.as_ptr().addr();
+            (start, start + old.len(), value.to_string())
+        } else {
+            let end = memchr::memrchr(b'}', &self.body)?;
+            let comma = if self.value.as_object()?.is_empty() { "" } else { "," };
+            (end, end, format!("{comma}\"{member}\":{value}"))
+        };
+        self.body = [&self.body[..start], text.as_bytes(), &self.body[end..]].concat().into();
+        Some(())
     }
 
     /// What a bank knows the request by. Spacing and the order of keys do not matter. `Err` if a bank,
     /// which keeps the text of one reply to a conversation, cannot keep its reply.
     pub fn bank_key(&self) -> OrRefusal<Digest> {
-        let bankable = self.protocol.bankable().filter(|_| self.demand.choices == Some(1));
+        let bankable =
+            self.facts.protocol.bankable().filter(|_| self.facts.demand.choices == Some(1));
         let message = "a preparation can keep only one reply to a conversation: no embeddings, plain completions or several choices";
         let name =
             bankable.ok_or_else(|| HttpRefusal::bad_request("cannot_be_banked", message))?.name();
-        Ok(blake3::hash(&json::presorted(&(name, &self.value))).into())
+        Ok(blake3::hash(&json::presorted(&(name, self.value_as_first_read()))).into())
+    }
+}
+
+impl RequestFacts {
+    /// Whether the gateway has changed the body.
+    pub fn has_additions(&self) -> bool {
+        self.added_usage || self.added_limit.is_some()
     }
 
     /// A banked reply, as the body that this request asks for.

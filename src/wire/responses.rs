@@ -1,6 +1,5 @@
 //! OpenAI Responses. A stream's terminal event carries the whole reply again.
 
-use http::Method;
 use serde_json::{Value, json};
 
 use super::demand::Demand;
@@ -20,8 +19,8 @@ impl Protocol for Responses {
         "openai"
     }
 
-    fn endpoint(&self, method: &Method, path: &str) -> Option<Endpoint> {
-        endpoint_by_ending(method, path, ENDPOINT, &["responses/input_tokens"])
+    fn endpoint(&self, path: &str) -> Option<Endpoint> {
+        endpoint_by_ending(path, ENDPOINT, &["responses/input_tokens"])
     }
 
     fn demand(&self, body: &Value) -> Demand {

@@ -3,6 +3,9 @@
 /// How the paths start that only Anthropic has.
 pub const ANTHROPIC_PATHS: [&str; 2] = ["/v1/messages", "/v1/oauth/"];
 
+/// These put the usage in a Chat stream without being asked. Mistral rejects the request for it.
+pub const REPORT_USAGE_UNASKED: [&str; 2] = ["api.mistral.ai", "openrouter.ai"];
+
 /// Members of a request that bring fees, or calls to other models, which its tokens do not show.
 pub const UNBOUNDED_MEMBERS: [&str; 17] = [
     "audio",

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::chat::OpenAiText::Chat;
 use super::messages::Messages;
+use super::reading::Reading;
 use super::responses::Responses;
 use super::*;
 use crate::format::Tokens;
@@ -11,12 +12,18 @@ use crate::format::Tokens;
 const ALL: [&dyn Protocol; 3] = [&Chat, &Responses, &Messages];
 
 fn read(protocol: &'static dyn Protocol, stream: bool, body: &str) -> Reading {
-    let (mut reader, mut reading) = (ReplyReader::new(protocol, stream), Reading::new(true));
-    reader.push(body.as_bytes(), &mut reading);
-    if !stream {
-        reader.finish(&mut reading);
-    }
-    reading
+    let mut reader =
+        ReplyReader::new(&request(protocol, stream), Default::default(), &Default::default(), true);
+    reader.push(body.as_bytes());
+    reader.finish()
+}
+
+fn request(protocol: &'static dyn Protocol, stream: bool) -> RequestFacts {
+    let body =
+        json!({ "model": "m", "stream": stream, "stream_options": { "include_usage": true } });
+    ProviderRequest::parse(protocol, &Default::default(), body.to_string().into(), None)
+        .unwrap()
+        .facts
 }
 
 fn rendered(protocol: &'static dyn Protocol, stream: bool) -> (Reply, Tokens, String) {
@@ -34,10 +41,7 @@ fn rendered(protocol: &'static dyn Protocol, stream: bool) -> (Reply, Tokens, St
         reasoning_tokens: Some(2),
         ..Tokens::default()
     };
-    let body =
-        json!({ "model": "m", "stream": stream, "stream_options": { "include_usage": true } });
-    let request = ProviderRequest::parse(protocol, body.to_string().into(), None).unwrap();
-    let text = request.render(&reply, &tokens);
+    let text = request(protocol, stream).render(&reply, &tokens);
     (reply, tokens, text)
 }
 
@@ -57,17 +61,15 @@ fn what_is_rendered_reads_back_the_same() {
 }
 
 #[test]
-fn a_stream_that_is_cut_anywhere_or_runs_on_has_no_clean_end() {
+fn a_stream_that_is_cut_anywhere_has_its_final_usage_or_none() {
     for protocol in ALL {
-        let (.., body) = rendered(protocol, true);
-        for (end, _) in body.match_indices("\n\n") {
-            assert!(
-                read(protocol, true, &body[..end]).why_unfinished().is_some(),
-                "{body} cut at {end}"
-            );
+        let (_, tokens, body) = rendered(protocol, true);
+        for end in 0..=body.len() {
+            let reading = read(protocol, true, &body[..end]);
+            let booked = reading.tokens().filter(|_| reading.has_final_usage(true));
+            assert!(booked.is_none_or(|it| it == tokens), "{body} cut at {end}");
+            assert!(booked.is_some() || end < body.len());
         }
-        assert!(read(protocol, true, &body).why_unfinished().is_none());
-        assert!(read(protocol, true, &format!("{body}data: {{}}\n\n")).why_unfinished().is_some());
     }
 }
 

@@ -82,6 +82,17 @@ impl RunningAttempt {
         }
     }
 
+    /// Its worker gave up on so many calls while they waited for room. That is a refusal too.
+    pub fn note_starved(&mut self, calls: usize) {
+        if calls > 0 {
+            self.refused_calls += calls as u32;
+            self.note_problem(
+                ErrorClass::BudgetExceeded,
+                "giving up on a call that waited for room in the allowance".into(),
+            );
+        }
+    }
+
     pub fn refuse_if_failing(&self) -> OrRefusal<()> {
         let Standing::Failing(cause) = &self.standing else { return Ok(()) };
         Err(HttpRefusal::conflict(format!("the slot has failed: {}", cause.reason)))

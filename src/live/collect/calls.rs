@@ -10,7 +10,7 @@ use super::attempt::{Cause, RunningAttempt, Standing};
 use super::codes;
 use crate::base::{Digest, Finding, Money, text_of};
 use crate::format::{BankCall, ErrorClass, SlotId};
-use crate::gateway::{CallRequest, Caller, EndedCall};
+use crate::gateway::{ArrivedCall, CallRequest, Caller, EndedCall};
 use crate::live::desk::{DeskUser, refusal};
 use crate::live::meter::Denial;
 use crate::live::shelf::Lookup;
@@ -67,7 +67,7 @@ impl DeskUser for SlotCalls {
     fn looked_up(
         &mut self,
         caller: Caller,
-        _: Digest,
+        _: &ArrivedCall,
         lookup: &Lookup,
     ) -> OrRefusal<Option<Finding>> {
         if let Lookup::Found(_) = lookup {

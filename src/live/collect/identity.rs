@@ -1,6 +1,5 @@
 //! What the worker is: its command and its files.
 
-use std::fs;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -9,11 +8,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use crate::base::{Digest, json};
 use crate::format::WorkerIdentity;
 use crate::live::child::find_program;
-use crate::live::config::{ConfigFile, file_digest};
-
-fn stamp(path: &Utf8Path) -> Option<(SystemTime, u64)> {
-    fs::metadata(path).and_then(|metadata| Ok((metadata.modified()?, metadata.len()))).ok()
-}
+use crate::live::config::{ConfigFile, file_digest, file_stamp};
 
 /// A file that must not change while the segment runs.
 #[derive(Clone)]
@@ -25,7 +20,7 @@ pub struct Watched {
 
 impl Watched {
     pub fn has_changed(&mut self) -> bool {
-        let stamp = stamp(&self.path);
+        let stamp = file_stamp(&self.path);
         std::mem::replace(&mut self.stamp, stamp) != stamp
             && file_digest(&self.path).ok() != Some(self.sha256)
     }
@@ -50,7 +45,7 @@ pub fn pin(config: &ConfigFile, command: &[String]) -> Result<(WorkerIdentity, V
     for (name, path) in
         [(name.clone(), program)].into_iter().chain(arguments.next()).chain(config.pinned())
     {
-        let (stamp, sha256) = (stamp(&path), file_digest(&path)?);
+        let (stamp, sha256) = (file_stamp(&path), file_digest(&path)?);
         worker.files.insert(name, sha256);
         watched.push(Watched { path, stamp, sha256 });
     }

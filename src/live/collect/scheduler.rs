@@ -254,10 +254,11 @@ impl<'a> Scheduler<'a> {
             worker.exit.is_some() && self.session.desk.meter.in_flight(Some(*slot)) == 0
         };
         for (slot, worker) in self.workers.extract_if(is_over).collect::<Vec<_>>() {
-            self.session.desk.forget(Some(slot));
-            if let Some(attempt) = self.calls().attempts.remove(&slot)
+            let starved = self.session.desk.forget(Some(slot));
+            if let Some(mut attempt) = self.calls().attempts.remove(&slot)
                 && self.session.desk.failure.is_none()
             {
+                attempt.note_starved(starved);
                 self.end(slot, &attempt, worker)?;
             }
         }

@@ -46,11 +46,11 @@ impl<'a> CollectJob<'a> {
         let changed = worker_change(checked, &self.worker).and(self.request.changed.clone());
         let protocol = self.settings.protocol(self.worker.clone())?;
         let choice = if protocol.replay.is_some() { ReplayChoice::All } else { ReplayChoice::None };
-        let rule = ShelfRule { command: None, choice, retraced: None };
+        let rule = ShelfRule { choice, ..ShelfRule::default() };
         let terms = protocol.replay.clone().unwrap_or_default();
         let shelf = Shelf::stock(checked, Folder::root(&self.request.store)?, &rule, &terms);
         let calls = || LiveSegment::open(checked, writer, protocol, changed).map(SlotCalls::new);
-        let session = Session::start(&self.settings, checked, shelf, self.descriptors, calls)?;
+        let session = Session::start(&self.settings, checked, shelf, self.descriptors, &[], calls)?;
         Ok((session, summary::totals(checked)))
     }
 }

@@ -5,21 +5,25 @@
 //! signal ends the witness too, the whole group got that signal. If not, only attestor did, and passes
 //! it on. So the command gets each signal once.
 
+use std::collections::BTreeSet;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use rustix::process::{Signal, getpid, kill_process};
 
-use super::doubts::ReplayDoubts;
+use super::drift::PromptDrift;
 use super::request::RunRequest;
+use super::{codes, harness};
 use crate::audit::Audit;
-use crate::base::{Digest, Finding, count};
-use crate::gateway::Caller;
+use crate::base::{Finding, Label, count};
+use crate::format::ReplayChoice;
+use crate::gateway::{ArrivedCall, Caller};
 use crate::live::child::{ChildProcess, Placement, shell};
 use crate::live::config::CallSettings;
 use crate::live::desk::DeskUser;
 use crate::live::session::{Happening, Session, descriptor_limit};
-use crate::live::shelf::{Lookup, ReplyClaim, Shelf, ShelfRule};
+use crate::live::shelf::{Lookup, Shelf, ShelfRule};
 use crate::record::LiveSegment;
 use crate::render::{Tone, say};
 use crate::store::Folder;
@@ -27,18 +31,30 @@ use crate::wire::OrRefusal;
 
 /// The command's calls belong to no slot.
 const COMMAND: Caller = None;
-const WITNESS: &str = "read _; exit 0";
+const WITNESS: &str = "trap 'exit 1' QUIT; read _; exit 0";
 /// How long the witness is given to die.
 const WITNESS_DELAY: Duration = Duration::from_millis(50);
 /// A signal this soon after the command's end is the one that ended it.
 const SIGNAL_GRACE: Duration = Duration::from_secs(1);
+const LEFTOVER_GRACE: Duration = Duration::from_millis(300);
 const WARNINGS_MAX: usize = 20;
+
+/// After Ctrl-Z, attestor stops only once the calls in flight have ended. Their replies then wait in the
+/// command's sockets, as they would have without it.
+#[derive(Clone, Copy, PartialEq)]
+enum Pause {
+    None,
+    Soon,
+    Now,
+}
 
 #[derive(Default)]
 pub struct CommandCalls {
     /// `None` for an offline run.
     pub segment: Option<LiveSegment>,
-    pub doubts: ReplayDoubts,
+    pub drift: PromptDrift,
+    /// Those that it has asked for.
+    pub models: BTreeSet<Label>,
 }
 
 impl DeskUser for CommandCalls {
@@ -46,8 +62,15 @@ impl DeskUser for CommandCalls {
         self.segment.as_mut()
     }
 
-    fn looked_up(&mut self, _: Caller, key: Digest, lookup: &Lookup) -> OrRefusal<Option<Finding>> {
-        Ok(self.doubts.note(key, lookup))
+    fn looked_up(
+        &mut self,
+        _: Caller,
+        call: &ArrivedCall,
+        lookup: &Lookup,
+    ) -> OrRefusal<Option<Finding>> {
+        let reservation = call.request.as_ref().ok().map(|request| &request.reservation);
+        self.models.extend(reservation.map(|it| it.model));
+        Ok(self.drift.note(lookup, reservation.and_then(|it| it.outline.as_ref())))
     }
 }
 
@@ -57,6 +80,7 @@ pub struct CommandSession {
     pub shown: Vec<Finding>,
     /// attestor got a signal while it ran.
     pub was_interrupted: bool,
+    pub choice: ReplayChoice,
 }
 
 pub fn session(
@@ -68,39 +92,47 @@ pub fn session(
 ) -> Result<CommandSession> {
     let terms = settings.replay.clone().unwrap_or_default();
     let shelf = Shelf::stock(audit, Folder::root(&request.store)?, rule, &terms);
-    // An offline run starts afresh, and buys nothing.
-    let own = if rule.retraced.is_some() { 0 } else { shelf.unused(ReplyClaim::Own) };
-    let doubts = ReplayDoubts::new(&request.command, own);
-    let calls = || Ok(CommandCalls { segment: segment()?, doubts });
-    let session = Session::start(settings, audit, shelf, descriptor_limit(), calls)?;
-    Ok(CommandSession { session, shown: Vec::new(), was_interrupted: false })
+    // An offline run buys nothing.
+    let drift = PromptDrift::new(audit, if rule.is_offline { 0 } else { shelf.delivered() });
+    let calls = || Ok(CommandCalls { segment: segment()?, drift, models: BTreeSet::new() });
+    let further = [Signal::TSTP, Signal::USR1, Signal::USR2];
+    let session = Session::start(settings, audit, shelf, descriptor_limit(), &further, calls)?;
+    Ok(CommandSession { session, shown: Vec::new(), was_interrupted: false, choice: rule.choice })
 }
 
 impl CommandSession {
     /// `Err` if the command could not be started.
     pub fn run(&mut self, request: &RunRequest, settings: &CallSettings) -> Result<ExitStatus> {
-        let desk = &mut self.session.desk;
-        desk.warnings.extend(desk.user.doubts.at_start());
-        self.show_warnings();
         let (program, arguments) = request.command.split_first().context("no command was given")?;
         let mut command = Command::new(program);
         command.args(arguments).envs(self.session.welcome(COMMAND, settings)?);
+        // A harness that answers some requests from its own cache would be given their replies for others.
+        let empty =
+            (self.session.desk.shelf.delivered() > 0).then(tempfile::tempdir).transpose()?;
+        for folder in empty.iter().map(|folder| folder.path().as_os_str()) {
+            command.envs(
+                harness::empty_caches()
+                    .map(|(name, value)| (name, value.map_or(folder, AsRef::as_ref))),
+            );
+        }
         let (mut witness, report) = (shell(WITNESS).spawn()?, self.session.exit_reporter(COMMAND));
         let mut child = ChildProcess::start(command, Placement::Terminal, |exit| {
             report(exit.map_err(|error| error.to_string()), Vec::new())
         })?;
-        let (mut ending, mut was_signalled_alone) = (None, false);
+        let (mut ending, mut was_signalled_alone, mut pause) = (None, false, Pause::None);
         let ending = loop {
             for happening in self.turn() {
                 match happening {
                     Happening::Exited(_, exit, _) => ending = Some(exit),
+                    Happening::Signal(Signal::TSTP) => pause = self.begin_pause(pause, &child),
                     Happening::Signal(signal) => {
-                        self.was_interrupted = true;
+                        let ends_it = !matches!(signal, Signal::USR1 | Signal::USR2);
+                        self.was_interrupted |= ends_it;
                         std::thread::sleep(WITNESS_DELAY);
                         if let Ok(Some(_)) = witness.try_wait() {
                             let _ = shell(WITNESS).spawn().map(|next| witness = next);
                         } else {
-                            was_signalled_alone = true;
+                            was_signalled_alone |= ends_it;
                             child.signal(signal);
                         }
                     }
@@ -109,14 +141,53 @@ impl CommandSession {
             if let Some(ending) = ending {
                 break ending;
             }
+            if pause == Pause::Now
+                || (pause == Pause::Soon && self.session.desk.meter.in_flight(COMMAND) == 0)
+            {
+                pause = Pause::None;
+                // The end of the last reply is still on its way to the command's socket.
+                std::thread::sleep(WITNESS_DELAY);
+                let _ = kill_process(getpid(), Signal::STOP);
+                child.signal(Signal::CONT);
+            }
         };
-        // The command may have ended on a signal before attestor heard of it. Waiting ends the witness.
+        // The command may have ended on a signal before attestor heard of it. Waiting ends the witness,
+        // which Ctrl-Z may have stopped.
+
+        let _ = kill_process(rustix::process::Pid::from_child(&witness), Signal::CONT);
         self.was_interrupted |= witness.wait().is_ok_and(|status| !status.success());
         self.drain(settings.upstreams.drain);
         // What the command has left running is its own business, unless attestor itself was told to end.
         child.ends_leftovers = was_signalled_alone;
+        let is_orderly = !self.was_interrupted && ending.as_ref().is_ok_and(ExitStatus::success);
+        // A helper that ends with its parent needs a moment to notice.
+        let are_left = |wait| {
+            std::thread::sleep(wait);
+            child.leftovers() > 0
+        };
+        if is_orderly && are_left(Duration::ZERO) && are_left(LEFTOVER_GRACE) {
+            let message = "the command has ended, and a process that it started is still running";
+            self.session.desk.warnings.push(codes::PROCESSES_LEFT.says(message));
+            self.show_warnings();
+        }
 
         ending.map_err(|cause| anyhow!(cause))
+    }
+
+    fn begin_pause(&self, pause: Pause, child: &ChildProcess) -> Pause {
+        child.signal(Signal::TSTP);
+        let in_flight = self.session.desk.meter.in_flight(COMMAND);
+        if pause != Pause::None || in_flight == 0 {
+            return Pause::Now;
+        }
+        let calls = count(in_flight, "call");
+        say(
+            Tone::Plain,
+            &format!(
+                "waiting for {calls} in flight; Ctrl-Z again pauses at once, and may lose them"
+            ),
+        );
+        Pause::Soon
     }
 
     fn turn(&mut self) -> Vec<Happening> {

@@ -8,7 +8,7 @@ use camino::Utf8PathBuf;
 use crate::base::{Digest, Money};
 use crate::format::ReplayChoice;
 use crate::live::child;
-use crate::live::shelf::ShelfRule;
+use crate::report::SuggestedCommand;
 use crate::store::StorePaths;
 
 pub struct RunRequest {
@@ -17,7 +17,7 @@ pub struct RunRequest {
     pub prices: Option<Utf8PathBuf>,
     pub config: Option<Utf8PathBuf>,
     pub resume: bool,
-    pub replay: ReplayChoice,
+    pub replay: Option<ReplayChoice>,
     pub command: Vec<OsString>,
 }
 
@@ -32,12 +32,37 @@ impl RunRequest {
         child::find_program(program, "command", "inspect eval task.py").map(drop)
     }
 
-    pub fn shelf_rule(&self) -> ShelfRule {
-        ShelfRule { command: Some(self.command_sha256()), choice: self.replay, retraced: None }
+    pub fn words(&self) -> Vec<String> {
+        self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+    }
+
+    /// This request with another `--replay`. The command is spelled out only if none of its words could be a
+    /// credential or a prompt.
+    pub fn with_replay(&self, choice: ReplayChoice, resume: bool) -> SuggestedCommand {
+        let valued = [
+            ("--allowance", self.allowance.as_ref().map(Money::to_string)),
+            ("--prices", self.prices.as_ref().map(Utf8PathBuf::to_string)),
+            ("--config", self.config.as_ref().map(Utf8PathBuf::to_string)),
+            ("--replay", Some(choice.to_string())),
+        ];
+        let valued = valued.into_iter().filter(|(_, value)| value.is_some());
+        let options = valued.chain(resume.then_some(("--resume", None))).collect();
+        let command = Some(self.words()).filter(|words| words.iter().all(|word| is_harmless(word)));
+        SuggestedCommand::Run { store: self.store.clone(), options, command }
     }
 
     /// Only this digest is stored, because a command line may hold a credential.
     pub fn command_sha256(&self) -> Digest {
         Digest::of(self.command.join("\0".as_ref()).as_encoded_bytes())
     }
+}
+
+fn is_harmless(word: &str) -> bool {
+    let lower = word.to_ascii_lowercase().replace("tokens", "");
+    let names_secret = ["key", "token", "secret", "pass", "auth", "bearer", "://"]
+        .iter()
+        .any(|it| lower.contains(it));
+    let is_opaque = |part: &str| part.len() >= 20 || part == "sk";
+    let is_plain = word.bytes().all(|it| it.is_ascii_alphanumeric() || b"_./:=@,+-".contains(&it));
+    is_plain && !names_secret && !word.split(|it: char| !it.is_ascii_alphanumeric()).any(is_opaque)
 }

@@ -1,21 +1,25 @@
 //! Whether a command may be run on a store, and what must be put on record first.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use super::choice::{self, Chosen};
 use super::command::{self, CommandSession};
+use super::files::NamedFiles;
 use super::request::RunRequest;
-use super::{codes, summary};
+use super::{codes, harness, summary};
 use crate::base::{Finding, Money, Time, count, json, unable};
-use crate::format::{CommandPlan, CommandPlanVersion, WorkerIdentity};
+use crate::format::{
+    CommandPlan, CommandPlanVersion, ReplayChoice, ReplayQuestion, WorkerIdentity,
+};
 use crate::live::config::{CallSettings, ConfigFile, file_digest};
 use crate::live::open::{self, FirstStep};
 use crate::record::LiveSegment;
 use crate::recovery::CheckedStore;
-use crate::report::Purchases;
+use crate::report::{NextStep, Purchases, RunSummary};
 use crate::store::Writer;
 
 /// A reply that is waited for is kept, and a reasoning model can take minutes.
-const DRAIN_SECONDS: u32 = 600;
+const DRAIN_SECONDS: u32 = 1800;
 
 /// A request, with what its config adds.
 pub struct RunJob<'a> {
@@ -23,6 +27,7 @@ pub struct RunJob<'a> {
     allowance: Option<Money>,
     deadline_seconds: Option<u32>,
     command: WorkerIdentity,
+    pub named: NamedFiles,
     pub settings: CallSettings,
 }
 
@@ -40,7 +45,9 @@ impl<'a> RunJob<'a> {
         }
         file.upstream.fill_defaults();
         file.upstream.drain_seconds.get_or_insert(DRAIN_SECONDS);
-        let files = file.pinned().map(|(name, path)| Ok((name, file_digest(path)?)));
+        let named = NamedFiles::of(&request.words());
+        let pinned = file.pinned().map(|(name, path)| Ok((name, file_digest(path)?)));
+        let files = named.at_start.clone().into_iter().map(Ok).chain(pinned);
         Ok(Self {
             request,
             allowance: request.allowance.clone().or(file.allowance_usd.clone().map(|it| it.0)),
@@ -49,6 +56,7 @@ impl<'a> RunJob<'a> {
                 command_sha256: request.command_sha256(),
                 files: files.collect::<Result<_>>()?,
             },
+            named,
             settings: file.call_settings(request.prices.clone())?,
         })
     }
@@ -68,15 +76,24 @@ impl<'a> RunJob<'a> {
         }))
     }
 
+    fn choose(&self, checked: &CheckedStore) -> Result<Chosen, ReplayQuestion> {
+        let restart = harness::recognise(&self.request.words()).map(|harness| harness.restart);
+        let terms = self.settings.replay.clone().unwrap_or_default();
+        choice::choose(checked, &self.command, restart, self.request.replay, &terms)
+    }
+
     /// Also returns the store's figures before the run.
     pub fn start(
         &self,
         checked: &CheckedStore,
         writer: Writer,
     ) -> Result<(CommandSession, Purchases)> {
-        let protocol = self.settings.protocol(self.command.clone())?;
+        let Chosen { rule, answered } =
+            self.choose(checked).ok().context("no replies were chosen")?;
+        let mut protocol = self.settings.protocol(self.command.clone())?;
+        protocol.replay.iter_mut().for_each(|terms| terms.answered = answered);
         let segment = || LiveSegment::open(checked, writer, protocol, None).map(Some);
-        let rule = self.request.shelf_rule();
+
         let session = command::session(self.request, &self.settings, checked, &rule, segment)?;
         Ok((session, summary::opening_balance(checked)))
     }
@@ -91,7 +108,43 @@ pub fn check_store(checked: &CheckedStore) -> Result<(), Vec<Finding>> {
     }
 }
 
-pub fn first_step(checked: &CheckedStore, config: &RunJob) -> Result<FirstStep, Vec<Finding>> {
+/// The question about replies comes before anything is written, and beside any other refusal that the same
+/// line could answer.
+pub fn first_step(checked: &CheckedStore, job: &RunJob) -> Result<FirstStep, Box<RunSummary>> {
+    let step = step_for_books(checked, job);
+    let needs_resume = |findings: &Vec<Finding>| findings[0].code == codes::RESUME_NEEDED.name;
+    let question =
+        step.as_ref().err().is_none_or(needs_resume).then(|| job.choose(checked).err()).flatten();
+    let Some(question) = question else {
+        return step.map_err(|findings| summary::refused(findings).into());
+    };
+    let (message, choices) = match question {
+        ReplayQuestion::Repeat => (
+            "this line has run before, and the latest run finished",
+            [
+                ("To repeat its result from the kept replies:", ReplayChoice::Own),
+                ("To buy new samples:", ReplayChoice::None),
+            ],
+        ),
+        ReplayQuestion::Restart => (
+            "the latest run did not finish, and attestor does not know how this command restarts",
+            [
+                (
+                    "If it starts from the beginning, and asks everything again:",
+                    ReplayChoice::Unfinished,
+                ),
+                ("If it skips the work that it has done:", ReplayChoice::Undelivered),
+            ],
+        ),
+    };
+    let mut summary = summary::refused(step.err().unwrap_or_default());
+    summary.findings.push(codes::REPLAY_UNDECIDED.says(message));
+    let line = |choice| job.request.with_replay(choice, open::needs_recovery(checked));
+    summary.next = choices.map(|(why, choice)| NextStep::run(why, line(choice))).into();
+    Err(summary.into())
+}
+
+fn step_for_books(checked: &CheckedStore, config: &RunJob) -> Result<FirstStep, Vec<Finding>> {
     check_store(checked)?;
     let refuse = |finding| Err(vec![finding]);
     let allowed = checked.evidence.allowance();

@@ -1,24 +1,27 @@
 //! Closes a run's books, and says what it came to and what to do next.
 
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, stderr};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::SystemTime;
 
-use super::codes;
-use super::command::{CommandCalls, CommandSession};
+use super::command::CommandSession;
+use super::files::{self, NamedFiles};
 use super::request::RunRequest;
+use super::{codes, harness};
 use crate::audit::{self, Audit};
-use crate::base::{Finding, Money, count};
+use crate::base::{Dollars, Finding, Money, count};
 use crate::format::{CommandOutcome, ReplayChoice, layout};
 use crate::live::config::CallSettings;
 use crate::live::desk::Desk;
 use crate::live::tally::{CallTally, lacks_money};
 use crate::report::{NextStep, Purchases, RunSummary, SuggestedCommand};
-use crate::rules::Account;
+use crate::rules::{Account, Call, Shortfall};
 use crate::wire::HttpRefusal;
 
 pub fn refused(findings: Vec<Finding>) -> RunSummary {
-    RunSummary { outcome: None, purchases: None, findings, next: Vec::new() }
+    RunSummary { outcome: None, shortfall: None, purchases: None, findings, next: Vec::new() }
 }
 
 /// The store's figures before this run has bought anything.
@@ -52,40 +55,59 @@ pub fn run_and_close(
     request: &RunRequest,
     settings: &CallSettings,
     mut command: CommandSession,
-    before: Option<Purchases>,
+    before: Option<(Purchases, &NamedFiles)>,
 ) -> RunSummary {
+    let (began, words) = (SystemTime::now(), request.words());
     let ending = command.run(request, settings);
-    let CommandSession { session, shown: mut warnings, was_interrupted } = command;
-    // A log still has the warnings, but on a terminal the command may have drawn over them.
-    warnings.retain(|it| stderr().is_terminal() && it.code != codes::MAY_HAVE_RESUMED.name);
-    let Desk { user: CommandCalls { segment, doubts }, shelf, tally, mut failure, .. } =
-        session.desk;
-    let (status, mut findings) = (ending.as_ref().ok(), Vec::new());
-    let signal = status.and_then(ExitStatus::signal);
+    let CommandSession { session, shown, was_interrupted, choice } = command;
+    let Desk { user, shelf, tally, mut starving, mut failure, .. } = session.desk;
+    let status = ending.as_ref().ok();
+    let (exit_code, signal) =
+        (status.and_then(ExitStatus::code), status.and_then(ExitStatus::signal));
     // A shell, and Python, exit with 130 after Ctrl-C.
-    let was_cut_short =
-        was_interrupted || signal.is_some() || status.and_then(ExitStatus::code) > Some(128);
-    let resumed = doubts.at_end(was_cut_short);
+    let was_cut_short = was_interrupted || signal.is_some() || exit_code > Some(128);
+    let starved = if was_cut_short { 0 } else { starving.take(None) };
+    let logs = files::inspect_logs(
+        &words,
+        std::env::var("INSPECT_LOG_DIR").into_iter(),
+        began,
+        &user.models,
+    );
+    let end_status = harness::recognise(&words).and_then(|harness| harness.end_status);
     let outcome = CommandOutcome {
-        exit_code: status.and_then(ExitStatus::code),
+        exit_code,
         signal,
         interrupted: was_interrupted,
-        replay: request.replay,
+        replay: choice,
         replayed_calls: tally.replayed,
         saved_usd: tally.saved.clone(),
-        refused_calls: tally.refused,
-        may_have_resumed: resumed.is_some(),
+        refused_calls: tally.refused + starved,
+        ran_to_end: end_status.is_some() && end_status == exit_code,
+        has_failed_log: logs.iter().any(|log| !log.succeeded),
+        changed_files: before.as_ref().map(|(_, named)| named.changed()).unwrap_or_default(),
+        may_have_resumed: false,
     };
-    let mut purchases = None;
-    if let Some(mut segment) = segment {
+    let account = user.segment.as_ref().map(|segment| segment.ledger.account());
+    let mut summary = refused(Vec::new());
+    summary.shortfall = Shortfall::of(&outcome, account);
+    summary.purchases = before.zip(account).map(|((before, _), it)| closing_balance(before, it));
+    if let Some(mut segment) = user.segment {
         let account = segment.ledger.account();
-        purchases = before.map(|before| closing_balance(before, account));
-        findings.extend(audit::overrun_in(&layout::ledger(segment.number), account));
+        summary.findings.extend(audit::overrun_in(&layout::ledger(segment.number), account));
+        if failure.is_none() {
+            summary.next = next_steps(request, &outcome, summary.shortfall, account);
+        }
         segment.command = Some(outcome.clone());
         failure = segment.close(failure, was_cut_short).err();
     }
-    let has_overrun = !findings.is_empty();
+    let findings = &mut summary.findings;
     findings.extend(failure.map(|cause| codes::RUN_FAILED.says(format!("{cause:#}"))));
+    if tally.unrecorded > 0 {
+        findings.push(codes::REPLIES_LOST.says(format!(
+            "{} that the provider gave could not be kept",
+            count(tally.unrecorded, "reply")
+        )));
+    }
     match &ending {
         Err(cause) => findings.push(
             codes::RUN_FAILED
@@ -97,13 +119,17 @@ pub fn run_and_close(
         }
         Ok(_) => (),
     }
+    if let Some(purchases) = summary.purchases.as_ref().filter(|_| starved > 0) {
+        let needed = Dollars::Rounded.at_most(&(&purchases.allowance + &starving.shortage));
+        let calls = count(starved, "call");
+        findings.push(codes::CALLS_STARVED.says(format!("the command gave up on {calls} that waited for room; an allowance of {needed} would have let all that waited start at once")));
+    }
     if shelf.has_guessed() {
         findings.push(codes::REPLIES_IN_SURPLUS.says("several runs bought replies to the same request, and nothing shows which of them were counted"));
     }
-    findings.extend(refusals(&tally).chain(resumed).chain(warnings));
-    let next =
-        purchases.as_ref().map_or(Vec::new(), |it| next_steps(request, &outcome, it, has_overrun));
-    RunSummary { outcome: Some(outcome), purchases, findings, next }
+    // A log still has the warnings, but on a terminal the command may have drawn over them.
+    findings.extend(refusals(&tally).chain(shown.into_iter().filter(|_| stderr().is_terminal())));
+    RunSummary { outcome: Some(outcome), ..summary }
 }
 
 /// One finding for each cause. An overrun and a failure of the store have findings of their own.
@@ -122,31 +148,48 @@ fn refusals(tally: &CallTally) -> impl Iterator<Item = Finding> {
     })
 }
 
-/// The command line is not repeated, because it may hold a credential.
 fn next_steps(
     request: &RunRequest,
     outcome: &CommandOutcome,
-    purchases: &Purchases,
-    has_overrun: bool,
+    shortfall: Option<Shortfall>,
+    account: &Account,
 ) -> Vec<NextStep> {
     let mut steps = Vec::new();
-    if has_overrun {
-        steps.push(NextStep::note("Correct that setting, and run the same line with --resume."));
-    } else if (outcome.exit_code != Some(0) || outcome.interrupted) && outcome.refused_calls == 0 {
-        steps.push(NextStep::note(match request.replay {
-            ReplayChoice::Own | ReplayChoice::All => "To go on, run the same line again. Replies that were paid for are not bought again.",
-            ReplayChoice::Undelivered => "To go on, run the same line again.",
-            ReplayChoice::None => "With --replay none, the same line would buy every reply again.",
-        }));
+    match shortfall {
+        _ if account.overrun.is_some() => {
+            steps.push(NextStep::note("Correct that setting, and run the same line with --resume."))
+        }
+        // A refusal's own hint says how to go on.
+        _ if outcome.refused_calls > 0 => (),
+        None | Some(Shortfall::NoAnswer | Shortfall::Refused) => (),
+        Some(_)
+            if outcome.replayed_calls > 0 && account.calls.is_empty() && !outcome.interrupted =>
+        {
+            steps.push(NextStep::run(
+                "It failed on kept replies alone. If one of them makes it fail, buy new ones:",
+                request.with_replay(ReplayChoice::Undelivered, false),
+            ))
+        }
+        Some(_) if request.replay == Some(ReplayChoice::None) => steps.push(NextStep::note(
+            "To go on without paying again, run the same line without --replay none.",
+        )),
+        Some(_) => steps.push(NextStep::note("To go on, run the same line again.")),
     }
-    let on_store = |name| SuggestedCommand::OnStore(name, request.paths());
-    if purchases.held.0 > 0 {
+    let held = || account.calls.iter().filter(|call| call.is_unresolved());
+    let server_error = |call: &Call| call.http_status().filter(|status| *status >= 500);
+    for status in held().filter_map(server_error).collect::<BTreeSet<_>>() {
+        let why = format!("If the provider does not bill an HTTP {status}, free those holds:");
+        steps.push(NextStep::run(why, SuggestedCommand::SettleByStatus(request.paths(), status)));
+    }
+    if held().any(|call| server_error(call).is_none()) {
+        let why = "Calls that were cut off or gave no usage were probably billed. The provider's usage report can lower their holds:";
+        steps.push(NextStep::run(why, SuggestedCommand::SettleByUsage(request.paths())));
+    }
+    if shortfall.is_none() && steps.is_empty() {
         steps.push(NextStep::run(
-            "To look up the held calls on your invoice:",
-            on_store("reconcile"),
+            "To check the evidence:",
+            SuggestedCommand::OnStore("verify", request.paths()),
         ));
-    } else if outcome.is_complete() && steps.is_empty() {
-        steps.push(NextStep::run("To check the evidence:", on_store("verify")));
     }
     steps
 }

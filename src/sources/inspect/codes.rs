@@ -22,6 +22,7 @@ catalogue! {
     BUFFER_ONLY_COPY = Warning, "buffer-only-copy", "Finished samples are in the sample buffer and in no log", "copy the buffer before you run Inspect again";
 
     // Traces
+    CALLS_REPLAYED = Note, "calls-replayed", "Some calls in a log were replays, and are left out of what was spent", "`attestor reconcile` on that store gives what all its runs paid";
     TRACE_MISSING = Warning, "trace-missing", "No trace log covers a run", "name a copy with --trace; Inspect keeps only its ten newest traces, and those of its older releases do not say which task made a call";
     TRACE_FOREIGN = Warning, "trace-foreign", "A trace log does not show this task being run, and was not used", "the right trace is trace-PID.log, with the PID that is in the buffer's name";
     TRACE_INCOMPLETE = Warning, "trace-incomplete", "A trace log is cut, or lacks calls that other evidence shows", "it proves no sample unsent; if it is a copy, copy it again";

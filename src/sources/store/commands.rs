@@ -2,7 +2,8 @@
 
 use crate::audit::{Audit, Segment};
 use crate::base::Money;
-use crate::report::{CommandRun, CommandState};
+use crate::report::{CommandRun, CommandState, command_ending};
+use crate::rules::Shortfall;
 
 pub fn runs(audit: &Audit) -> Vec<CommandRun> {
     audit.segments.iter().map(|segment| run(audit, segment)).collect()
@@ -11,17 +12,23 @@ pub fn runs(audit: &Audit) -> Vec<CommandRun> {
 fn run(audit: &Audit, segment: &Segment) -> CommandRun {
     let (operator, account) = (segment.native_operator(), segment.account());
     let outcome = segment.command_outcome();
+    let shortfall = outcome.and_then(|outcome| Shortfall::of(outcome, account));
+    let (state, ending) = match outcome {
+        Some(outcome) if shortfall.is_none() => {
+            (CommandState::Complete, command_ending(outcome, None))
+        }
+        Some(outcome) => (CommandState::Incomplete, command_ending(outcome, shortfall)),
+        None if audit.is_live(segment.number) => (CommandState::Running, "is still running".into()),
+        None => (CommandState::Stopped, "was cut off when attestor stopped".into()),
+    };
     CommandRun {
         number: segment.number,
         ledger: segment.path(),
-        command_sha256: operator.map(|it| it.protocol.worker.command_sha256),
+        command_sha256: segment.line(),
         started_at: operator.map(|it| it.started_at),
-        state: match outcome {
-            Some(outcome) if outcome.is_complete() => CommandState::Complete,
-            Some(_) => CommandState::Incomplete,
-            None if audit.is_live(segment.number) => CommandState::Running,
-            None => CommandState::Stopped,
-        },
+        state,
+        ending,
+        made_calls: segment.has_made_a_call(audit.evidence),
         exit_code: outcome.and_then(|it| it.exit_code),
         signal: outcome.and_then(|it| it.signal),
         interrupted: outcome.is_some_and(|it| it.interrupted),

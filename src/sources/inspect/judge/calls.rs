@@ -10,7 +10,7 @@ use super::prices::GivenPrices;
 use super::sends;
 use super::slots::Slot;
 use crate::base::{Label, Money, Time};
-use crate::format::SlotKey;
+use crate::format::{REPLAY_ID_PREFIX, SlotKey};
 use crate::report::Attribution;
 use crate::sources::inspect::evidence::{
     HttpResponse, ModelEvent, ModelReply, ModelUsage, Sent, TaskEvidence,
@@ -47,6 +47,8 @@ pub enum CallStanding {
     Retried,
     /// The provider turned it away, which is free.
     Refused,
+    /// `attestor run` served it from its store, so the log's cost was not paid again.
+    Replayed,
 }
 
 impl CountedCall<'_> {
@@ -55,7 +57,10 @@ impl CountedCall<'_> {
     }
 
     pub fn is_unknown(&self) -> bool {
-        !matches!(self.standing, CallStanding::Answered | CallStanding::Refused)
+        !matches!(
+            self.standing,
+            CallStanding::Answered | CallStanding::Refused | CallStanding::Replayed
+        )
     }
 
     pub fn cost(&self) -> Option<&Money> {
@@ -175,8 +180,11 @@ impl<'e> CallCounter<'e> {
         let cost = event
             .usage()
             .and_then(|usage| usage.cost.clone().or_else(|| self.prices.cost(event.model, usage)));
+        let id = failed.last.and_then(|response| response.request_id.as_ref());
+        let is_replay = id.is_some_and(|id| id.starts_with(REPLAY_ID_PREFIX));
         let standing = match &event.reply {
             _ if failed.all_free => CallStanding::Refused,
+            ModelReply::Used(_) if is_replay => CallStanding::Replayed,
             ModelReply::Pending => CallStanding::Pending,
             ModelReply::Error => CallStanding::Error,
             ModelReply::Unmetered => CallStanding::Unmetered,
@@ -199,7 +207,7 @@ impl<'e> CallCounter<'e> {
             usage: None,
             cost: (standing == CallStanding::Refused).then_some(Money::ZERO),
             bound: match standing {
-                CallStanding::Answered | CallStanding::Refused => None,
+                CallStanding::Answered | CallStanding::Refused | CallStanding::Replayed => None,
                 _ => self.prices.bound(event),
             },
             attribution: match standing {
@@ -214,6 +222,11 @@ impl<'e> CallCounter<'e> {
             failed.earlier.iter().map(|response| call(CallStanding::Retried, *response)).collect();
         calls.push(match standing {
             CallStanding::Refused => call(standing, event.responses.last()),
+            CallStanding::Replayed => CountedCall {
+                usage: event.usage(),
+                cost: Some(Money::ZERO),
+                ..call(standing, failed.last)
+            },
             _ => CountedCall { usage: event.usage(), cost, ..call(standing, failed.last) },
         });
         calls

@@ -172,6 +172,15 @@ impl<'a> Task<'a> {
             safe_sample_ids: Vec::new(),
             findings: Vec::new(),
         };
+        let replays =
+            task.calls.iter().filter(|call| call.standing == CallStanding::Replayed).count();
+        if replays > 0 {
+            let message = format!(
+                "`attestor run` replayed {} from its store, so this run did not pay for them",
+                count(replays, "call")
+            );
+            findings.push(codes::CALLS_REPLAYED.at(task.newest_log(), message));
+        }
         task.safe_sample_ids = rerun::safe_ids(&task, &mut findings);
         // Inspect deletes old traces and merges -wal files, and a finished task with every call needs neither.
         if task.is_finished() && task.complete {

@@ -2,13 +2,16 @@
 
 use std::fs;
 use std::io::Read;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
-use super::json_log;
+use super::{json_log, log};
+use crate::base::{Digests, Time};
 use crate::format::layout;
+use crate::sources::inspect::evidence::{EvalLog, LogEnding, Spec};
 use crate::sources::inspect::names;
 
 /// A JSON log has its `eval` within this many bytes, even with sorted keys and an error before it.
@@ -68,4 +71,39 @@ pub fn logs(paths: &[Utf8PathBuf]) -> Result<Vec<Utf8PathBuf>> {
         }
     }
     Ok(logs)
+}
+
+/// What a log says of how its eval went.
+pub struct WrittenLog {
+    /// The same in a retry's log.
+    pub task_id: String,
+    pub created: Time,
+    pub model: String,
+    pub has_ended: bool,
+    pub succeeded: bool,
+}
+
+/// The logs in a folder that were written at this time or later. Those that cannot be read are left out.
+pub fn logs_written_since(folder: &Utf8Path, since: SystemTime) -> Vec<WrittenLog> {
+    let is_new = |path: &Utf8PathBuf| {
+        path.metadata().and_then(|it| it.modified()).is_ok_and(|time| time >= since)
+    };
+    let read = |path: Utf8PathBuf| {
+        let (stored, _) = log::read(&path, path.as_str(), Digests::Sha256).ok()?;
+        let EvalLog { spec, ending, succeeded, .. } = stored.record;
+        let Spec { task_id, created, model, .. } = spec;
+        Some(WrittenLog {
+            task_id,
+            created,
+            model,
+            has_ended: ending != LogEnding::None,
+            succeeded,
+        })
+    };
+    files_under(folder)
+        .flatten()
+        .filter(is_new)
+        .filter(|path| is_log(path))
+        .filter_map(read)
+        .collect()
 }

@@ -100,6 +100,7 @@ pub fn call(task: &Task, call: &CountedCall) -> RunCall {
     let (outcome, class) = match call.standing {
         CallStanding::Answered => (Outcome::Completed, None),
         CallStanding::Refused => (Outcome::Completed, Some("refused")),
+        CallStanding::Replayed => (Outcome::Completed, Some("replayed")),
         CallStanding::Retried => (Outcome::Uncertain, Some("retried-by-sdk")),
         CallStanding::Pending => (Outcome::Reserved, None),
         CallStanding::TraceOnly => (Outcome::Reserved, Some("trace-only")),
@@ -132,7 +133,7 @@ pub fn call(task: &Task, call: &CountedCall) -> RunCall {
         reservation_usd: call.bound.clone(),
         cost_usd: call.cost().cloned(),
         in_flight: task.evidence.running && call.standing == CallStanding::Pending,
-        unbilled: call.standing == CallStanding::Refused,
+        unbilled: matches!(call.standing, CallStanding::Refused | CallStanding::Replayed),
         settlement: None,
         settled_usd: None,
         error_class: class.map(Into::into),

@@ -54,6 +54,7 @@ fn call_fact(call: &CountedCall) -> Proof {
             &format!("was answered, and cost ${}", cost.denoised())
         }
         (CallStanding::Refused, _) => "was turned away by the provider, which is free",
+        (CallStanding::Replayed, _) => "was replayed by `attestor run`, at no cost",
         (CallStanding::Retried, _) => {
             "failed and was sent again by the provider's SDK, and may have been billed"
         }

@@ -1,0 +1,270 @@
+//! The way to a provider: directly, or through the user's own proxy. A request takes it once, with no
+//! retry and no redirect, and its bytes are not touched on the way.
+
+use std::error::Error as _;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{self, Poll};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use http::{Request, Response, Uri, header};
+use http_body_util::{Empty, Full};
+use hyper::body::Incoming;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::{SocksV4, SocksV5};
+use hyper_util::client::legacy::{self, Client};
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::crypto::CryptoProvider;
+use rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::TlsConnector;
+use tower_service::Service;
+
+use super::socket::Socket;
+use crate::wire::Break;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+/// A request sent on a connection that the provider is just closing would have to be held.
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
+/// For each host. They count against the limit on open files.
+const IDLE_CONNECTIONS_MAX: usize = 64;
+
+pub type Outgoing = Request<Full<Bytes>>;
+
+pub struct Sender {
+    client: Client<Dialer, Full<Bytes>>,
+    dialer: Dialer,
+}
+
+#[derive(Clone)]
+pub struct Dialer {
+    proxies: Arc<Matcher>,
+    /// Reading the machine's roots takes a while, and a local server needs none.
+    tls: Arc<OnceLock<Result<TlsConnector, String>>>,
+}
+
+#[expect(
+    deprecated,
+    reason = "its successor takes minutes to compile, and the two meet the same providers"
+)]
+pub fn crypto() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+impl Sender {
+    pub fn new(proxies: Matcher) -> Self {
+        let dialer = Dialer { proxies: proxies.into(), tls: Arc::default() };
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(KEEP_ALIVE)
+            .pool_max_idle_per_host(IDLE_CONNECTIONS_MAX)
+            .build(dialer.clone());
+        Self { client, dialer }
+    }
+
+    pub async fn send(&self, mut request: Outgoing) -> Result<Response<Incoming>, Break> {
+        if request.uri().scheme_str() == Some("http")
+            && let Some(proxy) = self.dialer.proxy_for(request.uri())
+            && let Some(credentials) = proxy.basic_auth()
+        {
+            request.headers_mut().insert(header::PROXY_AUTHORIZATION, credentials.clone());
+        }
+        self.client.request(request).await.map_err(|error| break_of(&error))
+    }
+}
+
+fn break_of(error: &legacy::Error) -> Break {
+    let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
+    let was_not_begun = |error: &h2::Error| match error.reason().filter(|_| error.is_remote()) {
+        Some(h2::Reason::REFUSED_STREAM) => error.is_reset(),
+        // The library gives a graceful GOAWAY only to the streams above its last one.
+        Some(h2::Reason::NO_ERROR) => error.is_go_away(),
+        _ => false,
+    };
+    if error.is_connect() {
+        Break::NeverConnected(
+            error.source().map_or("no cause is known".into(), ToString::to_string),
+        )
+    } else if causes().filter_map(|it| it.downcast_ref()).any(was_not_begun) {
+        Break::NotProcessed
+    } else {
+        Break::Cut
+    }
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    host == "localhost" || address.is_ok_and(|it| it.is_loopback() || it.is_unspecified())
+}
+
+fn tcp() -> HttpConnector {
+    let mut connector = HttpConnector::new();
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    // A reasoning model can be silent for longer than a router remembers a connection.
+    connector.set_keepalive(Some(Duration::from_secs(60)));
+    connector
+}
+
+fn host_and_port(uri: &Uri) -> String {
+    let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
+    format!("{}:{port}", uri.host().unwrap_or_default())
+}
+
+impl Dialer {
+    /// No proxy could reach this machine's own servers.
+    fn proxy_for(&self, to: &Uri) -> Option<Intercept> {
+        self.proxies.intercept(to).filter(|_| !is_loopback(to.host().unwrap_or_default()))
+    }
+
+    async fn connect(&self, to: &Uri) -> Result<Socket> {
+        let is_http =
+            |proxy: &Intercept| matches!(proxy.uri().scheme_str(), Some("http" | "https"));
+        match self.proxy_for(to).filter(is_http) {
+            _ if to.scheme_str() == Some("https") => {
+                self.secure(self.tunnel(to).await?, to, true).await
+            }
+            Some(proxy) => {
+                let mut socket = self.reach(&proxy).await?;
+                socket.is_proxy = true;
+                Ok(socket)
+            }
+            None => self.tunnel(to).await,
+        }
+    }
+
+    /// A connection that carries bytes to the host as they are.
+    pub async fn tunnel(&self, to: &Uri) -> Result<Socket> {
+        let Some(proxy) = self.proxy_for(to) else {
+            return Ok(Socket::new(tcp().call(to.clone()).await?.into_inner()));
+        };
+        let (at, target) = (proxy.uri().clone(), format!("http://{}", host_and_port(to)).parse()?);
+        let unreachable =
+            || format!("the proxy at {} gave no connection", host_and_port(proxy.uri()));
+        let stream = match at.scheme_str() {
+            Some("http" | "https") => return self.ask_for_tunnel(&proxy, to).await,
+            Some("socks4" | "socks4a") => {
+                SocksV4::new(at, tcp()).call(target).await.with_context(unreachable)?
+            }
+            _ => {
+                let mut socks = SocksV5::new(at, tcp());
+                if let Some((user, password)) = proxy.raw_auth() {
+                    socks = socks.with_auth(user.into(), password.into());
+                }
+                socks.call(target).await.with_context(unreachable)?
+            }
+        };
+        Ok(Socket::new(stream.into_inner()))
+    }
+
+    async fn reach(&self, proxy: &Intercept) -> Result<Socket> {
+        let at = proxy.uri();
+        let stream = tcp().call(at.clone()).await;
+        let stream = stream
+            .with_context(|| format!("the proxy at {} cannot be reached", host_and_port(at)))?;
+        let socket = Socket::new(stream.into_inner());
+        if at.scheme_str() == Some("https") {
+            self.secure(socket, at, false).await
+        } else {
+            Ok(socket)
+        }
+    }
+
+    async fn ask_for_tunnel(&self, proxy: &Intercept, to: &Uri) -> Result<Socket> {
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(self.reach(proxy).await?)).await?;
+        tokio::spawn(connection.with_upgrades());
+        let mut request =
+            Request::connect(host_and_port(to)).header(header::HOST, host_and_port(to));
+        if let Some(credentials) = proxy.basic_auth() {
+            request = request.header(header::PROXY_AUTHORIZATION, credentials);
+        }
+        let reply = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
+        ensure!(
+            reply.status().is_success(),
+            "the proxy at {} answered {}",
+            host_and_port(proxy.uri()),
+            reply.status()
+        );
+        Ok(Socket::new(TokioIo::new(hyper::upgrade::on(reply).await?)))
+    }
+
+    async fn secure(&self, socket: Socket, to: &Uri, offers_http2: bool) -> Result<Socket> {
+        let tls = self.tls.get_or_init(|| tls_connector().map_err(|error| format!("{error:#}")));
+        let name = to.host().unwrap_or_default().trim_matches(['[', ']']).to_owned().try_into()?;
+        let offered =
+            [b"h2".to_vec(), b"http/1.1".to_vec()].into_iter().skip(usize::from(!offers_http2));
+        let tls = tls.as_ref().map_err(|cause| anyhow!("{cause}"))?;
+        let stream = tls.with_alpn(offered.collect()).connect(name, socket).await?;
+        let speaks_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        let mut socket = Socket::new(stream);
+        socket.speaks_http2 = speaks_http2;
+        Ok(socket)
+    }
+}
+
+fn tls_connector() -> Result<TlsConnector> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if roots.is_empty() {
+        bail!("this machine trusts no certificate authority");
+    }
+    let config =
+        ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
+}
+
+impl Service<Uri> for Dialer {
+    type Response = TokioIo<Socket>;
+    type Error = String;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, String>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut task::Context) -> Poll<Result<(), String>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, to: Uri) -> Self::Future {
+        let dialer = self.clone();
+        Box::pin(async move {
+            let connected = tokio::time::timeout(CONNECT_TIMEOUT, dialer.connect(&to)).await;
+            let socket = connected.context("it did not answer within a minute").flatten();
+            socket.map(TokioIo::new).map_err(|error| format!("{}: {error:#}", host_and_port(&to)))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a client makes of a server that takes its request and then resets the stream, or else goes away.
+    fn over_http2(reset: Option<h2::Reason>) -> Break {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let url = format!("http://{}", listener.local_addr().unwrap());
+            tokio::spawn(async move {
+                let mut connection =
+                    h2::server::handshake(listener.accept().await.unwrap().0).await.unwrap();
+                let (_request, mut respond) = connection.accept().await.unwrap().unwrap();
+                match reset {
+                    Some(reason) => respond.send_reset(reason),
+                    None => connection.abrupt_shutdown(h2::Reason::NO_ERROR),
+                }
+                connection.accept().await.map(drop)
+            });
+            let mut builder = Client::builder(TokioExecutor::new());
+            let client = builder.http2_only(true).build_http::<Empty<Bytes>>();
+            break_of(&client.get(url.parse().unwrap()).await.unwrap_err())
+        })
+    }
+
+    #[test]
+    fn only_a_stream_that_the_server_never_began_is_free() {
+        assert_eq!(over_http2(Some(h2::Reason::REFUSED_STREAM)), Break::NotProcessed);
+        assert_eq!(over_http2(Some(h2::Reason::INTERNAL_ERROR)), Break::Cut);
+        // Its GOAWAY counts this stream among those that it may have processed.
+        assert_eq!(over_http2(None), Break::Cut);
+    }
+}

@@ -1,0 +1,97 @@
+//! A connection, to a client or to a provider, with or without TLS.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, ready};
+
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// Cuts a client's connection once all that was written to it has left. An error from a body would cut it
+/// too, but hyper then drops what it has buffered.
+#[derive(Clone, Default)]
+pub struct Scissors(Arc<AtomicBool>);
+
+impl Scissors {
+    pub fn cut(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+pub struct Socket {
+    io: Box<dyn Duplex>,
+    pub scissors: Scissors,
+    pub speaks_http2: bool,
+    /// It leads to a proxy, which wants each request's whole URL.
+    pub is_proxy: bool,
+}
+
+impl Socket {
+    pub fn new(io: impl Duplex + 'static) -> Self {
+        Self {
+            io: Box::new(io),
+            scissors: Scissors::default(),
+            speaks_http2: false,
+            is_proxy: false,
+        }
+    }
+}
+
+impl Connection for Socket {
+    fn connected(&self) -> Connected {
+        let connected = Connected::new().proxy(self.is_proxy);
+        if self.speaks_http2 { connected.negotiated_h2() } else { connected }
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        match ready!(Pin::new(&mut self.io).poll_read(context, buffer)) {
+            // Many servers end TLS without saying so. HTTP's own framing shows whether anything is missing.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+            read => Poll::Ready(read),
+        }
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.io).poll_flush(context))?;
+        let is_cut = self.scissors.0.load(Ordering::Relaxed);
+        Poll::Ready(if is_cut { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(()) })
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,88 @@
+//! The files around a command: those that its line names, and the logs that Inspect AI writes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+use crate::base::{Digest, Label};
+use crate::live::config::{file_digest, file_stamp};
+use crate::sources::inspect::{self, WrittenLog};
+
+/// A file's time is taken from a coarser clock than the one that a program reads.
+const CLOCK_SLACK: Duration = Duration::from_millis(20);
+
+/// Each word of a line, with the value of an `--option=value` and the file of a `task.py@name`. A word may
+/// be a whole line for `sh -c`.
+fn mentions(words: &[String]) -> Vec<String> {
+    let inner = words
+        .iter()
+        .filter(|word| word.contains(' '))
+        .filter_map(|word| shlex::split(word))
+        .flatten();
+    let parts = |word: String| {
+        let pieces =
+            [word.split_once('=').map(|it| it.1), word.split_once('@').map(|it| it.0), Some(&word)];
+        pieces.into_iter().flatten().map(String::from).collect::<Vec<_>>()
+    };
+    words.iter().cloned().chain(inner).flat_map(parts).collect()
+}
+
+pub struct NamedFiles {
+    /// Each name that the line mentions, with its time and size if it is a file.
+    stamps: BTreeMap<String, Option<(SystemTime, u64)>>,
+    pub at_start: BTreeMap<String, Digest>,
+}
+
+impl NamedFiles {
+    pub fn of(words: &[String]) -> Self {
+        let stamps: BTreeMap<_, _> =
+            mentions(words).into_iter().map(|it| (it.clone(), file_stamp(it.as_ref()))).collect();
+        let files = stamps.iter().filter(|(_, stamp)| stamp.is_some());
+        let at_start =
+            files.filter_map(|(name, _)| Some((name.clone(), file_digest(name).ok()?))).collect();
+        Self { stamps, at_start }
+    }
+
+    /// Those that were written since, as they are now.
+    pub fn changed(&self) -> BTreeMap<String, Digest> {
+        let touched = self.stamps.iter().filter(|(name, before)| {
+            file_stamp(name.as_ref()).is_some_and(|now| Some(now) != **before)
+        });
+        let now = touched.filter_map(|(name, _)| Some((name.clone(), file_digest(name).ok()?)));
+        now.filter(|(name, digest)| self.at_start.get(name) != Some(digest)).collect()
+    }
+}
+
+/// The latest log of each Inspect task that has ended since then. A folder of logs is often shared, so only
+/// those count whose model the run has called. `folders` are further places where Inspect may write.
+pub fn inspect_logs(
+    words: &[String],
+    folders: impl Iterator<Item = String>,
+    since: SystemTime,
+    models: &BTreeSet<Label>,
+) -> Vec<WrittenLog> {
+    let mentions = mentions(words);
+    let named = mentions.windows(2).filter_map(|pair| match (&*pair[0], &*pair[1]) {
+        ("--log-dir", folder) => Some(folder.to_owned()),
+        (folder, option) if option.starts_with("--log-dir=") => Some(folder.to_owned()),
+        // A retry writes its log beside the one that it is given.
+        (_, log) if log.ends_with(".eval") => {
+            Some(Utf8Path::new(".").join(log).parent()?.to_string())
+        }
+        _ => None,
+    });
+    let folders: BTreeSet<Utf8PathBuf> =
+        named.chain(folders).chain(["logs".into()]).map(Into::into).collect();
+    let logs =
+        folders.iter().flat_map(|folder| inspect::logs_written_since(folder, since - CLOCK_SLACK));
+    let mut logs: Vec<_> = logs.filter(|log| log.has_ended).collect();
+    let is_ours = |log: &WrittenLog| models.iter().any(|model| log.model.ends_with(model.as_str()));
+    // A task may call only its grader through the gateway, or name its model otherwise than its requests do.
+    if logs.iter().any(is_ours) {
+        logs.retain(is_ours);
+    }
+    logs.sort_by_key(|log| log.created);
+    let latest: BTreeMap<_, _> = logs.into_iter().map(|log| (log.task_id.clone(), log)).collect();
+    latest.into_values().collect()
+}

@@ -1,0 +1,45 @@
+//! Where a request carries its credentials. None of them may reach a store, a message or a key.
+
+use http::{HeaderMap, header};
+
+/// A shorter one is a placeholder, such as `EMPTY`, and would be found in any text.
+const SECRET_BYTES_MIN: usize = 8;
+
+/// Whether a header, a parameter of a query or a member of a body has a credential's name.
+pub fn is_credential(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let endings = ["key", "token", "secret", "authorization", "password", "signature", "cookie"];
+    endings.iter().any(|ending| name.ends_with(ending))
+        || name.starts_with("x-amz-")
+        || matches!(&*name, "sig" | "code")
+}
+
+pub fn parameters(query: &str) -> impl Iterator<Item = (&str, &str)> {
+    let pairs = query.split('&').filter(|pair| !pair.is_empty());
+    pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+}
+
+pub struct Credentials {
+    secrets: Vec<String>,
+    /// The signature covers the body and some headers, so nothing may be added or changed.
+    pub is_signed: bool,
+}
+
+impl Credentials {
+    pub fn of(headers: &HeaderMap, query: &str) -> Self {
+        let in_headers =
+            headers.iter().filter_map(|(name, it)| Some((name.as_str(), it.to_str().ok()?)));
+        let values = in_headers.chain(parameters(query)).filter(|(name, _)| is_credential(name));
+        let words = values.flat_map(|(_, value)| value.split([' ', ',', '=', '/']));
+        let authorization = headers.get(header::AUTHORIZATION);
+        Self {
+            secrets: words.filter(|it| it.len() >= SECRET_BYTES_MIN).map(String::from).collect(),
+            is_signed: authorization.is_some_and(|it| it.as_bytes().starts_with(b"AWS4-"))
+                || query.contains("X-Amz-Signature="),
+        }
+    }
+
+    pub fn are_in(&self, text: &[u8]) -> bool {
+        self.secrets.iter().any(|secret| memchr::memmem::find(text, secret.as_bytes()).is_some())
+    }
+}
