@@ -3,18 +3,26 @@
 A prompt that contains CUT is cut at its token limit. One that contains DROP has its stream closed
 before the end, and one that contains BUSY gets a 429 on its first try. One that contains TOOL
 gets reasoning and a tool call, until the tool's result is sent back. A grader's prompt gets a
-grade, which differs from call to call.
+grade, which differs from call to call unless the prompt contains RIGHT or WRONG. `Provider.faults`
+makes chosen requests fail, whatever their prompts.
 """
 
 import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 Json = dict[str, Any]
 TOKENS_IN, TOKENS_OUT = 100, 20
+
+
+class Fault(Enum):
+    UNAVAILABLE = auto()  # A 503 with a JSON error.
+    RATE_LIMITED = auto()  # An error event inside a 200 stream, or a 429 if no stream was asked for.
+    DISCONNECTED = auto()  # The connection closes half-way through the reply.
 
 
 def chat(text: str, cut: bool) -> tuple[Json, list[Json | str]]:
@@ -86,6 +94,21 @@ def embeddings(_text: str, _cut: bool) -> tuple[Json, list[Json | str]]:
     }, []
 
 
+SPEAK = {"completions": chat, "responses": responses, "messages": messages, "embeddings": embeddings}
+
+
+def error(endpoint: str, rate_limited: bool) -> Json:
+    if endpoint == "messages":
+        kind = "rate_limit_error" if rate_limited else "overloaded_error"
+        return {"type": "error", "error": {"type": kind, "message": "Try again."}}
+    kind = "rate_limit_exceeded" if rate_limited else "server_error"
+    return {"error": {"type": kind, "code": kind, "message": "Try again."}}
+
+
+def grade(request: str, number: int) -> str:
+    return "C" if "RIGHT" in request else "I" if "WRONG" in request else "CIC"[number % 3]
+
+
 def event(data: Json | str) -> str:
     name = f"event: {data['type']}\n" if isinstance(data, dict) and "type" in data else ""
     return f"{name}data: {data if isinstance(data, str) else json.dumps(data)}\n\n"
@@ -101,6 +124,9 @@ class Provider(ThreadingHTTPServer):
         # Calls past this many are billed, and then wait for `resumed`.
         self.answers_max: int | None = None
         self.resumed = threading.Event()
+        # Faults by the number of the request, from 1. Each is removed when it strikes, and is not billed.
+        self.faults: dict[int, Fault] = {}
+        self.requests = 0
         self.url = f"http://127.0.0.1:{self.server_port}"
 
 
@@ -114,30 +140,46 @@ class Handler(BaseHTTPRequestHandler):
         if "BUSY" in request and self.headers["x-stainless-retry-count"] == "0":
             return self.reply(429, "application/json", "{}")
         with self.server.lock:
-            self.server.bill.append(request)
+            self.server.requests += 1
+            fault = self.server.faults.pop(self.server.requests, None)
+            if fault is None:
+                self.server.bill.append(request)
             number = len(self.server.bill)
+        endpoint, asked = self.path.split("?")[0].split("/")[-1], json.loads(request)
+        if fault is not None:
+            return self.fail(fault, endpoint, bool(asked.get("stream")))
         if self.server.answers_max is not None and number > self.server.answers_max:
             self.server.resumed.wait()
-        text = f"reply {number}" + (f"\nGRADE: {'CIC'[number % 3]}" if "GRADE" in request else "")
-        endpoint = self.path.split("?")[0].split("/")[-1]
-        speak = {"completions": chat, "responses": responses, "messages": messages, "embeddings": embeddings}
-        whole, events = speak[endpoint](text, "CUT" in request)
+        text = f"reply {number}" + (f"\nGRADE: {grade(request, number)}" if "GRADE" in request else "")
+        whole, events = SPEAK[endpoint](text, "CUT" in request)
         if "TOOL" in request and "SIGNED" not in request:
             whole = tool_call(endpoint)
-        asked = json.loads(request)
         if not asked.get("stream"):
             return self.reply(200, "application/json", json.dumps(whole | {"model": asked["model"]}))
         return self.reply(
             200, "text/event-stream", "".join(map(event, events[: -1 if "DROP" in request else None]))
         )
 
-    def reply(self, status: int, kind: str, body: str) -> None:
+    def fail(self, fault: Fault, endpoint: str, stream: bool) -> None:
+        kind = "text/event-stream" if stream else "application/json"
+        if fault is Fault.UNAVAILABLE:
+            self.reply(503, "application/json", json.dumps(error(endpoint, False)))
+        elif fault is Fault.RATE_LIMITED:
+            limit = error(endpoint, True)
+            self.reply(200 if stream else 429, kind, event(limit) if stream else json.dumps(limit))
+        else:
+            whole, events = SPEAK[endpoint]("half a reply", False)
+            body = "".join(map(event, events)) if stream else json.dumps(whole)
+            self.reply(200, kind, body, sent=len(body) // 2)
+            self.close_connection = True
+
+    def reply(self, status: int, kind: str, body: str, sent: int | None = None) -> None:
         head = (
             f"HTTP/1.1 {status} \r\nContent-Type: {kind}\r\nRetry-After-Ms: 1\r\nContent-Length: {len(body)}"
         )
         # The client may have been killed meanwhile.
         with suppress(ConnectionError):
-            self.wfile.write(f"{head}\r\n\r\n{body}".encode())
+            self.wfile.write(f"{head}\r\n\r\n{body[:sent]}".encode())
 
 
 @contextmanager
