@@ -227,3 +227,46 @@ fn what_agents_send_besides_text_is_bounded() {
     }
     finish(run, &worker).exits(125).says("`context_management`");
 }
+
+#[test]
+fn an_answer_makes_up_only_for_a_try_that_had_ended() {
+    let setup = setup();
+    let (run, worker) = start(&setup, PLAIN, "");
+    let (first, at_provider) =
+        (worker.request_answer(&chat_request("same")), setup.next_provider_request());
+    buy(&setup, &worker, "same", "answer");
+    at_provider.reply(500, &json!({}));
+    first.read_response().assert_status(500);
+    finish(run, &worker).exits(0);
+    setup.sandbox.run("verify store --require-complete").exits(1);
+}
+
+#[test]
+fn a_rejection_that_repeats_a_credential_from_the_body_is_not_kept() {
+    let setup = setup();
+    let (run, worker) = start(&setup, PLAIN, "");
+    let mut request = chat_request("question");
+    request["api_key"] = "a-long-secret".into();
+    let call = worker.request_answer(&request);
+    setup.next_provider_request().reply(422, &json!({ "detail": request }));
+    call.read_response().assert_status(422);
+    finish(run, &worker).exits(0);
+    assert!(!setup.store_contains(r#""reply""#));
+}
+
+#[test]
+fn a_stream_that_is_cut_after_its_end_is_kept() {
+    let setup = setup();
+    let (run, worker) = start(&setup, PLAIN, "");
+    let mut request = chat_request("question");
+    request["stream"] = true.into();
+    let (call, mut at_provider) = (worker.request_answer(&request), setup.next_provider_request());
+    let last = json!({ "choices": [{ "delta": {}, "finish_reason": "stop" }], "usage": { "prompt_tokens": 1, "completion_tokens": 1 } });
+    at_provider.send(&format!(
+        "HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\ndata: {last}\n\ndata: [DONE]\n\n"
+    ));
+    drop(at_provider);
+    call.read_to_end();
+    finish(run, &worker).exits(0);
+    setup.sandbox.run("verify store --require-complete").exits(0);
+}

@@ -78,6 +78,18 @@ fn another_command_gets_an_undelivered_reply_once_and_no_delivered_one() {
     assert_eq!(replay(&worker, "same"), "delivered");
     buy(&setup, &worker, "same", "fifth");
     finish(run, &worker).exits(0);
+    // Files are read in their order on disk, which a copy may reverse.
+    let names = ["000002", "000004"].map(|name| format!("store/handovers/{name}.jsonl"));
+    let texts = names.clone().map(|name| setup.sandbox.read(&name));
+    let inode = |name: &String| {
+        std::os::unix::fs::MetadataExt::ino(&std::fs::metadata(setup.sandbox.path(name)).unwrap())
+    };
+    if inode(&names[0]) < inode(&names[1]) {
+        for (from, to) in [(&*names[0], "spare"), (&names[1], &names[0]), ("spare", &names[1])] {
+            std::fs::rename(setup.sandbox.path(from), setup.sandbox.path(to)).unwrap();
+        }
+        names.iter().zip(texts).for_each(|(name, text)| setup.sandbox.write(name, text));
+    }
     let (run, worker) = start(&setup, "--offline", "retry");
     assert_eq!([(); 2].map(|()| replay(&worker, "same")), ["fourth", "delivered"]);
     finish(run, &worker).exits(0).says("[replies-in-surplus]");
@@ -453,6 +465,20 @@ fn zeros_in_the_last_batch_are_a_crash_and_earlier_ones_are_damage() {
         setup.sandbox.write(path, harmed);
         setup.sandbox.run("verify store").exits(exit);
     }
+}
+
+#[test]
+fn zeros_before_reservations_that_were_sent_are_damage() {
+    let setup = setup();
+    let (run, worker) = start(&setup, LINE, "");
+    let _in_flight = ["a", "b", "c", "d"]
+        .map(|it| (worker.request_answer(&chat_request(it)), setup.next_provider_request()));
+    run.send_signal(Signal::KILL);
+    worker.wait_until_gone();
+    let mut ledger = setup.sandbox.read("store/budget/000001.jsonl").into_bytes();
+    ledger[..512].fill(0);
+    setup.sandbox.write("store/budget/000001.jsonl", ledger);
+    setup.sandbox.run("verify store").exits(1);
 }
 
 #[test]

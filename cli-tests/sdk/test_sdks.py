@@ -60,7 +60,8 @@ class Sdks(unittest.TestCase):
         self.assertEqual(replayer["formed"], recorder["formed"])
         for output in (recorder, replayer):
             self.assertEqual([text[:5] for text in output["answers"]], ["reply"] * 6)
-            self.assertEqual(output["dropped"], ["error"] * 3)
+            # The SDKs accept a stream with no end, and the gateway passes it on as it came.
+            self.assertEqual([text[:5] for text in output["dropped"]], ["reply"] * 3)
         self.assertEqual(
             (len(self.provider.bill), money["calls_answered"], money["calls_unknown"]), (30, 24, 6)
         )

@@ -97,6 +97,9 @@ pub struct LedgerLine {
     pub stage: Option<Stage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recorded_at: Option<Time>,
+    /// If it was synced together with earlier lines, the offset of the first of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_start: Option<u64>,
     /// The provider's own id for the request, to look it up by.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_id: Option<String>,

@@ -77,11 +77,9 @@ impl Sender {
 
 fn break_of(error: &legacy::Error) -> Break {
     let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
-    let was_not_begun = |error: &h2::Error| match error.reason().filter(|_| error.is_remote()) {
-        Some(h2::Reason::REFUSED_STREAM) => error.is_reset(),
-        // The library gives a graceful GOAWAY only to the streams above its last one.
-        Some(h2::Reason::NO_ERROR) => error.is_go_away(),
-        _ => false,
+    // A GOAWAY proves nothing: the library may report it for a stream that the server had begun, too.
+    let was_not_begun = |error: &h2::Error| {
+        error.is_remote() && error.is_reset() && error.reason() == Some(h2::Reason::REFUSED_STREAM)
     };
     if error.is_connect() {
         Break::NeverConnected(

@@ -157,7 +157,8 @@ impl Intake {
     ) -> OrRefusal<PreparedCall> {
         // If nothing can be sent anyway, a missing price is beside the point.
         let uri = to.uri.ok_or_else(HttpRefusal::offline)?;
-        let credentials = Credentials::of(&parts.headers, uri.query().unwrap_or_default());
+        let credentials =
+            Credentials::of(&parts.headers, uri.query().unwrap_or_default(), &request.value);
         let host = uri.host().unwrap_or_default();
         let terms = CallTerms::of(
             &mut request,

@@ -3,8 +3,8 @@
 //! Each piece of the reply goes to three places: the reader, the packer, and the queue for the client. The
 //! reader decides only *when* the queue is emptied: the end of a reply waits there until the call's
 //! settlement is on disk. So the client's bytes are the provider's, whatever the reader makes of them. There
-//! are two exceptions. A usage chunk that only attestor asked for is taken out, and a preparation gets
-//! its reply as the bank will give it to others.
+//! are three exceptions. A usage chunk that only attestor asked for is taken out, a preparation gets
+//! its reply as the bank will give it to others, and a redirect is not passed on.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -101,7 +101,9 @@ struct Passage {
     /// Some of its content has been passed on.
     was_delivered: bool,
     /// The provider has said all that is due, and has not closed.
-    lingering: Option<Incoming>,
+    lingering: Option<(Incoming, Option<UsageFilter>)>,
+    /// The connection was cut once the provider had said all that is due.
+    was_cut_late: bool,
 }
 
 enum Next {
@@ -136,7 +138,7 @@ impl Relay {
         let has_client_left = outlet.has_client_left();
         let mut settlement = call.terms.settlement(&passage.received);
         settlement.ending_mut().reply = passage.kept(&call, has_client_left);
-        let Passage { received, queue, lingering, .. } = passage;
+        let Passage { received, queue, lingering, was_cut_late, .. } = passage;
         let is_banked = call.stage == Stage::Formation && received.is_success();
         let usability =
             (is_banked && received.failure().is_none()).then(|| match has_client_left {
@@ -150,7 +152,8 @@ impl Relay {
         {
             return outlet.respond(Err(refusal));
         }
-        let is_whole = matches!(received.broken, None | Some(Break::Unreadable(_)));
+        let is_whole =
+            !was_cut_late && matches!(received.broken, None | Some(Break::Unreadable(_)));
         match (substitute, received.status, &outlet) {
             (Some(response), ..) => outlet.respond(response),
             (None, None, _) => drop(outlet),
@@ -161,7 +164,7 @@ impl Relay {
                 let pipe = outlet.open(status, &received.headers);
                 pipe.pass(queue.concat().into()).await;
                 match lingering {
-                    Some(rest) => pass_all(rest, pipe).await,
+                    Some((rest, filter)) => pass_all(rest, filter, pipe).await,
                     None if is_whole => pipe.end(),
                     None => drop(pipe),
                 }
@@ -193,11 +196,16 @@ impl Relay {
         }
         let waits_whole = is_preparation || status.is_redirection();
         let opens_at = Instant::now() + if reader.is_stream() { Duration::ZERO } else { GATHER };
-        let (mut queued_bytes, mut lingers_until) = (0, None);
+        let (mut queued_bytes, mut lingers_until, mut stopped_at) = (0, None, None);
         let broken = loop {
-            if !waits_whole && !body.is_end_stream() && Instant::now() >= opens_at {
+            let has_all = body.is_end_stream() || body.size_hint().exact() == Some(0);
+            if !waits_whole && !has_all && Instant::now() >= opens_at {
                 let pipe = outlet.open(status, &headers);
-                if !reader.reading().is_ending() || queued_bytes > QUEUED_BYTES_MAX {
+                // What keeps a client waiting for late usage must reach it, and so must all before that.
+                let is_end = reader.reading().is_over()
+                    || (reader.reading().has_stopped()
+                        && stopped_at.get_or_insert_with(Instant::now).elapsed() < LINGER);
+                if !is_end || queued_bytes > QUEUED_BYTES_MAX {
                     passage.was_delivered |= reader.has_content() && !pipe.has_client_left();
                     queued_bytes = 0;
                     for piece in passage.queue.drain(..) {
@@ -219,15 +227,18 @@ impl Relay {
                 Next::Piece(piece) => {
                     reader.push(&piece);
                     queued_bytes += piece.len();
-                    passage
-                        .push(filter.as_mut().map_or(piece.clone(), |it| it.push(&piece).into()));
+                    passage.push(filtered(&mut filter, piece));
                     if reader.is_stream() && reader.reading().is_over() {
                         lingers_until.get_or_insert_with(|| Instant::now() + LINGER);
                     }
                 }
+                Next::End(Some(Break::Cut)) if reader.reading().terminated => {
+                    passage.was_cut_late = true;
+                    break None;
+                }
                 Next::End(broken) => break broken,
                 Next::Due if lingers_until.is_some() => {
-                    passage.lingering = Some(body);
+                    passage.lingering = Some((body, filter.take()));
                     break None;
                 }
                 Next::Due => (),
@@ -278,19 +289,26 @@ impl Relay {
             Err(_) => return Ok(None),
         };
         let (response, pipe) = body::piped(head.status, end_to_end(head.headers), scissors.clone());
-        tokio::spawn(pass_all(rest, pipe));
+        tokio::spawn(pass_all(rest, None, pipe));
         Ok(Some(response))
     }
 }
 
-async fn pass_all(mut body: Incoming, pipe: Pipe) {
+async fn pass_all(mut body: Incoming, mut filter: Option<UsageFilter>, pipe: Pipe) {
     while !pipe.has_client_left() {
-        match body.frame().await {
-            Some(Ok(frame)) => pipe.pass(frame.into_data().unwrap_or_default()).await,
+        match body.frame().await.map(|frame| frame.map(|it| it.into_data().unwrap_or_default())) {
+            Some(Ok(piece)) => pipe.pass(filtered(&mut filter, piece)).await,
             Some(Err(_)) => return,
-            None => return pipe.end(),
+            None => {
+                pipe.pass(filter.map(|mut it| it.finish()).unwrap_or_default().into()).await;
+                return pipe.end();
+            }
         }
     }
+}
+
+fn filtered(filter: &mut Option<UsageFilter>, piece: Bytes) -> Bytes {
+    filter.as_mut().map(|filter| filter.push(&piece).into()).unwrap_or(piece)
 }
 
 impl Passage {

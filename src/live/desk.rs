@@ -343,7 +343,11 @@ impl<U: DeskUser> Desk<U> {
             if self.is_here(waiting.caller) && !waiting.answer.is_closed() {
                 self.waiting.push(waiting);
             } else if waiting.batch < self.batch {
-                self.starving.gave_up(waiting.caller, waiting.call.identity, self.batch);
+                self.starving.gave_up(
+                    waiting.caller,
+                    waiting.call.identity,
+                    [waiting.batch, self.batch],
+                );
             }
         }
     }

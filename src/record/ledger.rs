@@ -24,6 +24,7 @@ use crate::store::{Log, Writer};
 struct LazyLog {
     path: String,
     log: Option<Log>,
+    written: u64,
     waiting: Vec<u8>,
     /// Something was added that must outlast a power loss.
     needs_sync: bool,
@@ -31,7 +32,7 @@ struct LazyLog {
 
 impl LazyLog {
     fn new(path: String) -> Self {
-        Self { path, log: None, waiting: Vec::new(), needs_sync: false }
+        Self { path, log: None, written: 0, waiting: Vec::new(), needs_sync: false }
     }
 
     fn add(&mut self, bytes: &[u8], needs_sync: bool) {
@@ -49,6 +50,7 @@ impl LazyLog {
         };
         let append =
             if take(&mut self.needs_sync) { Writer::append } else { Writer::append_unsynced };
+        self.written += self.waiting.len() as u64;
         append(writer, log, &take(&mut self.waiting))
     }
 }
@@ -56,8 +58,7 @@ impl LazyLog {
 pub struct LiveLedger {
     segment: u32,
     account: Account,
-    /// The length of the file of replies, with those that wait for the next commit.
-    reply_bytes: u64,
+
     writer: Rc<Writer>,
     handovers: LazyLog,
     replies: LazyLog,
@@ -77,7 +78,7 @@ impl LiveLedger {
             writer,
             segment,
             account: Account::under(Some(maximum)),
-            reply_bytes: 0,
+
             handovers: LazyLog::new(layout::handovers(segment)),
             replies: LazyLog::new(layout::replies(segment)),
             ledger,
@@ -92,7 +93,7 @@ impl LiveLedger {
 
     /// Where the next kept reply will start in its file.
     pub fn reply_bytes(&self) -> u64 {
-        self.reply_bytes
+        self.replies.written + self.replies.waiting.len() as u64
     }
 
     /// Returns the call's index. The accounting refuses a call that does not fit.
@@ -119,7 +120,7 @@ impl LiveLedger {
         let (mut line, event, facts) = settlement.into_records(call);
         if let Some((reply, frame)) = reply {
             self.replies.add(&frame, true);
-            self.reply_bytes += frame.len() as u64;
+
             line.reply = Some(reply);
         }
         let Some(slot) = slot else {
@@ -149,7 +150,8 @@ impl LiveLedger {
     }
 
     fn append(&mut self, line: LedgerLine) -> Result<()> {
-        let line = LedgerLine { recorded_at: Some(Time::now()), ..line };
+        let batch_start = (!self.ledger.waiting.is_empty()).then_some(self.ledger.written);
+        let line = LedgerLine { recorded_at: Some(Time::now()), batch_start, ..line };
         let bytes = line.encode();
         self.account.apply(line).map_err(|rule| anyhow!(rule))?;
         self.ledger.add(&bytes, true);

@@ -38,18 +38,27 @@ impl Shortfall {
     }
 }
 
-/// A retry has the bytes of the try before it. Every reply is kept unless its generation failed, so a
+/// A retry has the bytes of the try before it, and begins after that has ended. It makes up for one try.
+/// Every reply is kept unless its generation failed, so a
 /// call with no kept reply gave its client nothing to use.
 fn unanswered_requests(account: &Account) -> usize {
     let kept: HashSet<_> = account.replies.iter().map(|(index, _)| *index).collect();
-    let mut is_answered = HashMap::default();
+    // For each request, the lines on which its unanswered tries ended.
+    let mut unanswered = HashMap::<_, Vec<u32>>::default();
     for call in &account.calls {
         let class = call.details.as_ref().and_then(|line| line.error_class);
         // Its client left before it was sent, so it was no try.
         if !(call.unbilled && class.is_some_and(|class| *class == CANCELLED)) {
             let is_rejected = call.http_status().is_some_and(is_rejection);
-            is_answered.insert(call.request, kept.contains(&call.index) || is_rejected);
+            if let Some(ends) = unanswered.get_mut(&call.request)
+                && let Some(retried) = ends.iter().position(|end| *end < call.reserved_line)
+            {
+                ends.swap_remove(retried);
+            }
+            if !kept.contains(&call.index) && !is_rejected {
+                unanswered.entry(call.request).or_default().push(call.last_line);
+            }
         }
     }
-    is_answered.values().filter(|is_answered| !**is_answered).count()
+    unanswered.values().map(Vec::len).sum()
 }

@@ -10,7 +10,7 @@ use super::folder;
 use super::loader::too_deep;
 use super::records::{Ledger, Resaved, SetAside, Stored};
 use crate::base::{Digests, Hasher, Malformed, Money, codes, json};
-use crate::format::{LINE_BYTES_MAX, LedgerLine, Outcome};
+use crate::format::{LINE_BYTES_MAX, LedgerLine};
 use crate::rules::Account;
 
 const BLOCK_BYTES: u64 = 1 << 20;
@@ -68,7 +68,7 @@ pub fn read(
             if line.is_err()
                 && is_last
                 && json::has_lost_sector(rest, offset)
-                && was_never_acted_on(&lines[position..], &ledger.account)
+                && was_never_acted_on(&lines[position..], offset)
             {
                 ledger.torn_bytes = Some(rest.len());
                 break;
@@ -105,12 +105,12 @@ pub fn read(
     Ok(Stored { file: folder::finished(path, hasher), record: ledger })
 }
 
-/// Nothing is sent until a whole batch of lines is synced. So the last batch can lose sectors anywhere,
-/// and it settles only calls that were reserved before it. Any other outcome shows that the zeros lie in
-/// a part that had been synced, and that is damage.
-fn was_never_acted_on(lines: &[&[u8]], before: &Account) -> bool {
+/// Nothing is sent until a whole batch of lines is synced, so the last batch can lose sectors anywhere. A
+/// line of a batch that starts after the zeros shows that they lie in a part that had been synced, and that
+/// is damage.
+fn was_never_acted_on(lines: &[&[u8]], offset: u64) -> bool {
     let mut intact = lines.iter().filter_map(|line| LedgerLine::decode(line).ok());
-    intact.all(|line| line.outcome == Outcome::Reserved || line.index < before.next_index())
+    intact.all(|line| line.batch_start.is_some_and(|start| start <= offset))
 }
 
 /// Reads a ledger that lies in no store.

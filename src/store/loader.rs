@@ -80,6 +80,7 @@ impl Loader<'_> {
         Ok(files)
     }
 
+    /// In the order in which the files lie on disk, and not by name.
     pub fn flat<T: Send>(
         &mut self,
         name: &str,

@@ -208,9 +208,11 @@ pub fn replies(loader: &mut Loader, budget: &Budget) -> Result<Vec<Stored<ReplyF
 }
 
 pub fn handovers(loader: &mut Loader) -> Result<Vec<Stored<HandoverFile>>> {
-    loader.flat(layout::HANDOVERS, LIST_BYTES_MAX, |file, bytes| {
+    let mut files = loader.flat(layout::HANDOVERS, LIST_BYTES_MAX, |file, bytes| {
         super::replies::decode_handovers(&file.path, bytes)
-    })
+    })?;
+    files.sort_unstable_by_key(|file| file.segment);
+    Ok(files)
 }
 
 pub fn recoveries(loader: &mut Loader) -> Result<RecoveryFolders> {

@@ -103,7 +103,7 @@ fn read(reply: &Value, member: &str, reading: &mut Reading) {
         }
     }
     // Usage that comes before the reply is over is only a running count.
-    if member == "message" || reading.has_ended() || is_usage_chunk(reply) {
+    if member == "message" || reading.takes_final_usage() || is_usage_chunk(reply) {
         let usage = OpenAiText::Chat.usage(reply);
         reading.failed_with_usage |= reading.has_failed() && usage.tokens().is_some();
         reading.report_usage(usage);

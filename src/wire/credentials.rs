@@ -1,6 +1,7 @@
 //! Where a request carries its credentials. None of them may reach a store, a message or a key.
 
 use http::{HeaderMap, header};
+use serde_json::Value;
 
 /// A shorter one is a placeholder, such as `EMPTY`, and would be found in any text.
 const SECRET_BYTES_MIN: usize = 8;
@@ -26,10 +27,15 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn of(headers: &HeaderMap, query: &str) -> Self {
+    pub fn of(headers: &HeaderMap, query: &str, body: &Value) -> Self {
+        let members = body.as_object().into_iter().flatten();
+        let in_body = members.filter_map(|(name, it)| Some((&**name, it.as_str()?)));
         let in_headers =
             headers.iter().filter_map(|(name, it)| Some((name.as_str(), it.to_str().ok()?)));
-        let values = in_headers.chain(parameters(query)).filter(|(name, _)| is_credential(name));
+        let values = in_headers
+            .chain(parameters(query))
+            .chain(in_body)
+            .filter(|(name, _)| is_credential(name));
         let words = values.flat_map(|(_, value)| value.split([' ', ',', '=', '/']));
         let authorization = headers.get(header::AUTHORIZATION);
         Self {

@@ -103,8 +103,10 @@ impl UsageFilter {
                 passed.extend_from_slice(event);
             }
         });
-        // What never forms an event is no usage chunk, and must not pile up.
-        if self.0.buffer.len() > 1 << 20 {
+        // Comments keep a reply alive, so they cannot wait. And what never forms an event must not pile up.
+        let mut lines = self.0.buffer.split_inclusive(|byte| *byte == b'\n');
+        let are_comments = lines.all(|line| line.starts_with(b":") && line.ends_with(b"\n"));
+        if are_comments || self.0.buffer.len() > 1 << 20 {
             passed.extend(self.finish());
         }
         passed
@@ -130,5 +132,13 @@ mod tests {
             sse.finish(&mut read);
             assert_eq!(data, [&b"1\n2"[..], b"3", b"last"]);
         }
+    }
+
+    #[test]
+    fn a_comment_does_not_wait_for_the_end_of_an_event() {
+        let mut filter = UsageFilter::default();
+        assert_eq!(filter.push(b": ping\n"), b": ping\n");
+        assert_eq!(filter.push(b"data: {}\n"), b"");
+        assert_eq!(filter.push(b"\n"), b"data: {}\n\n");
     }
 }

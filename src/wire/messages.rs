@@ -55,7 +55,7 @@ impl Protocol for Messages {
                 delta["stop_reason"].as_str().into_iter().for_each(|reason| reading.stop(reason));
                 overwrite_usage(&event["usage"], reading);
                 // The counts that come with the stop reason are final, whether or not `message_stop` follows.
-                if reading.has_ended() {
+                if reading.takes_final_usage() {
                     report_usage_so_far(reading);
                 }
             }

@@ -139,7 +139,7 @@ impl Reading {
     /// Whether the reply got far enough for its usage to be the whole call's, however it then ended.
     pub fn has_final_usage(&self, was_cut: bool) -> bool {
         let ended_well = !self.has_failed() && (self.terminated || (self.stops > 0 && !was_cut));
-        ended_well || self.failed_with_usage || self.stops >= self.choices
+        ended_well || self.failed_with_usage || self.has_stopped()
     }
 
     pub(super) fn stop(&mut self, reason: &str) {
@@ -192,13 +192,14 @@ impl Reading {
         self.failure.is_some()
     }
 
-    pub(super) fn has_ended(&self) -> bool {
+    /// Whether usage that comes now is final, and no running count.
+    pub(super) fn takes_final_usage(&self) -> bool {
         self.terminated || self.stop_reasons.is_some() || self.has_failed()
     }
 
-    /// Whether a client could take what has come for the whole reply.
-    pub fn is_ending(&self) -> bool {
-        self.is_over() || self.stops >= self.choices
+    /// Whether every choice has stopped, so that a client could take what has come for the whole reply.
+    pub fn has_stopped(&self) -> bool {
+        self.stops >= self.choices
     }
 
     /// Whether nothing more is due.

@@ -72,9 +72,20 @@ pub fn choose(
     let mut answers =
         of_line.filter_map(|run| run.native_operator()?.protocol.replay.as_ref()?.answered);
     match given {
-        // Repeating a result must be asked for each time, or a changed model would never be noticed.
-        Some(choice) => chosen(choice, (choice != ReplayChoice::Own).then_some((question, choice))),
+        Some(choice) => {
+            chosen(choice, is_remembered(question, choice).then_some((question, choice)))
+        }
         None => chosen(answers.find(|(asked, _)| *asked == question).ok_or(question)?.1, None),
+    }
+}
+
+/// Repeating a result must be asked for each time, or a changed model would never be noticed. And paying again
+/// for an unfinished run says nothing of how the command restarts.
+fn is_remembered(question: ReplayQuestion, choice: ReplayChoice) -> bool {
+    match choice {
+        ReplayChoice::Own | ReplayChoice::All => false,
+        ReplayChoice::None => question == ReplayQuestion::Repeat,
+        ReplayChoice::Unfinished | ReplayChoice::Undelivered => true,
     }
 }
 

@@ -12,20 +12,20 @@ use crate::sources::inspect::{self, WrittenLog};
 /// A file's time is taken from a coarser clock than the one that a program reads.
 const CLOCK_SLACK: Duration = Duration::from_millis(20);
 
-/// Each word of a line, with the value of an `--option=value` and the file of a `task.py@name`. A word may
-/// be a whole line for `sh -c`.
-fn mentions(words: &[String]) -> Vec<String> {
-    let inner = words
-        .iter()
-        .filter(|word| word.contains(' '))
-        .filter_map(|word| shlex::split(word))
-        .flatten();
+/// A word may be a whole line for `sh -c`.
+fn with_inner_words(words: &[String]) -> Vec<String> {
+    let lines = words.iter().filter(|word| word.contains(' '));
+    words.iter().cloned().chain(lines.filter_map(|line| shlex::split(line)).flatten()).collect()
+}
+
+/// Each word of a line, with the value of an `--option=value` and the file of a `task.py@name`.
+pub fn mentions(words: &[String]) -> Vec<String> {
     let parts = |word: String| {
         let pieces =
             [word.split_once('=').map(|it| it.1), word.split_once('@').map(|it| it.0), Some(&word)];
         pieces.into_iter().flatten().map(String::from).collect::<Vec<_>>()
     };
-    words.iter().cloned().chain(inner).flat_map(parts).collect()
+    with_inner_words(words).into_iter().flat_map(parts).collect()
 }
 
 pub struct NamedFiles {
@@ -54,7 +54,7 @@ impl NamedFiles {
     }
 }
 
-/// The latest log of each Inspect task that has ended since then. A folder of logs is often shared, so only
+/// The latest log of each Inspect task that was run since then. A folder of logs is often shared, so only
 /// those count whose model the run has called. `folders` are further places where Inspect may write.
 pub fn inspect_logs(
     words: &[String],
@@ -62,10 +62,12 @@ pub fn inspect_logs(
     since: SystemTime,
     models: &BTreeSet<Label>,
 ) -> Vec<WrittenLog> {
-    let mentions = mentions(words);
-    let named = mentions.windows(2).filter_map(|pair| match (&*pair[0], &*pair[1]) {
+    let words = with_inner_words(words);
+    let named = words.windows(2).filter_map(|pair| match (&*pair[0], &*pair[1]) {
         ("--log-dir", folder) => Some(folder.to_owned()),
-        (folder, option) if option.starts_with("--log-dir=") => Some(folder.to_owned()),
+        (_, option) if option.starts_with("--log-dir=") => {
+            option.split_once('=').map(|it| it.1.to_owned())
+        }
         // A retry writes its log beside the one that it is given.
         (_, log) if log.ends_with(".eval") => {
             Some(Utf8Path::new(".").join(log).parent()?.to_string())
@@ -76,11 +78,15 @@ pub fn inspect_logs(
         named.chain(folders).chain(["logs".into()]).map(Into::into).collect();
     let logs =
         folders.iter().flat_map(|folder| inspect::logs_written_since(folder, since - CLOCK_SLACK));
-    let mut logs: Vec<_> = logs.filter(|log| log.has_ended).collect();
+    let mut logs: Vec<_> = logs.collect();
     let is_ours = |log: &WrittenLog| models.iter().any(|model| log.model.ends_with(model.as_str()));
     // A task may call only its grader through the gateway, or name its model otherwise than its requests do.
     if logs.iter().any(is_ours) {
         logs.retain(is_ours);
+    }
+    // Beside a log that has ended, one that is still being written is another run's.
+    if logs.iter().any(|log| log.has_ended) || !logs.iter().any(is_ours) {
+        logs.retain(|log| log.has_ended);
     }
     logs.sort_by_key(|log| log.created);
     let latest: BTreeMap<_, _> = logs.into_iter().map(|log| (log.task_id.clone(), log)).collect();
