@@ -135,6 +135,9 @@ impl Sandbox {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_attestor"));
         command.args(shlex::split(line).unwrap()).current_dir(self.folder.path()).env_clear();
+        // Nothing listens there, so no test can reach another machine.
+        command.envs(["HTTPS_PROXY", "HTTP_PROXY"].map(|name| (name, "http://127.0.0.1:1")));
+        command.env("XDG_CACHE_HOME", self.path("cache"));
         command
     }
 

@@ -9,12 +9,16 @@ mod common;
 mod damage;
 #[cfg(feature = "collect")]
 mod docs;
+#[cfg(feature = "collect")]
+mod fence;
 mod findings;
 #[cfg(feature = "collect")]
 mod gateway;
 mod guides;
 mod incident;
 mod inspect;
+#[cfg(feature = "collect")]
+mod internet;
 #[cfg(feature = "collect")]
 mod machine;
 mod profile;

@@ -1,4 +1,4 @@
-//! Kept replies: each that a ledger names is there unchanged, and each file is some segment's.
+//! Kept replies and lists of hosts: all that a ledger names is there unchanged, and each file is some segment's.
 
 use super::findings::Findings;
 use super::timeline::Timeline;
@@ -16,15 +16,25 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
             );
         }
     }
-    let replies = evidence.replies.iter().map(|file| (file.segment, file.path()));
-    for (number, path) in replies.chain(evidence.handovers.iter().map(|it| (it.segment, it.path())))
-    {
+    for (number, path) in evidence.side_files() {
         let is_accounted_for = timeline.segment(number).is_some_and(|segment| {
             segment.report.is_none_or(|report| report.reply_files.contains_key(path))
         });
         found.require(is_accounted_for, &codes::FILE_UNEXPECTED, path, "no segment wrote it");
     }
     for segment in &timeline.segments {
+        let hosts = evidence.reached_by(segment.number);
+        if let Some(host) = segment
+            .account()
+            .into_iter()
+            .flat_map(|it| it.rates.keys())
+            .find_map(|(_, host)| host.filter(|name| hosts.iter().all(|it| it.name != *name)))
+        {
+            found.missing(
+                &layout::hosts(segment.number),
+                format!("{} has calls to {host}", segment.path()),
+            );
+        }
         let path = layout::replies(segment.number);
         let has_replies = segment.account().is_some_and(|account| !account.replies.is_empty());
         if has_replies && timeline.file(&path).is_none() {

@@ -2,6 +2,7 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
+use super::fence::FenceArgs;
 use super::options::{Output, words};
 use crate::base::Exit;
 use crate::live::collect::{self, CollectRequest};
@@ -11,13 +12,13 @@ use crate::report::CollectOutcome;
 ///
 /// It creates the store, or continues it. Your script, the worker, runs once for each slot: one question
 /// under one setting. It finds its slot in ATTESTOR_SLOT, and its question in the file that ATTESTOR_INPUT
-/// names. OPENAI_BASE_URL and ANTHROPIC_BASE_URL lead its calls through attestor. What it prints becomes
+/// names. Its calls go through attestor, which is its proxy. What it prints becomes
 /// the slot's output.
 #[derive(Args)]
 pub struct Collect {
     /// A new folder, or a store that `collect` made
     store: Utf8PathBuf,
-    /// The run's TOML file: scenarios, arms, allowance, upstream and prices
+    /// The run's TOML file: scenarios, arms and allowance
     #[arg(long, value_name = "FILE")]
     config: Utf8PathBuf,
     /// Start at most this many slots
@@ -34,11 +35,14 @@ pub struct Collect {
     /// The worker's command
     #[arg(last = true, required = true)]
     worker: Vec<String>,
+    #[command(flatten)]
+    fence: FenceArgs,
 }
 
 impl Collect {
     pub fn run(self) -> Result<Exit> {
-        let Self { store, config, limit, changed, raise_allowance: raise, output, worker } = self;
+        let Self { store, config, limit, changed, raise_allowance: raise, output, worker, fence } =
+            self;
         let report = collect::collect(&CollectRequest {
             store,
             config,
@@ -46,6 +50,7 @@ impl Collect {
             limit: limit.map(usize::from),
             changed,
             raise,
+            fence: fence.into(),
         })?;
         match report.outcome {
             CollectOutcome::Refused | CollectOutcome::Busy => output.refuse(&report)?,

@@ -9,6 +9,8 @@ mod contents;
 mod demo;
 mod describe;
 mod export;
+#[cfg(feature = "collect")]
+mod fence;
 mod generate;
 mod groups;
 mod options;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use clap::Args;
 
+use super::fence::FenceArgs;
 use super::options::{dollars, one_of};
 use crate::base::{Exit, Money};
 use crate::format::ReplayChoice;
@@ -12,10 +13,9 @@ use crate::render;
 
 /// Run any command under a spending cap, and reuse the replies that you paid for
 ///
-/// The command runs unchanged. OPENAI_BASE_URL and ANTHROPIC_BASE_URL lead its calls through attestor.
-///  Every
-/// reply is kept in the store. If anything dies, run the same line again: the replies that were paid
-/// for are served from the store, and only the rest are bought.
+/// The command runs unchanged, with attestor as its proxy. Every reply is kept in the store. If anything dies,
+/// run the same line again: the replies that were paid for are served from the store, and only the rest are
+/// bought.
 ///
 /// It exits as the command did. It exits 125 if attestor refused to start the command, failed, or
 /// refused one of its calls.
@@ -26,7 +26,7 @@ pub struct RunCommand {
     /// The most that all of the store's runs together may spend; a higher one later is recorded as a raise
     #[arg(long, value_name = "USD", value_parser = allowance)]
     allowance: Option<Money>,
-    /// A price list: LiteLLM's model_prices_and_context_window.json, or a file of that shape
+    /// A price list in the shape of LiteLLM's; with no price given, that list is fetched
     #[arg(long, value_name = "FILE")]
     prices: Option<Utf8PathBuf>,
     /// A TOML file with upstreams, prices, limits, and text to ignore in prompts
@@ -49,6 +49,8 @@ pub struct RunCommand {
     /// The command, with its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    fence: FenceArgs,
 }
 
 fn allowance(text: &str) -> Result<Money, &'static str> {
@@ -58,9 +60,19 @@ fn allowance(text: &str) -> Result<Money, &'static str> {
 
 impl RunCommand {
     pub fn run(self) -> Result<Exit> {
-        let Self { store, allowance, prices, config, resume, offline, replay, command } = self;
+        let Self { store, allowance, prices, config, resume, offline, replay, command, fence } =
+            self;
 
-        let request = RunRequest { store, allowance, prices, config, resume, replay, command };
+        let request = RunRequest {
+            store,
+            allowance,
+            prices,
+            config,
+            resume,
+            replay,
+            fence: fence.into(),
+            command,
+        };
         let report = if offline { run::offline(&request)? } else { run::online(&request)? };
         render::wrapping::summary(&report).eprint();
         Ok(report.exit())

@@ -26,6 +26,7 @@ pub const RECOVERIES: &str = "recoveries";
 pub const SETTLEMENTS: &str = "settlements";
 pub const REPLIES: &str = "replies";
 pub const HANDOVERS: &str = "handovers";
+pub const HOSTS: &str = "hosts";
 
 /// In the order in which writers take them.
 pub const LOCKS: [&str; 3] = [".lock", "budget/.lock", ".collector-lock"];
@@ -75,6 +76,10 @@ pub fn replies(segment: u32) -> String {
 
 pub fn handovers(segment: u32) -> String {
     format!("{HANDOVERS}/{segment:06}.jsonl")
+}
+
+pub fn hosts(segment: u32) -> String {
+    format!("{HOSTS}/{segment:06}.jsonl")
 }
 
 pub fn terminal(segment: u32, call: u32) -> String {

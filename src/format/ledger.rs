@@ -49,7 +49,7 @@ named! {
 }
 
 /// Why what is booked for a call that was answered may not be what the provider billed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ChargeDoubt {
     /// This and the next two leave the call held.
@@ -65,6 +65,23 @@ pub enum ChargeDoubt {
     GuessedRate(Label),
     /// This model answered, and has no price. The model that was asked for stood in.
     UnpricedModel(Label),
+    /// A region that may cost more, and has no rates.
+    UnpricedRegion(Label),
+    /// A data zone may have served it, so it was priced as the dearest.
+    UnknownZone,
+}
+
+impl ChargeDoubt {
+    /// Whether the provider may have billed more than was booked or is held.
+    pub fn may_be_low(self) -> bool {
+        !matches!(
+            self,
+            Self::MissingUsage
+                | Self::ContradictoryUsage
+                | Self::UnpricedFeature(_)
+                | Self::UnknownZone
+        )
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -115,15 +132,21 @@ pub struct LedgerLine {
     /// The variable that names the upstream, unless it is the protocol's usual one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upstream: Option<Label>,
+    /// Where it was sent. Only a reservation has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<Label>,
     /// The model that the reply says answered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub served_model: Option<Label>,
     /// The level of service that the reply names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_tier: Option<Label>,
-    /// The model's rates, on its first reservation in the ledger.
+    /// The model's rates, on its first reservation at this host in the ledger.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rates: Option<RecordedRates>,
+    /// The price list from which those rates come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price_list_sha256: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outline: Option<RequestOutline>,
     /// The digest of the call's terminal record, which is written next.
@@ -194,7 +217,7 @@ impl LedgerLine {
     pub fn has_native_details(&self) -> bool {
         self.client_request_id.is_some()
             || !self.provider_ids.is_empty()
-            || self.upstream.or(self.served_model).or(self.service_tier).is_some()
+            || self.upstream.or(self.host).or(self.served_model).or(self.service_tier).is_some()
             || self.rates.is_some()
             || self.outline.is_some()
             || self.terminal_sha256.is_some()

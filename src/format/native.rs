@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::fence::FenceTerms;
 use super::replies::ReplayTerms;
 use super::usage::RecordedRates;
 use crate::base::{Digest, Money, Time, json, version};
@@ -44,6 +45,9 @@ pub struct SegmentProtocol {
     /// Only a segment that keeps replies has them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replay: Option<ReplayTerms>,
+    /// Releases up to 0.2.0 had none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fence: Option<FenceTerms>,
 }
 
 impl SegmentProtocol {

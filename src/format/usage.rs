@@ -17,6 +17,9 @@ pub struct Tokens {
     /// Written to a cache for twelve hours; part of neither count above.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub cache_write_12h_input_tokens: u64,
+    /// The part of the input that is sound.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub audio_input_tokens: u64,
     /// All output, reasoning included.
     pub output_tokens: u64,
     pub reasoning_tokens: Option<u64>,
@@ -91,6 +94,8 @@ struct UsageFile {
     cache_write_1h_input_tokens: u64,
     #[serde(default)]
     cache_write_12h_input_tokens: u64,
+    #[serde(default)]
+    audio_input_tokens: u64,
     output_tokens: u64,
     reasoning_tokens: Option<u64>,
     cost: Money,
@@ -107,6 +112,7 @@ impl From<UsageFile> for Usage {
             cache_write_input_tokens: file.cache_write_input_tokens,
             cache_write_1h_input_tokens: file.cache_write_1h_input_tokens,
             cache_write_12h_input_tokens: file.cache_write_12h_input_tokens,
+            audio_input_tokens: file.audio_input_tokens,
             output_tokens: file.output_tokens,
             reasoning_tokens: file.reasoning_tokens,
         };

@@ -10,21 +10,25 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Method, Request, StatusCode, header};
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Either};
 use hyper::body::{Body, Incoming};
+use hyper::upgrade::OnUpgrade;
 use serde::Deserialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::body::{self, Response};
-use super::client::Outgoing;
-use super::intake::{Intake, PreparedCall, Taken};
+use super::client::OutgoingBody;
+use super::hosts::HostRule;
+use super::intake::{Intake, PreparedCall, ReadCall, outgoing};
 use super::kept;
 use super::message::{ArrivedCall, Caller, Clearance, GatewayMessage, Mailbox, ask};
+use super::price_lists::PriceLists;
 use super::relay::{self, Outlet, Relay};
+use super::routing::{Route, Router, Way};
 use super::socket::Scissors;
 use crate::base::{Digest, json};
-use crate::format::Stage;
-use crate::wire::{HttpRefusal, OrRefusal};
+use crate::format::{HostTreatment, ReachedHost, Stage};
+use crate::wire::{HttpRefusal, OrRefusal, ProviderRequest};
 
 const REQUEST_BYTES_MAX: usize = 64 << 20;
 /// For the bodies of all the requests that have not been sent yet.
@@ -34,8 +38,10 @@ const UNKNOWN_BODY_BYTES: usize = 1 << 20;
 
 pub struct Calls {
     owner: Mailbox,
+    pub router: Router,
     intake: Intake,
-    relay: Arc<Relay>,
+    price_lists: PriceLists,
+    pub relay: Arc<Relay>,
     places: Arc<Semaphore>,
     memory: Arc<Semaphore>,
     /// The requests that wait for a place or for memory.
@@ -64,9 +70,25 @@ impl Drop for Queued<'_> {
 }
 
 impl Calls {
-    pub fn new(owner: Mailbox, intake: Intake, relay: Relay, at_once: usize) -> Self {
+    pub fn new(
+        owner: Mailbox,
+        router: Router,
+        intake: Intake,
+        relay: Relay,
+        at_once: usize,
+    ) -> Self {
         let [places, memory] = [at_once, BODY_BYTES_BUDGET].map(|it| Semaphore::new(it).into());
-        Self { owner, intake, relay: relay.into(), places, memory, queued: AtomicUsize::new(0) }
+        let price_lists = PriceLists::new(intake.prices.clone());
+        Self {
+            owner,
+            router,
+            intake,
+            price_lists,
+            relay: relay.into(),
+            places,
+            memory,
+            queued: AtomicUsize::new(0),
+        }
     }
 
     /// Whether some request cannot reach the owner until others have been sent.
@@ -121,54 +143,147 @@ impl Calls {
     pub async fn handle(
         &self,
         caller: Caller,
-        stage: Stage,
-        path: &str,
+        way: Way,
         request: Request<Incoming>,
         scissors: &Scissors,
     ) -> OrRefusal<Option<Response>> {
-        let (parts, body) = request.into_parts();
-        if wants_websocket(&parts) {
-            return Err(HttpRefusal::no_websocket());
+        let (mut parts, body) = request.into_parts();
+        if matches!(&way, Way::BaseUrl(Stage::Formation, path) if path == "/finish")
+            && parts.method == Method::POST
+        {
+            let Some((body, _)) = self.read(body).await? else { return Ok(None) };
+            let state = formed_state(&body);
+            ask(&self.owner, |answer| GatewayMessage::Finish(caller, state, answer)).await?;
+            return Ok(Some(body::own(false, "{}")));
         }
+        let (to, protocol, model_in_path) = match self.router.route(&mut parts, &way) {
+            Ok(Route::Call(to, protocol, model)) => (to, protocol, model),
+            Ok(route) => {
+                return self.pass(caller, route, parts, Either::Right(body), scissors).await;
+            }
+            Err(refusal) => return self.refuse(caller, refusal).await,
+        };
         let (body, lease) = match self.read(body).await {
             Ok(Some(read)) => read,
             Ok(None) => return Ok(None),
             Err(refusal) => return self.refuse(caller, refusal).await,
         };
-        if stage == Stage::Formation && path == "/finish" && parts.method == Method::POST {
-            let state = formed_state(&body);
-            ask(&self.owner, |answer| GatewayMessage::Finish(caller, state, answer)).await?;
-            return Ok(Some(body::own(false, "{}")));
-        }
         let place = self.wait_for(&self.places, 1).await?;
-        let leased = |request: Request<Bytes>| -> Outgoing {
-            request.map(|body| Full::new(Bytes::from_owner(Leased(body, lease))))
-        };
-        let (reply_keys, prepared) = match self.intake.take(parts, stage, path, body) {
-            Ok(Taken::Metered(reply_keys, prepared)) => (reply_keys, prepared),
-            Ok(Taken::Free(request)) => {
-                ask(&self.owner, |answer| GatewayMessage::Check(caller, answer)).await?;
-                return self
-                    .relay
-                    .free(leased(*request.ok_or_else(HttpRefusal::offline_free)?), scissors)
-                    .await;
+        // Offline, the part of the path that names the model may not be known, and is not needed.
+        let stand_in = model_in_path.as_deref().or(to.uri.is_none().then_some("unknown"));
+        match ProviderRequest::parse(protocol, &parts.headers, body.clone(), stand_in) {
+            Ok(request) => {
+                self.call(
+                    caller,
+                    ReadCall { parts, to, request, body, model_in_path },
+                    [lease, place],
+                    scissors,
+                )
+                .await
             }
-            Err(refusal) => return self.refuse(caller, refusal).await,
+            Err(refusal) if matches!(to.rule, HostRule::Metered) => {
+                self.refuse(caller, refusal).await
+            }
+            // Other servers have paths that end like a model's.
+            Err(_) => {
+                let treatment = if to.rule == HostRule::Free {
+                    HostTreatment::Free
+                } else {
+                    HostTreatment::Passed
+                };
+                drop((lease, place));
+                self.pass(
+                    caller,
+                    self.router.pass(*to, treatment),
+                    parts,
+                    Either::Left(body.into()),
+                    scissors,
+                )
+                .await
+            }
+        }
+    }
+
+    /// Returns once traffic that is not metered may go to the host.
+    pub async fn clear(&self, caller: Caller, host: Option<ReachedHost>) -> OrRefusal<()> {
+        ask(&self.owner, |answer| GatewayMessage::Pass(caller, host, answer)).await
+    }
+
+    async fn pass(
+        &self,
+        caller: Caller,
+        route: Route,
+        mut parts: Parts,
+        body: OutgoingBody,
+        scissors: &Scissors,
+    ) -> OrRefusal<Option<Response>> {
+        let (uri, host) = match route {
+            Route::Pass(uri, host) => (uri, host),
+            Route::NoWebSocket => return Err(HttpRefusal::no_websocket()),
+            Route::Withheld | Route::Call(..) => {
+                return self.clear(caller, None).await.and(Err(HttpRefusal::offline_free()));
+            }
         };
-        let (prepared, request) = match prepared.map(|prepared| *prepared) {
+        self.clear(caller, Some(host)).await?;
+        // After a change of protocol, nothing more of a metered host's traffic could be seen.
+        let protocol = parts
+            .headers
+            .remove(header::UPGRADE)
+            .filter(|it| it != "h2c" && host.treatment != HostTreatment::Metered);
+        let upgrade = protocol.zip(parts.extensions.remove::<OnUpgrade>());
+        let mut request = outgoing(parts, uri, body);
+        if let Some((protocol, client)) = upgrade {
+            request.headers_mut().extend([
+                (header::UPGRADE, protocol),
+                (header::CONNECTION, header::UPGRADE.into()),
+            ]);
+            request.extensions_mut().insert(client);
+        }
+        self.relay.free(request, scissors).await
+    }
+
+    async fn call(
+        &self,
+        caller: Caller,
+        call: ReadCall,
+        [lease, place]: [OwnedSemaphorePermit; 2],
+        scissors: &Scissors,
+    ) -> OrRefusal<Option<Response>> {
+        let (reply_keys, uri) =
+            (self.intake.keys(&call), call.to.uri.clone().filter(|_| !self.router.is_offline));
+        let admit = |reply_keys, request| {
+            ask(&self.owner, move |answer| {
+                GatewayMessage::Admit(caller, ArrivedCall { reply_keys, request }, answer)
+            })
+        };
+        // A kept reply needs no price, so nothing is fetched until a call is to be bought.
+        if let Some(source) = uri.as_ref().and_then(|uri| self.intake.missing_list(&call, uri)) {
+            match admit(reply_keys.clone(), Err(HttpRefusal::needs_price_list())).await {
+                Ok(Clearance::Kept(frame)) => return kept::replay(frame, scissors).map(Some),
+                Err(refusal) if refusal != HttpRefusal::needs_price_list() => return Err(refusal),
+                _ => (),
+            }
+            let warning = self.price_lists.supply(source, &self.relay.sender).await;
+            warning.into_iter().for_each(|it| (self.owner)(GatewayMessage::StaleList(it)));
+        }
+        let prepared = uri
+            .ok_or_else(HttpRefusal::offline)
+            .and_then(|uri| self.intake.prepare(call, uri, reply_keys.first().copied()));
+        let (prepared, request) = match prepared {
             Ok(PreparedCall { request, call, for_owner }) => (Ok((request, call)), Ok(for_owner)),
             Err(refusal) => (Err(refusal.clone()), Err(refusal)),
         };
-        let call = ArrivedCall { reply_keys, request };
-        match ask(&self.owner, |answer| GatewayMessage::Admit(caller, call, answer)).await? {
+        match admit(reply_keys, request).await? {
             Clearance::Kept(frame) => kept::replay(frame, scissors).map(Some),
             Clearance::Banked(banked) => {
                 relay::banked(&prepared?.1.terms.request, &banked).map(Some)
             }
             Clearance::Send(reserved) => {
                 let ((request, call), (respond, response)) = (prepared?, oneshot::channel());
+                let request =
+                    request.map(|body| Either::Left(Bytes::from_owner(Leased(body, lease)).into()));
                 let outlet = Outlet::Closed(respond, scissors.clone());
-                let relayed = self.relay.clone().run(leased(request), call, reserved, outlet);
+                let relayed = self.relay.clone().run(request, call, reserved, outlet);
                 // A task of its own, so that the call is drained and settled even if the client leaves.
                 tokio::spawn(async move {
                     relayed.await;
@@ -180,18 +295,15 @@ impl Calls {
     }
 
     /// Even a bad request goes to the owner, which counts it against its caller.
-    async fn refuse(&self, caller: Caller, refusal: HttpRefusal) -> OrRefusal<Option<Response>> {
+    pub async fn refuse(
+        &self,
+        caller: Caller,
+        refusal: HttpRefusal,
+    ) -> OrRefusal<Option<Response>> {
         let call = ArrivedCall { reply_keys: Vec::new(), request: Err(refusal.clone()) };
         ask(&self.owner, |answer| GatewayMessage::Admit(caller, call, answer)).await?;
         Err(refusal)
     }
-}
-
-fn wants_websocket(parts: &Parts) -> bool {
-    parts
-        .headers
-        .get(header::UPGRADE)
-        .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
 fn formed_state(body: &[u8]) -> OrRefusal<Digest> {

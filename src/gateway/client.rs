@@ -3,14 +3,14 @@
 
 use std::error::Error as _;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http::{Request, Response, Uri, header};
-use http_body_util::{Empty, Full};
+use http_body_util::{Either, Empty, Full};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV4, SocksV5};
@@ -18,10 +18,12 @@ use hyper_util::client::legacy::{self, Client};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 use tower_service::Service;
 
+use super::hosts::{host_name, is_loopback, port_of};
 use super::socket::Socket;
 use crate::wire::Break;
 
@@ -31,18 +33,27 @@ const KEEP_ALIVE: Duration = Duration::from_secs(2);
 /// For each host. They count against the limit on open files.
 const IDLE_CONNECTIONS_MAX: usize = 64;
 
-pub type Outgoing = Request<Full<Bytes>>;
+/// A model call has been read whole. Any other request is sent on as it comes.
+pub type OutgoingBody = Either<Full<Bytes>, Incoming>;
+pub type Outgoing = Request<OutgoingBody>;
+
+/// The user's own way to the network.
+#[derive(Clone)]
+pub struct Network {
+    pub proxies: Arc<Matcher>,
+    /// The authorities that may vouch for a provider.
+    pub roots: Arc<[CertificateDer<'static>]>,
+}
 
 pub struct Sender {
-    client: Client<Dialer, Full<Bytes>>,
+    client: Client<Dialer, OutgoingBody>,
     dialer: Dialer,
 }
 
 #[derive(Clone)]
-pub struct Dialer {
+struct Dialer {
     proxies: Arc<Matcher>,
-    /// Reading the machine's roots takes a while, and a local server needs none.
-    tls: Arc<OnceLock<Result<TlsConnector, String>>>,
+    tls: TlsConnector,
 }
 
 #[expect(
@@ -54,14 +65,34 @@ pub fn crypto() -> Arc<CryptoProvider> {
 }
 
 impl Sender {
-    pub fn new(proxies: Matcher) -> Self {
-        let dialer = Dialer { proxies: proxies.into(), tls: Arc::default() };
+    pub fn new(network: Network) -> Result<Self> {
+        let dialer = Dialer { proxies: network.proxies, tls: tls_connector(&network.roots)? };
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(KEEP_ALIVE)
             .pool_max_idle_per_host(IDLE_CONNECTIONS_MAX)
             .build(dialer.clone());
-        Self { client, dialer }
+        Ok(Self { client, dialer })
+    }
+
+    /// A connection that carries bytes to the host as they are. `Err` says why there is none.
+    pub async fn tunnel(&self, to: &Uri) -> Result<Socket, String> {
+        in_time(to, self.dialer.tunnel(to)).await
+    }
+
+    /// Sends a request to change protocols, which needs an HTTP/1.1 connection of its own.
+    pub async fn upgrade(&self, mut request: Outgoing) -> Result<Response<Incoming>> {
+        let to = request.uri().clone();
+        let mut socket = self.tunnel(&to).await.map_err(|cause| anyhow!(cause))?;
+        if to.scheme_str() == Some("https") {
+            socket = self.dialer.secure(socket, &to, false).await?;
+        }
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
+        tokio::spawn(connection.with_upgrades());
+        request.headers_mut().insert(header::HOST, host_name(&to).parse()?);
+        *request.uri_mut() = to.path_and_query().map_or("/", |it| it.as_str()).parse()?;
+        Ok(sender.send_request(request).await?)
     }
 
     pub async fn send(&self, mut request: Outgoing) -> Result<Response<Incoming>, Break> {
@@ -92,11 +123,6 @@ fn break_of(error: &legacy::Error) -> Break {
     }
 }
 
-pub fn is_loopback(host: &str) -> bool {
-    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
-    host == "localhost" || address.is_ok_and(|it| it.is_loopback() || it.is_unspecified())
-}
-
 fn tcp() -> HttpConnector {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
@@ -107,8 +133,7 @@ fn tcp() -> HttpConnector {
 }
 
 fn host_and_port(uri: &Uri) -> String {
-    let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
-    format!("{}:{port}", uri.host().unwrap_or_default())
+    format!("{}:{}", uri.host().unwrap_or_default(), port_of(uri))
 }
 
 impl Dialer {
@@ -133,8 +158,7 @@ impl Dialer {
         }
     }
 
-    /// A connection that carries bytes to the host as they are.
-    pub async fn tunnel(&self, to: &Uri) -> Result<Socket> {
+    async fn tunnel(&self, to: &Uri) -> Result<Socket> {
         let Some(proxy) = self.proxy_for(to) else {
             return Ok(Socket::new(tcp().call(to.clone()).await?.into_inner()));
         };
@@ -190,12 +214,10 @@ impl Dialer {
     }
 
     async fn secure(&self, socket: Socket, to: &Uri, offers_http2: bool) -> Result<Socket> {
-        let tls = self.tls.get_or_init(|| tls_connector().map_err(|error| format!("{error:#}")));
         let name = to.host().unwrap_or_default().trim_matches(['[', ']']).to_owned().try_into()?;
         let offered =
             [b"h2".to_vec(), b"http/1.1".to_vec()].into_iter().skip(usize::from(!offers_http2));
-        let tls = tls.as_ref().map_err(|cause| anyhow!("{cause}"))?;
-        let stream = tls.with_alpn(offered.collect()).connect(name, socket).await?;
+        let stream = self.tls.with_alpn(offered.collect()).connect(name, socket).await?;
         let speaks_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         let mut socket = Socket::new(stream);
         socket.speaks_http2 = speaks_http2;
@@ -203,12 +225,18 @@ impl Dialer {
     }
 }
 
-fn tls_connector() -> Result<TlsConnector> {
+async fn in_time(
+    to: &Uri,
+    connecting: impl Future<Output = Result<Socket>>,
+) -> Result<Socket, String> {
+    let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
+    let socket = connected.context("it did not answer within a minute").flatten();
+    socket.map_err(|error| format!("{}: {error:#}", host_and_port(to)))
+}
+
+fn tls_connector(certificates: &[CertificateDer]) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    if roots.is_empty() {
-        bail!("this machine trusts no certificate authority");
-    }
+    roots.add_parsable_certificates(certificates.iter().cloned());
     let config =
         ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
     Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
@@ -225,44 +253,6 @@ impl Service<Uri> for Dialer {
 
     fn call(&mut self, to: Uri) -> Self::Future {
         let dialer = self.clone();
-        Box::pin(async move {
-            let connected = tokio::time::timeout(CONNECT_TIMEOUT, dialer.connect(&to)).await;
-            let socket = connected.context("it did not answer within a minute").flatten();
-            socket.map(TokioIo::new).map_err(|error| format!("{}: {error:#}", host_and_port(&to)))
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// What a client makes of a server that takes its request and then resets the stream, or else goes away.
-    fn over_http2(reset: Option<h2::Reason>) -> Break {
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-            let url = format!("http://{}", listener.local_addr().unwrap());
-            tokio::spawn(async move {
-                let mut connection =
-                    h2::server::handshake(listener.accept().await.unwrap().0).await.unwrap();
-                let (_request, mut respond) = connection.accept().await.unwrap().unwrap();
-                match reset {
-                    Some(reason) => respond.send_reset(reason),
-                    None => connection.abrupt_shutdown(h2::Reason::NO_ERROR),
-                }
-                connection.accept().await.map(drop)
-            });
-            let mut builder = Client::builder(TokioExecutor::new());
-            let client = builder.http2_only(true).build_http::<Empty<Bytes>>();
-            break_of(&client.get(url.parse().unwrap()).await.unwrap_err())
-        })
-    }
-
-    #[test]
-    fn only_a_stream_that_the_server_never_began_is_free() {
-        assert_eq!(over_http2(Some(h2::Reason::REFUSED_STREAM)), Break::NotProcessed);
-        assert_eq!(over_http2(Some(h2::Reason::INTERNAL_ERROR)), Break::Cut);
-        // Its GOAWAY counts this stream among those that it may have processed.
-        assert_eq!(over_http2(None), Break::Cut);
+        Box::pin(async move { in_time(&to, dialer.connect(&to)).await.map(TokioIo::new) })
     }
 }

@@ -1,42 +1,44 @@
-//! Turns a client's request into a call that can be sent: its route, its keys, its price and its bound.
+//! Turns a client's request into a call that can be sent: its keys, its price and its bound.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderValue, Request, StatusCode, Uri, header};
+use http::{HeaderValue, Request, Uri, header};
 
+use super::hosts::{HostRule, host_name, is_loopback, reached};
 use super::message::CallRequest;
 use super::relay::OutgoingCall;
-use super::route::{ANTHROPIC, OPENAI, Upstream, end_to_end};
+use super::routing::Destination;
+use super::upstream::{ANTHROPIC, OPENAI, end_to_end};
 use crate::base::{Digest, label};
-use crate::format::Stage;
-use crate::pricing::PriceBook;
+use crate::format::{HostTreatment, Stage};
+use crate::pricing::{ListSource, Market, PriceBook};
 use crate::rules::Reservation;
 use crate::wire::{
-    self, CallTerms, Credentials, HttpRefusal, KeyMaker, OrRefusal, Place, ProviderRequest,
-    RequestAddress, RequestKind, is_identifier, servers,
+    CallTerms, Credentials, HttpRefusal, KeyMaker, OrRefusal, ProviderRequest, RequestAddress,
+    Shop, is_identifier, servers,
 };
 
 /// So many of a run's first requests are outlined.
 const OUTLINES_MAX: usize = 32;
 
 pub struct Intake {
-    /// By variable.
-    upstreams: BTreeMap<String, Upstream>,
-    prices: Arc<PriceBook>,
+    pub(super) prices: Arc<PriceBook>,
     /// `None` if replies are not kept.
     key_maker: Option<KeyMaker>,
     outlined: AtomicUsize,
 }
 
-pub enum Taken {
-    /// It costs nothing, so it is passed on with no record. `None` if nothing may be sent.
-    Free(Option<Box<Request<Bytes>>>),
-    /// With the keys of its kept replies. One that cannot be sent may still be given such a reply.
-    Metered(Vec<Digest>, OrRefusal<Box<PreparedCall>>),
+/// A model call that has been read.
+pub struct ReadCall {
+    pub parts: Parts,
+    pub to: Box<Destination>,
+    pub request: ProviderRequest,
+    /// As the client sent it.
+    pub body: Bytes,
+    pub model_in_path: Option<String>,
 }
 
 pub struct PreparedCall {
@@ -45,128 +47,61 @@ pub struct PreparedCall {
     pub for_owner: CallRequest,
 }
 
-/// Where a request is bound.
-struct Destination<'a> {
-    variable: &'a str,
-    upstream: &'a Upstream,
-    /// What follows the variable's name.
-    path: &'a str,
-    place: Place,
-    /// `None` if nothing may be sent.
-    uri: Option<Uri>,
-}
-
 impl Intake {
-    pub fn new(
-        upstreams: BTreeMap<String, Upstream>,
-        prices: Arc<PriceBook>,
-        key_maker: Option<KeyMaker>,
-    ) -> Self {
-        Self { upstreams, prices, key_maker, outlined: AtomicUsize::new(0) }
+    pub fn new(prices: Arc<PriceBook>, key_maker: Option<KeyMaker>) -> Self {
+        Self { prices, key_maker, outlined: AtomicUsize::new(0) }
     }
 
-    /// `path` is `/VARIABLE/...`, or `/v1/...` for OpenAI's usual variable. A preparation has one
-    /// address for both usual upstreams, so there the protocol chooses.
-    fn destination<'a>(
-        &'a self,
-        parts: &Parts,
-        stage: Stage,
-        path: &'a str,
-    ) -> OrRefusal<Destination<'a>> {
-        let first = path.split('/').nth(1).unwrap_or_default();
-        let speaks_anthropic = parts.headers.contains_key("anthropic-version")
-            || servers::ANTHROPIC_PATHS.iter().any(|start| path.starts_with(start));
-        let (variable, rest) = match (stage, first) {
-            (Stage::Formation, "v1") if speaks_anthropic => (ANTHROPIC, path),
-            (_, "v1") => (OPENAI, path),
-            _ => (first, path.get(first.len() + 1..).unwrap_or_default()),
+    fn key_maker(&self, call: &ReadCall) -> Option<&KeyMaker> {
+        self.key_maker.as_ref().filter(|_| call.to.stage == Stage::Answer)
+    }
+
+    /// The keys of its kept replies. Even a call that cannot be sent may be given one.
+    pub(super) fn keys(&self, call: &ReadCall) -> Vec<Digest> {
+        let (upstream, path) = &call.to.upstream_and_path;
+        let upstream_and_path = Some((&**upstream, &**path));
+        let address = RequestAddress {
+            place: call.to.place,
+            headers: &call.parts.headers,
+            upstream_and_path,
         };
-        let Some(upstream) = self.upstreams.get(variable) else {
-            let key = match variable {
-                OPENAI => "openai",
-                ANTHROPIC => "anthropic",
-                _ => return Err(unmetered(parts, path)),
-            };
-            return Err(HttpRefusal::bad_request(
-                "no_upstream",
-                format!("the config has no upstream.{key}"),
-            ));
-        };
-        let under_base = upstream.under_base(rest).ok_or_else(|| unmetered(parts, rest))?;
-        let query = parts.uri.query().unwrap_or_default();
-        let place = upstream.place.join(under_base).with_query(query);
-        Ok(Destination {
-            variable,
-            upstream,
-            path: rest,
-            place,
-            uri: upstream.target(under_base, query),
-        })
+        self.key_maker(call).map_or(Vec::new(), |maker| maker.keys(&address, &call.request))
     }
 
-    pub(super) fn take(
-        &self,
-        mut parts: Parts,
-        stage: Stage,
-        path: &str,
-        body: Bytes,
-    ) -> OrRefusal<Taken> {
-        let to = self.destination(&parts, stage, path)?;
-        parts.headers.extend(to.upstream.basic_auth().map(|it| (header::AUTHORIZATION, it)));
-        let (protocol, model_in_path) =
-            match wire::kind_of(&parts.method, to.uri.as_ref().map_or(to.path, Uri::path)) {
-                RequestKind::Paid(protocol, model) => (protocol, model),
-                RequestKind::Free => {
-                    return Ok(Taken::Free(to.uri.map(|uri| outgoing(parts, uri, body).into())));
-                }
-                RequestKind::Unknown => return Err(unmetered(&parts, to.path)),
-            };
-        // Offline, the part of the path that names the model may not be known, and is not needed.
-        let stand_in = model_in_path.as_deref().or(to.uri.is_none().then_some("unknown"));
-        let mut request = ProviderRequest::parse(protocol, &parts.headers, body.clone(), stand_in)?;
-        // Azure goes by the deployment in the path, whatever model the body names.
-        if let Some(name) = model_in_path.filter(|name| self.prices.price(name).is_ok()) {
-            request.facts.model = name;
-        }
-        let bank_key = (stage == Stage::Formation).then(|| request.bank_key()).transpose()?;
-        let key_maker = self.key_maker.as_ref().filter(|_| stage == Stage::Answer);
-        let upstream_and_path = Some((&*to.upstream.name, to.path));
-        let address =
-            RequestAddress { place: to.place, headers: &parts.headers, upstream_and_path };
-        let keys = key_maker.map_or(Vec::new(), |maker| maker.keys(&address, &request));
-        let is_early = |_: &&KeyMaker| self.outlined.fetch_add(1, Ordering::Relaxed) < OUTLINES_MAX;
-        let outline = key_maker.filter(is_early).map(|maker| maker.outline(&request));
-        let prepared = self.prepare(parts, stage, to, request, body).map(|mut prepared| {
-            prepared.call.reply_key = keys.first().copied();
-            let for_owner = &mut prepared.for_owner;
-            for_owner.identity = keys.first().copied().unwrap_or(for_owner.identity);
-            (for_owner.bank_key, for_owner.reservation.outline) = (bank_key, outline);
-            prepared.into()
-        });
-        Ok(Taken::Metered(keys, prepared))
+    /// `None` if the call costs nothing.
+    fn shop(&self, call: &ReadCall, uri: &Uri) -> Option<Shop> {
+        let is_free = call.to.rule == HostRule::Free
+            && !self.prices.is_priced_by_user(&call.request.facts.model);
+        let market = Market::of(uri.host().unwrap_or_default(), uri.path());
+        (!is_free).then(|| Shop { prices: self.prices.clone(), market })
     }
 
-    /// Prices and bounds a request. `body` is as the client sent it.
-    fn prepare(
+    pub(super) fn missing_list(&self, call: &ReadCall, uri: &Uri) -> Option<ListSource> {
+        self.prices.missing_list(&call.request.facts.model, self.shop(call, uri)?.market)
+    }
+
+    /// Prices and bounds a call, whose reply is to be kept under `reply_key`.
+    pub(super) fn prepare(
         &self,
-        mut parts: Parts,
-        stage: Stage,
-        to: Destination,
-        mut request: ProviderRequest,
-        mut body: Bytes,
+        mut call: ReadCall,
+        uri: Uri,
+        reply_key: Option<Digest>,
     ) -> OrRefusal<PreparedCall> {
-        // If nothing can be sent anyway, a missing price is beside the point.
-        let uri = to.uri.ok_or_else(HttpRefusal::offline)?;
+        let (stage, shop) = (call.to.stage, self.shop(&call, &uri));
+        // Azure goes by the deployment in the path, whatever model the body names.
+        let is_priced = |name: &String| shop.as_ref().is_some_and(|it| it.price(name).is_ok());
+        if let Some(name) = call.model_in_path.take().filter(is_priced) {
+            call.request.facts.model = name;
+        }
+        let bank_key = (stage == Stage::Formation).then(|| call.request.bank_key()).transpose()?;
+        let is_early = |_: &&KeyMaker| self.outlined.fetch_add(1, Ordering::Relaxed) < OUTLINES_MAX;
+        let outline = self.key_maker(&call).filter(is_early).map(|it| it.outline(&call.request));
+        let ReadCall { mut parts, to, mut request, mut body, .. } = call;
         let credentials =
             Credentials::of(&parts.headers, uri.query().unwrap_or_default(), &request.value);
-        let host = uri.host().unwrap_or_default();
-        let terms = CallTerms::of(
-            &mut request,
-            &self.prices,
-            host,
-            credentials.is_signed,
-            retries(&parts),
-        )?;
+        let treatment = if shop.is_some() { HostTreatment::Metered } else { HostTreatment::Free };
+        let terms = CallTerms::of(&mut request, shop, credentials.is_signed, retries(&parts))
+            .map_err(|refusal| or_free(refusal, &uri))?;
         if terms.request.has_additions() {
             body = request.body;
             parts.headers.remove(header::CONTENT_ENCODING);
@@ -186,19 +121,31 @@ impl Intake {
             request: Digest::of(&body),
             amount: terms.estimate.amount.clone(),
             client_request_id: client_request_id.flatten(),
-            upstream: (to.variable != usual).then(|| label(to.variable)),
+            upstream: Some(to.variable).filter(|variable| **variable != usual),
+            host: Some(reached(&uri, treatment)),
             price: Some(terms.price.clone()),
-            outline: None,
+            outline,
         };
+        let identity = reply_key.unwrap_or(reservation.request);
         Ok(PreparedCall {
             request: outgoing(parts, uri, body),
-            call: OutgoingCall { terms, stage, reply_key: None, credentials },
-            for_owner: CallRequest { identity: reservation.request, reservation, bank_key: None },
+            call: OutgoingCall { terms, stage, reply_key, credentials },
+            for_owner: CallRequest { identity, reservation, bank_key },
         })
     }
 }
 
-fn outgoing(parts: Parts, uri: Uri, body: Bytes) -> Request<Bytes> {
+/// A server nearby may be the user's own, or a proxy that pays someone.
+fn or_free(mut refusal: HttpRefusal, to: &Uri) -> HttpRefusal {
+    let is_nearby = to.scheme_str() == Some("http") || is_loopback(to.host().unwrap_or_default());
+    if is_nearby && refusal.lacks_price() {
+        refusal.message +=
+            &format!("; or, if that server charges nothing, use --free {}", host_name(to));
+    }
+    refusal
+}
+
+pub fn outgoing<B>(parts: Parts, uri: Uri, body: B) -> Request<B> {
     let mut request = Request::new(body);
     (*request.method_mut(), *request.uri_mut()) = (parts.method, uri);
     *request.headers_mut() = end_to_end(parts.headers);
@@ -216,19 +163,4 @@ fn identify(parts: &mut Parts) -> Option<String> {
     let id = HeaderValue::try_from(format!("attestor-{}", ulid::Ulid::generate())).ok()?;
     let id = parts.headers.entry(servers::CLIENT_ID_HEADER).or_insert(id);
     id.to_str().ok().filter(|id| is_identifier(id)).map(String::from)
-}
-
-fn unmetered(parts: &Parts, path: &str) -> HttpRefusal {
-    // A path can hold an id or a name of the client's, so only its plain words are repeated.
-    let is_word = |part: &str| {
-        part.len() <= 24 && part.bytes().all(|it| it.is_ascii_lowercase() || b"_12".contains(&it))
-    };
-    let shown: Vec<_> =
-        path.split('/').take(6).map(|part| if is_word(part) { part } else { "*" }).collect();
-    let message = format!(
-        "{} {} is not passed on, because its cost cannot be metered, and no setting admits it; the gateway meters chat/completions, responses, messages, completions and embeddings",
-        parts.method,
-        shown.join("/")
-    );
-    HttpRefusal::new(StatusCode::NOT_FOUND, "unmetered_endpoint", message)
 }

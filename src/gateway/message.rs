@@ -4,7 +4,7 @@ use serde_json::Value;
 use tokio::sync::{oneshot, watch};
 
 use crate::base::Digest;
-use crate::format::{BankCall, Handover, KeptReply};
+use crate::format::{BankCall, Handover, KeptReply, ReachedHost};
 use crate::rules::{CANCELLED, CallEnding, Reservation, Settlement};
 use crate::wire::{Break, HttpRefusal, OrRefusal, Usability};
 
@@ -16,14 +16,17 @@ pub type Answer<T> = oneshot::Sender<OrRefusal<T>>;
 /// Delivers a message to the owner, or drops it if the owner has gone.
 pub type Mailbox = std::sync::Arc<dyn Fn(GatewayMessage) + Send + Sync>;
 
+#[expect(clippy::large_enum_variant, reason = "half of all messages are the large one")]
 pub enum GatewayMessage {
     Admit(Caller, ArrivedCall, Answer<Clearance>),
     /// It is answered once the settlement is on disk.
     Settle(Box<EndedCall>, Option<Answer<()>>),
     /// A preparation has ended, in this state.
     Finish(Caller, OrRefusal<Digest>, Answer<()>),
-    /// Asks whether a request that costs nothing may be passed on.
-    Check(Caller, Answer<()>),
+    /// Asks whether traffic that is not metered may be passed on. It is answered once its host is on record.
+    Pass(Caller, Option<ReachedHost>, Answer<()>),
+    /// An old copy of a price list had to serve, for this reason.
+    StaleList(String),
 }
 
 pub struct ArrivedCall {

@@ -21,8 +21,8 @@ use super::body::{self, Pipe, Response};
 use super::client::{Outgoing, Sender};
 use super::kept::Packer;
 use super::message::ReservedCall;
-use super::route::end_to_end;
 use super::socket::Scissors;
+use super::upstream::end_to_end;
 use crate::base::{Digest, label};
 use crate::format::{BankCall, KeptReply, Stage, TEXT_CHARS_MAX};
 use crate::rules::{Settlement, is_rejection};
@@ -172,7 +172,7 @@ impl Relay {
         }
     }
 
-    async fn send(&self, request: Outgoing) -> Result<http::Response<Incoming>, Break> {
+    pub(super) async fn send(&self, request: Outgoing) -> Result<http::Response<Incoming>, Break> {
         timeout(self.idle, self.sender.send(request)).await.unwrap_or(Err(Break::TimedOut))
     }
 
@@ -274,27 +274,9 @@ impl Relay {
             Err(_) => Next::End(Some(Break::TimedOut)),
         }
     }
-
-    /// Passes on a request that is not metered. `None` if the connection was cut before any reply.
-    pub async fn free(
-        &self,
-        request: Outgoing,
-        scissors: &Scissors,
-    ) -> OrRefusal<Option<Response>> {
-        let (head, rest) = match self.send(request).await {
-            Ok(reply) => reply.into_parts(),
-            Err(broken @ (Break::NeverConnected(_) | Break::NotProcessed)) => {
-                return Err(HttpRefusal::upstream(broken.message()));
-            }
-            Err(_) => return Ok(None),
-        };
-        let (response, pipe) = body::piped(head.status, end_to_end(head.headers), scissors.clone());
-        tokio::spawn(pass_all(rest, None, pipe));
-        Ok(Some(response))
-    }
 }
 
-async fn pass_all(mut body: Incoming, mut filter: Option<UsageFilter>, pipe: Pipe) {
+pub(super) async fn pass_all(mut body: Incoming, mut filter: Option<UsageFilter>, pipe: Pipe) {
     while !pipe.has_client_left() {
         match body.frame().await.map(|frame| frame.map(|it| it.into_data().unwrap_or_default())) {
             Some(Ok(piece)) => pipe.pass(filtered(&mut filter, piece)).await,

@@ -24,6 +24,12 @@ impl Scissors {
     }
 }
 
+/// Copies both ways, until both sides have ended.
+pub async fn carry(mut client: impl Duplex, mut server: impl Duplex) {
+    const BYTES: usize = 64 << 10;
+    let _ = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, BYTES, BYTES).await;
+}
+
 pub struct Socket {
     io: Box<dyn Duplex>,
     pub scissors: Scissors,

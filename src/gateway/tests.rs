@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use fastrand::Rng;
+use hyper_util::client::proxy::matcher::Matcher;
 
 use super::*;
 use crate::pricing::PriceBook;
@@ -40,7 +41,16 @@ fn gateway(provider: &TcpListener) -> (Gateway, String) {
     let upstream = Upstream { base, name: String::new(), place: Place::default(), version: "/v1" };
     let table = r#"{"m": {"input_per_mtok": 1, "output_per_mtok": 1, "max_output_tokens": 9}}"#;
     let prices = PriceBook::new(serde_json::from_str(table).unwrap(), None).unwrap();
-    let intake = Intake::new([(OPENAI.into(), upstream)].into(), prices.into(), None);
+    let settings = GatewaySettings {
+        router: Router {
+            upstreams: [(OPENAI.into(), upstream)].into(),
+            hosts: HostRules::default(),
+            is_offline: false,
+        },
+        intake: Intake::new(prices.into(), None),
+        network: Network { proxies: Matcher::builder().build().into(), roots: Arc::default() },
+        idle: Duration::from_secs(60),
+    };
     let (itself, patience) = (Arc::new(OnceLock::<Mailbox>::new()), Patience::default());
     let known = itself.clone();
     let owner: Mailbox = Arc::new(move |message| match message {
@@ -55,7 +65,7 @@ fn gateway(provider: &TcpListener) -> (Gateway, String) {
     itself.get_or_init(|| owner.clone());
     let secrets = Secrets::default();
     let path = format!("/{}/answer/v1", secrets.issue(None).unwrap());
-    (Gateway::start(intake, Duration::from_secs(60), 200, secrets, owner).unwrap(), path)
+    (Gateway::start(settings, 200, secrets, owner).unwrap(), path)
 }
 
 fn read_head(from: &mut impl BufRead) -> Vec<String> {

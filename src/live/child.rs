@@ -16,6 +16,7 @@ use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
 };
 
+use super::fence::Spawner;
 use crate::base::unable;
 
 /// It marks the child's processes, including those that leave their parent.
@@ -69,6 +70,7 @@ impl ChildProcess {
     /// `ended` is called on a thread of its own.
     pub fn start(
         mut command: Command,
+        spawner: &Spawner,
         placement: Placement,
         ended: impl FnOnce(io::Result<ExitStatus>) + Send + 'static,
     ) -> Result<Self> {
@@ -82,7 +84,8 @@ impl ChildProcess {
         if temporary.is_some() {
             command.process_group(Pid::from_child(&watchdog).as_raw_pid());
         }
-        let child = command.env(MARK, id).spawn().inspect_err(|_| drop(watchdog.wait()))?;
+        command.env(MARK, id);
+        let child = spawner.spawn(command).inspect_err(|_| drop(watchdog.wait()))?;
         let process = Self { child, watchdog, ends_leftovers: true, mark };
         if let Some(mut pipe) = process.watchdog.stdin.as_ref() {
             pipe.write_all(format!("{}\n", process.child.id()).as_bytes())?;

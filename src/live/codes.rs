@@ -8,6 +8,10 @@ use crate::wire::{Break, Usability};
 
 catalogue! {
     PROVIDER_UNREACHABLE = Warning, "provider-unreachable", "A request could not be delivered to its provider", "nothing is booked for it; check the upstream's address, and any proxy in HTTPS_PROXY or ALL_PROXY";
+    FENCE_UNAVAILABLE = Warning, "fence-unavailable", "The system cannot stop a client that ignores the proxy", "the common SDKs obey the proxy; the store records that this run had no fence";
+    HOSTS_PASSED = Note, "hosts-passed", "The command reached hosts that are not known to sell model calls", "if one of them does, name it with --meter";
+    HOSTS_UNMETERED = Warning, "hosts-unmetered", "Calls to a host named with --unmetered were passed on", "the store's totals are now lower bounds, and no money gate passes";
+    PRICES_STALE = Warning, "prices-stale", "A price list could not be fetched, and an old copy was used", "prices may have changed since; name a newer list with --prices";
     CALL_HELD = Warning, "call-held", "A reply does not show what its call cost", "the most that it can have cost stays held; `attestor reconcile` lists the ids to look up on the invoice";
     TIER_UNPRICED = Warning, "tier-unpriced", "A reply was served at a tier, speed or region that has no rates", "the bill may be higher than what is booked; set the rates of that tier";
     SERVED_MODEL_UNPRICED = Warning, "served-model-unpriced", "Another model answered than was asked for, and it has no price", "the bill may be higher than what is booked; give that model a price";
@@ -60,6 +64,12 @@ fn of_doubt(model: &str, doubt: ChargeDoubt) -> Finding {
                 "a call to {model} needed {name}, and was booked at the nearest rate that is known"
             ))
             .hint(format!("set {name} under {heading}")),
+        ChargeDoubt::UnpricedRegion(region) => TIER_UNPRICED
+            .says(format!("the region `{region}` has no rates for {model}, which was booked at its plain ones"))
+            .hint(format!("set input_per_mtok and output_per_mtok under {heading}")),
+        ChargeDoubt::UnknownZone => TIER_UNPRICED
+            .says(format!("nothing shows which data zone serves {model}, so it was booked at the dearest one's rates"))
+            .hint(format!("name its key in the price list as listed_as under {heading}")),
         ChargeDoubt::UnpricedModel(served) => SERVED_MODEL_UNPRICED
             .says(format!(
                 "{served} answered a call to {model}, which was booked at the rates of {model}"

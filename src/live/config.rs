@@ -8,11 +8,13 @@ use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 
+use super::fence::{Fence, FenceOptions};
+use super::surroundings::Surroundings;
 use super::upstreams::{UpstreamTable, Upstreams};
 use crate::audit::Audit;
 use crate::base::{Digest, Digests, json, unable};
 use crate::format::{FILE_BYTES_MAX, ReplayTerms, SegmentProtocol, WorkerIdentity};
-use crate::gateway::Intake;
+use crate::gateway::{GatewaySettings, Intake, Router};
 use crate::pricing::{ConfigAmount, PriceBook, PriceTable};
 use crate::store;
 use crate::wire::KeyMaker;
@@ -28,6 +30,10 @@ pub struct ConfigFile {
     pub prices: BTreeMap<String, PriceTable>,
     pub keep_replies: Option<bool>,
     replay: ReplayTable,
+    meter: Vec<String>,
+    free: Vec<String>,
+    unmetered: Vec<String>,
+    no_fence: bool,
     // Only `collect` has the rest.
     pub scenarios: Option<Vec<String>>,
     pub scenarios_file: Option<Utf8PathBuf>,
@@ -54,9 +60,11 @@ struct ReplayTable {
 /// How calls are routed, priced and replayed.
 pub struct CallSettings {
     pub upstreams: Upstreams,
+    pub fence: Fence,
     pub prices: Arc<PriceBook>,
     /// `None` if replies are neither kept nor served.
     pub replay: Option<ReplayTerms>,
+    pub is_offline: bool,
 }
 
 impl ConfigFile {
@@ -101,8 +109,13 @@ impl ConfigFile {
         self.pin.iter().map(|name| (name.to_string(), self.beside(name)))
     }
 
-    /// `list` is a price list that comes before the config's own.
-    pub fn call_settings(&self, list: Option<Utf8PathBuf>) -> Result<CallSettings> {
+    /// `list` is a price list that comes before the config's own. `words` are the child's command line.
+    pub fn call_settings(
+        &self,
+        list: Option<Utf8PathBuf>,
+        options: &FenceOptions,
+        words: &[String],
+    ) -> Result<CallSettings> {
         let list = list.or(self.prices_file.as_deref().map(|name| self.beside(name)));
         let list = list.as_deref().map(store::read_price_list).transpose()?;
         let prices = PriceBook::new(self.prices.clone(), list).map_err(|it| self.invalid(it))?;
@@ -120,7 +133,15 @@ impl ConfigFile {
             ..ReplayTerms::default()
         };
         KeyMaker::new(&replay, [].into_iter()).map_err(|it| self.invalid(it))?;
+        let options = FenceOptions {
+            meter: [&options.meter[..], &self.meter].concat(),
+            free: [&options.free[..], &self.free].concat(),
+            unmetered: [&options.unmetered[..], &self.unmetered].concat(),
+            no_fence: options.no_fence || self.no_fence,
+        };
         Ok(CallSettings {
+            fence: Fence::new(&options, &upstreams, Surroundings::of(words)?)?,
+            is_offline: false,
             upstreams,
             prices: prices.into(),
             replay: (self.keep_replies == Some(true)).then_some(replay),
@@ -156,14 +177,24 @@ impl CallSettings {
             prices_file_sha256: self.prices.list_sha256(),
             upstreams: self.upstreams.recorded(),
             replay: self.replay.clone(),
+            fence: Some(self.fence.terms.clone()),
         })
     }
 
-    pub fn intake(&self, audit: &Audit) -> Result<Intake> {
+    pub fn for_gateway(&self, audit: &Audit) -> Result<GatewaySettings> {
         let operators = audit.segments.iter().filter_map(|segment| segment.native_operator());
         let earlier = operators.filter_map(|it| it.protocol.replay.as_ref());
         let maker = self.replay.as_ref().map(|terms| KeyMaker::new(terms, earlier));
         let maker = maker.transpose().map_err(anyhow::Error::msg)?;
-        Ok(Intake::new(self.upstreams.by_variable.clone(), self.prices.clone(), maker))
+        Ok(GatewaySettings {
+            router: Router {
+                upstreams: self.upstreams.by_variable.clone(),
+                hosts: self.fence.hosts.clone(),
+                is_offline: self.is_offline,
+            },
+            intake: Intake::new(self.prices.clone(), maker),
+            network: self.fence.network.clone(),
+            idle: self.upstreams.idle,
+        })
     }
 }

@@ -15,7 +15,7 @@ use super::shelf::{Lookup, Shelf, ShelvedReply};
 use super::starving::Starving;
 use super::tally::CallTally;
 use crate::base::{Digest, Finding, Money, Time};
-use crate::format::{BankCall, Handover};
+use crate::format::{BankCall, Handover, ReachedHost};
 use crate::gateway::{
     Admitted, Answer, ArrivedCall, CallRequest, Caller, Clearance, EndedCall, GatewayMessage,
     KeptFrame, Mailbox, Patience, ReservedCall,
@@ -99,7 +99,7 @@ struct Waiting {
 enum HeldAnswer {
     Send(ReservedCall, Answer<Clearance>),
     Serve(KeptFrame, Answer<Clearance>),
-    Settled(OrRefusal<()>, Answer<()>),
+    Written(OrRefusal<()>, Answer<()>),
 }
 
 #[derive(Default)]
@@ -203,12 +203,16 @@ impl<U: DeskUser> Desk<U> {
             },
             GatewayMessage::Settle(settled, answer) => {
                 let result = self.settle(*settled);
-                self.held_answers.extend(answer.map(|answer| HeldAnswer::Settled(result, answer)));
+                self.held_answers.extend(answer.map(|answer| HeldAnswer::Written(result, answer)));
             }
             GatewayMessage::Finish(caller, state, answer) => {
                 drop(answer.send(self.finish_preparation(caller, state)))
             }
-            GatewayMessage::Check(caller, answer) => drop(answer.send(self.let_in(caller))),
+            GatewayMessage::Pass(caller, host, answer) => {
+                let result = self.pass(caller, host);
+                self.held_answers.push(HeldAnswer::Written(result, answer));
+            }
+            GatewayMessage::StaleList(why) => self.warnings.push(codes::PRICES_STALE.says(why)),
         }
     }
 
@@ -221,6 +225,17 @@ impl<U: DeskUser> Desk<U> {
             Some(_) => Err(self.tally.refuse(HttpRefusal::stopping())),
             None => self.user.let_in(caller),
         }
+    }
+
+    /// Traffic to a host that is not watched is no call, and nothing about the caller's calls stops it.
+    fn pass(&mut self, caller: Caller, host: Option<ReachedHost>) -> OrRefusal<()> {
+        if !host.is_some_and(|host| host.is_unseen()) {
+            self.let_in(caller)?;
+        }
+        if let Some((segment, host)) = self.user.segment().zip(host) {
+            segment.ledger.reach(host);
+        }
+        Ok(())
     }
 
     fn wrong_request(&mut self, caller: Caller, refusal: HttpRefusal) -> HttpRefusal {
@@ -240,6 +255,9 @@ impl<U: DeskUser> Desk<U> {
                 }
                 Err(refusal) => refusal,
             },
+            (Ok(None), Err(refusal)) if refusal == HttpRefusal::needs_price_list() => {
+                return drop(answer.send(Err(refusal)));
+            }
             (Ok(None), Err(refusal)) => self.wrong_request(caller, refusal),
             (Err(refusal), _) => refusal,
         };
@@ -328,7 +346,7 @@ impl<U: DeskUser> Desk<U> {
             let (clearance, answer) = match held {
                 HeldAnswer::Send(reserved, answer) => (Clearance::Send(reserved), answer),
                 HeldAnswer::Serve(frame, answer) => (Clearance::Kept(frame), answer),
-                HeldAnswer::Settled(result, answer) => {
+                HeldAnswer::Written(result, answer) => {
                     let _ = answer.send(on_disk.clone().and(result));
                     continue;
                 }

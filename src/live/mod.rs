@@ -11,6 +11,7 @@ pub mod codes;
 pub mod collect;
 mod config;
 mod desk;
+mod fence;
 mod meter;
 mod open;
 pub mod run;
@@ -19,5 +20,8 @@ mod shelf;
 #[cfg(test)]
 mod simulation;
 mod starving;
+mod surroundings;
 mod tally;
 mod upstreams;
+
+pub use fence::FenceOptions;

@@ -1,8 +1,6 @@
 //! The loop of the one thread that writes: a gateway, its desk, and what else the thread hears of.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
@@ -12,6 +10,7 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 use super::config::CallSettings;
 use super::desk::{Desk, DeskUser};
+use super::fence::{TrustFiles, proxy_variables};
 use super::shelf::Shelf;
 use crate::audit::Audit;
 use crate::gateway::{Caller, Gateway, GatewayMessage, Mailbox, Secrets};
@@ -33,6 +32,7 @@ pub enum Happening {
     Exited(Caller, ChildExit, Vec<u8>),
 }
 
+#[expect(clippy::large_enum_variant, reason = "half of all messages are the large one")]
 enum Notice {
     Gateway(GatewayMessage),
     Other(Happening),
@@ -42,6 +42,7 @@ pub struct Session<U> {
     pub desk: Desk<U>,
     gateway: Gateway,
     secrets: Secrets,
+    trust: TrustFiles,
     sender: Sender<Notice>,
     inbox: Receiver<Notice>,
 }
@@ -63,29 +64,43 @@ impl<U: DeskUser> Session<U> {
         let mailbox: Mailbox =
             Arc::new(move |message| drop(to_desk.send(Notice::Gateway(message))));
         let gateway = Gateway::start(
-            settings.intake(audit)?,
-            settings.upstreams.idle,
+            settings.for_gateway(audit)?,
             descriptors,
             secrets.clone(),
             mailbox.clone(),
         )?;
+        let fence = &settings.fence;
+        let trust = TrustFiles::write(&fence.surroundings, &fence.network, gateway.certificate())?;
         catch_signals(sender.clone(), further_signals).context("cannot catch Ctrl-C")?;
-        let desk = Desk::new(user()?, shelf, mailbox);
-        Ok(Self { desk, gateway, secrets, sender, inbox })
+        let mut desk = Desk::new(user()?, shelf, mailbox);
+        desk.warnings.extend(fence.warning());
+        Ok(Self { desk, gateway, secrets, trust, sender, inbox })
     }
 
-    /// Lets a child call. Returns the variables that lead it to the gateway.
+    /// Lets a child call, and leads it to the gateway.
     pub fn welcome(
         &mut self,
         caller: Caller,
         settings: &CallSettings,
-    ) -> Result<BTreeMap<String, OsString>> {
+        child: &mut Command,
+    ) -> Result<()> {
         self.desk.welcome(caller);
-        let url = format!("http://{}/{}", self.gateway.address, self.secrets.issue(caller)?);
-        let variables = settings.upstreams.client_variables(&format!("{url}/answer"));
-        let formation =
-            caller.map(|_| ("ATTESTOR_FORMATION_URL", format!("{url}/formation").into()));
-        Ok(variables.into_iter().chain(formation).map(|(name, it)| (name.into(), it)).collect())
+        let (address, secret) = (self.gateway.address, self.secrets.issue(caller)?);
+        let url = format!("http://{address}/{secret}");
+        child.envs(
+            settings
+                .upstreams
+                .client_variables(&format!("{url}/answer"), &settings.fence.surroundings),
+        );
+        child.envs(caller.map(|_| ("ATTESTOR_FORMATION_URL", format!("{url}/formation"))));
+        for (name, value) in proxy_variables(&format!("http://attestor:{secret}@{address}")) {
+            match value {
+                Some(value) => child.env(name, value),
+                None => child.env_remove(name),
+            };
+        }
+        child.envs(self.trust.variables.clone());
+        Ok(())
     }
 
     /// What to call, from any thread, when the caller's process has ended.
@@ -141,7 +156,7 @@ fn catch_signals(sender: Sender<Notice>, further: &[Signal]) -> std::io::Result<
 
 /// A child inherits that, so a shell that survives its own hangup shows it.
 fn is_hangup_ignored() -> bool {
-    let probe = std::process::Command::new("/bin/sh").args(["-c", "kill -s HUP $$"]).status();
+    let probe = Command::new("/bin/sh").args(["-c", "kill -s HUP $$"]).status();
     probe.is_ok_and(|status| status.success())
 }
 

@@ -11,14 +11,15 @@ use std::time::Duration;
 use serde::Deserialize;
 use url::Url;
 
+use super::surroundings::Surroundings;
 use crate::base::Digest;
 use crate::format::SegmentProtocol;
-use crate::gateway::{ANTHROPIC, OPENAI, Upstream};
+use crate::gateway::{ANTHROPIC, HostPattern, OPENAI, Upstream};
 use crate::wire::Place;
 
 /// Variables from which some SDK or harness takes a base URL are one of these prefixes, then `_`,
 /// then one of the endings below.
-const VARIABLE_PREFIXES: [&str; 33] = [
+const VARIABLE_PREFIXES: [&str; 34] = [
     "ANTHROPIC",
     "ANTHROPIC_AWS",
     "ANTHROPIC_BEDROCK",
@@ -41,6 +42,7 @@ const VARIABLE_PREFIXES: [&str; 33] = [
     "GEMINI",
     "GOOGLE",
     "GOOGLE_GEMINI",
+    "GOOGLE_VERTEX",
     "GROK",
     "GROQ",
     "LITELLM_PROXY",
@@ -65,7 +67,15 @@ const OTHER_NAMES: [(&str, &str); 3] = [
     ("ANTHROPIC_API_URL", ANTHROPIC),
 ];
 
-fn is_base_url_variable(name: &str) -> bool {
+/// A request to AWS is signed for its host, so it must come through the proxy, with its address as it is.
+fn is_redirected(name: &str) -> bool {
+    is_provider_variable(name) && !name.contains("BEDROCK") && !name.contains("AWS")
+}
+
+pub fn is_provider_variable(name: &str) -> bool {
+    if name == "AWS_ENDPOINT_URL_BEDROCK_RUNTIME" || name == "INSPECT_EVAL_MODEL_BASE_URL" {
+        return true;
+    }
     let prefix = |ending: &&str| name.strip_suffix(ending)?.strip_suffix('_');
     VARIABLE_ENDINGS.iter().filter_map(prefix).any(|prefix| VARIABLE_PREFIXES.contains(&prefix))
 }
@@ -83,21 +93,25 @@ pub struct UpstreamTable {
     pub env: BTreeMap<String, String>,
     idle_seconds: Option<NonZeroU32>,
     pub drain_seconds: Option<u32>,
-    /// `anthropic` is the command's own address, and so is taken as it is.
+    /// The usual variables whose upstream the config does not name.
     #[serde(skip)]
-    is_anthropic_inherited: bool,
+    filled: Vec<&'static str>,
 }
 
 impl UpstreamTable {
+    pub fn names_none(&self) -> bool {
+        self.openai.is_none() && self.anthropic.is_none() && self.env.is_empty()
+    }
+
     /// Fills in each usual upstream that the config leaves out: with the base URL that attestor
     /// inherited, or else with the provider's own.
     pub fn fill_defaults(&mut self) {
-        self.is_anthropic_inherited = self.anthropic.is_none();
         for (variable, base, own) in [
             (OPENAI, &mut self.openai, OPENAI_URL),
             (ANTHROPIC, &mut self.anthropic, ANTHROPIC_URL),
         ] {
-            if !self.env.contains_key(variable) {
+            if base.is_none() && !self.env.contains_key(variable) {
+                self.filled.push(variable);
                 let inherited = std::env::var(variable).ok().filter(|it| !it.trim().is_empty());
                 base.get_or_insert(inherited.unwrap_or(own.into()));
             }
@@ -128,6 +142,8 @@ fn upstream(variable: String, name: String, place: Place, base: Option<Url>) -> 
 
 pub struct Upstreams {
     pub by_variable: BTreeMap<String, Upstream>,
+    /// The usual variables whose upstream only the environment, or nothing, has named.
+    filled: Vec<&'static str>,
     /// How long a provider may be silent.
     pub idle: Duration,
     /// How long a call is still waited for once its client has gone.
@@ -151,7 +167,7 @@ impl Upstreams {
         for (variable, text) in inherited {
             let is_configured = [OPENAI, ANTHROPIC].contains(&variable.as_str())
                 || table.env.contains_key(&variable);
-            if is_base_url_variable(&variable) && !is_configured && !text.trim().is_empty() {
+            if is_redirected(&variable) && !is_configured && !text.trim().is_empty() {
                 let fix = |problem| {
                     format!(
                         "{problem}, so calls could go round the gateway; unset it, or correct it"
@@ -184,7 +200,7 @@ impl Upstreams {
             }
         }
         // The config's base URL for Anthropic is given without the version, though people often add it.
-        if let Some(url) = bases.get_mut(ANTHROPIC).filter(|_| !table.is_anthropic_inherited) {
+        if let Some(url) = bases.get_mut(ANTHROPIC).filter(|_| !table.filled.contains(&ANTHROPIC)) {
             let path = url.path().trim_end_matches('/').trim_end_matches("/v1").to_owned();
             url.set_path(&path);
         }
@@ -194,6 +210,7 @@ impl Upstreams {
                 .into_iter()
                 .map(|(it, base)| upstream(it, name_of(&base), place_of(&base), Some(base)))
                 .collect(),
+            filled: table.filled.clone(),
             idle: seconds(table.idle_seconds.map_or(IDLE_SECONDS, u32::from)),
             drain: seconds(table.drain_seconds.unwrap_or(30)),
         })
@@ -206,8 +223,14 @@ impl Upstreams {
         let place =
             |variable: &str| protocol.replay.as_ref()?.places.get(variable).copied().map(Place);
         let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let is_providers_own = |variable| {
+            protocol
+                .upstreams
+                .get(variable)
+                .is_some_and(|it| [OPENAI_URL, ANTHROPIC_URL].contains(&&**it))
+        };
         let is_alias = |name: &str| OTHER_NAMES.iter().any(|(alias, _)| *alias == name);
-        for variable in inherited.filter(|it| is_base_url_variable(it) && !is_alias(it)) {
+        for variable in inherited.filter(|it| is_redirected(it) && !is_alias(it)) {
             recorded.entry(variable).or_default();
         }
 
@@ -216,29 +239,64 @@ impl Upstreams {
                 .into_iter()
                 .map(|(it, name)| upstream(it.clone(), name, place(&it).unwrap_or_default(), None))
                 .collect(),
-            idle: Duration::ZERO,
+            filled: [OPENAI, ANTHROPIC].into_iter().filter(|it| is_providers_own(*it)).collect(),
+            idle: Duration::from_secs(IDLE_SECONDS.into()),
             drain: Duration::ZERO,
         }
     }
 
-    /// The variables to give a client, for a gateway at `url`. The usual ones are set even if they
-    /// have no upstream, so that an SDK is refused rather than go to its provider.
-    pub fn client_variables(&self, url: &str) -> BTreeMap<&str, OsString> {
+    /// Whether a client may get the gateway's address in a usual variable that it would have found unset.
+    fn may_set(variable: &str, surroundings: &Surroundings) -> bool {
+        let aliases = OTHER_NAMES.iter().filter(|(_, it)| *it == variable).map(|(alias, _)| *alias);
+        let is_hidden = |name: &str| {
+            surroundings.variable(name).is_some()
+                || surroundings.texts.iter().chain(&surroundings.words).any(|text| {
+                    text.lines().any(|line| line.contains(name) && line.contains("://"))
+                })
+        };
+        // With it set, Inspect AI turns off explicit prompt caching. Inspect obeys the proxy.
+        let runs_inspect = surroundings
+            .words
+            .iter()
+            .any(|it| matches!(it.rsplit('/').next(), Some("inspect" | "inspect_ai")));
+        !runs_inspect && !aliases.chain([variable]).any(is_hidden)
+    }
+
+    /// The base URLs to give a client that may ignore its proxy, for a gateway at `url`. A usual one with no
+    /// upstream is set too, so that an SDK is refused rather than go to its provider.
+    pub fn client_variables(
+        &self,
+        url: &str,
+        surroundings: &Surroundings,
+    ) -> BTreeMap<&str, OsString> {
+        let is_left_alone = |variable: &str| {
+            let is_inherited =
+                surroundings.inherited.get(variable).is_some_and(|it| !it.trim().is_empty());
+            self.filled.contains(&variable)
+                && !is_inherited
+                && !Self::may_set(variable, surroundings)
+        };
         let own = self
             .by_variable
             .keys()
             .map(String::as_str)
             .chain([OPENAI, ANTHROPIC])
             .map(|it| (it, it));
-        let routes = OTHER_NAMES.into_iter().chain(own);
+        // A library that reads only an alias goes where it would have gone alone, unless the config says otherwise.
+        let aliases =
+            OTHER_NAMES.into_iter().filter(|(_, variable)| !self.filled.contains(variable));
+        let routes = aliases.chain(own.filter(|(variable, _)| !is_left_alone(variable)));
         let address = |route| match route {
             OPENAI => format!("{url}/v1"),
             _ => {
                 format!("{url}/{route}{}", self.by_variable.get(route).map_or("", |it| it.version))
             }
         };
-        let addresses = routes.map(|(variable, route)| (variable, address(route).into()));
-        addresses.chain(["NO_PROXY", "no_proxy"].map(|name| (name, without_proxy()))).collect()
+        routes.map(|(variable, route)| (variable, address(route).into())).collect()
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = HostPattern> {
+        self.by_variable.values().filter_map(|it| HostPattern::of(it.base.as_ref()?))
     }
 
     pub fn places(&self) -> BTreeMap<String, Digest> {
@@ -248,18 +306,5 @@ impl Upstreams {
     /// Each variable's upstream, by its name.
     pub fn recorded(&self) -> BTreeMap<String, String> {
         self.by_variable.iter().map(|(variable, it)| (variable.clone(), it.name.clone())).collect()
-    }
-}
-
-/// The hosts that a client must reach with no proxy, the gateway among them.
-fn without_proxy() -> OsString {
-    match ["no_proxy", "NO_PROXY"]
-        .iter()
-        .filter_map(std::env::var_os)
-        .find(|hosts| !hosts.is_empty())
-    {
-        Some(hosts) if hosts == "*" => hosts,
-        Some(hosts) => [hosts, "127.0.0.1".into()].join(",".as_ref()),
-        None => "127.0.0.1".into(),
     }
 }

@@ -1,37 +1,95 @@
 //! Finds a model's price.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::list::PriceList;
 use super::price::Price;
 use super::rate::{RateKind, RateName};
+use super::sellers::{Market, OPENROUTER};
 use super::table::PriceTable;
-use crate::base::Digest;
+use crate::base::{Digest, Label, label};
 use crate::format::RecordedRates;
+
+/// A public price list.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ListSource {
+    LiteLlm,
+    OpenRouter,
+}
+
+/// A model, as one seller has it in one region.
+type Offer = (Label, &'static str, Option<Label>);
 
 #[derive(Default)]
 pub struct PriceBook {
     /// The config's own, which override the list key by key.
     tables: BTreeMap<String, PriceTable>,
-    list: Option<PriceList>,
-    /// What each name that was asked for came to.
-    known: Mutex<BTreeMap<String, Result<Arc<Price>, String>>>,
+    given: Option<PriceList>,
+    /// By source, each with why it could not be had. `None` if the user has given prices.
+    fetched: Option<[OnceLock<Result<PriceList, String>>; 2]>,
+    /// What each offer that was asked for came to.
+    known: Mutex<BTreeMap<Offer, Result<Arc<Price>, String>>>,
 }
 
 impl PriceBook {
-    /// `Err` if a table prices no call, even with the list's help.
+    /// `Err` if a table can price no call.
     pub fn new(
         tables: BTreeMap<String, PriceTable>,
-        list: Option<PriceList>,
+        given: Option<PriceList>,
     ) -> Result<Self, String> {
-        let book = Self { tables, list, known: Mutex::default() };
-        book.tables.keys().try_for_each(|model| book.price(model).map(drop))?;
+        let has_prices = given.is_some() || tables.values().any(PriceTable::is_complete);
+        let book = Self {
+            tables,
+            given,
+            fetched: (!has_prices).then(Default::default),
+            known: Mutex::default(),
+        };
+        for (model, table) in &book.tables {
+            // Which entry completes any other table is known only once a call shows its host.
+            if table.is_complete()
+                || (has_prices && (book.given.is_none() || table.listed_as.is_some()))
+            {
+                book.price(model, Market::default())?;
+            }
+        }
         Ok(book)
     }
 
+    /// Of the list that the user gave.
     pub fn list_sha256(&self) -> Option<Digest> {
-        self.list.as_ref().map(|list| list.sha256)
+        self.given.as_ref().map(|list| list.sha256)
+    }
+
+    fn source(&self, model: &str, market: Market) -> ListSource {
+        let key = self.tables.get(model).and_then(|table| table.listed_as.as_deref());
+        match key.unwrap_or(market.name()).starts_with(OPENROUTER) {
+            true => ListSource::OpenRouter,
+            false => ListSource::LiteLlm,
+        }
+    }
+
+    /// The list that must be supplied before the model can be priced.
+    pub fn missing_list(&self, model: &str, market: Market) -> Option<ListSource> {
+        let (lists, source) = (self.fetched.as_ref()?, self.source(model, market));
+        lists[source as usize].get().is_none().then_some(source)
+    }
+
+    pub fn supply(&self, source: ListSource, list: Result<PriceList, String>) {
+        if let Some(lists) = &self.fetched {
+            lists[source as usize].get_or_init(|| list);
+        }
+    }
+
+    fn list(&self, model: &str, market: Market) -> Result<Option<&PriceList>, String> {
+        let Some(lists) = &self.fetched else { return Ok(self.given.as_ref()) };
+        let list = lists[self.source(model, market) as usize].get();
+        list.map(Result::as_ref).transpose().map_err(String::clone)
+    }
+
+    /// Whether the user has said what the model costs.
+    pub fn is_priced_by_user(&self, model: &str) -> bool {
+        self.tables.get(model).is_some_and(|it| !it.rates.is_empty() || it.listed_as.is_some())
     }
 
     /// Whether the config itself, rather than the list, gives the model a rate.
@@ -46,52 +104,50 @@ impl PriceBook {
             .filter_map(|(model, table)| Some((model.clone(), table.default_output_tokens?)))
     }
 
-    /// The rates of the models that the config names.
+    /// The rates of the models that the config prices, whatever their host.
     pub fn recorded(&self) -> BTreeMap<String, RecordedRates> {
-        let rates = |model: &String| Some((model.clone(), self.price(model).ok()?.recorded()));
+        let rates = |model: &String| {
+            Some((model.clone(), self.look_up(model, Market::default()).ok()?.recorded()))
+        };
         self.tables.keys().filter_map(rates).collect()
     }
 
     /// `Err` says why the model has no price, and how to give it one.
-    pub fn price(&self, model: &str) -> Result<Arc<Price>, String> {
+    pub fn price(&self, model: &str, market: Market) -> Result<Arc<Price>, String> {
+        let look_up = || self.look_up(model, market).map(Arc::new);
+        if self.missing_list(model, market).is_some() {
+            return look_up();
+        }
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        known.entry(model.to_owned()).or_insert_with(|| self.look_up(model).map(Arc::new)).clone()
+        known.entry((label(model), market.name(), market.region)).or_insert_with(look_up).clone()
     }
 
-    fn look_up(&self, model: &str) -> Result<Price, String> {
+    fn look_up(&self, model: &str, market: Market) -> Result<Price, String> {
         let own = self.tables.get(model).cloned().unwrap_or_default();
-        let heading = table_heading(model);
-        let listed = match (&self.list, &own.listed_as) {
-            (None, None) => None,
-            (list, Some(key)) => {
-                let entry = list.as_ref().and_then(|list| list.entry(key));
-                Some(entry.ok_or(format!(
-                    "{heading} has listed_as = {key:?}, and no price list has that key"
-                ))?)
-            }
-            (Some(list), None) => match list.find(model) {
-                Ok(entry) => entry,
-                Err(_) if own.is_complete() => None,
-                Err(keys) => {
-                    return Err(format!(
-                        "model {model} fits entries of the price list that differ ({}); name yours with listed_as under {heading}",
-                        keys.join(", ")
-                    ));
-                }
-            },
+        let (heading, list) = (table_heading(model), self.list(model, market)?);
+        let listed = match &own.listed_as {
+            Some(key) => Some(list.and_then(|list| list.entry_in(key, market)).ok_or(format!(
+                "{heading} has listed_as = {key:?}, and no price list has that key"
+            ))?),
+            None => list.and_then(|list| list.find(model, market)),
         };
         let table = own.over(listed.unwrap_or_default());
         let lacking =
             [RateKind::Input, RateKind::Output].into_iter().filter(|kind| !table.has(*kind));
         let lacking: Vec<_> = lacking.map(|kind| RateName::plain(kind).to_string()).collect();
         if !lacking.is_empty() {
-            let or_listed = if self.list.is_some() {
-                ", or its key in the price list as listed_as"
-            } else {
-                ""
+            let at = market.seller.map_or(String::new(), |seller| format!(" at {}", seller.name));
+            let or_listed = match list.map(|list| list.nearest(model, market).join(", ")) {
+                None => String::new(),
+                Some(keys) if keys.is_empty() => {
+                    ", or its key in the price list as listed_as".into()
+                }
+                Some(keys) => {
+                    format!(", or its key in the price list as listed_as (the nearest are {keys})")
+                }
             };
             return Err(format!(
-                "model {model} has no price; set {} under {heading}{or_listed}",
+                "model {model} has no price{at}; set {} under {heading}{or_listed}",
                 lacking.join(" and ")
             ));
         }
@@ -122,6 +178,7 @@ mod tests {
 
     use super::*;
     use crate::base::Money;
+    use crate::format::ChargeDoubt;
 
     fn book(tables: Value) -> Result<PriceBook, String> {
         let entry = |input: f64| json!({ "input_cost_per_token": input, "output_cost_per_token": 6.000000000000001e-7 });
@@ -132,7 +189,10 @@ mod tests {
                 "cache_creation_input_token_cost": 0.0, "input_cost_per_token_batches": 1e-9,
                 "cache_creation_input_token_cost_above_1hr_above_200k_tokens_priority": 2e-6,
             },
-            "a/m": entry(9e-6), "a/same": entry(1e-6), "b/same": entry(1e-6), "a/x.1": entry(1e-6), "b/x.1": entry(2e-6),
+            "groq/m": entry(9e-6), "azure/z": entry(1e-6), "azure/eu/z": entry(2e-6),
+            "gpt": { "litellm_provider": "openai", "input_cost_per_token": 1e-6, "output_cost_per_token": 0, "regional_processing_uplift_multiplier_eu": 1.1 },
+            "claude": { "litellm_provider": "anthropic", "input_cost_per_token": 1e-6, "output_cost_per_token": 0, "provider_specific_entry": { "us": 1.1, "fast": 2 } },
+            "a/x.1": entry(1e-6), "b/x.1": entry(2e-6),
             "vectors": { "mode": "embedding", "input_cost_per_token": 2e-8 },
             "stepped": { "tiered_pricing": [
                 { "range": [0, 32000], "input_cost_per_token": 1e-6, "output_cost_per_token": 2e-6 },
@@ -145,7 +205,7 @@ mod tests {
     }
 
     fn rates(book: &PriceBook, model: &str) -> String {
-        let price = book.price(model).unwrap();
+        let price = book.price(model, Market::default()).unwrap();
         price
             .table
             .rates
@@ -162,20 +222,52 @@ mod tests {
             rates(&book, "nick"),
             "input=0.15 cache_write_1h_above_200k_priority=2 output=0.6 "
         );
-        assert_eq!(rates(&book, "same"), "input=1 output=0.6 ");
+
         assert_eq!(rates(&book, "vectors"), "input=0.02 output=0 ");
         assert_eq!(rates(&book, "stepped"), "input=1 input_above_32k=3 output=2 ");
-        assert_eq!(book.price("fee").unwrap().table.hidden_fee, Some("input_cost_per_request"));
+        assert_eq!(
+            book.price("fee", Market::default()).unwrap().table.hidden_fee,
+            Some("input_cost_per_request")
+        );
         for model in ["sample_spec", "notes", "loop", "absent"] {
-            assert!(book.price(model).unwrap_err().contains("has no price"), "{model}");
+            assert!(
+                book.price(model, Market::default()).unwrap_err().contains("has no price"),
+                "{model}"
+            );
         }
     }
 
     #[test]
-    fn a_name_that_fits_different_prices_is_not_guessed() {
-        let refusal = book(json!({})).unwrap().price("x.1").unwrap_err();
+    fn the_host_picks_the_entry() {
+        let book = book(json!({})).unwrap();
+        for (host, model, input, doubt) in [
+            ("api.groq.com", "m", Some("9"), None),
+            ("proxy.test", "m", Some("0.15"), None),
+            ("api.groq.com", "gpt", None, None),
+            ("api.openai.com", "gpt", Some("1"), None),
+            ("eu.api.openai.com", "gpt", Some("1.1"), None),
+            ("jp.api.openai.com", "gpt", Some("1"), Some(ChargeDoubt::UnpricedRegion(label("jp")))),
+            ("mine.openai.azure.com", "z", Some("2"), Some(ChargeDoubt::UnknownZone)),
+        ] {
+            let price = book.price(model, Market::of(host, "/v1")).ok();
+            let rate = price.as_ref().map(|it| it.recorded()["input_per_mtok"].to_string());
+            assert_eq!(
+                (rate.as_deref(), price.and_then(|it| it.table.doubt)),
+                (input, doubt),
+                "{host}"
+            );
+        }
         assert!(
-            refusal.contains("(a/x.1, b/x.1)") && refusal.contains(r#"[prices."x.1"]"#),
+            rates(&book, "claude")
+                .starts_with("input=1 input_fast=2 input_fastus=2.2 input_us=1.1 ")
+        );
+    }
+
+    #[test]
+    fn another_sellers_price_is_offered_and_never_taken() {
+        let refusal = book(json!({})).unwrap().price("x.1", Market::default()).unwrap_err();
+        assert!(
+            refusal.contains("a/x.1, b/x.1)") && refusal.contains(r#"[prices."x.1"]"#),
             "{refusal}"
         );
         let chosen = book(json!({ "x.1": { "listed_as": "b/x.1" } })).unwrap();
@@ -184,7 +276,10 @@ mod tests {
 
     #[test]
     fn a_table_overrides_the_list_key_by_key_and_is_checked_at_once() {
-        let price = book(json!({ "m": { "output_per_mtok": 9 } })).unwrap().price("m").unwrap();
+        let price = book(json!({ "m": { "output_per_mtok": 9 } }))
+            .unwrap()
+            .price("m", Market::default())
+            .unwrap();
         let recorded = price.recorded();
         assert_eq!(
             [&recorded["input_per_mtok"], &recorded["output_per_mtok"]],
@@ -194,7 +289,6 @@ mod tests {
         let raised = book(json!({ "stepped": { "input_per_mtok": 10 } })).unwrap();
         assert_eq!(rates(&raised, "stepped"), "input=10 input_above_32k=10 output=2 ");
         for (table, named) in [
-            (json!({ "input_per_mtok": 1 }), "set output_per_mtok"),
             (json!({ "input_per_mtoks": 1 }), "neither a rate"),
             (json!({ "1": { "input_per_mtok": 1 } }), "put the name in quotes"),
             (json!({ "listed_as": "absent" }), "no price list has that key"),

@@ -1,4 +1,4 @@
-//! LiteLLM's price list, `model_prices_and_context_window.json`.
+//! A price list in the shape of LiteLLM's `model_prices_and_context_window.json`.
 //!
 //! It has thousands of entries, some of which are no models at all. So an entry is read only when
 //! its model is asked for, and a flaw in another one does no harm.
@@ -8,14 +8,18 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::openrouter;
 use super::rate::{RateKind, RateName};
+use super::sellers::{Habit, Market};
 use super::table::PriceTable;
 use crate::base::{Digest, Money, json, label};
+use crate::format::ChargeDoubt;
 
 const ALIAS_HOPS_MAX: usize = 8;
 
 /// How each kind of rate starts. Of two that fit, the first is meant.
-const RATES: [(&str, RateKind); 8] = [
+const RATES: [(&str, RateKind); 9] = [
+    ("input_cost_per_audio_token", RateKind::AudioInput),
     ("input_cost_per_token_cache_hit", RateKind::CacheRead),
     ("input_cost_per_token", RateKind::Input),
     ("output_cost_per_token", RateKind::Output),
@@ -46,10 +50,17 @@ pub struct PriceList {
 impl PriceList {
     pub fn decode(bytes: &[u8]) -> Result<Self, String> {
         let text = json::saved_text(bytes).map_err(|reason| reason.to_string())?;
-        let entries = serde_json::from_str(&text).map_err(|error| match error.is_data() {
-            true => "it is not a JSON object with one entry for each model".to_owned(),
-            false => format!("it is not valid JSON: {error}"),
-        })?;
+        let mut entries: BTreeMap<String, Box<RawValue>> =
+            serde_json::from_str(&text).map_err(|error| match error.is_data() {
+                true => "it is not a JSON object with one entry for each model".to_owned(),
+                false => format!("it is not valid JSON: {error}"),
+            })?;
+        if let Some(Ok(models)) =
+            entries.get("data").map(|it| serde_json::from_str::<Vec<_>>(it.get()))
+        {
+            let raw = |(key, entry)| Some((key, serde_json::value::to_raw_value(&entry).ok()?));
+            entries = openrouter::entries(&models).filter_map(raw).collect();
+        }
         let list = Self { sha256: Digest::of(bytes), entries };
         let has_prices =
             list.entries.keys().any(|key| list.entry(key).is_some_and(|it| it.is_complete()));
@@ -60,51 +71,98 @@ impl PriceList {
         }
     }
 
-    /// The entry with exactly this key.
-    pub fn entry(&self, key: &str) -> Option<PriceTable> {
+    fn read(&self, key: &str) -> Option<Value> {
         let read = |key: &str| serde_json::from_str::<Value>(self.entries.get(key)?.get()).ok();
         let mut entry = read(key).filter(|_| key != "sample_spec")?;
         for _ in 0..ALIAS_HOPS_MAX {
             match entry["alias_of"].as_str() {
                 Some(target) => entry = read(target)?,
-                None => return table(&entry),
+                None => return Some(entry),
             }
         }
         None
     }
 
-    /// The entry of this name, or else the one that has it after a provider's prefix. `Err` lists
-    /// the keys that fit, if their prices differ.
-    pub fn find(&self, model: &str) -> Result<Option<PriceTable>, Vec<&str>> {
-        if let Some(entry) = self.entry(model) {
-            return Ok(Some(entry));
-        }
-        let suffix = format!("/{model}");
-        let keys = self.entries.keys().filter(|key| key.ends_with(&suffix));
-        let (keys, entries): (Vec<_>, Vec<_>) = keys
-            .filter_map(|key| {
-                Some((key.as_str(), self.entry(key).filter(PriceTable::is_complete)?))
-            })
-            .unzip();
-        if entries.iter().any(|entry| entry.rates != entries[0].rates) {
-            return Err(keys);
-        }
-        // The larger limits are the safe ones to reserve by.
-        Ok(entries.into_iter().reduce(|a, b| PriceTable {
-            max_input_tokens: a.max_input_tokens.max(b.max_input_tokens),
-            max_output_tokens: a.max_output_tokens.max(b.max_output_tokens),
-            hidden_fee: a.hidden_fee.or(b.hidden_fee),
-            has_image_fee: a.has_image_fee || b.has_image_fee,
-            ..a
-        }))
+    /// The entry with exactly this key.
+    pub fn entry(&self, key: &str) -> Option<PriceTable> {
+        self.entry_in(key, Market::default())
     }
+
+    /// The entry with exactly this key, at the prices of the market's region.
+    pub fn entry_in(&self, key: &str, market: Market) -> Option<PriceTable> {
+        let entry = self.read(key)?;
+        let mut table = PriceTable { list_sha256: Some(self.sha256), ..table(&entry)? };
+        if let Some(uplift) = market.uplift() {
+            match amount(&entry[&uplift.member]).filter(Money::is_positive) {
+                Some(factor) => {
+                    table.rates.values_mut().for_each(|rate| *rate = rate.times(&factor))
+                }
+                None => {
+                    table.doubt = market
+                        .region
+                        .filter(|_| uplift.is_always_due)
+                        .map(ChargeDoubt::UnpricedRegion)
+                }
+            }
+        }
+        table.ignores_output_limit = market.has(Habit::ReasonsBeyondLimit)
+            && entry["supports_reasoning"] == true
+            && table.max_output_tokens.is_some();
+        Some(table)
+    }
+
+    /// The model as this market sells it. Another seller's price is never taken.
+    pub fn find(&self, model: &str, market: Market) -> Option<PriceTable> {
+        let name = market.name();
+        let is_sellers = |key: &String| {
+            let Some(entry) = self.read(key) else { return false };
+            let seller = entry["litellm_provider"].as_str();
+            seller.is_none_or(|it| it.contains(name)) || (key != model && key.starts_with(name))
+        };
+        let mut table = self.entry_in(&market.keys(model).into_iter().find(is_sellers)?, market)?;
+        if market.has(Habit::HidesZone) {
+            for zone in
+                ["eu", "us"].iter().filter_map(|it| self.entry(&format!("{name}/{it}/{model}")))
+            {
+                for (name, rate) in zone.rates {
+                    let dearest = table.rates.entry(name).or_default();
+                    table.doubt =
+                        table.doubt.or((rate > *dearest).then_some(ChargeDoubt::UnknownZone));
+                    *dearest = rate.max(dearest.clone());
+                }
+            }
+        }
+        Some(table)
+    }
+
+    /// A few keys that look like the model's name, the market's own first.
+    pub fn nearest(&self, model: &str, market: Market) -> Vec<&str> {
+        let last_part = |name: &str| name.rsplit('/').next().unwrap_or_default().to_lowercase();
+        let wanted = last_part(model);
+        let mut near: Vec<_> = (self.entries.keys())
+            .map(|key| (strsim::sorensen_dice(&wanted, &last_part(key)), key))
+            .filter(|(likeness, _)| *likeness > 0.6)
+            .map(|(likeness, key)| {
+                (!key.starts_with(market.name()), (-1000.0 * likeness) as i32, key.len(), key)
+            })
+            .collect();
+        near.sort_unstable();
+        near.into_iter()
+            .map(|it| it.3.as_str())
+            .filter(|key| self.entry(key).is_some())
+            .take(4)
+            .collect()
+    }
+}
+
+fn amount(number: &Value) -> Option<Money> {
+    let text = number.as_str().map_or_else(|| number.to_string(), str::to_owned);
+    text.parse::<Money>().ok().filter(|amount| !amount.is_negative())
 }
 
 /// A price for one token, as one for a million.
 fn per_million(price: &Value) -> Option<Money> {
-    let text = price.as_str().map_or_else(|| price.to_string(), str::to_owned);
-    let price = text.parse::<Money>().ok().filter(|price| !price.is_negative())?;
-    Some(price.times(&Money::new(1_000_000, 0)).without_float_noise())
+    Some(amount(price)?.times(&Money::new(1_000_000, 0)).without_float_noise())
 }
 
 fn rates(entry: &Value) -> impl Iterator<Item = (RateName, Money)> {
@@ -125,6 +183,7 @@ fn table(entry: &Value) -> Option<PriceTable> {
         let above = step["range"][0].as_f64()? as u64 / 1000 * 1000;
         all.extend(rates(step).map(|(name, rate)| (RateName { above, ..name }, rate)));
     }
+    add_tiers(entry, &mut all);
     if entry["mode"] == "embedding" {
         all.entry(RateName::plain(RateKind::Output)).or_default();
     }
@@ -138,10 +197,44 @@ fn table(entry: &Value) -> Option<PriceTable> {
     entry.is_object().then(|| PriceTable {
         max_input_tokens: limit("max_input_tokens"),
         max_output_tokens: limit("max_output_tokens"),
+        call_fee: call_fee(entry),
         hidden_fee: HIDDEN_FEES.into_iter().find(|fee| is_charged(fee)),
         has_image_fee: is_charged("input_cost_per_image")
             || image_rate.as_ref() > all.get(&RateName::plain(RateKind::Input)),
         rates: all,
         ..PriceTable::default()
     })
+}
+
+/// The levels of service that the list prices in other ways than by a suffix.
+fn add_tiers(entry: &Value, rates: &mut BTreeMap<RateName, Money>) {
+    let factor = |name: &str| {
+        amount(&entry["provider_specific_entry"][name])
+            .filter(|_| entry["litellm_provider"] == "anthropic")
+    };
+    let (fast, us) = (factor("fast"), factor("us"));
+    let both = fast.as_ref().zip(us.as_ref()).map(|(fast, us)| fast.times(us));
+    let is_openais = entry["litellm_provider"] == "openai" || entry["litellm_provider"] == "azure";
+    // Each is a tier, the tier that it is worked out from, and by what factor. OpenAI's `fast` is its `priority`.
+    let tiers = [
+        ("fast", None, fast),
+        ("us", None, us),
+        ("fastus", None, both),
+        ("fast", Some(label("priority")), is_openais.then_some(Money::new(1, 0))),
+    ];
+    for (tier, base, factor) in tiers {
+        let Some(factor) = factor else { continue };
+        for (name, rate) in rates.clone().into_iter().filter(|(name, _)| name.tier == base) {
+            rates
+                .entry(RateName { tier: Some(label(tier)), ..name })
+                .or_insert(rate.times(&factor));
+        }
+    }
+}
+
+/// Perplexity searches on every call. Other sellers have this price for a tool that a request must ask for.
+fn call_fee(entry: &Value) -> Option<Money> {
+    let sizes = entry["search_context_cost_per_query"].as_object();
+    let sizes = sizes.filter(|_| entry["litellm_provider"] == "perplexity")?;
+    sizes.values().filter_map(amount).filter(Money::is_positive).max()
 }

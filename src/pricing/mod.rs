@@ -1,17 +1,21 @@
 //! What a call can cost at most, and what it did cost. It is pure.
 //!
 //! A [`Price`] is one model's rates and limits. The [`PriceBook`] finds it, in the config's own
-//! tables and in a price list. Wherever a rate is not known, the dearer of its neighbours stands
+//! tables and in a price list, where the host picks the entry (`sellers`).
+//! Wherever a rate is not known, the dearer of its neighbours stands
 //! in: too much may be booked, and never too little.
 
 mod book;
 mod list;
+mod openrouter;
 mod price;
 mod rate;
+mod sellers;
 mod table;
 
-pub use book::{PriceBook, table_heading};
+pub use book::{ListSource, PriceBook, table_heading};
 pub use list::PriceList;
 pub use price::{CallBound, Price};
 pub use rate::RateKind;
+pub use sellers::{Habit, Market, SELLERS, Seller, domain_of};
 pub use table::{ConfigAmount, PriceTable};

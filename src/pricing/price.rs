@@ -23,8 +23,8 @@ pub struct CallBound {
     pub output_tokens: u64,
     /// The request asks for a level of service other than the standard one.
     pub tier: Option<Label>,
-    /// The dearer kinds of cache write that the request asks for.
-    pub long_caches: Vec<RateKind>,
+    /// The dearer kinds of input that the request may have.
+    pub dearer_inputs: Vec<RateKind>,
 }
 
 fn charge(tokens: u64, rate: &Money) -> Money {
@@ -32,6 +32,13 @@ fn charge(tokens: u64, rate: &Money) -> Money {
 }
 
 impl Price {
+    /// For a server that charges nothing.
+    pub fn free() -> Self {
+        let rates =
+            [RateKind::Input, RateKind::Output].map(|kind| (RateName::plain(kind), Money::ZERO));
+        Self { table: PriceTable { rates: rates.into(), ..PriceTable::default() } }
+    }
+
     /// The rate of that name, or else the dearest of those that are one step more general.
     fn rate(&self, name: RateName) -> Money {
         let rates = &self.table.rates;
@@ -77,7 +84,7 @@ impl Price {
             });
             names.map(|name| self.rate(name)).max().unwrap_or_default()
         };
-        let input = dearest(&[&[Input, CacheRead, CacheWrite], &bound.long_caches[..]].concat());
+        let input = dearest(&[&[Input, CacheRead, CacheWrite], &bound.dearer_inputs[..]].concat());
         let output = dearest(&[Output, Reasoning]);
         (&charge(bound.input_tokens, &input) + &charge(bound.output_tokens, &output))
             .max(RESERVATION_MIN)
@@ -112,8 +119,11 @@ impl Price {
             self.thresholds().filter(|above| *above < tokens.input_tokens).max().unwrap_or(0);
         let reasoning = tokens.reasoning_tokens.filter(|_| self.table.has(RateKind::Reasoning));
         let reasoning = reasoning.unwrap_or(0).min(tokens.output_tokens);
+        let fresh = tokens.fresh_input().unwrap_or(0);
+        let audio = tokens.audio_input_tokens.min(fresh);
         let counts = [
-            (RateKind::Input, tokens.fresh_input().unwrap_or(0)),
+            (RateKind::Input, fresh - audio),
+            (RateKind::AudioInput, audio),
             (RateKind::CacheRead, tokens.cached_input_tokens),
             (RateKind::CacheWrite, tokens.cache_write_input_tokens),
             (RateKind::CacheWrite1h, tokens.cache_write_1h_input_tokens),
@@ -141,7 +151,8 @@ impl Price {
         let names = self.table.rates.keys().copied().chain(usual.map(RateName::plain));
         let bound =
             self.table.max_call_usd.as_ref().map(|it| ("max_call_usd".into(), it.0.clone()));
-        names.map(|name| (name.to_string(), self.rate(name))).chain(bound).collect()
+        let fee = self.table.call_fee.clone().map(|fee| ("call_fee_usd".into(), fee));
+        names.map(|name| (name.to_string(), self.rate(name))).chain(bound).chain(fee).collect()
     }
 }
 
@@ -170,6 +181,7 @@ mod tests {
             cache_write_input_tokens: write,
             cache_write_1h_input_tokens: write_1h,
             cache_write_12h_input_tokens: write_12h,
+            audio_input_tokens: 0,
             output_tokens: output,
             reasoning_tokens: None,
         }
@@ -226,7 +238,7 @@ mod tests {
                 input_tokens: tokens.input_tokens + slack,
                 output_tokens: tokens.output_tokens,
                 tier,
-                long_caches: vec![RateKind::CacheWrite1h, RateKind::CacheWrite12h],
+                dearer_inputs: vec![RateKind::CacheWrite1h, RateKind::CacheWrite12h],
             };
             prop_assert!(price().cost(&tokens, tier.filter(|_| granted)) <= price().worst_case(&bound));
         }

@@ -7,6 +7,7 @@ use crate::base::{Label, label, named};
 named! {
     RateKind {
         Input = "input",
+        AudioInput = "audio_input",
         CacheRead = "cache_read",
         CacheWrite = "cache_write",
         CacheWrite1h = "cache_write_1h",
@@ -21,7 +22,7 @@ impl RateKind {
     pub fn parent(self) -> Option<Self> {
         match self {
             Self::Input | Self::Output => None,
-            Self::CacheRead | Self::CacheWrite => Some(Self::Input),
+            Self::AudioInput | Self::CacheRead | Self::CacheWrite => Some(Self::Input),
             Self::CacheWrite1h | Self::CacheWrite12h => Some(Self::CacheWrite),
             Self::Reasoning => Some(Self::Output),
         }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::rate::{RateKind, RateName};
-use crate::base::Money;
+use crate::base::{Digest, Money};
+use crate::format::ChargeDoubt;
 
 /// Dollars in the config: text, or a bare number, which is taken by its shortest digits.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +49,15 @@ pub struct PriceTable {
     /// The price list charges more for an image than its tokens would cost as text.
     #[serde(skip)]
     pub has_image_fee: bool,
+    /// The most of a fee that the provider adds to every call, and reports in its own charge.
+    #[serde(skip)]
+    pub call_fee: Option<Money>,
+    /// Why the list's entry may not be what this host bills.
+    #[serde(skip)]
+    pub doubt: Option<ChargeDoubt>,
+    /// The digest of the price list that it was taken from.
+    #[serde(skip)]
+    pub list_sha256: Option<Digest>,
     /// Dollars for a million tokens.
     #[serde(flatten, deserialize_with = "rates")]
     pub rates: BTreeMap<RateName, Money>,
@@ -88,7 +98,11 @@ impl PriceTable {
         Self {
             max_input_tokens: self.max_input_tokens.or(listed.max_input_tokens),
             max_output_tokens: self.max_output_tokens.or(listed.max_output_tokens),
+            ignores_output_limit: self.ignores_output_limit || listed.ignores_output_limit,
             hidden_fee: listed.hidden_fee,
+            call_fee: listed.call_fee,
+            doubt: listed.doubt.filter(|_| !self.is_complete()),
+            list_sha256: listed.list_sha256,
             has_image_fee: listed.has_image_fee,
             rates: listed.rates.into_iter().chain(self.rates.clone()).collect(),
             ..self.clone()

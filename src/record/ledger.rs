@@ -7,7 +7,7 @@
 //! together. The order of a commit is what makes a crash safe: a reply is on disk before the
 //! settlement that names it, and a settlement before its terminal record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::rc::Rc;
 
@@ -15,7 +15,7 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::base::{Digest, Money, Time, json};
 use crate::format::{
-    Handover, LedgerLine, Outcome, SlotKey, TerminalFile, TerminalVersion, layout,
+    Handover, LedgerLine, Outcome, ReachedHost, SlotKey, TerminalFile, TerminalVersion, layout,
 };
 use crate::rules::{Account, Reservation, Settlement};
 use crate::store::{Log, Writer};
@@ -60,6 +60,8 @@ pub struct LiveLedger {
     account: Account,
 
     writer: Rc<Writer>,
+    reached: BTreeSet<ReachedHost>,
+    hosts: LazyLog,
     handovers: LazyLog,
     replies: LazyLog,
     ledger: LazyLog,
@@ -79,6 +81,8 @@ impl LiveLedger {
             segment,
             account: Account::under(Some(maximum)),
 
+            reached: BTreeSet::new(),
+            hosts: LazyLog::new(layout::hosts(segment)),
             handovers: LazyLog::new(layout::handovers(segment)),
             replies: LazyLog::new(layout::replies(segment)),
             ledger,
@@ -99,14 +103,17 @@ impl LiveLedger {
     /// Returns the call's index. The accounting refuses a call that does not fit.
     pub fn reserve(&mut self, slot: Option<SlotKey>, call: Reservation) -> Result<u32> {
         let index = self.account.next_index();
-        let is_new_model = !self.account.rates.contains_key(&call.model);
+        let host = call.host.inspect(|host| self.reach(*host)).map(|host| host.name);
+        let price = call.price.filter(|_| !self.account.rates.contains_key(&(call.model, host)));
         self.append(LedgerLine {
             slot,
             stage: Some(call.stage),
             client_request_id: call.client_request_id,
             upstream: call.upstream,
             outline: call.outline,
-            rates: call.price.filter(|_| is_new_model).map(|price| price.recorded()),
+            host,
+            rates: price.as_ref().map(|price| price.recorded()),
+            price_list_sha256: price.and_then(|price| price.table.list_sha256),
             ..LedgerLine::reservation(index, call.provider, call.model, call.request, call.amount)
         })?;
         Ok(index)
@@ -149,6 +156,17 @@ impl LiveLedger {
         self.handovers.add(&json::canonical(&handover), was_undelivered);
     }
 
+    /// Notes that something is about to be sent to the host.
+    pub fn reach(&mut self, host: ReachedHost) {
+        if self.reached.insert(host) {
+            self.hosts.add(&json::canonical(&host), true);
+        }
+    }
+
+    pub fn reached(&self) -> impl Iterator<Item = ReachedHost> {
+        self.reached.iter().copied()
+    }
+
     fn append(&mut self, line: LedgerLine) -> Result<()> {
         let batch_start = (!self.ledger.waiting.is_empty()).then_some(self.ledger.written);
         let line = LedgerLine { recorded_at: Some(Time::now()), batch_start, ..line };
@@ -161,7 +179,7 @@ impl LiveLedger {
     pub fn commit(&mut self) -> Result<()> {
         anyhow::ensure!(!self.has_failed, "an earlier write to the store failed");
         self.has_failed = true;
-        for log in [&mut self.handovers, &mut self.replies, &mut self.ledger] {
+        for log in [&mut self.hosts, &mut self.handovers, &mut self.replies, &mut self.ledger] {
             log.commit(&self.writer)?;
         }
         for (path, bytes) in take(&mut self.terminals) {
@@ -177,7 +195,7 @@ impl LiveLedger {
             self.handovers.log.is_some() || !self.handovers.waiting.is_empty();
         self.commit()?;
         let mut digests = BTreeMap::new();
-        for file in [&self.handovers, &self.replies, &self.ledger] {
+        for file in [&self.hosts, &self.handovers, &self.replies, &self.ledger] {
             if let Some(log) = &file.log {
                 digests.insert(file.path.clone(), log.sha256()?);
             }

@@ -62,8 +62,7 @@ fn apply(checked: &CheckedStore, writer: Writer, plan: &RecoveryPlan) -> Result<
         .filter(|segment| !segment.seal_holds)
         .filter_map(|segment| segment.ledger());
     unsynced.extend(stopped.map(|ledger| ledger.path()));
-    let replies = checked.evidence.replies.iter().map(|file| file.path());
-    unsynced.extend(replies.chain(checked.evidence.handovers.iter().map(|file| file.path())));
+    unsynced.extend(checked.evidence.side_files().map(|(_, path)| path));
     let open = checked.attempts.all().iter().filter(|attempt| attempt.end.is_none());
     let banks: Vec<_> = open
         .map(|attempt| attempt.bank(checked.plan))

@@ -77,7 +77,7 @@ fn figures(money: &Reconciliation) -> Vec<Figure> {
         meaning,
     };
     let spent = money.totals.reported_usd.as_ref();
-    let mut figures = vec![match money.totals.calls_may_be_missing {
+    let mut figures = vec![match money.totals.is_lower_bound() {
         true => figure(
             "Spent, at least",
             spent,
@@ -109,7 +109,12 @@ fn figures(money: &Reconciliation) -> Vec<Figure> {
         ));
     }
     let exposure = money.totals.ceiling(money.verdict);
-    figures.push(figure("Exposure", exposure, Meant::AtMost, "the most that the bill can be"));
+    figures.push(figure(
+        "Exposure",
+        exposure,
+        Meant::AtMost,
+        "the most that the calls on record can have cost",
+    ));
     figures
 }
 
@@ -124,7 +129,11 @@ pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<Str
         reported: share(ledger.reported_usd.as_ref(), longest),
         held: share(ledger.held_usd.as_ref(), longest),
     });
-    let mut subtotals = vec![("Task", &money.by_task[..]), ("Model", &money.by_model[..])];
+    let mut subtotals = vec![
+        ("Task", &money.by_task[..]),
+        ("Model", &money.by_model[..]),
+        ("Host", &money.by_host[..]),
+    ];
     subtotals.retain(|(_, groups)| groups.len() > 1);
     let of_ledgers = money.ledgers.iter().flat_map(|it| [&it.reported_usd, &it.held_usd]);
     let of_groups = subtotals

@@ -13,6 +13,9 @@ use crate::report::{Attribution, MoneyTotals, Reconciliation, RunCall, Subtotal,
 pub fn spend(totals: &MoneyTotals, dollars: Dollars) -> String {
     let answered = count(totals.calls_answered, "answered call");
     let mut spent = match (&totals.reported_usd, totals.calls_may_be_missing) {
+        (Some(spent), false) if totals.is_lower_bound() => {
+            format!("Spent at least {} on {answered}", dollars.of(spent, AtLeast))
+        }
         (Some(spent), false) => format!("Spent {} on {answered}", dollars.about(spent)),
         (Some(spent), true) => {
             format!(
@@ -46,22 +49,31 @@ pub fn spend(totals: &MoneyTotals, dollars: Dollars) -> String {
 
 /// The lines that say how high the bill can be.
 pub fn ceiling(totals: &MoneyTotals, verdict: Verdict, dollars: Dollars) -> Vec<String> {
-    let Some(most) = totals.ceiling(verdict) else { return Vec::new() };
+    let Some(most) = totals.ceiling(verdict) else {
+        return blind_spots(totals).into_iter().collect();
+    };
     // Rounding one amount in two ways would suggest that there are two.
     if totals.is_whole_bill() {
         return vec!["At the recorded prices, that is the whole bill.".into()];
     }
-    let exposure = format!(
-        "At the recorded prices, the bill is at most {} (the exposure).",
-        dollars.at_most(most)
-    );
+    let what =
+        if totals.blind_spots.is_empty() { "the bill is" } else { "the calls on record cost" };
+    let exposure =
+        format!("At the recorded prices, {what} at most {} (the exposure).", dollars.at_most(most));
     let parents = totals.unread_parents_usd.as_ref().map(|unread| {
         format!(
             "That includes up to {} for earlier runs, whose ledgers were not read.",
             dollars.at_most(unread)
         )
     });
-    [exposure].into_iter().chain(parents).collect()
+    [exposure].into_iter().chain(parents).chain(blind_spots(totals)).collect()
+}
+
+pub fn blind_spots(totals: &MoneyTotals) -> Option<String> {
+    let spots: Vec<_> = totals.blind_spots.iter().map(|spot| spot.words(5)).collect();
+    let start =
+        if totals.is_lower_bound() { "Nothing bounds the bill" } else { "The bill may differ" };
+    (!spots.is_empty()).then(|| format!("{start}: {}.", spots.join("; ")))
 }
 
 pub fn allowance(report: &Reconciliation, dollars: Dollars) -> Option<String> {
@@ -88,9 +100,8 @@ impl View for Reconciliation {
         let dollars = page.dollars();
         page.caveat(self.verdict, "these figures may be wrong");
         let totals = &self.totals;
-        let is_certain = totals.calls_unknown == 0
-            && self.verdict <= Verdict::Open
-            && !totals.calls_may_be_missing;
+        let is_certain =
+            totals.calls_unknown == 0 && self.verdict <= Verdict::Open && !totals.is_lower_bound();
         page.headline(Tone::good_if(is_certain), &spend(totals, dollars));
         for line in
             ceiling(totals, self.verdict, dollars).into_iter().chain(allowance(self, dollars))
@@ -110,6 +121,7 @@ impl View for Reconciliation {
         page.next(&self.next);
         subtotals(page, "task", &self.by_task);
         subtotals(page, "model", &self.by_model);
+        subtotals(page, "host", &self.by_host);
         self.ledger_table(page);
         self.unrounded_total(page);
         page.list(
@@ -160,7 +172,7 @@ impl Reconciliation {
         if self.ledgers.len() > 1 {
             let calls: usize = self.ledgers.iter().map(|ledger| ledger.calls).sum();
             let held: Option<Money> = self.ledgers.iter().map(|it| it.held_usd.as_ref()).sum();
-            let meant = if self.totals.calls_may_be_missing { AtLeast } else { About };
+            let meant = if self.totals.is_lower_bound() { AtLeast } else { About };
             let spent = columns.cell(self.totals.reported_usd.as_ref(), meant);
             table.total([&"total", &calls, &spent, &columns.cell(held.as_ref(), AtMost), &""]);
         }
@@ -271,7 +283,8 @@ fn uncertain_call(page: &mut Page, call: &RunCall) {
             .as_ref()
             .map(|path| format!("{path} lowered what is held for it and others together")),
         call.served_model.map(|model| format!("answered by {model}")),
-        call.upstream.map(|variable| format!("sent to the upstream of {variable}")),
+        (call.host.map(|host| format!("sent to {host}")))
+            .or(call.upstream.map(|variable| format!("sent to the upstream of {variable}"))),
     ];
     details.iter().flatten().for_each(|detail| page.detail(detail));
 }

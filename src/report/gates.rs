@@ -49,13 +49,17 @@ impl Gates {
                     Exact.about(limit)
                 )
             };
-            let (passed, state) = match amount {
-                Amount::Exact(amount) => (amount <= *limit, against(&amount)),
-                Amount::AtLeast(amount) if amount > *limit => {
+            let spot = spending.blind_spots.iter().find(|spot| spot.makes_lower_bound());
+            let (passed, state) = match (amount, spot) {
+                (Amount::Exact(amount), Some(spot)) if amount <= *limit => {
+                    (false, format!("not known, because {}", spot.words(3)))
+                }
+                (Amount::Exact(amount), _) => (amount <= *limit, against(&amount)),
+                (Amount::AtLeast(amount), _) if amount > *limit => {
                     (false, format!("at least {}", against(&amount)))
                 }
                 _ if verdict == Verdict::Damaged => (false, "not known".into()),
-                Amount::AtLeast(_) => {
+                (Amount::AtLeast(_), _) => {
                     return Err(unable(
                         format!(
                             "{name} cannot be judged: calls may be missing, so the amount is only a lower bound"
@@ -63,7 +67,7 @@ impl Gates {
                         "run `attestor reconcile` on the same files; its findings say which evidence is missing",
                     ));
                 }
-                Amount::Unknown => {
+                (Amount::Unknown, _) => {
                     return Err(unable(
                         format!("{name} cannot be judged: part of the amount is not known"),
                         "supply a store's parent ledgers with --parents DIR, or give Inspect AI logs --prices and --max-call-usd",

@@ -6,6 +6,7 @@
 //!
 //! The doc comments of the records become the descriptions in the JSON Schemas.
 
+mod blind_spots;
 mod claims;
 mod collection;
 mod commands;
@@ -23,6 +24,7 @@ mod totals;
 mod verdict;
 mod verification;
 
+pub use blind_spots::*;
 pub use claims::*;
 pub use collection::*;
 pub use commands::*;

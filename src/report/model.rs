@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 
+use super::blind_spots::BlindSpot;
 use super::claims::{Claims, LedgerClaim, LookBack, SlotClaim};
 use super::commands::CommandRun;
 use super::money::{Amount, ParentName, RunCall, RunLedger, SettlementView, Subtotal, TokenTotals};
@@ -10,7 +11,7 @@ use super::review::ReviewItem;
 use super::slots::{Explanation, RunEvent, RunRow, RunSlot, UnfinishedSlot};
 use super::verdict::Verdict;
 use crate::base::{Digest, Finding, Money, unable};
-use crate::format::{SlotKey, layout};
+use crate::format::{ReachedHost, SlotKey, layout};
 use crate::store::File;
 
 pub struct Run<'a> {
@@ -49,6 +50,9 @@ pub struct Spending {
     pub is_bare: bool,
     /// Calls may have been made that no ledger shows, so every total is only a lower bound.
     pub calls_may_be_missing: bool,
+    pub blind_spots: Vec<BlindSpot>,
+    /// Each with its least watched treatment.
+    pub hosts: Vec<ReachedHost>,
     /// The evidence records no reservations, so what is held comes from a bound that the user gave.
     pub holds_are_supplied: bool,
     /// The ledgers of earlier runs that this one continues, whether or not they were read.
@@ -61,6 +65,7 @@ pub struct Spending {
     pub replayed: Option<Money>,
     pub tokens: Option<TokenTotals>,
     pub by_task: Vec<Subtotal>,
+    /// If it is empty, it is worked out from the calls.
     pub by_model: Vec<Subtotal>,
     pub settlements: Vec<SettlementView>,
     /// What the owner has settled held calls at.

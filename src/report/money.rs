@@ -44,7 +44,7 @@ pub struct TokenTotals {
     pub output: u64,
 }
 
-/// The calls of one task, or of one model.
+/// The calls of one task, model or host.
 #[derive(Clone, Serialize, JsonSchema)]
 pub struct Subtotal {
     pub name: String,
@@ -52,7 +52,41 @@ pub struct Subtotal {
     pub calls_unknown: usize,
     pub reported_usd: Option<Money>,
     pub held_usd: Option<Money>,
-    pub tokens: TokenTotals,
+    /// Null unless every answered call has its counts.
+    pub tokens: Option<TokenTotals>,
+}
+
+impl Subtotal {
+    pub fn new(name: &str) -> Self {
+        let zero = Some(Money::ZERO);
+        let tokens = Some(TokenTotals::default());
+        Self {
+            name: name.into(),
+            calls_answered: 0,
+            calls_unknown: 0,
+            reported_usd: zero.clone(),
+            held_usd: zero,
+            tokens,
+        }
+    }
+
+    pub fn add(&mut self, call: &RunCall) {
+        let sum = |a: &Option<Money>, b: &Option<Money>| Some(a.as_ref()? + b.as_ref()?);
+        if call.is_held() {
+            self.calls_unknown += 1;
+            self.held_usd = sum(&self.held_usd, &call.reservation_usd);
+        } else if call.is_answered() {
+            self.calls_answered += 1;
+            self.reported_usd = sum(&self.reported_usd, &call.cost_usd);
+            self.tokens = self.tokens.and_then(|so_far| {
+                Some(TokenTotals {
+                    input: so_far.input.saturating_add(call.input_tokens?),
+                    cached_input: so_far.cached_input.saturating_add(call.cached_input_tokens?),
+                    output: so_far.output.saturating_add(call.output_tokens?),
+                })
+            });
+        }
+    }
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
@@ -120,6 +154,7 @@ pub struct RunCall {
     pub served_model: Option<&'static str>,
     /// The variable that names its upstream, unless that is the protocol's usual one.
     pub upstream: Option<&'static str>,
+    pub host: Option<&'static str>,
     /// If it was sent, it was sent after this time.
     pub not_before: Option<Time>,
     pub outcome: Outcome,
@@ -133,6 +168,7 @@ pub struct RunCall {
     pub http_status: Option<u16>,
     pub provider_code: Option<String>,
     pub input_tokens: Option<u64>,
+    pub cached_input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     pub attribution: Attribution,
     /// The latest settlement that names this held call.

@@ -14,6 +14,7 @@ use super::next::NextStep;
 use super::totals::MoneyTotals;
 use super::verdict::Verdict;
 use crate::base::{Finding, Money};
+use crate::format::ReachedHost;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Reconciliation {
@@ -33,9 +34,12 @@ pub struct Reconciliation {
     /// Only for Inspect AI logs.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub by_task: Vec<Subtotal>,
-    /// Only for Inspect AI logs.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    /// Here and in `by_host`, what is held is before any usage report lowered it.
     pub by_model: Vec<Subtotal>,
+    /// Only for the calls whose host is on record.
+    pub by_host: Vec<Subtotal>,
+    /// Each host that a run reached, with its least watched treatment.
+    pub hosts: Vec<ReachedHost>,
     /// What the calls paid for.
     pub charges: Vec<ChargeGroup>,
     /// What rows attribute to replayed banks. It was paid once, and is no part of any total.
@@ -56,9 +60,15 @@ impl Reconciliation {
     pub fn of(run: &Run) -> Self {
         let (mut uncertain_calls, mut leftovers, mut totals) =
             (Vec::new(), Vec::new(), MoneyTotals::of(run));
-        let mut groups = BTreeMap::new();
+        let (mut groups, mut by_model, mut by_host) =
+            (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for call in run.records.calls() {
             totals.count(&call);
+            for (subtotals, name) in [(&mut by_model, call.model), (&mut by_host, call.host)] {
+                if let Some(name) = name {
+                    subtotals.entry(name).or_insert_with(|| Subtotal::new(name)).add(&call);
+                }
+            }
             let attribution = call.attribution;
             let empty = ChargeGroup { attribution, calls: 0, reported_usd: Some(Money::ZERO) };
             let group = groups.entry(attribution).or_insert(empty);
@@ -83,7 +93,12 @@ impl Reconciliation {
 
             tokens: spending.tokens,
             by_task: spending.by_task.clone(),
-            by_model: spending.by_model.clone(),
+            by_model: match spending.by_model.is_empty() {
+                true => by_model.into_values().collect(),
+                false => spending.by_model.clone(),
+            },
+            by_host: by_host.into_values().collect(),
+            hosts: spending.hosts.clone(),
             charges: groups.into_values().collect(),
             replayed_usd: spending.replayed.clone(),
             uncertain_calls,

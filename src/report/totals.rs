@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::blind_spots::BlindSpot;
 use super::model::Run;
 use super::money::RunCall;
 use super::verdict::Verdict;
@@ -28,6 +29,8 @@ pub struct MoneyTotals {
     pub calls_in_flight: usize,
     /// Reported and held are only lower bounds. A finding says why.
     pub calls_may_be_missing: bool,
+    /// Why the bill may differ from these figures. With `unmetered-hosts` or `missing-rates`, they are lower bounds.
+    pub blind_spots: Vec<BlindSpot>,
 }
 
 impl MoneyTotals {
@@ -44,6 +47,7 @@ impl MoneyTotals {
             calls_unknown: 0,
             calls_in_flight: 0,
             calls_may_be_missing: spending.calls_may_be_missing,
+            blind_spots: spending.blind_spots.clone(),
         }
     }
 
@@ -53,14 +57,18 @@ impl MoneyTotals {
         self.calls_in_flight += usize::from(call.in_flight);
     }
 
+    pub fn is_lower_bound(&self) -> bool {
+        self.calls_may_be_missing || self.blind_spots.iter().any(BlindSpot::makes_lower_bound)
+    }
+
     /// The most that the bill can be. Damaged or growing evidence bounds nothing.
     pub fn ceiling(&self, verdict: Verdict) -> Option<&Money> {
-        self.exposure_usd.as_ref().filter(|_| verdict <= Verdict::Open)
+        self.exposure_usd.as_ref().filter(|_| verdict <= Verdict::Open && !self.is_lower_bound())
     }
 
     /// Whether nothing was spent beyond what is reported and settled.
     pub fn is_whole_bill(&self) -> bool {
         let known = self.reported_usd.as_ref().map(|spent| spent + &self.settled_usd);
-        known.is_some() && known == self.exposure_usd
+        known.is_some() && known == self.exposure_usd && self.blind_spots.is_empty()
     }
 }

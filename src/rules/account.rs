@@ -1,11 +1,11 @@
 //! The accounting of one ledger: which lines may follow which, and what they add up to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::{Digest, Label, Money, Time};
 use crate::format::{
-    CallTokens, Charge, KeptReply, LedgerLine, Outcome, RecordedRates, RequestOutline, Seal,
-    SlotKey, Stage,
+    CallTokens, Charge, ChargeDoubt, KeptReply, LedgerLine, Outcome, RecordedRates, RequestOutline,
+    Seal, SlotKey, Stage,
 };
 
 /// A reservation and what became of it.
@@ -35,6 +35,7 @@ pub struct Call {
     pub served_model: Option<Label>,
     /// The variable that names its upstream, unless it is the usual one.
     pub upstream: Option<Label>,
+    pub host: Option<Label>,
     /// From its reservation to its last line, rounded up. Only native lines have times.
     pub seconds: u32,
 }
@@ -81,8 +82,10 @@ pub struct Account {
     /// The line of the first overrun.
     pub overrun: Option<u32>,
     pub lines: u32,
-    /// Each model's rates, with the line that recorded them.
-    pub rates: BTreeMap<Label, (u32, RecordedRates)>,
+    /// The rates of each model at each host, with the line that recorded them.
+    pub rates: BTreeMap<(Label, Option<Label>), (u32, RecordedRates)>,
+    /// Each with the model that was asked for.
+    pub doubts: BTreeSet<(Label, ChargeDoubt)>,
     /// With each one's call, in the order of their frames in the segment's file.
     pub replies: Vec<(u32, KeptReply)>,
     pub outlines: Vec<RequestOutline>,
@@ -152,7 +155,8 @@ impl Account {
             Ok(())
         };
         self.held = &self.held + &line.reservation_usd;
-        self.rates.extend(line.rates.take().map(|rates| (line.model, (self.lines, rates))));
+        self.rates
+            .extend(line.rates.take().map(|rates| ((line.model, line.host), (self.lines, rates))));
         self.outlines.extend(line.outline.take());
         self.calls.push(Call {
             index: line.index,
@@ -172,6 +176,7 @@ impl Account {
             tokens: None,
             served_model: None,
             upstream: line.upstream,
+            host: line.host,
             seconds: 0,
             details: line.client_request_id.is_some().then(|| Box::new(line)),
         });
@@ -221,6 +226,7 @@ impl Account {
             .reserved_at
             .zip(line.recorded_at)
             .map_or(0, |(from, until)| from.seconds_until(until));
+        self.doubts.extend(line.doubts.iter().map(|doubt| (line.model, *doubt)));
         self.replies.extend(line.reply.map(|reply| (line.index, reply)));
         call.details =
             (line.outcome != Outcome::Completed || line.unbilled).then(|| Box::new(line));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::account::Call;
 use crate::base::{Digest, Label, Money, label};
 use crate::format::{
-    ChargeDoubt, KeptReply, LedgerLine, Outcome, OverrunCause, RequestOutline, Stage,
+    ChargeDoubt, KeptReply, LedgerLine, Outcome, OverrunCause, ReachedHost, RequestOutline, Stage,
     TerminalEvent, TerminalFacts, Usage,
 };
 use crate::pricing::Price;
@@ -21,6 +21,7 @@ pub struct Reservation {
     pub client_request_id: Option<String>,
     /// The variable that names the upstream, unless it is the protocol's usual one.
     pub upstream: Option<Label>,
+    pub host: Option<ReachedHost>,
     pub price: Option<Arc<Price>>,
     pub outline: Option<RequestOutline>,
 }

@@ -10,15 +10,15 @@ use anyhow::Result;
 use super::loader::Loader;
 use super::read;
 use super::records::{
-    BankFiles, BanksByName, Budget, File, HandoverFile, HoldsFiles, Ledger, Parents,
-    RecoveryFolders, ReplyFile, SegmentFiles, SetAside, Stored, holds_files,
+    BankFiles, BanksByName, Budget, File, HoldsFiles, Ledger, Parents, RecoveryFolders, ReplyFile,
+    SegmentFiles, SegmentLog, SetAside, Stored, holds_files,
 };
 use crate::base::{Digest, Money, Time};
 use crate::format::layout::{HANDOVERS, REPLIES, SETTLEMENTS, *};
 use crate::format::reference::{Approval, Deadline, ParentImport};
 use crate::format::{
     CleanupFailure, Dialect, Event, Handover, HoldSettlement, Irregularity, Manifest, Plan, Raise,
-    Row, SegmentReport, Terminal, layout,
+    ReachedHost, Row, SegmentReport, Terminal, layout,
 };
 use crate::rules::{BankState, SettledHolds};
 
@@ -90,7 +90,8 @@ record_table! {
     cleanup_failures: Vec<Stored<CleanupFailure>>, BOTH, in [CLEANUP_FAILURES], listed from COLLECTOR;
     budget: Budget, BOTH, in [BUDGET, OPERATORS], listed from BOUNDED;
     replies: Vec<Stored<ReplyFile>>, NATIVE, in [REPLIES], listed from GENERAL, made in segment, read with budget;
-    handovers: Vec<Stored<HandoverFile>>, NATIVE, in [HANDOVERS], listed from GENERAL, made in segment;
+    hosts: Vec<Stored<SegmentLog<ReachedHost>>>, NATIVE, in [HOSTS], listed from GENERAL, made in segment;
+    handovers: Vec<Stored<SegmentLog<Handover>>>, NATIVE, in [HANDOVERS], listed from GENERAL, made in segment;
     raises: Vec<Stored<Raise>>, NATIVE, in [RAISES], listed from GENERAL, made in first_segment;
     /// In order.
     settlements: Vec<Stored<HoldSettlement>>, BOTH, in [SETTLEMENTS], listed from GENERAL, made in first_segment;
@@ -142,8 +143,18 @@ impl Evidence {
 
     /// The kept replies that a segment served, in order.
     pub fn replayed_by(&self, segment: u32) -> &[Handover] {
-        let found = self.handovers.binary_search_by_key(&segment, |file| file.segment);
-        found.map_or(&[], |position| &self.handovers[position].record.handovers)
+        lines_of(&self.handovers, segment)
+    }
+
+    pub fn reached_by(&self, segment: u32) -> &[ReachedHost] {
+        lines_of(&self.hosts, segment)
+    }
+
+    /// The files of replies, handovers and hosts, each with the segment that appends to it.
+    pub fn side_files(&self) -> impl Iterator<Item = (u32, &str)> {
+        (self.replies.iter().map(|it| (it.segment, it.path())))
+            .chain(self.handovers.iter().map(|it| (it.segment, it.path())))
+            .chain(self.hosts.iter().map(|it| (it.segment, it.path())))
     }
 
     pub fn last_segment(&self) -> u32 {
@@ -178,4 +189,9 @@ impl Evidence {
     pub fn manifests(&self) -> impl Iterator<Item = (RecoveryId, &Stored<Manifest>)> {
         self.recoveries.iter().filter_map(|(id, files)| Some((*id, files.manifest.as_ref()?)))
     }
+}
+
+fn lines_of<T>(logs: &[Stored<SegmentLog<T>>], segment: u32) -> &[T] {
+    let found = logs.binary_search_by_key(&segment, |log| log.segment);
+    found.map_or(&[], |position| &logs[position].record.lines)
 }

@@ -8,15 +8,16 @@ use serde::de::DeserializeOwned;
 use super::ledger;
 use super::loader::{Loader, Reject, claim};
 use super::records::{
-    BanksByName, Budget, File, HandoverFile, RecoveryFiles, RecoveryFolders, ReplyFile,
-    SegmentFiles, Stored,
+    BanksByName, Budget, File, RecoveryFiles, RecoveryFolders, ReplyFile, SegmentFiles, SegmentLog,
+    Stored,
 };
 use crate::base::json::{self, require};
 use crate::base::{Digest, Malformed, codes};
 use crate::format::reference::{Approval, Deadline, ParentImport};
 use crate::format::{
-    Bank, BankName, CleanupFailure, Dialect, Event, FILE_BYTES_MAX, HoldSettlement, Manifest,
-    Operator, Raise, RecoveryId, Row, SegmentReport, Terminal, Unsealed, bank, budget, layout,
+    Bank, BankName, CleanupFailure, Dialect, Event, FILE_BYTES_MAX, Handover, HoldSettlement,
+    Manifest, Operator, Raise, ReachedHost, RecoveryId, Row, SegmentReport, Terminal, Unsealed,
+    bank, budget, layout,
 };
 
 /// For the records that grow with the matrix: a plan, a native report, a general manifest.
@@ -207,12 +208,29 @@ pub fn replies(loader: &mut Loader, budget: &Budget) -> Result<Vec<Stored<ReplyF
     super::replies::check_all(loader, budget)
 }
 
-pub fn handovers(loader: &mut Loader) -> Result<Vec<Stored<HandoverFile>>> {
-    let mut files = loader.flat(layout::HANDOVERS, LIST_BYTES_MAX, |file, bytes| {
-        super::replies::decode_handovers(&file.path, bytes)
+fn segment_logs<T: DeserializeOwned + Send>(
+    loader: &mut Loader,
+    folder: &str,
+) -> Result<Vec<Stored<SegmentLog<T>>>> {
+    let mut logs = loader.flat(folder, LIST_BYTES_MAX, |file, bytes| {
+        let segment =
+            layout::numbered(layout::file_name(&file.path), ".jsonl").ok_or(Reject::Name)?;
+        // A line that was cut short was never acted on, and nor was any from the first that a power loss hit.
+        let lines = bytes
+            .split_inclusive(|byte| *byte == b'\n')
+            .take_while(|line| !json::is_torn(line) && !line.contains(&0));
+        Ok(SegmentLog { segment, lines: lines.map(json::decode).collect::<Result<_, _>>()? })
     })?;
-    files.sort_unstable_by_key(|file| file.segment);
-    Ok(files)
+    logs.sort_unstable_by_key(|log| log.segment);
+    Ok(logs)
+}
+
+pub fn handovers(loader: &mut Loader) -> Result<Vec<Stored<SegmentLog<Handover>>>> {
+    segment_logs(loader, layout::HANDOVERS)
+}
+
+pub fn hosts(loader: &mut Loader) -> Result<Vec<Stored<SegmentLog<ReachedHost>>>> {
+    segment_logs(loader, layout::HOSTS)
 }
 
 pub fn recoveries(loader: &mut Loader) -> Result<RecoveryFolders> {

@@ -7,9 +7,7 @@ use foldhash::HashMap;
 
 use crate::base::{Digest, Finding};
 use crate::format::reference::Transition;
-use crate::format::{
-    Admission, Anchor, Bank, BankName, Handover, Manifest, Operator, RecoveryId, Seal,
-};
+use crate::format::{Admission, Anchor, Bank, BankName, Manifest, Operator, RecoveryId, Seal};
 use crate::rules::{Account, BankState};
 
 #[derive(Clone)]
@@ -69,11 +67,11 @@ pub struct ReplyFile {
     pub changed_call: Option<u32>,
 }
 
+/// A file to which a segment adds a line before it acts.
 #[derive(Clone)]
-pub struct HandoverFile {
-    /// The segment that served the replies.
+pub struct SegmentLog<T> {
     pub segment: u32,
-    pub handovers: Vec<Handover>,
+    pub lines: Vec<T>,
 }
 
 /// The files at one bank path.

@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, ensure};
 
 use super::folder::{self, Folder};
-use super::loader::{Loader, Reject};
-use super::records::{Budget, HandoverFile, ReplyFile, Stored};
-use crate::base::{Digest, Digests, Hasher, json};
+use super::loader::Loader;
+use super::records::{Budget, ReplyFile, Stored};
+use crate::base::{Digest, Digests, Hasher};
 use crate::format::{KeptReply, layout};
 
 pub fn check_all(loader: &mut Loader, budget: &Budget) -> Result<Vec<Stored<ReplyFile>>> {
@@ -67,15 +67,6 @@ fn feed(
         source.consume(length);
         bytes -= length;
     }
-}
-
-pub fn decode_handovers(path: &str, bytes: &[u8]) -> Result<HandoverFile, Reject> {
-    let segment = layout::numbered(layout::file_name(path), ".jsonl").ok_or(Reject::Name)?;
-    // A line that was cut short was never acted on, and nor was any from the first that a power loss hit.
-    let lines = bytes
-        .split_inclusive(|byte| *byte == b'\n')
-        .take_while(|line| !json::is_torn(line) && !line.contains(&0));
-    Ok(HandoverFile { segment, handovers: lines.map(json::decode).collect::<Result<_, _>>()? })
 }
 
 /// The frame at `offset` in a segment's file. It is checked again, since the store may have been

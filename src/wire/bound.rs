@@ -45,16 +45,16 @@ fn obstacle(what: impl Into<String>, setting: impl Into<String>) -> Obstacle {
 }
 
 fn requested_tier(demand: &Demand, price: &Price) -> Result<Option<Label>, Obstacle> {
-    match demand.tiers[..] {
-        [] => Ok(None),
-        [(_, tier)] if price.has_tier(tier) => Ok(Some(tier)),
-        [(member, tier)] => Err(obstacle(
-            format!("it asks for `{member}` {tier}, which has no rates"),
-            format!("input_per_mtok_{tier} and output_per_mtok_{tier}"),
-        )),
-        [(first, _), (second, _), ..] => {
-            Err(obstacle(format!("it combines `{first}` and `{second}`"), "max_call_usd"))
+    match servers::combined_tier(demand.tiers.iter().map(|(_, tier)| *tier)) {
+        Some(tier) if !price.has_tier(tier) => {
+            let asked: Vec<_> =
+                demand.tiers.iter().map(|(member, tier)| format!("`{member}` {tier}")).collect();
+            Err(obstacle(
+                format!("it asks for {}, which has no rates", asked.join(" and ")),
+                format!("input_per_mtok_{tier} and output_per_mtok_{tier}"),
+            ))
         }
+        tier => Ok(tier),
     }
 }
 
@@ -102,8 +102,16 @@ fn call_bound(request: &ProviderRequest, price: &Price) -> Result<CallBound, Obs
             .saturating_mul(choices)
             .saturating_mul(demand.prompts),
         input_tokens: input_bound(request, &price.table)?.saturating_mul(choices),
-        long_caches: demand.long_caches.clone(),
+        dearer_inputs: demand.dearer_inputs.clone(),
     })
+}
+
+impl Estimate {
+    /// Whatever a free server is asked, it costs nothing.
+    pub fn free(price: &Price) -> Self {
+        let bound = CallBound::default();
+        Self { amount: price.worst_case(&bound), bound, unpriced_feature: None }
+    }
 }
 
 pub fn estimate(request: &ProviderRequest, price: &Price) -> OrRefusal<Estimate> {
@@ -120,10 +128,11 @@ pub fn estimate(request: &ProviderRequest, price: &Price) -> OrRefusal<Estimate>
     let owners_bound = price.table.max_call_usd.as_ref().map(|amount| amount.0.clone());
     let obstacle = match (bound, feature, owners_bound) {
         (Ok(bound), None, _) => {
+            let fee = price.table.call_fee.as_ref();
             return Ok(Estimate {
-                amount: price.worst_case(&bound),
+                amount: &price.worst_case(&bound) + fee.unwrap_or(&Money::ZERO),
                 bound,
-                unpriced_feature: None,
+                unpriced_feature: fee.map(|_| "the fee on each call".into()),
             });
         }
         (bound, unpriced_feature, Some(owners_bound)) => {

@@ -13,9 +13,9 @@ use super::refusal::{HttpRefusal, OrRefusal};
 use super::request::{ProviderRequest, RequestFacts};
 use super::servers;
 use super::usage::ReportedUsage;
-use crate::base::{Label, label};
+use crate::base::{Label, Money, label};
 use crate::format::{ChargeDoubt, OverrunCause, Tokens, Usage};
-use crate::pricing::{Price, PriceBook};
+use crate::pricing::{Habit, Market, Price, PriceBook};
 use crate::rules::{CANCELLED, CallEnding, Settlement};
 
 /// What was known of a call before it was sent.
@@ -23,10 +23,23 @@ pub struct CallTerms {
     pub request: RequestFacts,
     pub estimate: Estimate,
     pub price: Arc<Price>,
-    /// For the price of another model, should one answer.
-    pub prices: Arc<PriceBook>,
+    /// `None` if the server charges nothing.
+    shop: Option<Shop>,
     /// How often the client's SDK says that it has tried this request before.
     pub retries: u32,
+}
+
+/// Where a call is bought.
+#[derive(Clone)]
+pub struct Shop {
+    pub prices: Arc<PriceBook>,
+    pub market: Market,
+}
+
+impl Shop {
+    pub fn price(&self, model: &str) -> Result<Arc<Price>, String> {
+        self.prices.price(model, self.market)
+    }
 }
 
 /// What came back.
@@ -60,6 +73,11 @@ impl Break {
             Self::Abandoned => CANCELLED,
             Self::Unreadable(_) => "UnreadableReplyError",
         }
+    }
+
+    /// In a few words.
+    pub fn cause(&self) -> String {
+        if let Self::NeverConnected(cause) = self { cause.clone() } else { self.message() }
     }
 
     /// What the client is told.
@@ -114,31 +132,59 @@ impl Received {
 }
 
 impl CallTerms {
-    /// Prices and bounds a request to `host`, and adds to it what it lacks. `Err` if it cannot be sent.
+    /// Prices and bounds a request, and adds to it what it lacks. `Err` if it cannot be sent.
     pub fn of(
         request: &mut ProviderRequest,
-        prices: &Arc<PriceBook>,
-        host: &str,
+        shop: Option<Shop>,
         is_signed: bool,
         retries: u32,
     ) -> OrRefusal<Self> {
-        let price = prices
-            .price(&request.facts.model)
-            .map_err(|why| HttpRefusal::bad_request("no_price", why))?;
-        if !is_signed {
-            request.complete(host, price.table.default_output_tokens);
-        }
-        let estimate = estimate(request, &price)?;
-        Ok(Self {
-            request: request.facts.clone(),
-            estimate,
-            price,
-            prices: prices.clone(),
-            retries,
-        })
+        let price = match &shop {
+            Some(shop) => shop.price(&request.facts.model).map_err(HttpRefusal::no_price)?,
+            None => Price::free().into(),
+        };
+        let estimate = match &shop {
+            Some(shop) => {
+                if !is_signed {
+                    request.complete(shop.market, price.table.default_output_tokens);
+                }
+                estimate(request, &price)?
+            }
+            None => Estimate::free(&price),
+        };
+        Ok(Self { request: request.facts.clone(), estimate, price, shop, retries })
     }
 
     pub fn settlement(&self, received: &Received) -> Settlement {
+        let Some(shop) = &self.shop else { return self.at_no_cost(received) };
+        self.bought(shop, received)
+    }
+
+    fn at_no_cost(&self, received: &Received) -> Settlement {
+        let ending = received.ending(self.retries);
+        match (received.is_success(), &received.broken) {
+            (true, None) if received.failure().is_none() => {
+                let tokens = received.reading.tokens().unwrap_or_default();
+                Settlement::Answered(self.usage(tokens, Money::ZERO, "config"), ending)
+            }
+            (_, broken) => Settlement::Unbilled(
+                ending.failed(broken.as_ref().map_or("StatusError", Break::class), "transient"),
+            ),
+        }
+    }
+
+    fn usage(&self, tokens: Tokens, cost: Money, source: &str) -> Usage {
+        let provider = Some(label(self.request.protocol.provider()));
+        Usage {
+            tokens,
+            cost,
+            cost_source: Some(label(source)),
+            provider,
+            model: Some(label(&self.request.model)),
+        }
+    }
+
+    fn bought(&self, shop: &Shop, received: &Received) -> Settlement {
         let (reading, ending) = (&received.reading, received.ending(self.retries));
         match (received.status.map(|status| status.as_u16()), &received.broken) {
             (None, Some(broken @ (Break::NeverConnected(_) | Break::NotProcessed))) => {
@@ -151,7 +197,8 @@ impl CallTerms {
                 let is_azure = received.headers.contains_key("apim-request-id")
                     || reading.provider_code == Some(label("content_filter"));
                 let failure = HttpFailure { status, is_azure, is_providers_own: reading.is_error };
-                match self.request.protocol.is_unbilled(&failure) {
+                let is_billed = status == 403 && shop.market.has(Habit::BillsForbidden);
+                match self.request.protocol.is_unbilled(&failure) && !is_billed {
                     true => Settlement::Unbilled(ending.failed(class, kind)),
                     false => Settlement::Uncertain(ending.failed(class, kind)),
                 }
@@ -159,21 +206,21 @@ impl CallTerms {
             _ if reading.was_overloaded && reading.tokens().is_none() => {
                 Settlement::Unbilled(ending.failed("OverloadedError", "transient"))
             }
-            (_, None) if received.failure().is_none() => self.answered(reading, ending),
+            (_, None) if received.failure().is_none() => self.answered(shop, reading, ending),
             (_, broken) => {
                 let ending = match broken {
                     Some(broken) => ending.failed(broken.class(), "transient"),
                     None => ending.failed("ModelProtocolError", "protocol"),
                 };
                 match reading.has_final_usage(broken.is_some()) && reading.tokens().is_some() {
-                    true => self.answered(reading, ending),
+                    true => self.answered(shop, reading, ending),
                     false => Settlement::Uncertain(ending),
                 }
             }
         }
     }
 
-    fn answered(&self, reading: &Reading, mut ending: CallEnding) -> Settlement {
+    fn answered(&self, shop: &Shop, reading: &Reading, mut ending: CallEnding) -> Settlement {
         let hold = |ending: CallEnding, class, doubt| {
             Settlement::Uncertain(CallEnding {
                 doubts: vec![doubt],
@@ -196,10 +243,10 @@ impl CallTerms {
             }
             (ReportedUsage::Counted { tokens, own_charge }, _) => (tokens, own_charge),
         };
-        let (model, tier) = (&self.request.model, reading.special_tier());
+        let tier = reading.special_tier();
         ending.doubts = self.missing_rates(&tokens, tier);
         let other_price = reading.served_model.and_then(|served| {
-            self.price_of_served(served).map_err(|doubt| ending.doubts.push(doubt)).ok()?
+            self.price_of_served(shop, served).map_err(|doubt| ending.doubts.push(doubt)).ok()?
         });
         let ours = [&self.price]
             .into_iter()
@@ -207,18 +254,13 @@ impl CallTerms {
             .map(|price| price.cost(&tokens, tier))
             .max()
             .unwrap_or_default();
+        // The provider's own figure settles what no rate could.
+        ending.doubts.retain(|_| own_charge.is_none());
         let (cost, source) = match own_charge {
             Some(theirs) if theirs > ours => (theirs, "provider"),
             _ => (ours, "config"),
         };
-        let provider = Some(label(self.request.protocol.provider()));
-        let usage = Usage {
-            tokens,
-            cost,
-            cost_source: Some(label(source)),
-            provider,
-            model: Some(label(model)),
-        };
+        let usage = self.usage(tokens, cost, source);
         Settlement::Answered(
             usage,
             CallEnding { overrun_cause: Some(self.overrun_cause(&tokens)), ..ending },
@@ -229,6 +271,7 @@ impl CallTerms {
         let dearer = tier.filter(|tier| servers::is_dearer_tier(tier));
         let priced = dearer.filter(|tier| self.price.has_tier(*tier));
         let doubts = [
+            self.price.table.doubt,
             self.price
                 .unpriced_write(tokens)
                 .map(|it| ChargeDoubt::UnpricedCache(label(it.word()))),
@@ -241,15 +284,19 @@ impl CallTerms {
     }
 
     /// The price of the model that the reply names, if that is not the one that was asked for.
-    fn price_of_served(&self, served: Label) -> Result<Option<Arc<Price>>, ChargeDoubt> {
+    fn price_of_served(
+        &self,
+        shop: &Shop,
+        served: Label,
+    ) -> Result<Option<Arc<Price>>, ChargeDoubt> {
         let asked = &self.request.model;
-        match (is_same_model(&served, asked), self.prices.has_own_rates(asked)) {
+        match (is_same_model(&served, asked), shop.prices.has_own_rates(asked)) {
             // A dated name is the same model, and the config's own rates for that must stand.
             (true, true) => Ok(None),
             (false, false) => {
-                self.prices.price(&served).map(Some).map_err(|_| ChargeDoubt::UnpricedModel(served))
+                shop.price(&served).map(Some).map_err(|_| ChargeDoubt::UnpricedModel(served))
             }
-            _ => Ok(self.prices.price(&served).ok()),
+            _ => Ok(shop.price(&served).ok()),
         }
     }
 

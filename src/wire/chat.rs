@@ -8,13 +8,11 @@ use super::protocol::{Bankable, Endpoint, Protocol, endpoint_by_ending};
 use super::reading::{END_TURN, MAX_TOKENS, REASONING, Reading, Reply, TOOL_USE};
 use super::usage::ReportedUsage;
 use crate::format::Tokens;
+use crate::pricing::{Habit, Market};
 
 const SIDES: [&str; 2] = ["prompt", "completion"];
 
 const ENDPOINT: &str = "chat/completions";
-/// These reject `max_tokens` for newer models. Other servers ignore `max_completion_tokens`.
-const HOSTS_WITH_COMPLETION_LIMIT: [&str; 2] = [".openai.com", ".azure.com"];
-
 /// The two differ only in their path, and in where a request has its text and its limit.
 #[derive(PartialEq)]
 pub enum OpenAiText {
@@ -54,8 +52,8 @@ impl Protocol for OpenAiText {
         ReportedUsage::openai(&reply["usage"], "prompt", Some("completion"))
     }
 
-    fn limit_member(&self, host: &str) -> Option<&'static str> {
-        let is_newer = HOSTS_WITH_COMPLETION_LIMIT.iter().any(|end| host.ends_with(end));
+    fn limit_member(&self, market: Market) -> Option<&'static str> {
+        let is_newer = market.has(Habit::WantsCompletionLimit);
         Some(if is_newer && *self == Self::Chat { "max_completion_tokens" } else { "max_tokens" })
     }
 

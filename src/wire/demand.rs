@@ -76,8 +76,8 @@ pub struct Demand {
     pub bar: Option<&'static str>,
     /// The levels of service that it asks for, other than the standard one, each with its member.
     pub tiers: Vec<(&'static str, Label)>,
-    /// The dearer kinds of cache write that it asks for.
-    pub long_caches: Vec<RateKind>,
+    /// The dearer kinds of input that it may have.
+    pub dearer_inputs: Vec<RateKind>,
 }
 
 impl OutputLimit {
@@ -127,7 +127,7 @@ impl Demand {
             ))
         });
         let lifetimes = [("1h", RateKind::CacheWrite1h), ("12h", RateKind::CacheWrite12h)];
-        let long_caches =
+        let dearer_inputs =
             lifetimes.into_iter().filter(|(lifetime, _)| asks_for_cache(body, lifetime));
         let mut demand = Self {
             // `n_predict` is llama.cpp's, and overrides the others.
@@ -142,13 +142,23 @@ impl Demand {
             bar: is_set(&body["background"])
                 .then_some("with `background` its usage comes after its reply"),
             tiers: tiers.collect(),
-            long_caches: long_caches.map(|(_, kind)| kind).collect(),
+            dearer_inputs: dearer_inputs.map(|(_, kind)| kind).collect(),
             ..Self::default()
         };
         for member in ["messages", "input", "system", "instructions"] {
             demand.add(&body[member]);
         }
         demand
+    }
+
+    /// A file may be sound, which costs more than text.
+    pub fn add_unseen(&mut self, what: String) {
+        if self.unseen.is_none() {
+            self.unseen = Some(what);
+        }
+        if !self.dearer_inputs.contains(&RateKind::AudioInput) {
+            self.dearer_inputs.push(RateKind::AudioInput);
+        }
     }
 
     fn add(&mut self, input: &Value) {
@@ -183,7 +193,7 @@ impl Demand {
         } else {
             self.inline_bytes += longest_text(part);
             let kind = if kind.is_empty() { label("item_reference") } else { word(kind) };
-            self.unseen.get_or_insert_with(|| format!("input of type `{kind}`"));
+            self.add_unseen(format!("input of type `{kind}`"));
         }
     }
 }
@@ -208,7 +218,7 @@ fn asks_for_cache(value: &Value, lifetime: &str) -> bool {
     }
 }
 
-/// Every tool in the request, those in a namespace included.
+/// Every tool in the request, those in a namespace or among its input included.
 fn tools(within: &Value) -> Vec<&Value> {
     let inner = |tool| {
         if Value::get(tool, "type").is_some_and(|kind| kind == "namespace") {
@@ -217,7 +227,7 @@ fn tools(within: &Value) -> Vec<&Value> {
             vec![tool]
         }
     };
-    items(&within["tools"]).flat_map(inner).collect()
+    items(&within["tools"]).flat_map(inner).chain(items(&within["input"]).flat_map(tools)).collect()
 }
 
 fn is_clients_own(tool: &Value) -> bool {

@@ -8,6 +8,7 @@ use super::protocol::{Bankable, Endpoint, HttpFailure, Protocol, endpoint_by_end
 use super::reading::{END_TURN, REASONING, Reading, Reply, TEXT};
 use super::usage::ReportedUsage;
 use crate::format::Tokens;
+use crate::pricing::Market;
 
 const ENDPOINT: &str = "messages";
 /// The most that Anthropic counts for one image.
@@ -75,7 +76,7 @@ impl Protocol for Messages {
         failure.is_usually_unbilled(true)
     }
 
-    fn limit_member(&self, _host: &str) -> Option<&'static str> {
+    fn limit_member(&self, _: Market) -> Option<&'static str> {
         Some("max_tokens")
     }
 

@@ -31,7 +31,7 @@ pub mod servers;
 mod tests;
 mod usage;
 
-pub use charge::{Break, CallTerms, Received};
+pub use charge::{Break, CallTerms, Received, Shop};
 pub use credentials::Credentials;
 pub use encoding::decoded;
 pub use fields::is_identifier;
@@ -70,6 +70,9 @@ pub fn kind_of(method: &Method, path: &str) -> RequestKind {
         (&Method::POST, Some((_, Endpoint::Free))) => RequestKind::Free,
         (&Method::POST, Some((protocol, Endpoint::Paid(model)))) => {
             RequestKind::Paid(protocol, model)
+        }
+        (&Method::POST, _) if servers::FREE_ENDINGS.iter().any(|it| path.ends_with(it)) => {
+            RequestKind::Free
         }
         _ => RequestKind::Unknown,
     }

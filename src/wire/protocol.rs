@@ -6,6 +6,7 @@ use super::demand::Demand;
 use super::reading::{Reading, Reply};
 use super::usage::ReportedUsage;
 use crate::format::Tokens;
+use crate::pricing::Market;
 use crate::rules::is_free_status;
 
 pub enum Endpoint {
@@ -53,8 +54,8 @@ pub trait Protocol: Sync {
         failure.is_usually_unbilled(false)
     }
 
-    /// The member in which to add an output limit for this host. `None` if there can be none.
-    fn limit_member(&self, _host: &str) -> Option<&'static str> {
+    /// The member in which to add an output limit in this market. `None` if there can be none.
+    fn limit_member(&self, _: Market) -> Option<&'static str> {
         None
     }
 

@@ -105,7 +105,12 @@ impl Reading {
 
     /// The tier that served the call, if it is not the standard one.
     pub fn special_tier(&self) -> Option<Label> {
-        self.tiers.iter().copied().find(|tier| !servers::STANDARD_TIERS.contains(&tier.as_str()))
+        servers::combined_tier(
+            self.tiers
+                .iter()
+                .copied()
+                .filter(|tier| !servers::STANDARD_TIERS.contains(&tier.as_str())),
+        )
     }
 
     /// Real counts stand against placeholders that follow them.

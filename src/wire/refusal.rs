@@ -24,6 +24,19 @@ impl HttpRefusal {
         Self::new(StatusCode::BAD_REQUEST, code, message)
     }
 
+    pub fn no_price(why: String) -> Self {
+        Self::bad_request("no_price", why)
+    }
+
+    pub fn lacks_price(&self) -> bool {
+        self.code == "no_price"
+    }
+
+    /// No client gets it. The gateway fetches a price list, and asks again.
+    pub fn needs_price_list() -> Self {
+        Self::bad_request("no_price_list", "no price list has been fetched")
+    }
+
     /// The slot has failed.
     pub fn conflict(message: impl Into<String>) -> Self {
         Self::new(StatusCode::CONFLICT, "preparation_conflict", message)

@@ -13,9 +13,10 @@ use super::framing::sse_event;
 use super::protocol::Protocol;
 use super::reading::Reply;
 use super::refusal::{HttpRefusal, OrRefusal};
-use super::{encoding, lenient, servers};
+use super::{encoding, lenient};
 use crate::base::{Digest, json};
 use crate::format::{TEXT_CHARS_MAX, Tokens};
+use crate::pricing::{Habit, Market};
 
 /// What must be remembered of a request once it has been sent. None of it is content.
 #[derive(Clone)]
@@ -81,19 +82,19 @@ impl ProviderRequest {
         first.map_or(Cow::Borrowed(&self.value), Cow::Owned)
     }
 
-    /// Adds what a request to `host` lacks: a request for a stream's usage, and this output limit.
-    pub(super) fn complete(&mut self, host: &str, default_limit: Option<u64>) {
+    /// Adds what a request lacks in this market: a request for a stream's usage, and this output limit.
+    pub(super) fn complete(&mut self, market: Market, default_limit: Option<u64>) {
         let RequestFacts { protocol, stream, wants_usage, .. } = self.facts;
         if protocol.streams_chunks()
             && stream
             && !wants_usage
-            && !servers::REPORT_USAGE_UNASKED.contains(&host)
+            && !market.has(Habit::ReportsUsageUnasked)
         {
             let mut options = self.value["stream_options"].as_object().cloned().unwrap_or_default();
             options.insert("include_usage".into(), true.into());
             self.facts.added_usage = self.set("stream_options", &options.into()).is_some();
         }
-        if let Some((member, tokens)) = protocol.limit_member(host).zip(default_limit)
+        if let Some((member, tokens)) = protocol.limit_member(market).zip(default_limit)
             && self.facts.demand.output_limit == OutputLimit::Unset
             && self.set(member, &tokens.into()).is_some()
         {

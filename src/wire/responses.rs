@@ -8,6 +8,7 @@ use super::protocol::{Bankable, Endpoint, Protocol, endpoint_by_ending};
 use super::reading::{END_TURN, MAX_TOKENS, Reading, Reply, TOOL_USE};
 use super::usage::ReportedUsage;
 use crate::format::Tokens;
+use crate::pricing::Market;
 
 const SIDES: [&str; 2] = ["input", "output"];
 const ENDPOINT: &str = "responses";
@@ -73,7 +74,7 @@ impl Protocol for Responses {
         ReportedUsage::openai(&reply["usage"], "input", Some("output"))
     }
 
-    fn limit_member(&self, _host: &str) -> Option<&'static str> {
+    fn limit_member(&self, _: Market) -> Option<&'static str> {
         Some("max_output_tokens")
     }
 

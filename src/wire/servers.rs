@@ -1,10 +1,12 @@
 //! What providers, proxies and SDKs do differently, as data. A new server's habit belongs here.
 
+use crate::base::{Label, label};
+
 /// How the paths start that only Anthropic has.
 pub const ANTHROPIC_PATHS: [&str; 2] = ["/v1/messages", "/v1/oauth/"];
 
-/// These put the usage in a Chat stream without being asked. Mistral rejects the request for it.
-pub const REPORT_USAGE_UNASKED: [&str; 2] = ["api.mistral.ai", "openrouter.ai"];
+/// How the paths end that take a `POST` and charge nothing for it, in any protocol.
+pub const FREE_ENDINGS: [&str; 2] = ["/files", "/traces/ingest"];
 
 /// Members of a request that bring fees, or calls to other models, which its tokens do not show.
 pub const UNBOUNDED_MEMBERS: [&str; 17] = [
@@ -52,6 +54,11 @@ const CHEAP_TIER: &str = "flex";
 /// Whether a level of service may cost more than the standard one.
 pub fn is_dearer_tier(tier: &str) -> bool {
     !STANDARD_TIERS.contains(&tier) && tier != CHEAP_TIER
+}
+
+/// Levels that apply together have rates under their joined names, such as `fastus`.
+pub fn combined_tier(tiers: impl Iterator<Item = Label>) -> Option<Label> {
+    tiers.reduce(|first, next| label(&format!("{first}{next}")))
 }
 
 /// Where servers put the count of cache reads, within OpenAI's usage or its details of the input.

@@ -35,10 +35,15 @@ fn count_at(usage: &Value, pointer: &str) -> Result<Option<u64>, BadCounts> {
 
 impl ReportedUsage {
     fn of(usage: &Value, tokens: Result<Option<Tokens>, BadCounts>) -> Self {
+        let amount = |pointer: &str| {
+            usage.pointer(pointer)?.to_string().trim_matches('"').parse::<Money>().ok()
+        };
+        // With the user's own key at OpenRouter, its charge is only its fee.
+        let upstream =
+            amount("/cost_details/upstream_inference_cost").filter(|_| usage["is_byok"] == true);
         let charges = servers::OWN_CHARGES.iter().filter_map(|(pointer, places)| {
-            let text = usage.pointer(pointer)?.to_string();
-            let charge = text.trim_matches('"').parse::<Money>().ok()?;
-            Some(charge.times(&Money::new(1, *places)).without_float_noise())
+            let charge = amount(pointer)?.times(&Money::new(1, *places));
+            Some((&charge + upstream.as_ref().unwrap_or(&Money::ZERO)).without_float_noise())
         });
         match tokens {
             Ok(None) => Self::Missing,
@@ -105,6 +110,7 @@ fn openai_tokens(
         cache_write_input_tokens: greatest(&servers::CACHE_WRITES)?.saturating_sub(hour + half_day),
         cache_write_1h_input_tokens: hour,
         cache_write_12h_input_tokens: half_day,
+        audio_input_tokens: count_at(details, "/audio_tokens")?.unwrap_or(0),
         output_tokens,
         reasoning_tokens: reasoning,
     }))
@@ -134,6 +140,7 @@ fn anthropic_tokens(usage: &Value) -> Result<Option<Tokens>, BadCounts> {
         cache_write_input_tokens: written - hour,
         cache_write_1h_input_tokens: hour,
         cache_write_12h_input_tokens: 0,
+        audio_input_tokens: 0,
         output_tokens: sum("/output_tokens")?,
         reasoning_tokens: count_at(usage, "/output_tokens_details/thinking_tokens")?,
     }))

@@ -296,10 +296,11 @@ fn subtract(shown: ReportedTokens, known: ReportedTokens) -> Option<ReportedToke
 /// calls to it may bring fees that tokens do not show.
 fn rates<'a>(model: Label, held: &[&'a MeteredCall]) -> Option<Vec<&'a RecordedRates>> {
     let of_call = |it: &&'a MeteredCall| {
-        let in_ledger = it.segment.account()?.rates.get(&model).map(|(_, rates)| rates);
+        let in_ledger =
+            it.segment.account()?.rates.get(&(model, it.call.host)).map(|(_, rates)| rates);
         let rates = in_ledger
             .or_else(|| it.segment.native_operator()?.protocol.prices.get(model.as_str()))?;
-        (!rates.contains_key("max_call_usd")).then_some(rates)
+        (!rates.keys().any(|name| name.ends_with("_usd"))).then_some(rates)
     };
     held.iter().map(of_call).collect()
 }

@@ -3,8 +3,8 @@
 
 use crate::audit::segments::Segment;
 use crate::audit::timeline::Timeline;
-use crate::base::{Label, Time};
-use crate::format::{CallTokens, Outcome};
+use crate::base::{Label, Time, label};
+use crate::format::{CallTokens, Outcome, PROXY_VARIABLE};
 use crate::rules::Call;
 
 /// How long a writer may have lived on after its ledger's last line, with a call still running.
@@ -87,6 +87,12 @@ fn attempts_span(timeline: &Timeline, segment: u32, call: &Call) -> (Time, Time)
 }
 
 fn upstream<'a>(segment: &Segment<'a>, call: &Call) -> Option<&'a str> {
+    if let Some(host) = call.host.filter(|_| call.upstream.is_some_and(|it| *it == PROXY_VARIABLE))
+    {
+        // As the provider's usual variable would have named it.
+        let version = if *call.provider == "openai" { "/v1" } else { "" };
+        return Some(crate::base::text_of(label(&format!("https://{host}{version}"))));
+    }
     let usual =
         if *call.provider == "anthropic" { "ANTHROPIC_BASE_URL" } else { "OPENAI_BASE_URL" };
     let variable = call.upstream.map_or(usual, crate::base::text_of);

@@ -25,8 +25,8 @@ use self::scheduler::Scheduler;
 use self::start::CollectJob;
 use crate::base::{Digests, unable};
 use crate::live::desk::Desk;
-use crate::live::open;
 use crate::live::open::Opened;
+use crate::live::{fence, open};
 use crate::recovery::CheckedStore;
 use crate::report::CollectOutcome::{Busy, Refused};
 use crate::report::{CollectReport, RecoverOptions, Stop, SuggestedCommand};
@@ -49,6 +49,7 @@ pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
     if failure.is_none() && stop == Some(Stop::Aborted) {
         return Ok(summary::aborted(request, tally, warnings));
     }
+    warnings.extend(fence::unseen(segment.ledger.reached()));
     let closed = segment.close(failure, stop >= Some(Stop::Interrupted));
     let writer = closed.map_err(|cause| {
         let recover =

@@ -65,17 +65,6 @@ impl SlotPlan {
         if workers > WORKERS_MAX {
             return Err(file.invalid(format!("workers is at most {WORKERS_MAX}")));
         }
-        if file.prices.is_empty() && file.prices_file.is_none() {
-            return Err(file.invalid("no model has a price, so every call would be refused; add prices_file, or [prices.MODEL]",
-            ));
-        }
-        let upstream = &file.upstream;
-        if upstream.openai.is_none() && upstream.anthropic.is_none() && upstream.env.is_empty() {
-            return Err(
-                file.invalid("[upstream] needs openai, anthropic or env; there is no default")
-            );
-        }
-
         Ok(Self {
             plan: Plan::decode(&bytes).map_err(|reason| file.invalid(reason))?,
             bytes,

@@ -2,6 +2,7 @@
 
 use camino::Utf8PathBuf;
 
+use crate::live::fence::FenceOptions;
 use crate::report::{Approvals, SuggestedCommand};
 use crate::store::StorePaths;
 
@@ -12,6 +13,7 @@ pub struct CollectRequest {
     pub limit: Option<usize>,
     pub changed: Option<String>,
     pub raise: Option<String>,
+    pub fence: FenceOptions,
 }
 
 impl CollectRequest {

@@ -188,7 +188,9 @@ impl<'a> Scheduler<'a> {
             self.calls().stop_starting(if edited { Stop::WorkerChanged } else { Stop::Deadline });
             return Ok(());
         }
-        let variables = self.session.welcome(Some(slot), &self.job.settings)?;
+        let (words, settings) = (&self.job.request.worker, &self.job.settings);
+        let mut command = std::process::Command::new(&words[0]);
+        self.session.welcome(Some(slot), settings, command.args(&words[1..]))?;
         let ended = self.session.exit_reporter(Some(slot));
         let is_free = |number: &u32| self.workers.values().all(|worker| worker.number != *number);
         let number = (1..).find(is_free).unwrap_or(0);
@@ -198,7 +200,7 @@ impl<'a> Scheduler<'a> {
         let input =
             (segment.key(slot), &*self.job.slots.inputs[segment.journal.plan.scenario_of(slot)]);
         let (process, exit) =
-            match WorkerProcess::start(&self.job.request.worker, variables, input, ended) {
+            match WorkerProcess::start(command, &settings.fence.spawner, input, ended) {
                 Ok(process) => (Some(process), None),
                 Err(error) => (None, Some(Err(format!("could not be started: {error:#}")))),
             };

@@ -30,8 +30,12 @@ pub struct CollectJob<'a> {
 
 impl<'a> CollectJob<'a> {
     pub fn read(request: &'a CollectRequest) -> Result<Self> {
-        let file = ConfigFile::read(Some(&request.config), "docs/collecting.md")?;
-        let (mut slots, settings) = (SlotPlan::of(&file)?, file.call_settings(None)?);
+        let mut file = ConfigFile::read(Some(&request.config), "docs/collecting.md")?;
+        if file.upstream.names_none() {
+            file.upstream.fill_defaults();
+        }
+        let mut slots = SlotPlan::of(&file)?;
+        let settings = file.call_settings(None, &request.fence, &request.worker)?;
         let (worker, watched) = identity::pin(&file, &request.worker)?;
         let descriptors = worker::make_room(&mut slots.workers, descriptor_limit());
         Ok(Self { request, slots, settings, worker, watched, descriptors })

@@ -3,8 +3,6 @@
 //! Both of its streams are pipes to the collector. So it cannot fill a disk, and it does not die when
 //! whoever reads the collector's own output goes away.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::io::{self, PipeReader, Read, Write};
 use std::process::{Command, Stdio};
 
@@ -14,6 +12,7 @@ use tempfile::NamedTempFile;
 
 use crate::format::SlotKey;
 use crate::live::child::{ChildProcess, Placement};
+use crate::live::fence::Spawner;
 use crate::live::session::ChildExit;
 
 pub const OUTPUT_BYTES_MAX: usize = 16 << 20;
@@ -35,8 +34,8 @@ pub fn make_room(workers: &mut usize, descriptors: usize) -> usize {
 impl WorkerProcess {
     /// `ended` gets what the worker printed: a little more than the limit, at most.
     pub fn start(
-        words: &[String],
-        variables: BTreeMap<String, OsString>,
+        mut command: Command,
+        spawner: &Spawner,
         (key, line): (SlotKey, &str),
         ended: impl FnOnce(ChildExit, Vec<u8>) + Send + 'static,
     ) -> Result<Self> {
@@ -45,14 +44,14 @@ impl WorkerProcess {
         writeln!(input, "{line}")?;
         let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
         let (exited, alive) = io::pipe()?;
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).stdin(Stdio::null()).stdout(stdout_end).stderr(stderr_end);
+        command.stdin(Stdio::null()).stdout(stdout_end).stderr(stderr_end);
         command.env("ATTESTOR_SLOT", key.json()).env("ATTESTOR_INPUT", input.path());
-        command.envs(variables);
+
         let reader =
             std::thread::Builder::new().spawn(move || read_streams(stdout, stderr, &exited))?;
         let child = ChildProcess::start(
             command,
+            spawner,
             Placement::Apart { temporary: input.path() },
             move |exit| {
                 drop(alive);

@@ -105,7 +105,8 @@ impl CommandSession {
     pub fn run(&mut self, request: &RunRequest, settings: &CallSettings) -> Result<ExitStatus> {
         let (program, arguments) = request.command.split_first().context("no command was given")?;
         let mut command = Command::new(program);
-        command.args(arguments).envs(self.session.welcome(COMMAND, settings)?);
+        self.session.welcome(COMMAND, settings, command.args(arguments))?;
+        self.show_warnings();
         // A harness that answers some requests from its own cache would be given their replies for others.
         let empty =
             (self.session.desk.shelf.delivered() > 0).then(tempfile::tempdir).transpose()?;
@@ -116,9 +117,10 @@ impl CommandSession {
             );
         }
         let (mut witness, report) = (shell(WITNESS).spawn()?, self.session.exit_reporter(COMMAND));
-        let mut child = ChildProcess::start(command, Placement::Terminal, |exit| {
-            report(exit.map_err(|error| error.to_string()), Vec::new())
-        })?;
+        let mut child =
+            ChildProcess::start(command, &settings.fence.spawner, Placement::Terminal, |exit| {
+                report(exit.map_err(|error| error.to_string()), Vec::new())
+            })?;
         let (mut ending, mut was_signalled_alone, mut pause) = (None, false, Pause::None);
         let ending = loop {
             for happening in self.turn() {

@@ -7,26 +7,11 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::base::{Digest, Label};
 use crate::live::config::{file_digest, file_stamp};
+use crate::live::surroundings::{Surroundings, mentions, with_inner_words};
 use crate::sources::inspect::{self, WrittenLog};
 
 /// A file's time is taken from a coarser clock than the one that a program reads.
 const CLOCK_SLACK: Duration = Duration::from_millis(20);
-
-/// A word may be a whole line for `sh -c`.
-fn with_inner_words(words: &[String]) -> Vec<String> {
-    let lines = words.iter().filter(|word| word.contains(' '));
-    words.iter().cloned().chain(lines.filter_map(|line| shlex::split(line)).flatten()).collect()
-}
-
-/// Each word of a line, with the value of an `--option=value` and the file of a `task.py@name`.
-pub fn mentions(words: &[String]) -> Vec<String> {
-    let parts = |word: String| {
-        let pieces =
-            [word.split_once('=').map(|it| it.1), word.split_once('@').map(|it| it.0), Some(&word)];
-        pieces.into_iter().flatten().map(String::from).collect::<Vec<_>>()
-    };
-    with_inner_words(words).into_iter().flat_map(parts).collect()
-}
 
 pub struct NamedFiles {
     /// Each name that the line mentions, with its time and size if it is a file.
@@ -52,6 +37,15 @@ impl NamedFiles {
         let now = touched.filter_map(|(name, _)| Some((name.clone(), file_digest(name).ok()?)));
         now.filter(|(name, digest)| self.at_start.get(name) != Some(digest)).collect()
     }
+}
+
+/// Inspect AI takes a folder in a `.env` file as relative to that file.
+pub fn log_folders(surroundings: &Surroundings) -> impl Iterator<Item = String> {
+    const VARIABLE: &str = "INSPECT_LOG_DIR";
+    let in_files = surroundings.in_files.iter().filter(|it| it.name == VARIABLE);
+    let in_files =
+        in_files.filter_map(|it| Some(it.file.parent()?.join(&it.value).to_str()?.to_owned()));
+    surroundings.inherited.get(VARIABLE).cloned().into_iter().chain(in_files)
 }
 
 /// The latest log of each Inspect task that was run since then. A folder of logs is often shared, so only

@@ -20,11 +20,13 @@ pub use request::RunRequest;
 pub use self::command::CommandCalls;
 use self::start::RunJob;
 use crate::base::Digests;
-use crate::format::ReplayChoice;
+use crate::format::{HostTreatment, ReplayChoice};
 use crate::live::config::CallSettings;
+use crate::live::fence::{Fence, FenceOptions};
 use crate::live::open;
 use crate::live::open::Opened;
 use crate::live::shelf::ShelfRule;
+use crate::live::surroundings::Surroundings;
 use crate::live::upstreams::Upstreams;
 use crate::recovery::CheckedStore;
 use crate::report::RunSummary;
@@ -65,8 +67,21 @@ pub fn offline(request: &RunRequest) -> Result<RunSummary> {
         .unwrap_or_default();
     let choice = request.replay.unwrap_or(ReplayChoice::All);
     let rule = ShelfRule { choice, line, is_offline: true, retraced: retraced.map(|it| it.number) };
+    // Whatever may have been paid for is opened, so that nothing is sent there.
+    let mut options = FenceOptions { no_fence: request.fence.no_fence, ..FenceOptions::default() };
+    let reached = evidence
+        .hosts
+        .iter()
+        .flat_map(|log| &log.lines)
+        .filter(|it| it.treatment != HostTreatment::Passed);
+    let FenceOptions { meter, free, unmetered, .. } = request.fence.clone();
+    options.meter =
+        reached.map(|it| it.name.to_string()).chain(meter).chain(free).chain(unmetered).collect();
+    let upstreams = Upstreams::offline(&protocol);
     let settings = CallSettings {
-        upstreams: Upstreams::offline(&protocol),
+        fence: Fence::new(&options, &upstreams, Surroundings::of(&request.words())?)?,
+        is_offline: true,
+        upstreams,
         prices: Default::default(),
         replay: protocol.replay,
     };

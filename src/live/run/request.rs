@@ -8,6 +8,7 @@ use camino::Utf8PathBuf;
 use crate::base::{Digest, Money};
 use crate::format::ReplayChoice;
 use crate::live::child;
+use crate::live::fence::FenceOptions;
 use crate::report::SuggestedCommand;
 use crate::store::StorePaths;
 
@@ -18,6 +19,7 @@ pub struct RunRequest {
     pub config: Option<Utf8PathBuf>,
     pub resume: bool,
     pub replay: Option<ReplayChoice>,
+    pub fence: FenceOptions,
     pub command: Vec<OsString>,
 }
 
@@ -46,7 +48,10 @@ impl RunRequest {
             ("--replay", Some(choice.to_string())),
         ];
         let valued = valued.into_iter().filter(|(_, value)| value.is_some());
-        let options = valued.chain(resume.then_some(("--resume", None))).collect();
+        let options = valued
+            .chain(self.fence.as_options())
+            .chain(resume.then_some(("--resume", None)))
+            .collect();
         let command = Some(self.words()).filter(|words| words.iter().all(|word| is_harmless(word)));
         SuggestedCommand::Run { store: self.store.clone(), options, command }
     }

@@ -57,7 +57,11 @@ impl<'a> RunJob<'a> {
                 files: files.collect::<Result<_>>()?,
             },
             named,
-            settings: file.call_settings(request.prices.clone())?,
+            settings: file.call_settings(
+                request.prices.clone(),
+                &request.fence,
+                &request.words(),
+            )?,
         })
     }
 

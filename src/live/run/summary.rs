@@ -12,9 +12,10 @@ use super::request::RunRequest;
 use super::{codes, harness};
 use crate::audit::{self, Audit};
 use crate::base::{Dollars, Finding, Money, count};
-use crate::format::{CommandOutcome, ReplayChoice, layout};
+use crate::format::{CommandOutcome, DirectAccess, ReplayChoice, layout};
 use crate::live::config::CallSettings;
 use crate::live::desk::Desk;
+use crate::live::fence;
 use crate::live::tally::{CallTally, lacks_money};
 use crate::report::{NextStep, Purchases, RunSummary, SuggestedCommand};
 use crate::rules::{Account, Call, Shortfall};
@@ -69,7 +70,7 @@ pub fn run_and_close(
     let starved = if was_cut_short { 0 } else { starving.take(None) };
     let logs = files::inspect_logs(
         &words,
-        std::env::var("INSPECT_LOG_DIR").into_iter(),
+        files::log_folders(&settings.fence.surroundings),
         began,
         &user.models,
     );
@@ -93,6 +94,7 @@ pub fn run_and_close(
     summary.purchases = before.zip(account).map(|((before, _), it)| closing_balance(before, it));
     if let Some(mut segment) = user.segment {
         let account = segment.ledger.account();
+        summary.findings.extend(fence::unseen(segment.ledger.reached()));
         summary.findings.extend(audit::overrun_in(&layout::ledger(segment.number), account));
         if failure.is_none() {
             summary.next = next_steps(request, &outcome, summary.shortfall, account);
@@ -118,6 +120,13 @@ pub fn run_and_close(
             findings.push(codes::NO_CALLS.says("no call reached the gateway"))
         }
         Ok(_) => (),
+    }
+    let is_unexplained = summary.shortfall.is_some()
+        && outcome.refused_calls == 0
+        && !was_cut_short
+        && ending.is_ok();
+    if is_unexplained && settings.fence.terms.direct == DirectAccess::Denied {
+        summary.next.push(NextStep::note("If it could not connect, a client in it may ignore HTTPS_PROXY. With --no-fence, that client's calls go out with no cap."));
     }
     if let Some(purchases) = summary.purchases.as_ref().filter(|_| starved > 0) {
         let needed = Dollars::Rounded.at_most(&(&purchases.allowance + &starving.shortage));

@@ -74,6 +74,8 @@ pub struct Spec {
     /// How many samples it was to run, for a log that does not list their ids.
     pub unlisted_samples: Option<usize>,
     pub shuffled: bool,
+    /// Its model was told to cache prompts for an hour.
+    pub has_long_caches: bool,
     pub epochs: u32,
     /// False under `--no-log-samples`.
     pub logs_samples: bool,

@@ -1,5 +1,6 @@
 //! A store's ledgers and calls, parents first.
 
+use super::fence;
 use crate::audit::Audit;
 use crate::base::{Money, Time, count, label};
 use crate::format::{HoldGroup, HoldSettlement, Outcome, SettlementBasis, layout};
@@ -28,6 +29,8 @@ pub fn spending(audit: &Audit) -> Spending {
         parents: anchored
             .map(|it| ParentName { name: it.name.clone(), sha256: it.sha256 })
             .collect(),
+        blind_spots: fence::blind_spots(audit),
+        hosts: fence::hosts(audit),
         unread_parents: Some(unread).filter(Money::is_positive),
         allowance: Some(audit.evidence.allowance().clone()),
         remaining: Some(audit.remaining()),
@@ -66,6 +69,7 @@ pub fn all<'a>(audit: &'a Audit) -> impl Iterator<Item = RunCall> + 'a {
                         .reserved_at
                         .or_else(|| attempt_began(audit, segment.number, call)),
                     input_tokens: tokens.map(|it| it.input.into()),
+                    cached_input_tokens: tokens.map(|it| it.cache_reads.into()),
                     output_tokens: tokens.map(|it| it.output.into()),
                     attribution,
                     in_flight: call.outcome == Outcome::Reserved && audit.is_live(segment.number),

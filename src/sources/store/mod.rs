@@ -4,6 +4,7 @@ mod added_since;
 mod banks;
 mod calls;
 mod commands;
+mod fence;
 mod review;
 mod rows;
 mod story;

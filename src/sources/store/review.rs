@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{calls, rows};
+use super::{calls, fence, rows};
 use crate::audit::Segment;
 use crate::base::{Money, count};
 use crate::format::{Manifest, RecordedRates, SlotId, Treatment, layout};
+use crate::pricing::Seller;
 use crate::recovery::CheckedStore;
 use crate::report::ReviewKind::{
     DerivedRow, FallbackRow, OwnerOverride, Recovery, Settlement, Unknown,
@@ -19,6 +20,7 @@ pub fn list(checked: &CheckedStore) -> Vec<ReviewItem> {
     let mut items = recoveries(checked);
     items.extend(other_decisions(checked));
     items.extend(changed_terms(checked));
+    items.extend(fence::review_items(checked));
     items.extend((0..checked.plan.slots.len()).flat_map(|slot| of_row(checked, slot)));
     items.extend(checked.segments.iter().filter_map(of_segment));
     items
@@ -163,18 +165,25 @@ fn changed_terms(checked: &CheckedStore) -> Vec<ReviewItem> {
     for segment in &checked.segments {
         let Some(operator) = &segment.files.operator else { continue };
         let Some(protocol) = operator.native().map(|record| &record.protocol) else { continue };
-        let configured =
-            protocol.prices.iter().map(|(model, rates)| (model.as_str(), operator.path(), rates));
+        let configured = protocol
+            .prices
+            .iter()
+            .map(|(model, rates)| (model.as_str(), None, operator.path(), rates));
         let used = segment.ledger().into_iter().flat_map(|ledger| {
-            ledger
-                .record
-                .account
-                .rates
-                .iter()
-                .map(|(model, (_, rates))| (model.as_str(), ledger.path(), rates))
+            ledger.record.account.rates.iter().map(|((model, host), (_, rates))| {
+                (
+                    model.as_str(),
+                    host.and_then(|it| Seller::at(&it).and(*host)),
+                    ledger.path(),
+                    rates,
+                )
+            })
         });
-        for (model, path, rates) in configured.chain(used) {
-            if let Some(before) = prices.insert(model, rates).filter(|before| *before != rates) {
+        // Each seller has its own price for a model.
+        for (model, seller, path, rates) in configured.chain(used) {
+            if let Some(before) =
+                prices.insert((model, seller), rates).filter(|before| *before != rates)
+            {
                 let detail =
                     format!("the price of {model} changed: {}", differences(before, rates));
                 items.push(ReviewItem::new(

@@ -69,6 +69,7 @@ fn sample(slot: &str, second: u32, progress: Progress, calls: Vec<ModelEvent>) -
 
 fn log(second: u32, samples: Vec<Sample>) -> Stored<EvalLog> {
     let spec = Spec {
+        has_long_caches: false,
         task: "quiz".into(),
         task_id: "ID".into(),
         task_file: None,

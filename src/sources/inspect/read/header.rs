@@ -34,6 +34,8 @@ struct SpecFile {
     created: String,
     dataset: Dataset,
     config: Config,
+    #[serde(default)]
+    model_args: serde_json::Value,
 }
 
 #[derive(Deserialize)]
@@ -103,6 +105,7 @@ pub fn decode(bytes: &[u8]) -> Decoded<LogHeader> {
         shuffled: eval.dataset.shuffled.unwrap_or(false),
         in_eval_set: eval.eval_set_id.is_some(),
         stamp: names::stamp(&eval.created),
+        has_long_caches: eval.model_args["cache_ttl"] == "1h",
         task: eval.task,
         task_id: eval.task_id,
         task_file: eval.task_file,

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::base::{Money, label, text_of};
+use crate::base::{Label, Money, label, text_of};
 use crate::format::Outcome;
-use crate::report::{RunCall, RunLedger, SealState, Spending, Subtotal, TokenTotals};
+use crate::report::{
+    BlindSpot, BlindSpotKind, RunCall, RunLedger, SealState, Spending, Subtotal, TokenTotals,
+};
 use crate::sources::inspect::evidence::LogEnding;
 use crate::sources::inspect::judge::{CallStanding, CountedCall, JudgedTasks, Task};
 
@@ -36,7 +38,7 @@ fn subtotal(name: &str, calls: &[&CountedCall]) -> Subtotal {
         calls_unknown: calls().filter(|call| call.is_unknown()).count(),
         reported_usd: reported(calls()),
         held_usd: held(calls()),
-        tokens: tokens(calls()),
+        tokens: Some(tokens(calls())),
     }
 }
 
@@ -57,12 +59,32 @@ pub fn spending<'a>(judged: &'a JudgedTasks<'a>) -> Spending {
     Spending {
         ledgers: ledgers(judged),
         calls_may_be_missing: judged.tasks.iter().any(|task| !task.complete),
+        blind_spots: BlindSpot::of(
+            BlindSpotKind::MissingRates,
+            judged.tasks.iter().flat_map(models_with_long_caches),
+        )
+        .into_iter()
+        .collect(),
         holds_are_supplied: true,
         tokens: Some(tokens(judged.calls())),
         by_task: judged.tasks.iter().map(of_task).collect(),
         by_model: by_model.iter().map(|(model, calls)| subtotal(model, calls)).collect(),
         ..Spending::default()
     }
+}
+
+/// A log does not say how long each cache was to last, and the list's usual rate is for five minutes.
+/// Inspect asks for an hour when it is told to, and by itself once a sample has paused for longer than that.
+fn models_with_long_caches(task: &Task) -> Vec<Label> {
+    let mut times: Vec<_> = task.calls.iter().filter_map(|call| call.key.zip(call.at)).collect();
+    times.sort_unstable();
+    let has_paused =
+        times.windows(2).any(|it| it[0].0 == it[1].0 && it[0].1.seconds_until(it[1].1) > 300);
+    let may_be_long = has_paused || task.evidence.logs.iter().any(|log| log.spec.has_long_caches);
+    let has_written =
+        |call: &&CountedCall| call.usage.is_some_and(|it| it.tokens.cache_write_input_tokens > 0);
+    let calls = task.calls.iter().filter(|call| may_be_long && call.is_priced_by_list());
+    calls.filter(has_written).filter_map(|call| call.model).collect()
 }
 
 fn ledgers<'a>(judged: &'a JudgedTasks<'a>) -> Vec<RunLedger> {
@@ -128,6 +150,7 @@ pub fn call(task: &Task, call: &CountedCall) -> RunCall {
         provider_ids: Vec::new(),
         served_model: None,
         upstream: None,
+        host: None,
         not_before: call.at,
         outcome,
         reservation_usd: call.bound.clone(),
@@ -143,6 +166,7 @@ pub fn call(task: &Task, call: &CountedCall) -> RunCall {
             .filter(|_| !call.is_answered()),
         provider_code: None,
         input_tokens: call.usage.map(|usage| usage.tokens.input_tokens),
+        cached_input_tokens: call.usage.map(|usage| usage.tokens.cached_input_tokens),
         output_tokens: call.usage.map(|usage| usage.tokens.output_tokens),
         attribution: call.attribution,
     }

@@ -1,4 +1,4 @@
-//! Where a request goes, and which of its headers go along.
+//! An upstream that a variable names, and the headers that go along with a request.
 
 use http::{HeaderMap, Uri, header};
 use url::{Position, Url};
@@ -37,10 +37,8 @@ impl Upstream {
     /// The part of a client's path that lies under the base URL. `None` if it does not lie there.
     pub fn under_base<'a>(&self, path: &'a str) -> Option<&'a str> {
         // A provider would resolve `..`, which could lead to an endpoint that is not metered.
-        let climbs =
-            path.split('/').any(|part| part.replace("%2e", ".").replace("%2E", ".") == "..");
         path.strip_prefix(self.version)
-            .filter(|rest| !climbs && (rest.is_empty() || rest.starts_with('/')))
+            .filter(|rest| !climbs(path) && (rest.is_empty() || rest.starts_with('/')))
     }
 
     /// `None` if nothing may be sent.
@@ -64,6 +62,10 @@ impl Upstream {
         let pair: Vec<_> = percent_encoding::percent_decode_str(&pair).collect();
         format!("Basic {}", BASE64_STANDARD.encode(pair)).parse().ok()
     }
+}
+
+pub fn climbs(path: &str) -> bool {
+    path.split('/').any(|part| percent_encoding::percent_decode_str(part).eq(*b".."))
 }
 
 pub fn end_to_end(mut headers: HeaderMap) -> HeaderMap {

@@ -1,0 +1,270 @@
+//! With nothing set up, every model call is seen and priced, and whatever was not seen is on record.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Value, json};
+
+use crate::internet::*;
+use crate::scripted::*;
+
+const GROQ: &str = "https://api.groq.com/openai/v1/chat/completions";
+const CORP: &str = "https://llm.corp.test/v1/chat/completions";
+
+fn entry(seller: &str, output: f64) -> Value {
+    json!({ "litellm_provider": seller, "input_cost_per_token": 0, "output_cost_per_token": output, "max_output_tokens": 900 })
+}
+
+fn list() -> Value {
+    let mut sonar = entry("perplexity", 5e-5);
+    sonar["search_context_cost_per_query"] = json!({ "low": 0.005, "high": 0.012 });
+    json!({ "m": entry("openai", 5e-5), "groq/m": entry("groq", 5e-5), "together_ai/m": entry("together_ai", 1e-4), "xai/m": entry("xai", 5e-5), "perplexity/m": sonar })
+}
+
+fn internet() -> Internet {
+    Internet::new(|place| match place {
+        _ if place.ends_with(".json") => json_reply(&list()),
+        _ if place.starts_with("api.x.ai") => (403, "application/json", b"{}".into()),
+        _ => json_reply(&chat_completion("answer", "stop")),
+    })
+}
+
+fn ask(run: &Wrapped, url: &str) -> u16 {
+    run.post(url, &chat_request("question")).0
+}
+
+fn hosts(net: &Internet) -> String {
+    let report = net.setup.sandbox.json("reconcile store", 0);
+    report["hosts"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| format!("{} {} ", it["name"], it["treatment"]).replace('"', ""))
+        .collect()
+}
+
+#[test]
+fn each_provider_is_capped_at_its_own_price_and_replayed() {
+    let (net, together) = (internet(), "https://api.together.xyz/v1/chat/completions");
+    let run = net.start("--allowance 0.022");
+    assert_eq!([GROQ, together, together].map(|url| ask(&run, url)), [200, 200, 402]);
+    run.finish().exits(125);
+    insta::assert_snapshot!(
+        net.setup
+            .sandbox
+            .run("reconcile store")
+            .stdout
+            .split("\n\n")
+            .filter(|it| it.contains("api."))
+            .collect::<String>()
+    );
+    net.setup.sandbox.run("verify store").exits(0).says("the whole bill");
+    let run = net.start("--offline");
+    assert_eq!([GROQ, together, together].map(|url| ask(&run, url)), [200, 200, 400]);
+    run.finish().exits(125);
+    assert_eq!(net.places().len(), 3, "the list, and two calls");
+}
+
+#[test]
+fn an_old_list_serves_only_if_no_new_one_can_be_had() {
+    let net = Internet::new(|place| match place.ends_with(".json") {
+        true => (404, "text/plain", Vec::new()),
+        false => json_reply(&chat_completion("answer", "stop")),
+    });
+    let run = net.start("--allowance 1");
+    assert_eq!(ask(&run, GROQ), 400);
+    run.finish().exits(125).says("404").says("--prices");
+    let copy = "cache/attestor/litellm-prices.json";
+    net.setup.sandbox.write(copy, list().to_string());
+    let file = std::fs::File::options().write(true).open(net.setup.sandbox.path(copy)).unwrap();
+    file.set_modified(SystemTime::now() - Duration::from_secs(3 * 24 * 3600 + 60)).unwrap();
+    let run = net.start("");
+    assert_eq!(ask(&run, GROQ), 200);
+    run.finish().exits(0).says("[prices-stale]").says("3 days");
+}
+
+#[test]
+fn an_address_is_found_wherever_the_command_may_find_it() {
+    for (file, text, options) in [
+        (".env", "\u{feff}# mine\r\nexport OPENAI_API_BASE = \"https://llm.corp.test\"\r\n", ""),
+        ("task.py", "client = OpenAI(base_url='https://LLM.corp.test')", ""),
+        ("other.txt", "", "--meter llm.corp.test"),
+    ] {
+        let net = internet();
+        net.setup.sandbox.write(file, text);
+        let run = net.start(&format!("--allowance 1 {options}"));
+        assert_eq!(run.variables.contains_key("OPENAI_BASE_URL"), file != ".env");
+        assert_eq!(ask(&run, CORP), 200);
+        run.finish().exits(0);
+        assert_eq!(hosts(&net), "llm.corp.test metered ", "{file}");
+    }
+}
+
+#[test]
+fn a_dotenv_that_could_lead_round_the_cap_stops_the_start() {
+    let net = internet();
+    for (text, editor, cause) in [
+        ("A=1\nJUDGE=https://llm.corp.test/a b\n", "", ".env:2 cannot be read"),
+        ("https_proxy=http://127.0.0.1:3128\n", "vscode", "would replace attestor's proxy"),
+    ] {
+        net.setup.sandbox.write(".env", text);
+        let mut command = net.command("--allowance 1");
+        command.env("TERM_PROGRAM", editor);
+        net.setup.start_command(command).wait_for_exit().exits(125).says(cause);
+    }
+}
+
+#[test]
+fn other_hosts_are_passed_unopened_and_put_on_record() {
+    let net = internet();
+    let (run, own) = (net.start("--allowance 1"), net.setup.sandbox.path("own.pem"));
+    assert_eq!(
+        run.send("GET https://data.corp.test/set", &Value::Null, own.to_str().unwrap()).unwrap().0,
+        200
+    );
+    // A protocol in which the server speaks first.
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut client = run.connect(&server.local_addr().unwrap().to_string(), None).unwrap();
+    server.accept().unwrap().0.write_all(b"hello").unwrap();
+    let mut greeting = String::new();
+    client.read_to_string(&mut greeting).unwrap();
+    assert_eq!((&*greeting, ask(&run, GROQ)), ("hello", 200));
+    run.finish().exits(0).says("[hosts-passed]").says("data.corp.test");
+    let said = net.setup.sandbox.run("verify store --max-exposure 1").exits(0).says("unseen");
+    assert!(!said.stdout.contains("whole bill"), "{said}");
+    net.setup.sandbox.run("review store").says("data.corp.test");
+    net.setup.sandbox.edit("store/hosts/000001.jsonl", "data.corp", "date.corp");
+    net.setup.sandbox.run("verify store").exits(1).says("hosts/000001.jsonl");
+}
+
+#[test]
+fn what_cannot_be_metered_is_refused_until_the_user_takes_the_cap_off() {
+    let net = internet();
+    let (speech, own) =
+        ("https://api.groq.com/openai/v1/audio/speech", net.setup.sandbox.path("own.pem"));
+    let pinned = |run: &Wrapped| {
+        run.send(&format!("POST {GROQ}"), &chat_request("a"), own.to_str().unwrap())
+    };
+    let run = net.start("--allowance 1");
+    assert!(pinned(&run).is_err());
+    assert_eq!(
+        [speech, "https://api.groq.com/x/../openai/v1/chat/completions"].map(|url| ask(&run, url)),
+        [404, 404]
+    );
+    run.finish().exits(125).says("would not talk").says("--unmetered api.groq.com");
+    assert!(net.places().is_empty());
+    let run = net.start("--unmetered api.groq.com");
+    assert_eq!((pinned(&run).unwrap().0, ask(&run, speech)), (200, 200));
+    run.finish().exits(0).says("[hosts-unmetered]");
+    net.setup.sandbox.run("verify store --max-exposure 9").exits(1).says("Spent at least");
+}
+
+#[test]
+fn a_provider_that_cannot_prove_its_name_gets_nothing() {
+    let net = internet();
+    let run = net.start("--allowance 1 --config run.toml");
+    assert_eq!(ask(&run, "https://api.mistral.ai/v1/chat/completions"), 502);
+    run.finish().says("certificate");
+    assert!(net.places().is_empty());
+}
+
+#[test]
+fn a_fee_or_a_billed_refusal_is_held() {
+    let net = internet();
+    let run = net.start("--allowance 1");
+    let urls =
+        ["https://api.x.ai/v1/chat/completions", "https://api.perplexity.ai/chat/completions"];
+    assert_eq!(urls.map(|url| ask(&run, url)), [403, 200]);
+    run.finish().exits(0);
+    assert_eq!(net.setup.reported_and_held(), [0.0, 0.032]);
+}
+
+#[test]
+fn a_server_nearby_is_free_only_when_the_user_says_so() {
+    let net = internet();
+    let (url, mut request) = (net.setup.provider_url(), chat_request("question"));
+    request["model"] = "mine".into();
+    let ask = |run: &Wrapped| run.post(&format!("{url}/v1/chat/completions"), &request).0;
+    let run = net.start("--allowance 1");
+    assert_eq!(ask(&run), 400);
+    run.finish().exits(125).says("--free");
+    // The tunnel was made before its bytes showed that it carried a call.
+    assert!(net.setup.next_provider_request().head.is_empty());
+    let run = net.start(&format!("--free {}", url.replace("127.0.0.1", "localhost")));
+    let asked = std::thread::scope(|scope| {
+        let address = run.proxy().0.to_owned();
+        let (header, body) = (run.proxy().1, request.to_string());
+        let text = format!(
+            "POST {url}/v1/chat/completions HTTP/1.0\r\n{header}Content-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        let client = scope.spawn(move || {
+            let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+            stream.write_all(text.as_bytes()).unwrap();
+            stream.read_to_string(&mut response).map(|_| response).unwrap()
+        });
+        net.setup.next_provider_request().reply(200, &chat_completion("answer", "stop"));
+        client.join().unwrap()
+    });
+    assert!(asked.contains("answer"), "{asked}");
+    run.finish().exits(0);
+    assert_eq!(net.setup.reported_and_held(), [0.0, 0.0]);
+    let run = net.start("--offline");
+    assert_eq!(ask(&run), 200);
+    run.finish().exits(0);
+}
+
+#[test]
+fn the_proxy_serves_no_stranger() {
+    let net = internet();
+    let run = net.start("--allowance 1");
+    for line in ["CONNECT api.groq.com:443", "GET http://data.corp.test/"] {
+        let (mut stream, mut response) =
+            (TcpStream::connect(run.proxy().0).unwrap(), String::new());
+        write!(stream, "{line} HTTP/1.1\r\nProxy-Authorization: Basic YTpi\r\n\r\n").unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        assert!(response.starts_with("HTTP/1.1 407"), "{response}");
+    }
+    run.finish();
+}
+
+/// A proxy in `.env` is denied as port 443 is, and a test needs no privilege to listen there.
+#[test]
+fn a_client_cannot_connect_round_the_gateway() {
+    let (net, server) = (internet(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = server.local_addr().unwrap().port();
+    net.setup.sandbox.write(".env", format!("http_proxy=http://127.0.0.1:{port}"));
+    let connect = |options: &str| {
+        let line = format!(
+            "run store --allowance 1 {options} -- /bin/bash -c ': >/dev/tcp/127.0.0.1/{port}'"
+        );
+        net.setup.sandbox.run(&line)
+    };
+    let fenced = connect("");
+    if !fenced.stderr.contains("[fence-unavailable]") {
+        fenced.exits(1).says("Permission denied").says("--no-fence");
+    }
+    connect("--no-fence").exits(0);
+    net.setup.sandbox.run("verify store").says("could connect round attestor");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_system_with_no_landlock_is_named_before_the_start() {
+    let net = internet();
+    let mut command = std::process::Command::new("strace");
+    command.args([
+        "-f",
+        "-o",
+        "/dev/null",
+        "-e",
+        "inject=landlock_create_ruleset:error=ENOSYS",
+        env!("CARGO_BIN_EXE_attestor"),
+    ]);
+    command
+        .args(["run", "store", "--allowance", "1", "--", "true"])
+        .current_dir(net.setup.sandbox.path(""));
+    net.setup.start_command(command).wait_for_exit().exits(0).says("[fence-unavailable]");
+    net.setup.sandbox.run("verify store").says("could connect round attestor in run 1");
+}

@@ -1,0 +1,26 @@
+use clap::Args;
+
+use crate::live::FenceOptions;
+
+#[derive(Args)]
+#[command(next_help_heading = "Hosts")]
+pub struct FenceArgs {
+    /// Cap and keep the calls to this host too, although it is no known provider
+    #[arg(long, value_name = "HOST")]
+    meter: Vec<String>,
+    /// Keep this server's replies, and book them at no cost
+    #[arg(long, value_name = "HOST[:PORT]")]
+    free: Vec<String>,
+    /// Pass on all calls to this host with no cap; the totals become lower bounds
+    #[arg(long, value_name = "HOST")]
+    unmetered: Vec<String>,
+    /// Let clients that ignore HTTPS_PROXY connect directly, with no cap
+    #[arg(long)]
+    no_fence: bool,
+}
+
+impl From<FenceArgs> for FenceOptions {
+    fn from(FenceArgs { meter, free, unmetered, no_fence }: FenceArgs) -> Self {
+        Self { meter, free, unmetered, no_fence }
+    }
+}
