@@ -202,7 +202,9 @@ fn refusals_are_reported_once_for_each_cause_and_a_raise_goes_on() {
             .read_response()
             .assert_refusal(400, "no price");
     }
-    assert_snapshot!(finish(run, &worker).exits(125));
+    insta::with_settings!({ filters => vec![(r"127\.0\.0\.1:\d+", "[provider]")] }, {
+        assert_snapshot!(finish(run, &worker).exits(125));
+    });
     setup.sandbox.run("verify store --require-complete").exits(1).says("with 4 calls refused");
     // A kept reply needs no price.
     let (run, worker) = start(&setup, "--allowance 2 --replay own", "");

@@ -104,7 +104,19 @@ impl HostRules {
     }
 
     pub fn of(&self, to: &Uri) -> HostRule {
-        let (host, port) = (to.host().unwrap_or_default(), port_of(to));
+        self.at(to.host().unwrap_or_default(), port_of(to))
+    }
+
+    /// The ports of the hosts that are known to be metered, and of those among `others` that are opened for that.
+    pub fn paid_ports(&self, others: &[HostPattern]) -> Vec<u16> {
+        let hosts = self.patterns.iter().map(|(host, _)| host).chain(others);
+        let is_paid = |host: &HostPattern, port| {
+            matches!(self.at(&host.name, port), HostRule::Metered | HostRule::Guessed)
+        };
+        hosts.filter_map(|host| host.port.filter(|port| is_paid(host, *port))).collect()
+    }
+
+    fn at(&self, host: &str, port: u16) -> HostRule {
         match self.patterns.iter().find(|(pattern, _)| pattern.fits(host, port)) {
             Some((_, rule)) => *rule,
             None if Seller::at(host).is_some() => HostRule::Metered,

@@ -1,6 +1,6 @@
 //! The TOML file that `run` and `collect` share, and the settings that it comes to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ use super::surroundings::Surroundings;
 use super::upstreams::{UpstreamTable, Upstreams};
 use crate::audit::Audit;
 use crate::base::{Digest, Digests, json, unable};
-use crate::format::{FILE_BYTES_MAX, ReplayTerms, SegmentProtocol, WorkerIdentity};
-use crate::gateway::{GatewaySettings, Intake, Router};
+use crate::format::{FILE_BYTES_MAX, HostTreatment, ReplayTerms, SegmentProtocol, WorkerIdentity};
+use crate::gateway::{GatewaySettings, HostPattern, HostRule, Intake, Router};
 use crate::pricing::{ConfigAmount, PriceBook, PriceTable};
 use crate::store;
 use crate::wire::KeyMaker;
@@ -183,13 +183,31 @@ impl CallSettings {
 
     pub fn for_gateway(&self, audit: &Audit) -> Result<GatewaySettings> {
         let operators = audit.segments.iter().filter_map(|segment| segment.native_operator());
+        // A host that sold calls in one run still does, even if nothing names it now.
+        let mut hosts = self.fence.hosts.clone();
+        let named =
+            operators.clone().filter_map(|it| it.protocol.fence.as_ref()).flat_map(|it| &it.meter);
+        hosts.add(
+            HostRule::Metered,
+            named.filter_map(|it| HostPattern::parse(it)).collect::<BTreeSet<_>>(),
+        );
+        let metered = audit
+            .evidence
+            .hosts
+            .iter()
+            .flat_map(|log| &log.lines)
+            .filter(|it| it.treatment == HostTreatment::Metered);
+        hosts.add(
+            HostRule::Guessed,
+            metered.filter_map(|it| HostPattern::parse(&it.name)).collect::<BTreeSet<_>>(),
+        );
         let earlier = operators.filter_map(|it| it.protocol.replay.as_ref());
         let maker = self.replay.as_ref().map(|terms| KeyMaker::new(terms, earlier));
         let maker = maker.transpose().map_err(anyhow::Error::msg)?;
         Ok(GatewaySettings {
             router: Router {
                 upstreams: self.upstreams.by_variable.clone(),
-                hosts: self.fence.hosts.clone(),
+                hosts,
                 is_offline: self.is_offline,
             },
             intake: Intake::new(self.prices.clone(), maker),

@@ -167,7 +167,13 @@ impl Upstreams {
         for (variable, text) in inherited {
             let is_configured = [OPENAI, ANTHROPIC].contains(&variable.as_str())
                 || table.env.contains_key(&variable);
-            if is_redirected(&variable) && !is_configured && !text.trim().is_empty() {
+            // promptfoo takes a bare host, and reaches it through the proxy.
+            let is_bare_host = variable.ends_with("_API_HOST") && !text.contains("://");
+            if is_redirected(&variable)
+                && !is_configured
+                && !is_bare_host
+                && !text.trim().is_empty()
+            {
                 let fix = |problem| {
                     format!(
                         "{problem}, so calls could go round the gateway; unset it, or correct it"
@@ -248,18 +254,12 @@ impl Upstreams {
     /// Whether a client may get the gateway's address in a usual variable that it would have found unset.
     fn may_set(variable: &str, surroundings: &Surroundings) -> bool {
         let aliases = OTHER_NAMES.iter().filter(|(_, it)| *it == variable).map(|(alias, _)| *alias);
-        let is_hidden = |name: &str| {
-            surroundings.variable(name).is_some()
-                || surroundings.texts.iter().chain(&surroundings.words).any(|text| {
-                    text.lines().any(|line| line.contains(name) && line.contains("://"))
-                })
-        };
         // With it set, Inspect AI turns off explicit prompt caching. Inspect obeys the proxy.
         let runs_inspect = surroundings
             .words
             .iter()
             .any(|it| matches!(it.rsplit('/').next(), Some("inspect" | "inspect_ai")));
-        !runs_inspect && !aliases.chain([variable]).any(is_hidden)
+        !runs_inspect && !aliases.chain([variable]).any(|name| surroundings.has_own_value(name))
     }
 
     /// The base URLs to give a client that may ignore its proxy, for a gateway at `url`. A usual one with no

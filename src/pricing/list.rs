@@ -117,9 +117,19 @@ impl PriceList {
         let is_sellers = |key: &String| {
             let Some(entry) = self.read(key) else { return false };
             let seller = entry["litellm_provider"].as_str();
-            seller.is_none_or(|it| it.contains(name)) || (key != model && key.starts_with(name))
+            // Bedrock's entries are also `bedrock_converse`, and the like.
+            market.seller.is_none()
+                || seller.is_none_or(|it| it.contains(name))
+                || (key != model && key.starts_with(name))
         };
         let mut table = self.entry_in(&market.keys(model).into_iter().find(is_sellers)?, market)?;
+        // LiteLLM's list has zeros for prices that it does not know.
+        if market.seller.is_some()
+            && !market.has(Habit::StatesCharge)
+            && !table.rates.values().any(Money::is_positive)
+        {
+            return None;
+        }
         if market.has(Habit::HidesZone) {
             for zone in
                 ["eu", "us"].iter().filter_map(|it| self.entry(&format!("{name}/{it}/{model}")))

@@ -28,6 +28,8 @@ pub enum Habit {
     BillsForbidden,
     /// A request's output limit does not cover the model's reasoning.
     ReasonsBeyondLimit,
+    /// Its replies state what it charges, which may be less than its list says.
+    StatesCharge,
     /// A data zone costs more, and nothing in a call shows whether one served it.
     HidesZone,
 }
@@ -86,7 +88,7 @@ pub const SELLERS: &[Seller] = {
             &["bedrock-runtime.*.amazonaws.com", "bedrock-runtime-fips.*.amazonaws.com"],
         ),
         seller("bedrock_mantle", &["bedrock-mantle.*.api.aws"]),
-        seller(OPENROUTER, &["openrouter.ai"]).with(&[ReportsUsageUnasked]),
+        seller(OPENROUTER, &["openrouter.ai"]).with(&[ReportsUsageUnasked, StatesCharge]),
         seller("groq", &["api.groq.com"]),
         seller("together_ai", &["api.together.xyz", "api.together.ai"]),
         seller("fireworks_ai", &["api.fireworks.ai"]),

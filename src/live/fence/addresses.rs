@@ -20,6 +20,16 @@ const LOCAL_SERVERS: [(&str, u16); 6] = [
     ("SGLANG_", 30000),
     ("LLAMA_CPP_", 8080),
 ];
+/// Their paths are full of versions.
+const DOWNLOAD_HOSTS: [&str; 7] = [
+    "github.com",
+    "raw.githubusercontent.com",
+    "gitlab.com",
+    "huggingface.co",
+    "pypi.org",
+    "arxiv.org",
+    "json-schema.org",
+];
 /// Each makes the authority's certificate longer, and a file of data may name any number.
 const GUESSES_MAX: usize = 200;
 
@@ -29,6 +39,8 @@ pub struct Addresses {
     /// In a variable that some SDK reads.
     pub providers: Vec<HostPattern>,
     pub guessed: Vec<HostPattern>,
+    /// Those of the guessed whose whole endpoint is spelled out.
+    pub endpoints: Vec<HostPattern>,
 }
 
 fn urls(text: &str) -> impl Iterator<Item = Url> {
@@ -55,11 +67,10 @@ fn looks_like_a_models(url: &Url) -> bool {
 fn labelled_urls(text: &str) -> impl Iterator<Item = Url> {
     let starts = text.match_indices("http").map(|(at, _)| at);
     let labelled = starts.filter(|at| {
-        let before = text[..*at].chars().rev().take(20).filter(char::is_ascii_alphabetic);
-        let before: String = before.map(|it| it.to_ascii_lowercase()).collect();
-        ["baseurl", "apibase", "endpoint"]
-            .iter()
-            .any(|word| before.starts_with(&word.chars().rev().collect::<String>()))
+        let start = text.floor_char_boundary(at.saturating_sub(24));
+        let letters =
+            text[start..*at].to_ascii_lowercase().replace(|it: char| !it.is_ascii_alphabetic(), "");
+        ["baseurl", "apibase", "endpoint"].iter().any(|word| letters.ends_with(word))
     });
     labelled.filter_map(|at| urls(text[at..].lines().next()?).next())
 }
@@ -79,16 +90,22 @@ fn local_server(name: &str, value: &str) -> Option<HostPattern> {
 
 pub fn find(surroundings: &Surroundings) -> Addresses {
     let (mut found, mut guessed) = (Addresses::default(), Vec::new());
-    for (name, value) in
-        surroundings.variables().filter(|(name, _)| !name.to_lowercase().ends_with("_proxy"))
+    let in_other_files = surroundings.in_other_files.iter().map(|it| (&*it.name, &*it.value));
+    for (name, value) in surroundings
+        .variables()
+        .chain(in_other_files)
+        .filter(|(name, _)| !name.to_lowercase().ends_with("_proxy"))
     {
         let names_address = ADDRESS_ENDINGS.iter().any(|end| name.ends_with(end));
         match local_server(name, value) {
             Some(host) if host.is_local() => found.local_servers.push(host),
             Some(host) => found.providers.push(host),
-            None if is_provider_variable(name) => {
-                found.providers.extend(urls(value).filter_map(|it| HostPattern::of(&it)))
-            }
+            None if is_provider_variable(name) => found.providers.extend(
+                Url::parse(value)
+                    .ok()
+                    .and_then(|it| HostPattern::of(&it))
+                    .or(HostPattern::parse(value)),
+            ),
             None => {
                 guessed.extend(urls(value).filter(|url| names_address || looks_like_a_models(url)))
             }
@@ -98,6 +115,10 @@ pub fn find(surroundings: &Surroundings) -> Addresses {
     for text in [&line].into_iter().chain(&surroundings.texts) {
         guessed.extend(labelled_urls(text).chain(urls(text).filter(looks_like_a_models)));
     }
+    guessed.extend(surroundings.sources.iter().flat_map(|text| labelled_urls(text)));
+    guessed.retain(|url| !DOWNLOAD_HOSTS.contains(&url.host_str().unwrap_or_default()));
+    let endpoints = guessed.iter().filter(|url| url.path().ends_with("/completions"));
+    found.endpoints = endpoints.filter_map(HostPattern::of).collect();
     let mut seen = BTreeSet::new();
     let hosts = guessed.iter().filter_map(HostPattern::of).filter(|host| seen.insert(host.clone()));
     Addresses { guessed: hosts.take(GUESSES_MAX).collect(), ..found }

@@ -2,7 +2,7 @@
 //!
 //! The child gets the gateway as its proxy, and trusts the run's authority (`network`). What the child will
 //! find around it shows which hosts sell model calls (`addresses`). And a client that ignores
-//! the proxy cannot connect to port 443 (`spawner`).
+//! the proxy cannot connect to port 443, or to another that is known to lead to a paid model (`spawner`).
 
 mod addresses;
 mod network;
@@ -75,6 +75,7 @@ impl Fence {
             hosts.add(rule, patterns.clone());
             anyhow::Ok(patterns.iter().map(ToString::to_string).collect())
         };
+        // Of two rules that fit a host, the one that is added first counts.
         let unmetered = named("unmetered", HostRule::Unmetered, &options.unmetered)?;
         let free = named("free", HostRule::Free, &options.free)?;
         let meter = named("meter", HostRule::Metered, &options.meter)?;
@@ -84,10 +85,16 @@ impl Fence {
         );
         hosts.add(HostRule::Metered, found.providers.into_iter().chain(upstreams.hosts()));
         hosts.add(HostRule::Guessed, found.guessed);
+        let ports = [
+            hosts.paid_ports(&found.endpoints),
+            network::proxy_ports(&surroundings).collect(),
+            vec![443],
+        ]
+        .concat();
         let network = network::of_user(&surroundings)?;
         let (spawner, direct) = match options.no_fence {
             true => (Spawner::default(), DirectAccess::Allowed),
-            false => match Spawner::denying(network::ports_to_deny(&surroundings)) {
+            false => match Spawner::denying(ports) {
                 Some(spawner) => (spawner, DirectAccess::Denied),
                 None => (Spawner::default(), DirectAccess::Undeniable),
             },

@@ -16,11 +16,14 @@ use crate::live::surroundings::{FileVariable, Surroundings};
 const PROXY_VARIABLES: [&str; 5] =
     ["https_proxy", "http_proxy", "all_proxy", "grpc_proxy", "no_proxy"];
 /// Each of these replaces a client's authorities, and Node's adds to them.
-const TRUST_VARIABLES: [&str; 6] = [
+const TRUST_VARIABLES: [&str; 9] = [
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
     "AWS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     NODE_TRUST,
 ];
@@ -77,11 +80,13 @@ pub fn of_user(surroundings: &Surroundings) -> Result<Network> {
     Ok(Network { proxies: proxies.build().into(), roots: roots.into() })
 }
 
-/// A program may let `.env` override the environment in a way that nothing shows, so a proxy there is denied too.
-pub fn ports_to_deny(surroundings: &Surroundings) -> Vec<u16> {
-    let proxies =
-        proxies_in_files(surroundings).filter(|it| !it.name.eq_ignore_ascii_case("no_proxy"));
-    proxies.filter_map(|it| HostPattern::parse(&it.value)?.port).chain([443]).collect()
+/// A program may be given the user's own proxy in a way that nothing shows, and so go round the gateway.
+pub fn proxy_ports(surroundings: &Surroundings) -> impl Iterator<Item = u16> {
+    let is_proxy = |name: &str| {
+        name.to_lowercase().strip_suffix("_proxy").is_some_and(|it| !it.ends_with("no"))
+    };
+    let proxies = surroundings.variables().filter(move |(name, _)| is_proxy(name));
+    proxies.filter_map(|(_, value)| HostPattern::parse(value)?.port)
 }
 
 /// `None` unsets a variable. Even loopback goes through the proxy, so that a local server's calls are seen.

@@ -22,7 +22,7 @@ use self::start::RunJob;
 use crate::base::Digests;
 use crate::format::{HostTreatment, ReplayChoice};
 use crate::live::config::CallSettings;
-use crate::live::fence::{Fence, FenceOptions};
+use crate::live::fence::Fence;
 use crate::live::open;
 use crate::live::open::Opened;
 use crate::live::shelf::ShelfRule;
@@ -68,15 +68,19 @@ pub fn offline(request: &RunRequest) -> Result<RunSummary> {
     let choice = request.replay.unwrap_or(ReplayChoice::All);
     let rule = ShelfRule { choice, line, is_offline: true, retraced: retraced.map(|it| it.number) };
     // Whatever may have been paid for is opened, so that nothing is sent there.
-    let mut options = FenceOptions { no_fence: request.fence.no_fence, ..FenceOptions::default() };
-    let reached = evidence
-        .hosts
-        .iter()
-        .flat_map(|log| &log.lines)
-        .filter(|it| it.treatment != HostTreatment::Passed);
-    let FenceOptions { meter, free, unmetered, .. } = request.fence.clone();
-    options.meter =
-        reached.map(|it| it.name.to_string()).chain(meter).chain(free).chain(unmetered).collect();
+    let mut options = request.fence.clone();
+    options.meter.append(&mut options.unmetered);
+    for host in
+        evidence.hosts.iter().flat_map(|log| &log.lines).collect::<std::collections::BTreeSet<_>>()
+    {
+        match host.treatment {
+            HostTreatment::Free => options.free.push(host.name.to_string()),
+            HostTreatment::Metered | HostTreatment::Unmetered => {
+                options.meter.push(host.name.to_string())
+            }
+            HostTreatment::Passed => (),
+        }
+    }
     let upstreams = Upstreams::offline(&protocol);
     let settings = CallSettings {
         fence: Fence::new(&options, &upstreams, Surroundings::of(&request.words())?)?,

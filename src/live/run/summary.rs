@@ -125,7 +125,8 @@ pub fn run_and_close(
         && outcome.refused_calls == 0
         && !was_cut_short
         && ending.is_ok();
-    if is_unexplained && settings.fence.terms.direct == DirectAccess::Denied {
+    if is_unexplained && !settings.is_offline && settings.fence.terms.direct == DirectAccess::Denied
+    {
         summary.next.push(NextStep::note("If it could not connect, a client in it may ignore HTTPS_PROXY. With --no-fence, that client's calls go out with no cap."));
     }
     if let Some(purchases) = summary.purchases.as_ref().filter(|_| starved > 0) {
