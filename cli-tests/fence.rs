@@ -89,12 +89,19 @@ fn an_address_is_found_wherever_the_command_may_find_it() {
     for (file, text, options) in [
         (".env", "\u{feff}# mine\r\nexport OPENAI_API_BASE = \"https://llm.corp.test\"\r\n", ""),
         ("task.py", "client = OpenAI(base_url='https://LLM.corp.test')", ""),
+        ("conf/.env.local", "OPENAI_BASE_URL=https://llm.corp.test", ""),
+        ("lib/settings.py", "URL = getenv('OPENAI_BASE_URL', 'https://llm.corp.test')", ""),
         ("other.txt", "", "--meter llm.corp.test"),
     ] {
         let net = internet();
         net.setup.sandbox.write(file, text);
         let run = net.start(&format!("--allowance 1 {options}"));
-        assert_eq!(run.variables.contains_key("OPENAI_BASE_URL"), file != ".env");
+        assert_eq!(run.variables.contains_key("OPENAI_BASE_URL"), !text.contains("OPENAI_"));
+        assert_eq!(ask(&run, CORP), 200);
+        run.finish().exits(0);
+        // The store remembers it.
+        net.setup.sandbox.write(file, "");
+        let run = net.start("--replay none");
         assert_eq!(ask(&run, CORP), 200);
         run.finish().exits(0);
         assert_eq!(hosts(&net), "llm.corp.test metered ", "{file}");
@@ -212,6 +219,26 @@ fn a_server_nearby_is_free_only_when_the_user_says_so() {
     assert_eq!(net.setup.reported_and_held(), [0.0, 0.0]);
     let run = net.start("--offline");
     assert_eq!(ask(&run), 200);
+    run.finish().exits(0);
+}
+
+#[test]
+fn ollamas_own_replies_are_kept() {
+    let net = internet();
+    let (url, lines) = (net.setup.provider_url(), "{\"done\":false}\n{\"done\":true}\n");
+    let ask = |run: &Wrapped| run.post(&format!("{url}/api/chat"), &json!({ "model": "mine" })).1;
+    net.setup.sandbox.write(".env", format!("OLLAMA_HOST={url}"));
+    let run = net.start("--allowance 1");
+    let mut call = run.connect(&url["http://".len()..], None).unwrap();
+    write!(call, "POST /api/chat HTTP/1.0\r\nContent-Length: 16\r\n\r\n{{\"model\":\"mine\"}}")
+        .unwrap();
+    net.setup
+        .next_provider_request()
+        .send(&format!("HTTP/1.0 200 OK\r\nContent-Type: application/x-ndjson\r\n\r\n{lines}"));
+    call.read_to_end(&mut Vec::new()).unwrap();
+    run.finish().exits(0);
+    let run = net.start("--offline");
+    assert_eq!(ask(&run), lines.as_bytes());
     run.finish().exits(0);
 }
 

@@ -239,7 +239,7 @@ impl Calls {
             ]);
             request.extensions_mut().insert(client);
         }
-        self.relay.free(request, scissors).await
+        self.relay.pass(request, scissors).await
     }
 
     async fn call(

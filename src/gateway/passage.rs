@@ -15,7 +15,7 @@ use crate::wire::{Break, HttpRefusal, OrRefusal};
 
 impl Relay {
     /// Passes on a request that is not metered. `None` cuts the client's connection.
-    pub async fn free(
+    pub async fn pass(
         &self,
         mut request: Outgoing,
         scissors: &Scissors,

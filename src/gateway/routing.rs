@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use http::request::Parts;
-use http::{StatusCode, Uri, header};
+use http::{Method, StatusCode, Uri, header};
 
 use super::hosts::{HostRule, HostRules, host_name, reached};
 use super::upstream::{ANTHROPIC, OPENAI, Upstream, climbs};
@@ -63,23 +63,29 @@ impl Router {
         let upgrade = parts.headers.get(header::UPGRADE);
         let is_websocket =
             upgrade.is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
-        let treatment = match (to.rule, wire::kind_of(&parts.method, path)) {
-            (HostRule::Unmetered, _) => HostTreatment::Unmetered,
-            (HostRule::Metered, _) if !may_charge => HostTreatment::Metered,
-            (HostRule::Metered, _) if is_websocket => return Ok(Route::NoWebSocket),
-            (HostRule::Metered, RequestKind::Unknown) => {
-                return Err(not_understood(parts, path, to.uri.as_ref()));
-            }
-            (HostRule::Metered, _) if climbs(path) => {
-                return Err(not_understood(parts, path, to.uri.as_ref()));
-            }
-            (_, RequestKind::Paid(protocol, model)) => {
-                return Ok(Route::Call(to.into(), protocol, model));
-            }
-            (HostRule::Metered, _) => HostTreatment::Metered,
-            (HostRule::Free, _) => HostTreatment::Free,
-            (HostRule::Guessed | HostRule::Passed, _) => HostTreatment::Passed,
-        };
+        let is_read = matches!(parts.method, Method::GET | Method::HEAD);
+        // The first arm that fits counts. All that comes to a treatment is passed on, and recorded under it.
+        let treatment =
+            match (to.rule, wire::kind_of(&parts.method, path, to.rule == HostRule::Free)) {
+                (HostRule::Unmetered, _) => HostTreatment::Unmetered,
+                (HostRule::Metered, _) if !may_charge => HostTreatment::Metered,
+                (HostRule::Metered, _) if is_websocket => return Ok(Route::NoWebSocket),
+                (HostRule::Metered, RequestKind::Unknown) => {
+                    return Err(not_understood(parts, path, to.uri.as_ref()));
+                }
+                (HostRule::Metered, _) if climbs(path) => {
+                    return Err(not_understood(parts, path, to.uri.as_ref()));
+                }
+                (_, RequestKind::Paid(protocol, model)) => {
+                    return Ok(Route::Call(to.into(), protocol, model));
+                }
+                (HostRule::Metered, _) => HostTreatment::Metered,
+                (HostRule::Free, _) => HostTreatment::Free,
+                (HostRule::Guessed, _) if self.is_offline && !is_read => {
+                    return Ok(Route::Withheld);
+                }
+                (HostRule::Guessed | HostRule::Passed, _) => HostTreatment::Passed,
+            };
         Ok(self.pass(to, treatment))
     }
 

@@ -257,7 +257,9 @@ impl CallTerms {
         // The provider's own figure settles what no rate could.
         ending.doubts.retain(|_| own_charge.is_none());
         let (cost, source) = match own_charge {
-            Some(theirs) if theirs > ours => (theirs, "provider"),
+            Some(theirs) if theirs > ours || shop.market.has(Habit::StatesCharge) => {
+                (theirs, "provider")
+            }
             _ => (ours, "config"),
         };
         let usage = self.usage(tokens, cost, source);
@@ -290,6 +292,10 @@ impl CallTerms {
         served: Label,
     ) -> Result<Option<Arc<Price>>, ChargeDoubt> {
         let asked = &self.request.model;
+        // A variant, such as OpenRouter's `:free`, has a price of its own.
+        if asked.rsplit_once(':').is_some_and(|(model, _)| model == *served) {
+            return Ok(None);
+        }
         match (is_same_model(&served, asked), shop.prices.has_own_rates(asked)) {
             // A dated name is the same model, and the config's own rates for that must stand.
             (true, true) => Ok(None),
@@ -318,11 +324,16 @@ impl CallTerms {
     }
 }
 
-/// Whether a reply's model is the one that was asked for, perhaps with a date after its name.
+/// Whether a reply's model is the one that was asked for. The reply may add a date or a version to its name, and
+/// a reseller may have put its own words round it, as in `us.anthropic.MODEL-v1:0`.
 fn is_same_model(served: &str, asked: &str) -> bool {
-    let is_date = |rest: &str| {
+    let [served, asked] = [served, asked].map(|name| name.to_ascii_lowercase().replace('@', "-"));
+    let is_version = |rest: &str| {
         rest.is_empty()
-            || (rest.len() > 4 && rest.bytes().all(|it| it == b'-' || it.is_ascii_digit()))
+            || (rest.len() > 3 && rest.bytes().all(|it| it == b'-' || it.is_ascii_digit()))
     };
-    served.strip_prefix(asked).is_some_and(is_date)
+    let is_within = asked.split_once(&served).is_some_and(|(before, after)| {
+        before.ends_with(['.', '/']) && (after.is_empty() || after.starts_with("-v"))
+    });
+    is_within || served.strip_prefix(&asked).is_some_and(is_version)
 }

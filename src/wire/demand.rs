@@ -151,6 +151,44 @@ impl Demand {
         demand
     }
 
+    /// A request whose protocol has nothing in common with OpenAI's.
+    pub fn of_one_prompt(output_limit: OutputLimit, has_tools: bool) -> Self {
+        let added_tokens = TEMPLATE_TOKENS + TOOL_TOKENS * u64::from(has_tools);
+        Self { output_limit, choices: Some(1), prompts: 1, added_tokens, ..Self::default() }
+    }
+
+    pub fn add_tier(&mut self, member: &'static str, tier: Option<&str>) {
+        let tier = tier.map(str::to_ascii_lowercase).filter(|tier| servers::is_dearer_tier(tier));
+        let tier =
+            tier.map(|tier| word(&tier)).filter(|tier| self.tiers.iter().all(|(_, it)| it != tier));
+        self.tiers.extend(tier.map(|tier| (member, tier)));
+    }
+
+    /// Notes each member, at any depth, that has one of these names and holds or points to a file.
+    pub fn add_media(&mut self, input: &Value, names: &[&str]) {
+        match input {
+            Value::Array(parts) => parts.iter().for_each(|part| self.add_media(part, names)),
+            Value::Object(members) => {
+                for (name, member) in members {
+                    if names.contains(&&**name) && member.is_object() {
+                        self.inline_bytes += longest_text(member);
+                        let is_image =
+                            |it: &Value| it.as_str().is_some_and(|kind| kind.starts_with("image/"));
+                        self.images += u64::from(
+                            name == "image"
+                                || is_image(&member["mimeType"])
+                                || is_image(&member["mime_type"]),
+                        );
+                        self.add_unseen(format!("`{name}`"));
+                    } else {
+                        self.add_media(member, names);
+                    }
+                }
+            }
+            _ => (),
+        }
+    }
+
     /// A file may be sound, which costs more than text.
     pub fn add_unseen(&mut self, what: String) {
         if self.unseen.is_none() {
@@ -208,7 +246,7 @@ fn longest_text(value: &Value) -> u64 {
 }
 
 /// Whether any part of the request asks for a cache with this lifetime.
-fn asks_for_cache(value: &Value, lifetime: &str) -> bool {
+pub fn asks_for_cache(value: &Value, lifetime: &str) -> bool {
     match value {
         Value::Array(parts) => parts.iter().any(|part| asks_for_cache(part, lifetime)),
         Value::Object(members) => {

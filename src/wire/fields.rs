@@ -43,3 +43,15 @@ pub fn is_identifier(text: &str) -> bool {
 pub fn is_usage_chunk(chunk: &Value) -> bool {
     chunk["usage"].is_object() && items(&chunk["choices"]).next().is_none()
 }
+
+pub fn header<'a>(headers: &'a http::HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// `throttlingException` is `throttling_exception`.
+pub fn snake_case(name: &str) -> String {
+    let letters = name
+        .chars()
+        .flat_map(|it| [it.is_ascii_uppercase().then_some('_'), Some(it.to_ascii_lowercase())]);
+    letters.flatten().collect()
+}

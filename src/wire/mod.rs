@@ -8,6 +8,7 @@
 //! Providers add fields and values without notice, so their JSON is read as `Value`, and whatever
 //! is not understood counts against a call being bounded, settled or banked.
 
+mod bedrock;
 mod bound;
 mod charge;
 mod chat;
@@ -17,9 +18,11 @@ mod embeddings;
 mod encoding;
 mod fields;
 mod framing;
+mod gemini;
 mod key;
 mod lenient;
 mod messages;
+mod ollama;
 mod protocol;
 mod reader;
 mod reading;
@@ -30,6 +33,7 @@ pub mod servers;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod vertex_claude;
 
 pub use charge::{Break, CallTerms, Received, Shop};
 pub use credentials::Credentials;
@@ -53,7 +57,16 @@ const PROTOCOLS: &[&dyn Protocol] = &[
     &responses::Responses,
     &messages::Messages,
     &embeddings::Embeddings,
+    &gemini::Generate(gemini::Service::GeminiApi),
+    &gemini::Generate(gemini::Service::Vertex),
+    &gemini::Embed,
+    &vertex_claude::VertexClaude,
+    &bedrock::Converse,
+    &bedrock::Invoke,
 ];
+
+/// Their paths are those of many other applications too.
+const LOCAL_PROTOCOLS: &[&dyn Protocol] = &[&ollama::Ollama];
 
 pub enum RequestKind {
     Free,
@@ -63,9 +76,11 @@ pub enum RequestKind {
     Unknown,
 }
 
-pub fn kind_of(method: &Method, path: &str) -> RequestKind {
+/// `is_local_server` says that the host is known to serve models, and no other application.
+pub fn kind_of(method: &Method, path: &str, is_local_server: bool) -> RequestKind {
     let path = path.trim_end_matches('/');
-    match (method, PROTOCOLS.iter().find_map(|it| Some((*it, it.endpoint(path)?)))) {
+    let mut protocols = PROTOCOLS.iter().chain(LOCAL_PROTOCOLS.iter().filter(|_| is_local_server));
+    match (method, protocols.find_map(|it| Some((*it, it.endpoint(path)?)))) {
         (&Method::GET | &Method::HEAD | &Method::OPTIONS | &Method::DELETE, _) => RequestKind::Free,
         (&Method::POST, Some((_, Endpoint::Free))) => RequestKind::Free,
         (&Method::POST, Some((protocol, Endpoint::Paid(model)))) => {

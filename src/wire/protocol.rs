@@ -1,8 +1,10 @@
 //! What attestor must know about a protocol.
 
+use http::HeaderMap;
 use serde_json::Value;
 
 use super::demand::Demand;
+use super::framing::{Framing, Sse};
 use super::reading::{Reading, Reply};
 use super::usage::ReportedUsage;
 use crate::format::Tokens;
@@ -39,6 +41,17 @@ pub trait Protocol: Sync {
 
     /// What a request asks for, from which the most that it can cost follows.
     fn demand(&self, body: &Value) -> Demand;
+
+    /// Adds what a request asks for outside its body.
+    fn add_envelope(&self, _demand: &mut Demand, _model: &str, _headers: &HeaderMap) {}
+
+    /// How a stream of this content type is cut into events. `None` if it is no stream.
+    fn stream_framing(&self, content_type: &[u8]) -> Option<Box<dyn Framing>> {
+        content_type.starts_with(b"text/event-stream").then(|| Box::<Sse>::default() as _)
+    }
+
+    /// Reads the headers of a successful reply, before its body.
+    fn read_headers(&self, _headers: &HeaderMap, _reading: &mut Reading) {}
 
     /// Reads a reply that was not streamed.
     fn read_whole(&self, reply: &Value, reading: &mut Reading);

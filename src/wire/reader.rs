@@ -40,19 +40,25 @@ impl ReplyReader {
     ) -> Self {
         let kind =
             headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
-        let is_stream = status.is_success()
-            && kind.map_or(request.stream, |kind| kind.starts_with(b"text/event-stream"));
+        let stream = match kind {
+            _ if !status.is_success() => None,
+            Some(kind) => request.protocol.stream_framing(&kind),
+            None => request.stream.then(|| Box::<Sse>::default() as _),
+        };
         let demand = &request.demand;
         let mut reading = Reading::new(
             keeps_text,
             demand.choices.unwrap_or(1).saturating_mul(demand.prompts).max(1),
         );
-        reading.is_stream = is_stream;
+        reading.is_stream = stream.is_some();
+        if status.is_success() {
+            request.protocol.read_headers(headers, &mut reading);
+        }
         let decoder = Decoder::of(headers);
         Self {
             unreadable: decoder.as_ref().err().map(ToString::to_string),
             decoder: decoder.ok().flatten(),
-            framing: if is_stream { Box::<Sse>::default() } else { Box::<Whole>::default() },
+            framing: stream.unwrap_or_else(|| Box::<Whole>::default()),
             meaning: Meaning { protocol: request.protocol, reading, events: 0 },
         }
     }
@@ -97,21 +103,32 @@ impl ReplyReader {
 
 impl Meaning {
     fn read(&mut self, data: &[u8]) {
-        let (value, reading) = (lenient::parse(data), &mut self.reading);
+        match lenient::parse(data) {
+            // A stream may come as one list of its events.
+            Value::Array(events) if !self.reading.is_stream && !events.is_empty() => {
+                events.iter().for_each(|event| self.read_value(event, true))
+            }
+            // Some servers end the other protocols with Chat's marker as well.
+            _ if self.reading.is_stream && data == b"[DONE]" => self.reading.terminated = true,
+            value => self.read_value(&value, self.reading.is_stream),
+        }
+    }
+
+    fn read_value(&mut self, value: &Value, is_event: bool) {
+        let reading = &mut self.reading;
         if reading.terminated || value["type"] == "ping" {
             return;
         }
         self.events += 1;
         let is_error = value["type"] == "error" || value["object"] == "error";
         if is_error || value["error"].is_object() || value["error"].is_string() {
-            return self.read_error(&value);
+            return self.read_error(value);
         }
-        match (reading.is_stream, value.is_object()) {
-            (true, true) => self.protocol.read_event(&value, reading),
-            // Some servers end the other protocols with Chat's marker as well.
-            (true, false) => reading.terminated = data == b"[DONE]",
+        match (is_event, value.is_object()) {
+            (true, true) => self.protocol.read_event(value, reading),
+            (true, false) => (),
             (false, true) => {
-                self.protocol.read_whole(&value, reading);
+                self.protocol.read_whole(value, reading);
                 reading.terminated = true;
             }
             (false, false) => reading.fail("the reply is not a JSON object", &Value::Null),

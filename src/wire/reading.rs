@@ -103,6 +103,18 @@ impl Reading {
         }
     }
 
+    /// For a protocol that names its levels of service in members of its own.
+    pub(super) fn note_tier(&mut self, tier: Option<&str>) {
+        let tier = tier.map(|tier| word(&tier.to_ascii_lowercase()));
+        self.tiers.extend(tier.filter(|tier| !self.tiers.contains(tier)));
+    }
+
+    /// Ends every choice that has not ended.
+    pub(super) fn stop_all(&mut self, reason: &str) {
+        self.stop(reason);
+        self.stops = self.stops.max(self.choices);
+    }
+
     /// The tier that served the call, if it is not the standard one.
     pub fn special_tier(&self) -> Option<Label> {
         servers::combined_tier(

@@ -107,9 +107,14 @@ impl HttpRefusal {
         Self::new(StatusCode::BAD_GATEWAY, "upstream_failure", message)
     }
 
-    /// In a shape that both official SDKs raise on.
+    /// In a shape that the official SDKs raise on.
     pub fn body(&self) -> String {
-        let error = json!({ "type": self.code, "code": self.code, "message": format!("attestor: {}", self.message) });
-        json!({ "type": "error", "error": error }).to_string()
+        let message = format!("attestor: {}", self.message);
+        let mut body = json!({ "type": "error", "error": { "type": self.code, "code": self.code, "message": message } });
+        // AWS's SDKs look for it here. A worker may have hashed the token limit's refusal, so that cannot change.
+        if *self != Self::token_limit() {
+            body["message"] = message.into();
+        }
+        body.to_string()
     }
 }

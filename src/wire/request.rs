@@ -63,9 +63,11 @@ impl ProviderRequest {
         let value: Value = json::decode(&strict.0).map_err(invalid)?;
         let model = value["model"].as_str().or(model_in_path);
         let model = model.filter(|model| (1..=TEXT_CHARS_MAX).contains(&model.chars().count()));
+        let mut demand = protocol.demand(&value);
+        protocol.add_envelope(&mut demand, model.unwrap_or_default(), headers);
         let facts = RequestFacts {
             protocol,
-            demand: protocol.demand(&value),
+            demand,
             model: model.ok_or_else(|| invalid("it names no model"))?.to_owned(),
             stream: value["stream"] == true,
             wants_usage: value["stream_options"]["include_usage"] == true,

@@ -72,6 +72,12 @@ pub const OWN_CHARGES: [(&str, i32); 3] =
     [("/cost", 0), ("/cost/total_cost", 0), ("/cost_in_usd_ticks", 10)];
 
 /// The headers that hold the provider's id for a request. The first two are the usual ones.
-pub const ID_HEADERS: [&str; 5] =
-    ["x-request-id", "request-id", "apim-request-id", "x-generation-id", "x-litellm-call-id"];
+pub const ID_HEADERS: [&str; 6] = [
+    "x-request-id",
+    "request-id",
+    "x-amzn-requestid",
+    "apim-request-id",
+    "x-generation-id",
+    "x-litellm-call-id",
+];
 pub const CLIENT_ID_HEADER: &str = "x-client-request-id";

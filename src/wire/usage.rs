@@ -23,9 +23,9 @@ pub enum ReportedUsage {
 }
 
 /// A count is not a whole number, or cannot be true beside the others.
-struct BadCounts;
+pub struct BadCounts;
 
-fn count_at(usage: &Value, pointer: &str) -> Result<Option<u64>, BadCounts> {
+pub fn count_at(usage: &Value, pointer: &str) -> Result<Option<u64>, BadCounts> {
     let Some(value) = usage.pointer(pointer).filter(|value| !value.is_null()) else {
         return Ok(None);
     };
@@ -34,7 +34,7 @@ fn count_at(usage: &Value, pointer: &str) -> Result<Option<u64>, BadCounts> {
 }
 
 impl ReportedUsage {
-    fn of(usage: &Value, tokens: Result<Option<Tokens>, BadCounts>) -> Self {
+    pub(super) fn of(usage: &Value, tokens: Result<Option<Tokens>, BadCounts>) -> Self {
         let amount = |pointer: &str| {
             usage.pointer(pointer)?.to_string().trim_matches('"').parse::<Money>().ok()
         };
