@@ -14,7 +14,8 @@ use serde_json::Value;
 use crate::common::Transcript;
 use crate::scripted::{CollectSetup, RunningCollector, ScriptedWorker};
 
-const HOSTS: [&str; 10] = [
+const HOSTS: [&str; 11] = [
+    "codestral.mistral.ai",
     "api.groq.com",
     "api.together.xyz",
     "api.x.ai",

@@ -284,6 +284,18 @@ fn bedrocks_calls_are_booked_and_replayed() {
 }
 
 #[test]
+fn a_mistral_conversation_is_booked_and_replayed() {
+    let url = "https://codestral.mistral.ai/v1/conversations".to_owned();
+    let ask = |text| json!({ "model": "m", "inputs": [{ "type": "message.input", "content": text }], "completion_args": { "max_tokens": 50 } });
+    let done = json!({ "type": "conversation.response.done", "usage": { "prompt_tokens": 100, "completion_tokens": 20 } });
+    check(vec![
+        (url.clone(), ask("whole"), json_reply(&done), Booked::Cost(300.0)),
+        (url.clone(), ask("streamed"), sse(&[done]), Booked::Cost(300.0)),
+        (url, ask("cut"), sse(&[json!({ "type": "message.output.delta" })]), Booked::Held),
+    ]);
+}
+
+#[test]
 fn what_cannot_be_bounded_is_refused_by_name() {
     let net = Internet::new(|_| json_reply(&json!({})));
     net.setup.sandbox.write("prices.json", prices().to_string());

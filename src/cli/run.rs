@@ -35,7 +35,7 @@ pub struct RunCommand {
     /// If attestor itself was killed, record a recovery and go on
     #[arg(long)]
     resume: bool,
-    /// Serve kept replies only; send nothing and write nothing
+    /// Serve kept replies only; send no model call, and write nothing to the store
     #[arg(long)]
     offline: bool,
     /// Which kept replies to serve; without it attestor chooses, or stops and asks

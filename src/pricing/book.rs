@@ -143,7 +143,9 @@ impl PriceBook {
                     ", or its key in the price list as listed_as".into()
                 }
                 Some(keys) => {
-                    format!(", or its key in the price list as listed_as (the nearest are {keys})")
+                    format!(
+                        ", or its key in the price list as listed_as (each seller has its own prices; the nearest keys are {keys})"
+                    )
                 }
             };
             return Err(format!(

@@ -66,7 +66,7 @@ fn output_bound(demand: &Demand, table: &PriceTable) -> Result<u64, Obstacle> {
         // Some servers give one token for a limit of none.
         Some(tokens) => Ok(tokens.max(1)),
         None => Err(obstacle(
-            "it sets no output limit",
+            "it sets no output limit, such as max_tokens",
             "max_output_tokens (the most that the model can write) or default_output_tokens (a limit to send)",
         )),
     }

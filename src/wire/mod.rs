@@ -12,6 +12,7 @@ mod bedrock;
 mod bound;
 mod charge;
 mod chat;
+mod conversations;
 mod credentials;
 mod demand;
 mod embeddings;
@@ -63,6 +64,7 @@ const PROTOCOLS: &[&dyn Protocol] = &[
     &vertex_claude::VertexClaude,
     &bedrock::Converse,
     &bedrock::Invoke,
+    &conversations::Conversations,
 ];
 
 /// Their paths are those of many other applications too.

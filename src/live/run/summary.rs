@@ -127,7 +127,7 @@ pub fn run_and_close(
         && ending.is_ok();
     if is_unexplained && !settings.is_offline && settings.fence.terms.direct == DirectAccess::Denied
     {
-        summary.next.push(NextStep::note("If it could not connect, a client in it may ignore HTTPS_PROXY. With --no-fence, that client's calls go out with no cap."));
+        summary.next.push(NextStep::note("If it could not connect, a client in it may ignore HTTPS_PROXY. Have it read its address from OPENAI_BASE_URL, or let its calls out with no cap, with --no-fence."));
     }
     if let Some(purchases) = summary.purchases.as_ref().filter(|_| starved > 0) {
         let needed = Dollars::Rounded.at_most(&(&purchases.allowance + &starving.shortage));
