@@ -27,6 +27,7 @@ fn prices() -> Value {
         "vertex_ai/claude@20990101",
         "us.lab.claude-v1:0",
         "lab.embed",
+        "mistral/m",
     ];
     keys.into_iter().map(|key| (key, entry.clone())).collect()
 }
@@ -100,7 +101,11 @@ fn check(rows: Vec<(String, Value, Served, Booked)>) {
     assert!(!net.setup.store_contains("CREDENTIAL"));
     let run = net.start("--offline");
     for (url, body, reply, _) in rows.iter().filter(|row| matches!(row.3, Booked::Cost(_))) {
-        assert_eq!(run.post(&bought(url, "other"), body).1, reply.2, "{url}");
+        assert_eq!(
+            run.post(&bought(url, "other").replace("/projects/p/", "/projects/q/"), body).1,
+            reply.2,
+            "{url}"
+        );
     }
     run.finish().exits(0);
 }
@@ -259,6 +264,14 @@ fn bedrocks_calls_are_booked_and_replayed() {
             json!({ "serviceTier": { "type": "priority" } }),
             json_reply(&priority),
             Cost(600.0),
+        ),
+        (
+            url("converse"),
+            json!({ "messages": [{ "document": {} }], "additionalModelRequestFields": { "anthropic_beta": ["context-1m"] } }),
+            json_reply(
+                &json!({ "stopReason": "end_turn", "usage": { "inputTokens": 600_000, "outputTokens": 1 } }),
+            ),
+            Cost(600_010.0),
         ),
         (url("converse"), ask(1), (429, "application/json", b"{}".into()), Free),
         (url("converse"), ask(2), (503, "application/json", b"{}".into()), Held),

@@ -37,6 +37,9 @@ pub struct KeptReply {
     pub content_type: Option<Label>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content_encoding: Option<Label>,
+    /// Further headers that an SDK reads, as lines of `name: value`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headers: Option<Label>,
 }
 
 /// A short digest of each member of a request, such as `messages[].id`. The first few calls of a run
@@ -145,7 +148,17 @@ pub struct CommandOutcome {
     /// The files named on the command line that the run changed, as it left them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub changed_files: BTreeMap<String, Digest>,
+    /// The other logs and score files that it wrote.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub results: BTreeMap<String, Digest>,
     /// Only release 0.2.0 guessed this: the command may have been given a reply that it had counted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_have_resumed: bool,
+}
+
+impl CommandOutcome {
+    /// Every file that the run is known to have written, with its digest.
+    pub fn written(&self) -> impl Iterator<Item = (&String, &Digest)> {
+        self.changed_files.iter().chain(&self.results)
+    }
 }

@@ -87,8 +87,12 @@ pub fn replay(
         (HeaderName::from_static("x-attestor-replayed"), Some("true")),
         (HeaderName::from_static("x-request-id"), Some(&id)),
     ];
+    let further =
+        reply.headers.iter().flat_map(|text| text.lines()).filter_map(|line| line.split_once(": "));
+    let further = further.filter_map(|(name, value)| Some((name.parse().ok()?, Some(value))));
     let headers: HeaderMap = named
         .into_iter()
+        .chain(further)
         .filter_map(|(name, it)| Some((name, HeaderValue::from_str(it?).ok()?)))
         .collect();
     let status = reply.status.and_then(|it| StatusCode::from_u16(it).ok()).unwrap_or_default();

@@ -28,7 +28,7 @@ use crate::format::{BankCall, KeptReply, Stage, TEXT_CHARS_MAX};
 use crate::rules::{Settlement, is_rejection};
 use crate::wire::{
     self, Break, CallTerms, Credentials, HttpRefusal, OrRefusal, Received, Reply, ReplyReader,
-    RequestFacts, Usability, UsageFilter,
+    RequestFacts, Usability, UsageFilter, servers,
 };
 
 /// The most that waits in the queue. A preparation's reply cannot be longer.
@@ -319,11 +319,15 @@ impl Passage {
             }
         };
         let frames = is_kept.then(|| packer.finish())??;
-        let text = |name| {
+        let text = |name: &str| {
             received.headers.get(name)?.to_str().ok().filter(|it| it.len() <= TEXT_CHARS_MAX)
         };
         let limit =
             call.terms.request.added_limit.filter(|limit| received.reading.has_reached(*limit));
+        let further: String = servers::KEPT_HEADERS
+            .iter()
+            .filter_map(|name| Some(format!("{name}: {}\n", text(name)?)))
+            .collect();
         let usual_type = body::usual_content_type(self.is_stream);
         let reply = KeptReply {
             key: call.reply_key?,
@@ -333,8 +337,9 @@ impl Passage {
             delivered: self.was_delivered || !has_client_left,
             cut_at_tokens: limit.and_then(|limit| limit.try_into().ok()),
             status,
-            content_type: text(header::CONTENT_TYPE).filter(|it| *it != usual_type).map(label),
-            content_encoding: text(header::CONTENT_ENCODING).map(label),
+            content_type: text("content-type").filter(|it| *it != usual_type).map(label),
+            content_encoding: text("content-encoding").map(label),
+            headers: (!further.is_empty()).then(|| label(&further)),
         };
         Some((reply, frames.into()))
     }

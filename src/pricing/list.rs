@@ -30,14 +30,12 @@ const RATES: [(&str, RateKind); 9] = [
     ("cache_creation_input_token_cost", RateKind::CacheWrite),
 ];
 /// Charges on every call that its tokens do not show.
-const HIDDEN_FEES: [&str; 9] = [
+const HIDDEN_FEES: [&str; 7] = [
     "citation_cost_per_token",
     "cost_per_second",
-    "input_cost_per_character",
     "input_cost_per_query",
     "input_cost_per_request",
     "input_cost_per_second",
-    "output_cost_per_character",
     "output_cost_per_image_token",
     "scheduled_pricing",
 ];
@@ -102,6 +100,7 @@ impl PriceList {
                         .region
                         .filter(|_| uplift.is_always_due)
                         .map(ChargeDoubt::UnpricedRegion)
+                        .or(table.doubt)
                 }
             }
         }
@@ -153,13 +152,20 @@ impl PriceList {
             .map(|key| (strsim::sorensen_dice(&wanted, &last_part(key)), key))
             .filter(|(likeness, _)| *likeness > 0.6)
             .map(|(likeness, key)| {
-                (!key.starts_with(market.name()), (-1000.0 * likeness) as i32, key.len(), key)
+                (
+                    key.split_once('/').is_none_or(|(seller, _)| seller != market.name()),
+                    (-1000.0 * likeness) as i32,
+                    key.len(),
+                    key,
+                )
             })
             .collect();
         near.sort_unstable();
         near.into_iter()
             .map(|it| it.3.as_str())
-            .filter(|key| self.entry(key).is_some())
+            .filter(|key| {
+                self.entry(key).is_some_and(|it| it.rates.values().any(Money::is_positive))
+            })
             .take(4)
             .collect()
     }
@@ -193,6 +199,13 @@ fn table(entry: &Value) -> Option<PriceTable> {
         let above = step["range"][0].as_f64()? as u64 / 1000 * 1000;
         all.extend(rates(step).map(|(name, rate)| (RateName { above, ..name }, rate)));
     }
+    // No seller charges less for a longer input, though the list may say so.
+    for (shorter, least) in all.clone() {
+        let longer = all.iter_mut().filter(|(it, _)| {
+            it.above > shorter.above && RateName { above: shorter.above, ..**it } == shorter
+        });
+        longer.for_each(|(_, rate)| *rate = least.clone().max(rate.clone()));
+    }
     add_tiers(entry, &mut all);
     if entry["mode"] == "embedding" {
         all.entry(RateName::plain(RateKind::Output)).or_default();
@@ -207,6 +220,9 @@ fn table(entry: &Value) -> Option<PriceTable> {
     entry.is_object().then(|| PriceTable {
         max_input_tokens: limit("max_input_tokens"),
         max_output_tokens: limit("max_output_tokens"),
+        // Vertex bills some embeddings by the character, which the rate for a token only comes near.
+        doubt: (entry["mode"] == "embedding" && is_charged("input_cost_per_character"))
+            .then(|| ChargeDoubt::GuessedRate(label("input_per_mtok"))),
         call_fee: call_fee(entry),
         hidden_fee: HIDDEN_FEES.into_iter().find(|fee| is_charged(fee)),
         has_image_fee: is_charged("input_cost_per_image")

@@ -81,7 +81,7 @@ fn input_bound(request: &ProviderRequest, table: &PriceTable) -> Result<u64, Obs
         let window = table
             .max_input_tokens
             .ok_or_else(|| obstacle(what, "max_input_tokens (the model's input window)"))?;
-        Ok(window.max(visible))
+        Ok(window.max(demand.window).max(visible))
     };
     let with_images = |each: u64| visible.saturating_add(demand.images.saturating_mul(each));
     match (&demand.unseen, table.max_image_tokens) {

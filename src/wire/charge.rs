@@ -243,7 +243,12 @@ impl CallTerms {
             }
             (ReportedUsage::Counted { tokens, own_charge }, _) => (tokens, own_charge),
         };
-        let tier = reading.special_tier();
+        // A reply that names no tier may have been served at the one that was asked for.
+        let tier = reading.special_tier().or(self
+            .estimate
+            .bound
+            .tier
+            .filter(|_| reading.tiers.is_empty()));
         ending.doubts = self.missing_rates(&tokens, tier);
         let other_price = reading.served_model.and_then(|served| {
             self.price_of_served(shop, served).map_err(|doubt| ending.doubts.push(doubt)).ok()?

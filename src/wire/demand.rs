@@ -70,6 +70,8 @@ pub struct Demand {
     pub inline_bytes: u64,
     /// The first input that only the model's window bounds.
     pub unseen: Option<String>,
+    /// The window that it asks for, if that may be above the model's usual one.
+    pub window: u64,
     /// The first thing whose cost the reply's tokens will not show.
     pub feature: Option<String>,
     /// Why no bound at all would do.

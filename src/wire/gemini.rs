@@ -67,7 +67,7 @@ fn unpriced_feature(body: &Value, settings: &Value) -> Option<String> {
         let name = if name.len() <= 48 && is_identifier(name) { name } else { "other" };
         return Some(format!("the tool `{name}`, which the provider runs"));
     }
-    let parts = items(&body["contents"]).flat_map(|content| items(&content["parts"]));
+    let parts = one_or_more(&body["contents"]).flat_map(|content| one_or_more(&content["parts"]));
     let places: Vec<_> = [body, settings].into_iter().chain(parts).collect();
     let used =
         UNBOUNDED_MEMBERS.into_iter().find(|name| places.iter().any(|it| is_set(member(it, name))));

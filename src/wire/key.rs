@@ -51,7 +51,12 @@ impl Place {
 
     pub fn join(self, path: &str) -> Self {
         let segments = path.split('/').filter(|segment| !segment.is_empty());
-        segments.fold(self, |place, segment| place.then(b'/', segment))
+        // A Google Cloud project comes with the credentials, and changes no answer.
+        let before = [""].into_iter().chain(segments.clone());
+        let counted = before
+            .zip(segments)
+            .filter(|(before, _)| !(*before == "projects" && path.contains("/locations/")));
+        counted.fold(self, |place, (_, segment)| place.then(b'/', segment))
     }
 
     /// Credentials, and the order of parameters, play no part.

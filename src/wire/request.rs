@@ -13,7 +13,7 @@ use super::framing::sse_event;
 use super::protocol::Protocol;
 use super::reading::Reply;
 use super::refusal::{HttpRefusal, OrRefusal};
-use super::{encoding, lenient};
+use super::{encoding, lenient, servers};
 use crate::base::{Digest, json};
 use crate::format::{TEXT_CHARS_MAX, Tokens};
 use crate::pricing::{Habit, Market};
@@ -65,6 +65,14 @@ impl ProviderRequest {
         let model = model.filter(|model| (1..=TEXT_CHARS_MAX).contains(&model.chars().count()));
         let mut demand = protocol.demand(&value);
         protocol.add_envelope(&mut demand, model.unwrap_or_default(), headers);
+        let (beta, tokens) = servers::LONG_WINDOW;
+        let betas = headers.get_all("anthropic-beta").iter().map(|it| it.as_bytes());
+        let is_sized_by_window = demand.unseen.is_some() || demand.images > 0;
+        if is_sized_by_window
+            && betas.chain([&body[..]]).any(|it| memchr::memmem::find(it, beta).is_some())
+        {
+            demand.window = tokens;
+        }
         let facts = RequestFacts {
             protocol,
             demand,

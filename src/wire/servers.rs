@@ -81,3 +81,10 @@ pub const ID_HEADERS: [&str; 6] = [
     "x-litellm-call-id",
 ];
 pub const CLIENT_ID_HEADER: &str = "x-client-request-id";
+
+/// Anthropic's beta for a longer window, which a header or the body may name, and that window.
+pub const LONG_WINDOW: (&[u8], u64) = (b"context-1m", 1_000_000);
+
+/// The headers that an SDK reads as part of a reply, and that are kept with it.
+pub const KEPT_HEADERS: [&str; 3] =
+    ["x-amzn-errortype", "x-amzn-bedrock-input-token-count", "x-amzn-bedrock-output-token-count"];
