@@ -34,10 +34,13 @@ fn a_stored_attestation_holds_before_and_after_either_recovery() {
     attested().run(CHECK).exits(3).says("signed by operator, matches");
     for recovery in ["collector-recovery", "general-recovery-1"] {
         let sandbox = attested().and(recovery);
-        let check = &sandbox.json(CHECK, 0)["attestation"];
+        sandbox.run(CHECK).exits(1).says("--allow-later");
+        let check = &sandbox.json(&format!("{CHECK} --allow-later"), 0)["attestation"];
         assert_eq!([&check["holds"], &check["signer"]], [&json!(true), &json!("operator")]);
+        sandbox.run("verify store --attestation statement.json").exits(2).says("--signers");
+        sandbox.remove("statement.json.sig");
         sandbox
-            .run("verify store --attestation statement.json")
+            .run("verify store --attestation statement.json --allow-later")
             .exits(0)
             .says("signature was not checked");
     }
@@ -94,6 +97,7 @@ fn a_stripped_foreign_or_outgrown_signature_fails() {
 #[test]
 fn claims_are_recomputed_also_after_the_store_has_moved_on() {
     for sandbox in [attested(), attested().and("collector-recovery")] {
+        sandbox.remove("statement.json.sig");
         let honest = sandbox.read("statement.json");
         for (claim, lie) in [
             ("\"preparation-failed\"", "\"unsent\""),

@@ -8,6 +8,14 @@ use ssh_key::{LineEnding, PrivateKey};
 use crate::common::{Sandbox, assert_finding, column};
 use crate::incident::*;
 
+const SIGNED: &str = "--attestation statement.json --signers operator.signers --allow-later";
+
+/// Has the store attested by a new key.
+fn attest(sandbox: &Sandbox, store: &str) {
+    new_key(sandbox, "operator", 1);
+    sandbox.run(&format!("attest {store} --out statement.json --key operator")).exits(0);
+}
+
 /// Writes the key `name`, and `name.signers`, which allows it.
 fn new_key(sandbox: &Sandbox, name: &str, seed: u8) {
     let key = PrivateKey::from(Ed25519Keypair::from_seed(&[seed; 32]));
@@ -107,7 +115,12 @@ fn a_signature_says_what_it_does_not_cover() {
     let verify = format!("verify {STORE} --attestation statement.json --signers allowed_signers");
     sandbox.run(&format!("{verify} --require-attested")).exits(3).says("covers all the evidence");
     let sandbox = sandbox.and("collector-recovery").and("settlement-1");
-    sandbox.run(&verify).exits(0).says("covers only part").says("2 settlements");
+    sandbox.run(&verify).exits(1).says("FAILED --attestation");
+    sandbox
+        .run(&format!("{verify} --allow-later"))
+        .exits(0)
+        .says("covers only part")
+        .says("2 settlements");
     sandbox.run(&format!("{verify} --require-attested")).exits(1).says("FAILED --require-attested");
     sandbox.run(&format!("attest {STORE} --out later.json")).exits(0);
     for parents in ["", "--parents parents"] {
@@ -124,22 +137,23 @@ fn a_signature_says_what_it_does_not_cover() {
 
 #[test]
 fn a_review_covers_the_items_of_its_time_and_no_later_one() {
-    let sandbox = stopped();
-    new_key(&sandbox, "operator", 1);
+    let sandbox = stopped().and("accepted-words");
+    attest(&sandbox, STORE);
     new_key(&sandbox, "reviewer", 2);
-    sandbox.run(&format!("attest {STORE} --out statement.json --key operator")).exits(0);
     let sign = |name: &str, decisions: &str| {
         sandbox.run(&format!("review {STORE} {decisions} --out {name}")).exits(0)
     };
     let gate = |reviews: &str| {
-        sandbox.run(&format!("verify {STORE} --attestation statement.json --reviewers reviewer.signers --review {reviews}"))
+        sandbox.run(&format!(
+            "verify {STORE} {SIGNED} --reviewers reviewer.signers --review {reviews}"
+        ))
     };
     let early = ids(&sandbox);
     sign("first", "--accept-all --key reviewer");
     gate("first").exits(3).says("passed --review");
     sandbox.run(&format!("recover {STORE} {INPUTS}")).exits(0);
     let new: Vec<_> = ids(&sandbox).into_iter().filter(|id| !early.contains(id)).collect();
-    gate("first").exits(1).says("1 not reviewed");
+    gate("first").exits(1).says("no review covers").says("1 not reviewed");
     sign("second", &format!("--accept {} --key reviewer", &new[0][..8].to_uppercase()));
     gate("first second").exits(0);
     sign("no", &format!("--reject {} --note 'Not justified.' --key reviewer", new[0]));
@@ -153,13 +167,17 @@ fn a_review_covers_the_items_of_its_time_and_no_later_one() {
     sandbox.append("reviewer.signers", &format!("\n{}", sandbox.read("operator.signers")));
     gate("own").exits(1).says("nobody can review their own run");
     sandbox
-        .run("verify store --reviewers reviewer.signers --review first")
+        .run(&format!("verify store {SIGNED} --reviewers reviewer.signers --review first"))
         .exits(2)
         .says("--parents");
+    sandbox
+        .run(&format!("verify {STORE} --reviewers reviewer.signers --review first"))
+        .exits(2)
+        .says("not the operator");
     sandbox.run_harmless(&format!("review {STORE} --accept 0123456789 --out none")).exits(2);
 
     let page = format!(
-        "report {STORE} --out page.html --attestation statement.json --reviewers reviewer.signers --review first"
+        "report {STORE} --out page.html {SIGNED} --reviewers reviewer.signers --review first"
     );
     sandbox.run(&page).exits(0);
     let page = sandbox.read("page.html");
@@ -171,19 +189,28 @@ fn a_review_covers_the_items_of_its_time_and_no_later_one() {
 }
 
 #[test]
-fn a_stored_review_still_counts_and_only_for_its_own_run() {
+fn a_first_version_review_keeps_its_decisions_and_covers_no_evidence() {
     let sandbox = recovered().and("settlement-1").and("review-1");
-    assert_snapshot!(sandbox.run(&format!("review {STORE}")).exits(0));
-    let gate = "--review review.json --reviewers reviewers";
+    assert_snapshot!("review_of_a_settled_store", sandbox.run(&format!("review {STORE}")).exits(0));
+    attest(&sandbox, STORE);
+    let gate = format!("{SIGNED} --reviewers reviewers --review review.json");
+    sandbox
+        .run(&format!("verify {STORE} {gate}"))
+        .exits(1)
+        .says("no review covers")
+        .says("0 not reviewed");
+    new_key(&sandbox, "second", 2);
+    sandbox.append("reviewers", &format!("\n{}", sandbox.read("second.signers")));
+    sandbox
+        .run(&format!("review {STORE} --accept {} --key second --out new", ids(&sandbox)[0]))
+        .exits(0);
     assert_snapshot!(
         "verify_of_a_reviewed_store",
-        sandbox.run(&format!("verify {STORE} {gate}")).exits(0)
+        sandbox.run(&format!("verify {STORE} {gate} new")).exits(0)
     );
-    Sandbox::with("native-2")
-        .and("review-1")
-        .run(&format!("verify store {gate}"))
-        .exits(1)
-        .says("a review of another run");
+    let other = Sandbox::with("native-2").and("review-1");
+    attest(&other, "store");
+    other.run(&format!("verify store {gate}")).exits(1).says("a review of another run");
 }
 
 #[test]
@@ -210,11 +237,15 @@ fn a_reference_recovery_says_what_it_could_not_check_or_change() {
     let sandbox = stopped();
     let words = "Give the preparation more time.";
     sandbox.run("slots store").says(words).says("deadline has passed");
+    sandbox.run_harmless(&format!("recover store {INPUTS}")).exits(1).says("[words-differ]");
+    let sandbox = sandbox.and("accepted-words");
+    sandbox.write("protocol.json", "demo protocol 4");
+    let digest = sha256("demo protocol 4");
     sandbox
-        .run_harmless(&format!("recover store {INPUTS} --dry-run"))
+        .run(&format!("recover store {INPUTS}").replace(&digest, "protocol.json"))
         .exits(0)
-        .says("[words-differ]")
         .says("[parents-unchecked]");
+    assert!(sandbox.files().values().any(|bytes| String::from_utf8_lossy(bytes).contains(&digest)));
     let sandbox = recovered();
     sandbox.append("inputs/owner.json", "\r\n\n");
     sandbox.run_harmless(&format!("recover {STORE} {INPUTS}")).exits(0).says("Already recovered");
@@ -286,10 +317,10 @@ fn deleting_a_reviewed_settlement_fails_the_review() {
     let sandbox = stopped().and("collector-recovery").and("settlement-1");
     new_key(&sandbox, "reviewer", 2);
     sandbox.run(&format!("review {STORE} --accept-all --key reviewer --out review")).exits(0);
-    let gate = format!("verify {STORE} --review review --reviewers reviewer.signers");
-    sandbox.run(&gate).exits(0);
+    let gate = format!("verify {STORE} {SIGNED} --review review --reviewers reviewer.signers");
     sandbox.remove("store/settlements/000002.json");
-    sandbox.run(&gate).exits(1).says("settlements/000002.json was reviewed");
+    attest(&sandbox, STORE);
+    sandbox.run(&gate).exits(1).says("reviewed settlements/000002.json");
     for signed in ["review", "review.sig"] {
         sandbox.run_harmless(&format!("verify {STORE} --junit {signed}")).exits(2);
     }

@@ -55,7 +55,7 @@ fn a_crash_needs_a_recovery_and_only_the_owner_resends_an_unknown_call() {
         (setup.requests_received.get(), setup.reported_and_held()),
         (4, [3.0 * CALL_COST_USD, RESERVATION_USD])
     );
-    sandbox.run("verify store --require-complete --attestation before.json").exits(0);
+    sandbox.run("verify store --require-complete --attestation before.json --allow-later").exits(0);
     sandbox.run("provenance store").says("b/default had an earlier attempt").says("owner_resend");
     sandbox.run_harmless(&CollectSetup::command_line("")).exits(0);
     assert_snapshot!(story.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n\n"));

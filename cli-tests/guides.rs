@@ -103,7 +103,7 @@ fn the_readme_shows_what_the_demo_prints_and_each_step_fits_a_screen() {
 
 #[test]
 fn the_guides_to_stores_can_be_followed() {
-    for guide in ["recovering", "reference-collector", "settling", "auditing"] {
+    for guide in ["recovering", "reference-collector", "settling"] {
         follow(&Sandbox::empty(), &format!("docs/{guide}.md"), OWN);
     }
 }
@@ -124,8 +124,7 @@ fn each_example_query_finds_something() {
 }
 
 #[test]
-#[ignore = "needs ssh-keygen, jq, sha256sum and sqlite3"]
-fn the_auditors_guides_can_be_followed_with_other_programs() {
-    follow(&Sandbox::empty(), "docs/auditing.md", WITH_OTHER_PROGRAMS);
+#[ignore = "needs sqlite3"]
+fn the_guide_to_sql_can_be_followed_with_sqlite() {
     follow(&Sandbox::empty(), "docs/sql.md", WITH_OTHER_PROGRAMS);
 }

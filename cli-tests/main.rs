@@ -40,6 +40,8 @@ mod settling;
 mod stored_recoveries;
 mod structure;
 #[cfg(feature = "collect")]
+mod trust;
+#[cfg(feature = "collect")]
 mod wires;
 #[cfg(feature = "collect")]
 mod wrapped;

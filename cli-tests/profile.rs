@@ -190,10 +190,25 @@ fn contexts() {
 }
 
 #[test]
-fn a_user_who_opted_out_keeps_their_facts_with_a_warning() {
-    let report = imported().json(&context(OPTED_OUT), 0);
-    assert_eq!(each(&report["findings"], "code"), json!(["profile-opted-out"]));
-    assert_eq!(report["hypothesis_ids"], json!([hypothesis(5)]));
+fn an_opt_out_hides_facts_and_outlasts_an_export_that_may_not_know_of_it() {
+    let other =
+        json!({ "project_id": A, "user_id": HELPER, "opted_out_at": "2020-01-01T00:00:00Z" });
+    for (opt_outs, is_older) in [(String::new(), false), (other.to_string(), true)] {
+        let sandbox = imported();
+        sandbox.write("export/anamnese_opt_outs.jsonl", opt_outs);
+        if is_older {
+            sandbox.write("export/session_events.jsonl", "");
+        }
+        let said = sandbox.run(&format!("{IMPORT} --json")).says("profile-opt-outs-kept");
+        assert!(!said.stdout.contains(OPTED_OUT), "{said}");
+        assert_eq!(sandbox.json(&context(OPTED_OUT), 0)["text"], Value::Null);
+        sandbox.run(&format!("{IMPORT} --lift-opt-outs")).exits(0);
+        assert_eq!(sandbox.json(&context(OPTED_OUT), 0)["hypothesis_ids"], json!([hypothesis(5)]));
+        let mode = std::os::unix::fs::MetadataExt::mode(
+            &sandbox.path(&sandbox.find("*.db")).metadata().unwrap(),
+        );
+        assert_eq!(mode & 0o077, 0);
+    }
 }
 
 #[test]
@@ -292,7 +307,7 @@ fn a_later_export_adds_events_replaces_tables_and_keeps_local_decisions() {
     sandbox.write("export/session_events.jsonl", format!("{}\n", message(1, OWNER)));
     sandbox.write("export/token_usage.jsonl", "");
     sandbox.write("export/anamnese_opt_outs.jsonl", "");
-    let report = sandbox.json(IMPORT, 0);
+    let report = sandbox.json(&format!("{IMPORT} --lift-opt-outs"), 0);
     assert_eq!((&report["events_added"], &report["fact_count"]), (&json!(1), &json!(4)));
     assert_eq!(each(&report["findings"], "code"), json!(["profile-table-emptied"]));
     assert_eq!(sandbox.json(AUDIT, 0)["totals"]["paid"]["cost_micros"], 5050);

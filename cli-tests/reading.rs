@@ -213,7 +213,7 @@ fn the_demo_has_the_incidents_figures_and_can_be_finished() {
 fn every_report_fits_a_screen_and_full_shows_the_rest() {
     let sandbox = Sandbox::empty();
     sandbox.run("demo . --stage stopped --row-kib 2").exits(0);
-    for command in ["reconcile", "slots", "provenance", "verify", "review", "banks"] {
+    for command in ["reconcile", "slots", "provenance", "verify", "banks"] {
         let [brief, full] = ["", "--full"]
             .map(|flag| sandbox.run(&format!("{command} store --parents parents {flag}")).stdout);
         assert!(brief.lines().count() <= 45 && brief.contains("Add --full"), "{brief}");
@@ -223,4 +223,6 @@ fn every_report_fits_a_screen_and_full_shows_the_rest() {
         );
     }
     sandbox.run("reconcile store --parents parents --full").says("Spent $10.72116 ");
+    // A person signs what it shows.
+    assert!(!sandbox.run("review store --parents parents").stdout.contains("... and"));
 }

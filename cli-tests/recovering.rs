@@ -11,6 +11,11 @@ use crate::incident::*;
 
 const GENERAL: &str = r#"recover store --general --instruction "Close the books.""#;
 
+/// With the inputs for the recovery that this line makes.
+fn ready_for(line: &str) -> Sandbox {
+    if line == GENERAL { stopped() } else { stopped().and("accepted-words") }
+}
+
 fn reference() -> String {
     format!("recover store {INPUTS}")
 }
@@ -27,9 +32,9 @@ fn added(report: &Value) -> Vec<String> {
 #[test]
 fn each_format_writes_the_bytes_of_its_stored_fixture() {
     for (line, fixture) in
-        [(reference(), "collector-recovery"), (GENERAL.into(), "general-recovery-1")]
+        [(reference(), "collector-recovery-accepted"), (GENERAL.into(), "general-recovery-1")]
     {
-        let (sandbox, stored) = (stopped(), stopped().and(fixture));
+        let (sandbox, stored) = (ready_for(&line), ready_for(&line).and(fixture));
         stored.run(&format!("verify {STORE}")).exits(0);
         sandbox.run_harmless(&format!("{line} --dry-run")).exits(0).says("would be added");
         assert_snapshot!(fixture, sandbox.run(&line));
@@ -51,10 +56,10 @@ fn each_format_writes_the_bytes_of_its_stored_fixture() {
 #[test]
 fn a_recovery_stopped_after_any_file_is_open_and_is_finished_by_running_it_again() {
     for line in [reference(), GENERAL.into()] {
-        let whole = stopped();
+        let whole = ready_for(&line);
         let order = added(&whole.json(&line, 0));
         for written in 1..order.len() {
-            let sandbox = stopped();
+            let sandbox = ready_for(&line);
             order[..written].iter().for_each(|path| sandbox.write(path, whole.read(path)));
             sandbox.write("store/.attestor-left", "half a file");
             assert_finding(&sandbox.json("verify store", 3), "recovery-interrupted");
@@ -145,7 +150,7 @@ fn each_refusal_writes_nothing_and_says_what_would_work() {
 
 #[test]
 fn files_saved_on_windows_work_and_are_bound_as_supplied() {
-    let sandbox = stopped();
+    let sandbox = stopped().and("accepted-words");
     let owner =
         format!("\u{feff}{}", sandbox.read("inputs/owner.json").replace('\n', "\r\n")).into_bytes();
     let assessment: Vec<_> = format!("\u{feff}{}", sandbox.read("inputs/assessment.json"))
@@ -274,7 +279,7 @@ fn a_report_on_one_of_two_empty_ledgers_condemns_neither() {
         &sandbox,
         json!({ "state": "failed", "stage": "answer", "error_class": "ValueError" }),
     );
-    sandbox.run("verify store --attestation statement.json").exits(0);
+    sandbox.run("verify store --attestation statement.json --allow-later").exits(0);
 }
 
 #[test]

@@ -34,17 +34,21 @@ fn page(hours: [i64; 2], model: Value, [input, output]: [u32; 2], has_more: bool
     json!({ "data": [{ "start_time": from, "end_time": until, "results": [row] }], "has_more": has_more }).to_string()
 }
 
-const SETTLE: &str = "settle store --instruction words --usage usage.json";
+const SETTLE: &str = "settle store --instruction words --usage usage.json --lag 0";
 
 #[test]
 fn a_report_lowers_a_ceiling_and_a_better_one_frees_money_that_is_then_spent() {
     let setup = with_holds(&["m", "other"]);
     let sandbox = &setup.sandbox;
     sandbox.write("usage.json", page([-1, 1], json!("m"), [200, 60], false));
+    sandbox.run_harmless(&SETTLE.replace(" --lag 0", "")).exits(1).says("[report-may-lag]");
+    let file = std::fs::File::options().write(true).open(sandbox.path("usage.json")).unwrap();
+    let now = std::time::SystemTime::now();
+    file.set_modified(now + std::time::Duration::from_secs(2 * HOUR as u64)).unwrap();
+    sandbox.run_harmless(SETTLE).exits(1).says("in the future");
+    file.set_modified(now).unwrap();
     let said = sandbox.run(SETTLE).exits(0).says("1 held call to m cost at most $0.002");
-    said.says("[holds-unproved] for other")
-        .says("[report-may-lag]")
-        .says("[report-of-other-upstream]");
+    said.says("[holds-unproved] for other").says("[report-of-other-upstream]");
     assert_eq!(setup.reported_and_held(), [CALL_COST_USD, 0.012]);
     sandbox.run_harmless(SETTLE).exits(0).says("Already settled");
     sandbox.write(

@@ -311,7 +311,8 @@ fn every_report_works_on_a_store_of_runs_and_an_attestation_outlives_a_further_r
     assert_eq!(replay(&worker, "a"), "first");
     buy(&setup, &worker, "b", "second");
     finish(run, &worker).exits(0);
-    let verified = sandbox.json("verify store --attestation signed.json --require-complete", 0);
+    let verified =
+        sandbox.json("verify store --attestation signed.json --allow-later --require-complete", 0);
     assert_eq!(column(&verified["runs"], "replayed_calls"), ["0", "1"]);
     sandbox.run("slots store").exits(0).says("2 runs");
     sandbox.run("report store --out page.html").exits(0);

@@ -1,27 +1,33 @@
 //! A review: one person's signed decisions on a run's review items, as an in-toto Statement.
 //!
-//! It names items by their ids, and the run by its plan. So it still counts when the store has
-//! grown, and an item that appeared since is simply not in it.
+//! It names items by their ids, and binds every file. When the store grows, its decisions still count, beside a
+//! later review that binds the new files. Version 1 bound only the plan, so it never covers the evidence.
 
 use anyhow::Result;
 use camino::Utf8Path;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::signature::{self, REVIEW_NAMESPACE};
 use super::statement::{StatementType, SuppliedStatement};
-use crate::base::{Digest, Time, count, json, version};
+use crate::base::{Digest, Time, count, json, named};
 use crate::report::{Gate, ReviewDecision, ReviewItem, ReviewKind, Run, decided};
+use crate::store::File;
 
-version!(ReviewPredicateType = "urn:attestor:review:v1");
+named! {
+    ReviewPredicateType {
+        V1 = "urn:attestor:review:v1",
+        V2 = "urn:attestor:review:v2",
+    }
+}
 
 /// An in-toto Statement.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ReviewStatement {
     #[serde(rename = "_type")]
     kind: StatementType,
-    /// A store's plan, or all the files of other evidence.
+    /// Every file of the evidence. In version 1, only a store's plan.
     subject: Vec<ReviewSubject>,
     #[serde(rename = "predicateType")]
     predicate_type: ReviewPredicateType,
@@ -57,17 +63,37 @@ struct DecidedItem {
     detail: String,
 }
 
-fn subjects(run: &Run) -> Vec<ReviewSubject> {
-    let files = run.identity().into_iter();
-    files
-        .map(|file| ReviewSubject {
-            name: file.path.clone(),
-            digest: SubjectDigest { sha256: file.sha256 },
-        })
-        .collect()
+fn subjects(files: &[&File]) -> Vec<ReviewSubject> {
+    let subject = |file: &&File| ReviewSubject {
+        name: file.path.clone(),
+        digest: SubjectDigest { sha256: file.sha256 },
+    };
+    files.iter().map(subject).collect()
 }
 
 impl ReviewStatement {
+    /// Why it is no review of this evidence, or of an earlier part of it.
+    fn misfit(&self, run: &Run) -> Option<String> {
+        let is_unchanged = |subject: &ReviewSubject| {
+            let found = run.files.binary_search_by(|file| file.path.cmp(&subject.name));
+            found.is_ok_and(|at| run.files[at].sha256 == subject.digest.sha256)
+        };
+        let is_of_run = subjects(&run.identity()).iter().any(|it| self.subject.contains(it));
+        match self.subject.iter().find(|subject| !is_unchanged(subject)) {
+            _ if !is_of_run => Some("is a review of another run".into()),
+            changed => {
+                changed.map(|it| format!("reviewed {}, which has since changed or gone", it.name))
+            }
+        }
+    }
+
+    /// For one that has no misfit.
+    fn covers(&self, run: &Run) -> bool {
+        let names: HashSet<_> = self.subject.iter().map(|subject| &subject.name).collect();
+        self.predicate_type == ReviewPredicateType::V2
+            && run.files.iter().all(|file| names.contains(&file.path))
+    }
+
     /// The statement of those items that have a decision.
     pub fn of(run: &Run, items: &[ReviewItem]) -> Self {
         let decisions = items.iter().cloned().filter_map(|item| {
@@ -76,8 +102,8 @@ impl ReviewStatement {
         });
         Self {
             kind: StatementType::V1,
-            subject: subjects(run),
-            predicate_type: ReviewPredicateType::V1,
+            subject: subjects(run.files),
+            predicate_type: ReviewPredicateType::V2,
             predicate: ReviewPredicate {
                 attestor_version: env!("CARGO_PKG_VERSION").into(),
                 reviewed_at: Time::now(),
@@ -104,7 +130,7 @@ pub fn judge(
 ) -> Result<Gate> {
     let positions: HashMap<_, _> =
         items.iter().enumerate().map(|(at, item)| (item.id.clone(), at)).collect();
-    let mut faults = Vec::new();
+    let (mut faults, mut is_covered) = (Vec::new(), false);
     for review in reviews {
         let (reviewer, statement) = match believe(run, review, reviewers, operator)? {
             Ok(believed) => believed,
@@ -113,6 +139,7 @@ pub fn judge(
                 continue;
             }
         };
+        is_covered |= statement.covers(run);
         for DecidedItem { id, decision, note, kind, path, .. } in statement.predicate.decisions {
             let Some(item) = positions.get(&id).map(|at| &mut items[*at]) else {
                 // Other items can be resolved by what is added later. These two only by deleting them.
@@ -129,6 +156,9 @@ pub fn judge(
                     (Some(decision), Some(reviewer.clone()), note);
             }
         }
+    }
+    if !is_covered && faults.is_empty() {
+        faults.push("no review covers the evidence as it is now, so it needs a new one".into());
     }
     let [accepted, rejected, unreviewed] =
         [Some(ReviewDecision::Accepted), Some(ReviewDecision::Rejected), None]
@@ -165,8 +195,10 @@ fn believe(
         )));
     }
     Ok(match json::decode_saved::<ReviewStatement>(&review.bytes) {
-        Ok(statement) if statement.subject == subjects(run) => Ok((reviewer, statement)),
-        Ok(_) => Err(format!("{path} is a review of another run")),
+        Ok(statement) => match statement.misfit(run) {
+            None => Ok((reviewer, statement)),
+            Some(why) => Err(format!("{path} {why}")),
+        },
         Err(reason) => Err(format!("{path} is not a review: {reason}")),
     })
 }

@@ -8,6 +8,7 @@ mod admissions;
 mod attempts;
 mod banks;
 mod charges;
+mod costs;
 mod dispositions;
 mod events;
 mod findings;

@@ -16,6 +16,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
         }
     }
     super::replies::check(timeline, found);
+    super::costs::check(timeline, found);
     for terminal in &timeline.evidence.terminals {
         let ledger = timeline.evidence.ledger(terminal.segment);
         let named = ledger.and_then(|it| it.account.call(terminal.index)?.terminal.as_deref());

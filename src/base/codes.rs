@@ -58,14 +58,14 @@ catalogue! {
     SUCCESSOR_IGNORED = Warning, "successor-ignored", "A recovery was repeated with another --successor", "the one that was recorded first still applies";
 
     PARENTS_UNCHECKED = Warning, "parents-unchecked", "A recovery was asked for without the store's parent ledgers", "add --parents DIR, so that they are checked before the recovery is recorded";
-    WORDS_DIFFER = Warning, "words-differ", "The owner's words are not those that the reference collector accepts", "that collector will refuse this recovery, which can be made only once; use the words in formation-repair/owner.json";
+    WORDS_DIFFER = Error, "words-differ", "The owner's words are not those that the reference collector accepts", "this recovery can be made only once; use the words in formation-repair/owner.json, or give up that collector with --general";
     RECOVERY_STANDS = Warning, "recovery-stands", "A recovery in the reference format was already recorded, with other inputs", "its owner's file, assessment and successor cannot be replaced";
 
     // Settlements
     SETTLEMENT_INVALID = Error, "settlement-invalid", "A settlement does not match the ledgers and its own evidence", RESTORE;
     SETTLEMENT_REFUSED = Error, "settlement-refused", "A hold cannot be settled as asked", "`attestor reconcile` lists the held calls, with their ledgers and times";
     HOLDS_UNPROVED = Warning, "holds-unproved", "A usage report leaves some holds as they were", "settle them with another usage report, or by hand";
-    REPORT_MAY_LAG = Warning, "report-may-lag", "A usage report may not show the latest calls yet", "a call that the provider has not counted yet is treated as free; fetch the usage again an hour after the last call, and if it shows more, settle the calls by hand with --replace";
+    REPORT_MAY_LAG = Error, "report-may-lag", "A usage report may not show the latest calls yet", "a call that the provider has not counted yet would be taken as free; fetch the report again later, or shorten the wait with --lag";
     REPORT_OF_OTHER_UPSTREAM = Warning, "report-of-other-upstream", "The usage report is from another provider than the calls were sent to", "it proves something only if those calls were passed on to this account";
     COST_ABOVE_HOLD = Warning, "cost-above-hold", "A call was settled at more than was held for it", "check the amount; if it is right, the prices or limits in the config are too low";
 

@@ -92,7 +92,21 @@ pub fn saved_text(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>, Malformed> 
 }
 
 pub fn decode_saved<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
-    decode(saved_text(bytes)?.as_bytes())
+    let text = saved_text(bytes)?;
+    let mut reader = serde_json::Deserializer::from_str(checked(text.as_bytes(), |_, _| ())?);
+    serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+        let (key, cause) = (error.path(), content_free(error.inner()));
+        let is_number = ["integer", "floating point"]
+            .iter()
+            .any(|it| error.inner().to_string().starts_with(&format!("invalid type: {it}")));
+        Malformed::Content(match key.iter().len() {
+            0 => cause,
+            _ if is_number && (cause.contains("string") || cause.contains("text")) => {
+                format!("`{key}` is a number, and must be text; put it in quotes, as in \"0\"")
+            }
+            _ => format!("`{key}`: {cause}"),
+        })
+    })
 }
 
 fn checked<'a>(bytes: &'a [u8], member: impl FnMut(&[u8], &'a [u8])) -> Result<&'a str, Malformed> {

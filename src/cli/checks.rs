@@ -1,6 +1,6 @@
 //! The options that hold evidence against signed statements, which `verify` and `report` share.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use clap::Args;
 
@@ -8,11 +8,12 @@ use crate::attest::review::{self, RunOperator};
 use crate::attest::signature::{self, ATTESTATION_NAMESPACE};
 use crate::attest::{self, Outside, SuppliedStatement};
 use crate::base::{Digests, codes, count, unable};
-use crate::report::{AddedSince, AttestationCheck, Gate, Run, Verdict, Verification};
+use crate::report::{AddedSince, AttestationCheck, Gate, ResultCheck, Run, Verdict, Verification};
+use crate::store;
 
 #[derive(Args)]
 pub struct Checks {
-    /// Also check that nothing attested in FILE has changed, and that every new file is explained
+    /// Also check that the evidence is exactly what FILE lists
     #[arg(long, value_name = "FILE", help_heading = "Attestation")]
     attestation: Option<Utf8PathBuf>,
     /// Require a signature by a key in this OpenSSH allowed_signers file
@@ -26,10 +27,21 @@ pub struct Checks {
     /// Where the files given to `attest --include` are now, if they have moved (repeatable)
     #[arg(long, value_name = "PATH", requires = "attestation", help_heading = "Attestation")]
     include: Vec<Utf8PathBuf>,
-    /// Fail if any evidence was added after the attestation was made
+    /// Accept what later runs, recoveries and settlements added, which the attestation does not cover
     #[arg(long, requires = "attestation", help_heading = "Attestation")]
+    allow_later: bool,
+    /// Fail if any evidence was added after the attestation was made; this is the default
+    #[arg(
+        long,
+        requires = "attestation",
+        conflicts_with = "allow_later",
+        help_heading = "Attestation"
+    )]
     require_attested: bool,
-    /// Fail unless these signed reviews accept every item that now needs review, and reject none
+    /// Fail unless a run of this store wrote exactly this log or score file, and say which (repeatable)
+    #[arg(long, value_name = "FILE", help_heading = "Gates")]
+    result: Vec<Utf8PathBuf>,
+    /// Fail unless these signed reviews cover the evidence, accept every item, and reject none
     #[arg(long, value_name = "FILE", num_args = 1.., requires = "reviewers", help_heading = "Review")]
     review: Vec<Utf8PathBuf>,
     /// Who may review, as an OpenSSH allowed_signers file
@@ -50,7 +62,14 @@ impl Checks {
             .chain(&self.review)
             .flat_map(|it| [it.clone(), signature::path_for(it)]);
         statements
-            .chain(self.signers.iter().chain(&self.reviewers).chain(&self.include).cloned())
+            .chain(
+                self.signers
+                    .iter()
+                    .chain(&self.reviewers)
+                    .chain(&self.include)
+                    .chain(&self.result)
+                    .cloned(),
+            )
             .collect()
     }
 
@@ -59,13 +78,17 @@ impl Checks {
         let attestation = self.attestation.as_deref().map(SuppliedStatement::read).transpose()?;
         let reviews: Vec<_> =
             self.review.iter().map(|path| SuppliedStatement::read(path)).collect::<Result<_>>()?;
+        self.refuse_unchecked_signatures()?;
         let mut report = Verification::of(run);
         if report.verdict == Verdict::Running {
             return Ok(report);
         }
         if let Some(attestation) = &attestation {
             let check = self.check_attestation(attestation, run, evidence, &mut report)?;
-            report.gates.extend(self.require_attested.then(|| coverage_gate(&check)));
+            let name = if self.require_attested { "--require-attested" } else { "--attestation" };
+            // A mismatch is damage already.
+            let is_due = self.require_attested || (!self.allow_later && check.holds);
+            report.gates.extend(is_due.then(|| coverage_gate(name, &check)));
             report.attestation = Some(check);
         }
         if let Some(reviewers) = &self.reviewers {
@@ -74,13 +97,6 @@ impl Checks {
                     "--review cannot be judged: the parent ledgers have review items too",
                     "supply them with --parents DIR",
                 ));
-            }
-            if attestation.as_ref().and_then(signature::claimed_key).is_none() {
-                let note = codes::NOT_CHECKED
-                    .says("it was not checked that the reviewers are not the operator");
-                report.add_findings(vec![
-                    note.hint("supply the operator's signed attestation with --attestation"),
-                ]);
             }
             let name = report.attestation.as_ref().and_then(|check| check.signer.as_deref());
             let operator = RunOperator { attestation: attestation.as_ref(), name };
@@ -93,7 +109,34 @@ impl Checks {
             )?);
             report.is_review_checked = true;
         }
+        for path in &self.result {
+            let file = std::fs::File::open(path).with_context(|| format!("cannot read {path}"))?;
+            let sha256 = store::hash_file(path.to_string(), file, Digests::Sha256)?.sha256;
+            let result = ResultCheck::of(run, path.as_str(), sha256)?;
+            report.gates.push(Gate {
+                name: "--result",
+                passed: result.run.is_some(),
+                detail: result.detail.clone(),
+            });
+            report.results.push(result);
+        }
         Ok(report)
+    }
+
+    fn refuse_unchecked_signatures(&self) -> Result<()> {
+        let signature = self.attestation.as_deref().map(signature::path_for);
+        match signature.filter(|path| path.symlink_metadata().is_ok()) {
+            _ if self.signers.is_some() => Ok(()),
+            Some(path) => Err(unable(
+                format!("{path} is there, and cannot be checked without knowing who may sign"),
+                "name the operator's public key in a file, and give that with --signers",
+            )),
+            None if self.reviewers.is_some() => Err(unable(
+                "--review cannot be judged: nothing shows that the reviewers are not the operator",
+                "give the operator's signed attestation with --attestation and --signers",
+            )),
+            None => Ok(()),
+        }
     }
 
     fn check_attestation(
@@ -133,11 +176,14 @@ impl Checks {
     }
 }
 
-fn coverage_gate(check: &AttestationCheck) -> Gate {
+fn coverage_gate(name: &'static str, check: &AttestationCheck) -> Gate {
     let detail = match (check.holds, check.since.files_since) {
         (false, _) => "the attestation does not match the evidence".into(),
         (true, 0) => "the attestation covers all the evidence".into(),
-        (true, files) => format!("the attestation does not cover {}", count(files, "later file")),
+        (true, files) => format!(
+            "the attestation does not cover {}; ask for a new one, or accept them with --allow-later",
+            count(files, "later file")
+        ),
     };
-    Gate { name: "--require-attested", passed: check.holds && check.since.files_since == 0, detail }
+    Gate { name, passed: check.holds && check.since.files_since == 0, detail }
 }

@@ -7,7 +7,7 @@ use clap::Args;
 use super::checks::Checks;
 use super::options::Output;
 use super::target::Target;
-use crate::base::{Digests, Exit, OutFile};
+use crate::base::{Exit, OutFile};
 use crate::render::{html, sqlite};
 use crate::report::{Run, Verification, Written, describing_exit};
 
@@ -20,22 +20,21 @@ struct Options {
     out: Utf8PathBuf,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    checks: Checks,
 }
 
 impl Options {
     /// Damaged evidence is written out too, since that is when someone most needs to look at it.
     fn write(
         &self,
-        checks: Option<&Checks>,
+
         write: impl FnOnce(&OutFile, &Run, &Verification) -> Result<()>,
     ) -> Result<Exit> {
         let out = OutFile::new(&self.out, &self.target.paths)?;
         let Verification { verdict, findings, .. } =
-            self.target.examine(checks.map_or(Digests::Sha256, Checks::digests), |run| {
-                let verification = match checks {
-                    Some(checks) => checks.verify(run, &self.target.paths[0])?,
-                    None => Verification::of(run),
-                };
+            self.target.examine(self.checks.digests(), |run| {
+                let verification = self.checks.verify(run, &self.target.paths[0])?;
                 write(&out, run, &verification).map(|()| verification)
             })?;
         let exit = describing_exit(&findings);
@@ -58,7 +57,7 @@ pub struct Export {
 
 impl Export {
     pub fn run(self) -> Result<Exit> {
-        self.options.write(None, |out, run, verification| {
+        self.options.write(|out, run, verification| {
             out.fill(|path, _| sqlite::write(path, run, verification))
         })
     }
@@ -69,14 +68,12 @@ impl Export {
 pub struct Report {
     #[command(flatten)]
     options: Options,
-    #[command(flatten)]
-    checks: Checks,
 }
 
 impl Report {
     pub fn run(self) -> Result<Exit> {
         let subject = self.options.target.paths[0].file_name().unwrap_or("store");
-        self.options.write(Some(&self.checks), |out, run, verification| {
+        self.options.write(|out, run, verification| {
             out.write(html::page(subject, run, verification)?.as_bytes())
         })
     }

@@ -30,6 +30,9 @@ enum Command {
     Import {
         /// The folder with a JSON Lines file for each table
         export_dir: Utf8PathBuf,
+        /// Drop the opt-outs that the export lacks, even if it is older or has none at all
+        #[arg(long)]
+        lift_opt_outs: bool,
         #[command(flatten)]
         common: Common,
     },
@@ -130,10 +133,12 @@ struct AuditArgs {
 
 pub fn run(args: ProfileArgs) -> Result<Exit> {
     match args.command {
-        Command::Import { export_dir, common } => match jobs::import(&common.db, &export_dir)? {
-            Ok(report) => facts(&report, &common),
-            Err(refusal) => common.print(&refusal, Exit::Failed),
-        },
+        Command::Import { export_dir, lift_opt_outs, common } => {
+            match jobs::import(&common.db, &export_dir, lift_opt_outs)? {
+                Ok(report) => facts(&report, &common),
+                Err(refusal) => common.print(&refusal, Exit::Failed),
+            }
+        }
         Command::Rebuild(common) => facts(&jobs::rebuild(&common.db)?, &common),
         Command::Gate(args) => gate(args),
         Command::Accept(args) => decide(DecisionAction::Accept, args),

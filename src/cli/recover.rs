@@ -5,7 +5,7 @@ use clap::Args;
 use super::options::{Output, one_of};
 use super::target::StoreArgs;
 use crate::base::{Digest, Exit};
-use crate::format::{Disposition, SlotKey};
+use crate::format::{Disposition, FILE_BYTES_MAX, SlotKey};
 use crate::recovery::{self, RecoveryRefusal, RecoveryRequest};
 use crate::report::{RecoverOptions, RecoveryOutcome, RecoveryReport};
 use crate::store;
@@ -38,12 +38,12 @@ pub struct Recover {
     /// Your claims about the stopped process; `attestor assess` drafts the file
     #[arg(long, value_name = "FILE")]
     assessment: Option<Utf8PathBuf>,
-    /// The SHA-256 of the protocol file that the next segment will run under
+    /// The protocol file that the next segment will run under, or its SHA-256
     ///
-    /// This is for the reference collector, whose protocol file pins its code and settings. Write the new
-    /// file first, and take its digest with `sha256sum`. It must differ from the file of the run that
+    /// This is for the reference collector, whose protocol file pins its code and settings. It
+    /// must differ from the file of the run that
     /// stopped. For other stores it is optional, and is only recorded.
-    #[arg(long, value_name = "SHA256")]
+    #[arg(long, value_name = "FILE", value_parser = file_or_digest)]
     successor: Option<Digest>,
     /// Use attestor's own recovery format on a reference collector's store; that collector then cannot reopen it
     #[arg(long)]
@@ -53,6 +53,13 @@ pub struct Recover {
     dry_run: bool,
     #[command(flatten)]
     output: Output,
+}
+
+fn file_or_digest(text: &str) -> Result<Digest, String> {
+    text.parse().or_else(|_| {
+        let bytes = store::read_supplied(text.as_ref(), FILE_BYTES_MAX);
+        bytes.map(Digest::of).map_err(|error| format!("it is no SHA-256, and {error:#}"))
+    })
 }
 
 impl Recover {

@@ -46,6 +46,12 @@ pub struct RunCommand {
     #[arg(long, value_name = "WHICH")]
     #[arg(value_parser = one_of(&[ReplayChoice::Unfinished, ReplayChoice::Undelivered, ReplayChoice::Own, ReplayChoice::All, ReplayChoice::None]))]
     replay: Option<ReplayChoice>,
+    /// Bind what the command writes to this file or folder to the run (repeatable)
+    ///
+    /// Inspect AI's logs, and files on the command line that it writes, are bound without this. With --offline,
+    /// name a result to get the replies of the run that wrote it.
+    #[arg(long = "result", value_name = "PATH")]
+    results: Vec<Utf8PathBuf>,
     /// The command, with its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -60,8 +66,18 @@ fn allowance(text: &str) -> Result<Money, &'static str> {
 
 impl RunCommand {
     pub fn run(self) -> Result<Exit> {
-        let Self { store, allowance, prices, config, resume, offline, replay, command, fence } =
-            self;
+        let Self {
+            store,
+            allowance,
+            prices,
+            config,
+            resume,
+            offline,
+            replay,
+            results,
+            command,
+            fence,
+        } = self;
 
         let request = RunRequest {
             store,
@@ -70,6 +86,7 @@ impl RunCommand {
             config,
             resume,
             replay,
+            results,
             fence: fence.into(),
             command,
         };

@@ -29,6 +29,15 @@ pub struct Settle {
     /// OpenAI's or Anthropic's usage report, grouped by model: one file for each page
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["call", "cost", "evidence", "replace"], help_heading = "By a usage report")]
     usage: Vec<Utf8PathBuf>,
+    /// Refuse a report that was saved less than this long after the last held call
+    #[arg(
+        long,
+        value_name = "MINUTES",
+        default_value_t = 60,
+        requires = "usage",
+        help_heading = "By a usage report"
+    )]
+    lag: u32,
     /// The held call's ledger, as `reconcile` names it
     #[arg(long, value_name = "NAME", requires_all = ["call", "cost"], help_heading = "By hand")]
     ledger: Option<String>,
@@ -122,7 +131,8 @@ impl Settle {
             paths: self.store.paths(),
             instruction: self.instruction.clone(),
             evidence,
-            evidence_saved_at: self.usage.iter().filter_map(|path| saved_at(path)).min(),
+            pages_saved_at: self.usage.iter().filter_map(|path| saved_at(path)).collect(),
+            lag_minutes: self.lag,
             by_hand: by_hand.map(|(calls, cost)| HandCost {
                 calls,
                 cost,

@@ -41,6 +41,9 @@ impl Disposition {
     }
 }
 
+/// How the stored instruction starts where an option of `run` stands for it, and the owner said nothing.
+pub const BY_OPTION: &str = "attestor run was given";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct OwnerDecision {
     pub exact_owner_instruction: String,

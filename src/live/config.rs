@@ -75,7 +75,18 @@ impl ConfigFile {
         let file = toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;
-            unable(format!("{path}:{line}: {}", error.message()), keys_hint(guide))
+            let key =
+                before.rsplit_once('=').and_then(|(start, _)| start.lines().last()).map(str::trim);
+            let value =
+                error.span().and_then(|span| text.get(span)).filter(|it| it.parse::<f64>().is_ok());
+            let message =
+                match key.zip(value).filter(|_| error.message().contains("expected a string")) {
+                    Some((key, value)) => {
+                        format!("`{key}` takes text, so write \"{value}\" with its quotes")
+                    }
+                    None => error.message().into(),
+                };
+            unable(format!("{path}:{line}: {message}"), keys_hint(guide))
         })?;
         Ok(Self { path: Some(path.into()), guide, ..file })
     }

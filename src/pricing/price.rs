@@ -1,6 +1,6 @@
 //! One model's price: the cost of a call's tokens, and the most that a request can cost.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::rate::{RateKind, RateName};
 use super::table::PriceTable;
@@ -37,6 +37,23 @@ impl Price {
         let rates =
             [RateKind::Input, RateKind::Output].map(|kind| (RateName::plain(kind), Money::ZERO));
         Self { table: PriceTable { rates: rates.into(), ..PriceTable::default() } }
+    }
+
+    /// From a ledger's rates, a price that no call with the same totals can be below. Totals do not show the finer
+    /// kinds of token, so each coarser kind gets the least of their rates.
+    pub fn least(recorded: &RecordedRates) -> Self {
+        let all = || {
+            recorded.iter().filter_map(|(name, rate)| Some((RateName::parse(name)?, rate.clone())))
+        };
+        let mut rates: BTreeMap<_, _> = all().collect();
+        for (finer, rate) in
+            all().filter(|(it, _)| !matches!(it.kind, RateKind::CacheRead | RateKind::CacheWrite))
+        {
+            let coarser =
+                finer.kind.parent().and_then(|kind| rates.get_mut(&RateName { kind, ..finer }));
+            coarser.into_iter().for_each(|it| *it = rate.clone().min(it.clone()));
+        }
+        Self { table: PriceTable { rates, ..PriceTable::default() } }
     }
 
     /// The rate of that name, or else the dearest of those that are one step more general.

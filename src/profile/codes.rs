@@ -32,7 +32,7 @@ catalogue! {
         "the local decision is kept, and facts follow the events of both sides; resolve it in the source system";
     OLDER_EXPORT = Warning, "profile-older-export",
         "The export's events end before those already imported, yet its other tables replaced theirs.",
-        "import the newest export again, so that members and opt-outs are current";
+        "import the newest export again, so that members and roles are current";
     TABLE_EMPTIED = Warning, "profile-table-emptied",
         "A table that had rows is empty in this export.",
         "a failed psql command also leaves an empty file; if that happened, export and import again";
@@ -42,9 +42,9 @@ catalogue! {
     UNKNOWN_PROJECT = Warning, "profile-unknown-project",
         "The project is not in the imported projects table.",
         "check --project; if the project is recent, import a newer export";
-    OPTED_OUT = Warning, "profile-opted-out",
-        "Facts were rendered for a user who opted out of profiling in this project.",
-        "opting out does not erase accepted facts; leave the text out if that is your policy";
+    OPT_OUTS_KEPT = Warning, "profile-opt-outs-kept",
+        "An export lacks opt-outs, and may only be old or broken.",
+        "if those users have really opted in again, repeat the import with --lift-opt-outs";
     FACTS_UNAVAILABLE = Warning, "profile-facts-unavailable",
         "The database could not be read, so the context holds no facts.",
         "the turn can go on without them; check --db";

@@ -64,8 +64,9 @@ impl ContextReport {
 
 pub fn compose(author: &Author, agent: Option<&str>) -> ContextReport {
     let &Author { ref newest, total, opted_out } = author;
+    let total = if opted_out { 0 } else { total };
     let mut report = ContextReport { available: true, total, opted_out, ..Default::default() };
-    if newest.is_empty() || agent == Some(AGENT_EXCLUDED) {
+    if opted_out || newest.is_empty() || agent == Some(AGENT_EXCLUDED) {
         return report;
     }
     let mut lines = vec![HEADER.to_owned()];
@@ -91,10 +92,6 @@ pub fn compose(author: &Author, agent: Option<&str>) -> ContextReport {
     let text = cut.unwrap_or(whole);
     report.utf16_length = text.encode_utf16().count();
     report.text = Some(text);
-    if opted_out {
-        let message = "this user opted out of profiling in this project";
-        report.findings.push(codes::OPTED_OUT.says(message));
-    }
     report
 }
 

@@ -66,7 +66,7 @@ pub struct FactsReport {
     pub fact_count: usize,
     /// Malformed acceptances. They are also in `not_facts`.
     pub failures: usize,
-    /// All that the database holds, by event id.
+    /// By event id. Those of users who have opted out are only counted, in `fact_count`.
     pub facts: Vec<Fact>,
     pub not_facts: Vec<NotFact>,
     pub findings: Vec<Finding>,

@@ -31,8 +31,12 @@ fn using<T>(path: &Utf8Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
 fn derive_facts(db: &Editor, counts: EventCounts) -> Result<FactsReport> {
     let mut replay = Replay::default();
     db.each_acceptance(|event| replay.add(event))?;
-    let report = replay.report(counts);
+    let mut report = replay.report(counts);
     db.replace_facts(&report.facts)?;
+    let opted_out = db.all_opt_outs()?;
+    report
+        .facts
+        .retain(|fact| !opted_out.contains(&(fact.project_id.clone(), fact.user_id.clone())));
     Ok(report)
 }
 
@@ -41,12 +45,16 @@ fn unknown_project(db: &Reader, project: &Id) -> Result<Option<Finding>> {
     Ok((!db.knows_project(project)?).then_some(finding))
 }
 
-pub fn import(path: &Utf8Path, folder: &Utf8Path) -> Result<Result<FactsReport, ProfileRefusal>> {
+pub fn import(
+    path: &Utf8Path,
+    folder: &Utf8Path,
+    may_lift: bool,
+) -> Result<Result<FactsReport, ProfileRefusal>> {
     let export = ExportFolder::open(folder)?;
     // A first import that fails leaves an empty file. Another import may have it open, so it stays.
     using(path, || {
         let db = Editor::open_or_create(path)?;
-        let (counts, findings) = db.ingest(&export)?;
+        let (counts, findings) = db.ingest(&export, may_lift)?;
         if findings.iter().any(Finding::is_error) {
             return Ok(Err(ProfileRefusal { error: Ground::BadExport, findings }));
         }

@@ -56,6 +56,12 @@ impl View for FactsReport {
             self.counts.distinct_events - self.counts.events_added,
             counted(self.counts.duplicate_lines, "repeated line"),
         ));
+        if let withheld @ 1.. = self.fact_count - self.facts.len() {
+            page.line(&format!(
+                "Not shown: {} of users who have opted out.",
+                count(withheld, "fact")
+            ));
+        }
         let authors = tally(self.facts.iter().map(|fact| (&fact.project_id, &fact.user_id)));
         if !authors.is_empty() {
             page.blank();
@@ -178,7 +184,14 @@ impl View for ContextReport {
         let total = counted(self.total, "fact");
         let Some(text) = &self.text else {
             if self.available && self.total == 0 {
-                page.headline(Tone::Plain, "No facts for this user in this project");
+                page.headline(
+                    Tone::Plain,
+                    if self.opted_out {
+                        "No facts: this user has opted out in this project"
+                    } else {
+                        "No facts for this user in this project"
+                    },
+                );
             } else if self.available {
                 page.headline(Tone::Plain, &format!("This agent gets none of {total}"));
             }

@@ -10,13 +10,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::base::{Digest, Money, Time, json};
+use crate::base::{Digest, Label, Money, Time, json};
 use crate::format::{
     Handover, LedgerLine, Outcome, ReachedHost, SlotKey, TerminalFile, TerminalVersion, layout,
 };
+use crate::pricing::Price;
 use crate::rules::{Account, Reservation, Settlement};
 use crate::store::{Log, Writer};
 
@@ -60,6 +62,8 @@ pub struct LiveLedger {
     account: Account,
 
     writer: Rc<Writer>,
+    /// The one that was last recorded for each model and host.
+    prices: BTreeMap<(Label, Option<Label>), Arc<Price>>,
     reached: BTreeSet<ReachedHost>,
     hosts: LazyLog,
     handovers: LazyLog,
@@ -81,6 +85,7 @@ impl LiveLedger {
             segment,
             account: Account::under(Some(maximum)),
 
+            prices: BTreeMap::new(),
             reached: BTreeSet::new(),
             hosts: LazyLog::new(layout::hosts(segment)),
             handovers: LazyLog::new(layout::handovers(segment)),
@@ -104,7 +109,10 @@ impl LiveLedger {
     pub fn reserve(&mut self, slot: Option<SlotKey>, call: Reservation) -> Result<u32> {
         let index = self.account.next_index();
         let host = call.host.inspect(|host| self.reach(*host)).map(|host| host.name);
-        let price = call.price.filter(|_| !self.account.rates.contains_key(&(call.model, host)));
+        let price = call.price.filter(|price| {
+            let before = self.prices.insert((call.model, host), price.clone());
+            before.is_none_or(|it| !Arc::ptr_eq(&it, price) && it.table != price.table)
+        });
         self.append(LedgerLine {
             slot,
             stage: Some(call.stage),

@@ -7,17 +7,21 @@ use super::checked::CheckedStore;
 use crate::audit::settlements::{self, UsageProof};
 use crate::base::{Digests, Finding, Money, Time, codes};
 use crate::format::{Embedded, HoldSettlement, SettlementBasis, SettlementVersion, layout};
+use crate::pricing::Seller;
 use crate::store::{self, Durability, Locks, StorePaths, Stored, Writer};
 
-const REPORT_LAG_SECONDS: u32 = 3600;
+/// Clocks and file systems differ a little.
+const CLOCK_SLACK_SECONDS: u32 = 120;
 
 pub struct SettleRequest {
     pub paths: StorePaths,
     pub instruction: String,
     /// The pages of the usage report, or what shows a cost that is given by hand.
     pub evidence: Vec<Embedded>,
-    /// When the oldest of the files was written. A report was fetched no later than that.
-    pub evidence_saved_at: Option<Time>,
+    /// When each page was written. It was fetched no later than that.
+    pub pages_saved_at: Vec<Time>,
+    /// How long a provider may take to count a call.
+    pub lag_minutes: u32,
     /// `None` settles by the usage report.
     pub by_hand: Option<HandCost>,
 }
@@ -235,14 +239,32 @@ fn by_usage(
     let UsageProof { groups, unproved, last_call_at, other_upstreams } = proof;
     let mut warnings: Vec<_> =
         unproved.into_iter().map(|why| codes::HOLDS_UNPROVED.says(why)).collect();
-    let fetched_by = request.evidence_saved_at.map_or(now, |saved| saved.min(now));
-    if let Some(last) =
-        last_call_at.filter(|last| fetched_by < last.plus_seconds(REPORT_LAG_SECONDS))
+    let refuse = |finding| Err(SettlePlan::Refuse(vec![finding]));
+    if let Some(saved) =
+        request.pages_saved_at.iter().find(|it| **it > now.plus_seconds(CLOCK_SLACK_SECONDS))
     {
-        warnings.push(
+        return refuse(
             codes::REPORT_MAY_LAG
-                .says(format!("the usage report dates from {fetched_by}, less than an hour after the last held call, at {last}")),
+                .says(format!("the usage report's file is dated {saved}, which is in the future")),
         );
+    }
+    let fetched_by = request.pages_saved_at.iter().fold(now, |earliest, it| earliest.min(*it));
+    let due = last_call_at.map(|last| last.plus_seconds(request.lag_minutes.saturating_mul(60)));
+    if let Some(due) = due.filter(|due| request.lag_minutes > 0 && fetched_by < *due) {
+        return refuse(codes::REPORT_MAY_LAG.says(format!(
+            "the usage report was saved at {fetched_by}, and may lack calls until {due}"
+        )));
+    }
+    // A proxy may pass calls on to this account, but another seller does not.
+    if let Some(url) = other_upstreams.iter().find(|url| {
+        url.split('/')
+            .nth(2)
+            .and_then(Seller::at)
+            .is_some_and(|it| !matches!(it.name, "openai" | "anthropic"))
+    }) {
+        return refuse(refusal(format!(
+            "the calls went to {url}, which this usage report does not cover"
+        )));
     }
     warnings.extend(
         other_upstreams

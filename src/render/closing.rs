@@ -45,25 +45,24 @@ impl View for ReviewReport {
             page.headline(Tone::Good, &format!("Wrote {files}: {accepted} accepted, {rejected} rejected, and {left} left undecided."));
         }
         page.next(&self.next);
-        if self.written.is_empty() {
-            self.list(page);
-        }
+        self.list(page);
         page.side_findings(&self.findings);
     }
 }
 
 impl ReviewReport {
+    /// Never cut short, since a person signs what it shows.
     fn list(&self, page: &mut Page) {
         for group in self.items.chunk_by(|a, b| a.kind == b.kind) {
             page.heading(&format!("{} ({})", group[0].kind.title(), group.len()));
             page.item(group[0].kind.question());
-            page.entries(group, |page, item| {
+            for item in group {
                 page.item(&format!("{}  {}", short_id(item), review_line(item)));
                 item.owner_words
                     .iter()
                     .for_each(|words| page.detail(&format!("the owner said: \"{words}\"")));
                 decision(item).iter().for_each(|decision| page.detail(decision));
-            });
+            }
         }
     }
 }

@@ -9,7 +9,36 @@ CREATE TABLE summary ( -- one row
     allowance_usd  TEXT,
     remaining_usd  TEXT,
     history_sha256 TEXT,
-    settled_usd    TEXT
+    settled_usd    TEXT,
+    evidence_sha256 TEXT NOT NULL, -- of the list of all files, as sha256sum prints it
+    signer         TEXT, -- with --attestation and --signers
+    blind_spots    TEXT, -- why the bill may differ from these figures
+    exported_at    TEXT NOT NULL
+);
+
+CREATE TABLE models ( -- by the name that was asked for
+    name           TEXT NOT NULL,
+    calls_answered INTEGER NOT NULL,
+    calls_unknown  INTEGER NOT NULL,
+    reported_usd   TEXT,
+    held_usd       TEXT
+);
+
+CREATE TABLE hosts (
+    name      TEXT NOT NULL,
+    treatment TEXT NOT NULL -- metered, free, passed or unmetered
+);
+
+CREATE TABLE results ( -- the logs and score files that runs wrote
+    run    INTEGER NOT NULL, -- runs.number
+    path   TEXT NOT NULL,
+    sha256 TEXT NOT NULL
+);
+
+CREATE TABLE gates (
+    name   TEXT NOT NULL,
+    passed INTEGER NOT NULL,
+    detail TEXT NOT NULL
 );
 
 CREATE TABLE ledgers (
@@ -31,7 +60,7 @@ CREATE TABLE calls (
     provider        TEXT,
     model           TEXT,
     request_sha256  TEXT,
-    request_id      TEXT, -- the provider's, for a call that failed
+    request_id      TEXT, -- the provider's
     not_before      TEXT,
     outcome         TEXT NOT NULL, -- completed, overrun; or, held until settled: reserved, uncertain
     reservation_usd TEXT,
@@ -43,11 +72,12 @@ CREATE TABLE calls (
     output_tokens   INTEGER,
     attribution     TEXT NOT NULL, -- row, interrupted, retry, outside, unmatched or command
     client_request_id TEXT, -- the id that attestor sent, for a call that failed or is held
-    provider_ids    TEXT, -- that call's further ids, with spaces between them
+    provider_ids    TEXT, -- its further ids, with spaces between them
     served_model    TEXT, -- the model that its reply named
     upstream        TEXT, -- the variable that names its upstream, if not the usual one
     settlement      TEXT, -- the latest that names this held call
-    settled_usd     TEXT -- its cost by that settlement; NULL while it is still held
+    settled_usd     TEXT, -- its cost by that settlement; NULL while it is still held
+    host            TEXT
 );
 
 CREATE TABLE settlements (
@@ -132,5 +162,7 @@ CREATE TABLE review (
     line   INTEGER,
     detail TEXT NOT NULL,
     id     TEXT NOT NULL,
-    owner_words TEXT
+    owner_words TEXT,
+    decision TEXT, -- with --review: accepted or rejected
+    reviewer TEXT
 );

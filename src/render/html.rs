@@ -1,5 +1,7 @@
 //! The reports as one HTML page. `report.html` lays it out, and escapes all that it is given.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use askama::Template;
 
@@ -8,9 +10,10 @@ use super::parts::text_or;
 use super::text::plain;
 use super::{money, slots, verification};
 use crate::base::Dollars::Rounded;
-use crate::base::{DollarColumns, Meant, Money, place};
+use crate::base::{DollarColumns, Meant, Money, Time, place};
 use crate::report::{
-    Reconciliation, ReviewItem, Run, RunLedger, SlotsReport, Subtotal, Verdict, Verification,
+    Reconciliation, ReviewItem, Run, RunCall, RunLedger, SlotsReport, Subtotal, Verdict,
+    Verification,
 };
 
 /// The entries of one list that a page shows. `export` has them all.
@@ -41,7 +44,11 @@ struct Html<'a> {
     matrix: Matrix,
     figures: Vec<Figure>,
     bars: Vec<Bar<'a>>,
-    /// The totals by task and by model, where there is more than one.
+    /// What someone needs who has only this page.
+    facts: Vec<(&'static str, String)>,
+    /// The first of those that may have been billed.
+    calls: Vec<RunCall>,
+    /// The totals by task, by model and by host.
     subtotals: Vec<(&'static str, &'a [Subtotal])>,
     columns: DollarColumns,
     /// The items to review, in groups of one kind.
@@ -56,6 +63,12 @@ impl Html<'_> {
     fn held(&self, amount: &Option<Money>) -> String {
         self.columns.cell(amount.as_ref(), Meant::AtMost)
     }
+}
+
+fn ids(call: &RunCall) -> String {
+    let ids: Vec<_> =
+        call.request_id.iter().chain(&call.provider_ids).map(|id| plain(id)).collect();
+    ids.join(" ")
 }
 
 /// Splits a message at its backticks. Every second piece is code.
@@ -134,7 +147,48 @@ pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<Str
         ("Model", &money.by_model[..]),
         ("Host", &money.by_host[..]),
     ];
-    subtotals.retain(|(_, groups)| groups.len() > 1);
+    subtotals.retain(|(_, groups)| !groups.is_empty());
+    let (mut calls, mut span, mut answered_by) = (Vec::new(), None, BTreeSet::new());
+    for call in run.records.calls() {
+        span = call
+            .not_before
+            .map(|at| {
+                span.map_or([at; 2], |[first, last]: [Time; 2]| [first.min(at), last.max(at)])
+            })
+            .or(span);
+        answered_by
+            .extend(call.model.zip(call.served_model).filter(|(asked, served)| asked != served));
+        if calls.len() < LISTED_MAX && !call.unbilled {
+            calls.push(call);
+        }
+    }
+    let answered_by: Vec<_> = answered_by
+        .iter()
+        .map(|(asked, served)| format!("{served} answered for {asked}"))
+        .collect();
+    let hosts: Vec<_> =
+        money.hosts.iter().map(|it| format!("{} ({})", it.name, it.treatment)).collect();
+    let reviewers: BTreeSet<_> =
+        verification.review.iter().filter_map(|it| it.reviewer.as_deref()).collect();
+    let signer = verification.attestation.as_ref().and_then(|it| it.signer.clone());
+    let mut facts = vec![
+        (
+            "Calls made",
+            span.map_or(String::new(), |[first, last]| {
+                format!("{} to {}", first.with_digits(0), last.with_digits(0))
+            }),
+        ),
+        ("Models", answered_by.join("; ")),
+        ("Hosts reached", hosts.join(", ")),
+        ("Signed by", signer.unwrap_or("nobody, as far as this page was shown".into())),
+        ("Reviewed by", Vec::from_iter(reviewers).join(", ")),
+        ("Digest of the evidence", run.evidence_sha256().to_string()),
+        (
+            "Page made",
+            format!("{} by attestor {}", Time::now().with_digits(0), env!("CARGO_PKG_VERSION")),
+        ),
+    ];
+    facts.retain(|(_, text)| !text.is_empty());
     let of_ledgers = money.ledgers.iter().flat_map(|it| [&it.reported_usd, &it.held_usd]);
     let of_groups = subtotals
         .iter()
@@ -149,6 +203,8 @@ pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<Str
         figures: figures(money),
         bars: bars.collect(),
         columns: Rounded.columns(of_ledgers.chain(of_groups).flatten()),
+        facts,
+        calls,
         subtotals,
         review: verification.review.chunk_by(|a, b| a.kind == b.kind).collect(),
     };

@@ -9,9 +9,10 @@ use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 
 use crate::base::{Digest, Money, Severity, Time};
-use crate::format::{Action, Disposition, Outcome, SlotKey, Stage};
+use crate::format::{Action, Disposition, HostTreatment, Outcome, SlotKey, Stage};
 use crate::report::{
-    Attribution, Basis, CommandState, ReviewKind, Run, SealState, Verdict, Verification,
+    Attribution, Basis, CommandState, Reconciliation, ReviewDecision, ReviewKind, Run, SealState,
+    Verdict, Verification,
 };
 
 const TABLES: &str = include_str!("export.sql");
@@ -44,6 +45,7 @@ fn integer(value: &(impl TryInto<i64> + Copy)) -> Value {
 
 cells!(text, &str, String, Digest, Time, SlotKey, Severity, Verdict, SealState, ReviewKind);
 cells!(text, Action, Stage, Outcome, Disposition, Attribution, Basis, CommandState);
+cells!(text, HostTreatment, ReviewDecision);
 cells!(|amount: &Money| Value::Text(amount.stored()), Money);
 cells!(integer, bool, i32, u16, u32, u64, usize);
 cells!(|seconds: &f64| Value::Real(*seconds), f64);
@@ -70,24 +72,37 @@ pub fn write(path: &Path, run: &Run, verification: &Verification) -> Result<()> 
         "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA user_version = 1; BEGIN;",
     )?;
     db.execute_batch(TABLES)?;
-    money(&db, run)?;
+    money(&db, run, verification)?;
     work(&db, run)?;
     for it in &verification.findings {
         insert!(db, "findings": it.code, it.severity, it.path, it.line, it.message, it.hint);
     }
     for it in &verification.review {
-        insert!(db, "review": it.kind, it.key, it.path, it.line, it.detail, it.id, it.owner_words);
+        insert!(db, "review": it.kind, it.key, it.path, it.line, it.detail, it.id, it.owner_words,
+            it.decision, it.reviewer);
+    }
+    for it in &verification.gates {
+        insert!(db, "gates": it.name, it.passed, it.detail);
     }
     db.execute_batch(INDEXES)?;
     db.execute_batch("COMMIT")?;
     Ok(db.close().map_err(|(_, error)| error)?)
 }
 
-fn money(db: &Connection, run: &Run) -> Result<()> {
+fn money(db: &Connection, run: &Run, verification: &Verification) -> Result<()> {
     let spending = &run.spending;
     insert!(db, "summary": run.verdict, spending.reported().figure(), spending.held().figure(),
         spending.exposure().exact(), spending.allowance, spending.remaining,
-        run.progress.history_sha256, spending.settled);
+        run.progress.history_sha256, spending.settled, run.evidence_sha256(),
+        verification.attestation.as_ref().and_then(|it| it.signer.clone()),
+        super::money::blind_spots(&verification.totals), Time::now());
+    for it in Reconciliation::of(run).by_model {
+        insert!(db, "models": it.name, it.calls_answered, it.calls_unknown, it.reported_usd,
+            it.held_usd);
+    }
+    for it in &spending.hosts {
+        insert!(db, "hosts": it.name.as_str(), it.treatment);
+    }
     for it in &spending.settlements {
         insert!(db, "settlements": it.path, it.recorded_at, it.by_hand, it.owner_words, it.detail);
     }
@@ -101,7 +116,7 @@ fn money(db: &Connection, run: &Run) -> Result<()> {
             it.cost_usd, it.unbilled, it.error_class, it.http_status, it.input_tokens,
             it.output_tokens, it.attribution, it.client_request_id,
             Some(it.provider_ids.join(" ")).filter(|ids| !ids.is_empty()), it.served_model,
-            it.upstream, it.settlement, it.settled_usd);
+            it.upstream, it.settlement, it.settled_usd, it.host);
     }
     Ok(())
 }
@@ -111,6 +126,9 @@ fn work(db: &Connection, run: &Run) -> Result<()> {
         insert!(db, "runs": it.number, it.ledger, it.command_sha256, it.started_at, it.state,
             it.exit_code, it.signal, it.bought_calls, it.replayed_calls, it.saved_usd,
             it.refused_calls);
+        for (path, sha256) in &it.results {
+            insert!(db, "results": it.number, path, sha256);
+        }
     }
     let mut totals = totals_by_slot(run);
     for (position, it) in (1_u32..).zip(run.records.slots()) {

@@ -172,6 +172,10 @@ impl View for Verification {
         }
         page.next(&self.next);
         page.findings(&self.findings);
+        self.runs
+            .iter()
+            .filter(|runs| runs.len() > 1)
+            .for_each(|runs| super::commands::table(page, runs));
         seals(page, &self.seals);
         to_review(page, &self.review, &self.findings);
     }

@@ -1,5 +1,7 @@
 //! The runs of a wrapped command, which such a store has in place of slots.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -32,6 +34,10 @@ pub struct CommandRun {
     pub refused_calls: Option<usize>,
     /// A run that made no call, not even a refused one, counts for nothing.
     pub made_calls: bool,
+    /// The files that its command line named, as they were at its start.
+    pub inputs: BTreeMap<String, Digest>,
+    /// The logs and score files that it wrote.
+    pub results: BTreeMap<String, Digest>,
     /// How it ended, as words that follow "the command".
     pub ending: String,
 }

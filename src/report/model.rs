@@ -10,7 +10,7 @@ use super::next::NextStep;
 use super::review::ReviewItem;
 use super::slots::{Explanation, RunEvent, RunRow, RunSlot, UnfinishedSlot};
 use super::verdict::Verdict;
-use crate::base::{Digest, Finding, Money, unable};
+use crate::base::{Digest, Digests, Finding, Hasher, Money, unable};
 use crate::format::{ReachedHost, SlotKey, layout};
 use crate::store::File;
 
@@ -166,6 +166,15 @@ impl<'a> Run<'a> {
         let plan = self.files.iter().copied().find(|file| &*file.path == layout::PLAN);
         plan.map_or(self.files.to_vec(), |plan| vec![plan])
     }
+    /// The SHA-256 of the list of all files, as `sha256sum` would print it for their sorted names.
+    pub fn evidence_sha256(&self) -> Digest {
+        let mut hasher = Hasher::new(Digests::Sha256);
+        self.files
+            .iter()
+            .for_each(|it| hasher.update(format!("{}  {}\n", it.sha256, it.path).as_bytes()));
+        hasher.finish().0
+    }
+
     /// `typed` is a slot's key as a person typed it.
     pub fn explain(&self, typed: &str) -> Result<Explanation> {
         if self.progress.runs.is_some() {

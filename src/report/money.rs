@@ -144,11 +144,11 @@ pub struct RunCall {
     pub provider: Option<&'static str>,
     pub model: Option<&'static str>,
     pub request_sha256: Option<Digest>,
-    /// The provider's id for a request that failed.
+    /// The provider's id for it.
     pub request_id: Option<String>,
     /// The id that attestor sent as `X-Client-Request-Id` with a request that failed or is held.
     pub client_request_id: Option<String>,
-    /// Any further ids that the provider gave such a call.
+    /// Any further ids that the provider gave it.
     pub provider_ids: Vec<String>,
     /// The model that its reply named.
     pub served_model: Option<&'static str>,

@@ -170,7 +170,7 @@ impl fmt::Display for SuggestedCommand {
                 .option("--assessment", &options.assessment)
                 .option("--successor", options.successor),
             Self::RecoverInReferenceFormat(paths) => ShellLine::attestor("recover", paths)
-                .raw("--owner owner.json --assessment assessment.json --successor SHA256"),
+                .raw("--owner owner.json --assessment assessment.json --successor PROTOCOL_FILE"),
             Self::Collect { store, config, approvals, worker } => program("attestor collect")
                 .words([operand(store.as_str())])
                 .option("--config", [config])

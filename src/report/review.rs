@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::base::{Digest, json, named};
-use crate::format::SlotKey;
+use crate::format::{BY_OPTION, SlotKey};
 
 /// Enough that nobody can make two items with one id.
 const ID_DIGITS: usize = 40;
@@ -64,7 +64,12 @@ impl ReviewItem {
     }
 
     pub fn with_words(self, words: Option<impl Into<String>>) -> Self {
-        Self { owner_words: words.map(Into::into), ..self }
+        match words.map(Into::into) {
+            Some(words) if words.starts_with(BY_OPTION) => {
+                Self { detail: format!("{} ({words})", self.detail), ..self }
+            }
+            owner_words => Self { owner_words, ..self },
+        }
     }
 }
 
@@ -73,6 +78,8 @@ named! {
         Recovery = "recovery",
         /// A resend, a raised allowance or a changed worker.
         OwnerOverride = "owner-override",
+        /// A run that bought again what an earlier one had got.
+        Rerun = "rerun",
         Settlement = "settlement",
 UncertainCall = "uncertain-call",
         LeftoverCharge = "leftover-charge",
@@ -89,6 +96,9 @@ impl ReviewKind {
             Self::Recovery => "Did the owner decide this, and do their words allow what was done?",
             Self::OwnerOverride => {
                 "Was each change justified, and are the results still comparable?"
+            }
+            Self::Rerun => {
+                "Was the eval run again for a good reason, and is every result reported?"
             }
             Self::Settlement => "Does the invoice or the usage report support each one?",
             Self::UncertainCall => {
@@ -113,6 +123,7 @@ impl ReviewKind {
         match self {
             Self::Recovery => "Recoveries",
             Self::OwnerOverride => "Changes by the owner",
+            Self::Rerun => "Reruns",
             Self::Settlement => "Settlements",
             Self::UncertainCall => "Calls of unknown outcome",
             Self::LeftoverCharge => "Paid calls with no result",

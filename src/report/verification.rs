@@ -7,6 +7,7 @@ use super::commands::CommandRun;
 use super::model::Run;
 use super::money::{RunCall, SealView};
 use super::next::NextStep;
+use super::results::ResultCheck;
 use super::review::{ReviewDecision, ReviewItem, ReviewKind};
 use super::slots::UnfinishedSlot;
 use super::totals::MoneyTotals;
@@ -33,6 +34,9 @@ pub struct Verification {
     /// With `--attestation`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attestation: Option<AttestationCheck>,
+    /// With `--result`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub results: Vec<ResultCheck>,
     /// The conditions that were asked for.
     pub gates: Vec<Gate>,
     /// Signed reviews were given, so an item with no decision is one that nobody has reviewed.
@@ -108,6 +112,7 @@ impl Verification {
             seals: run.spending.ledgers.iter().map(SealView::from).collect(),
             totals,
             attestation: None,
+            results: Vec::new(),
             gates: Vec::new(),
             is_review_checked: false,
             review,

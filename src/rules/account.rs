@@ -33,6 +33,9 @@ pub struct Call {
     /// If the settlement has them.
     pub tokens: Option<CallTokens>,
     pub served_model: Option<Label>,
+    pub tier: Option<Label>,
+    /// An answered call's ids at the provider, with spaces between them.
+    pub ids: Option<Box<str>>,
     /// The variable that names its upstream, unless it is the usual one.
     pub upstream: Option<Label>,
     pub host: Option<Label>,
@@ -72,6 +75,9 @@ impl Call {
     }
 }
 
+/// Older releases recorded no host.
+pub type ModelAtHost = (Label, Option<Label>);
+
 #[derive(Clone, Default)]
 pub struct Account {
     /// A bare ledger's is not known.
@@ -82,8 +88,9 @@ pub struct Account {
     /// The line of the first overrun.
     pub overrun: Option<u32>,
     pub lines: u32,
-    /// The rates of each model at each host, with the line that recorded them.
-    pub rates: BTreeMap<(Label, Option<Label>), (u32, RecordedRates)>,
+    /// The rates of each model at each host, with the line from which they apply. They change only where one host
+    /// serves several regions.
+    pub rates: BTreeMap<ModelAtHost, Vec<(u32, RecordedRates)>>,
     /// Each with the model that was asked for.
     pub doubts: BTreeSet<(Label, ChargeDoubt)>,
     /// With each one's call, in the order of their frames in the segment's file.
@@ -114,6 +121,12 @@ impl Account {
 
     pub fn call(&self, index: u32) -> Option<&Call> {
         self.calls.get(self.position(index)?)
+    }
+
+    /// The rates under which a call was reserved, with their line.
+    pub fn rates_of(&self, call: &Call) -> Option<&(u32, RecordedRates)> {
+        let all = self.rates.get(&(call.model, call.host))?;
+        all[..all.partition_point(|(line, _)| *line <= call.reserved_line)].last()
     }
 
     pub fn seal(&self, ledger: Digest) -> Seal {
@@ -155,8 +168,9 @@ impl Account {
             Ok(())
         };
         self.held = &self.held + &line.reservation_usd;
-        self.rates
-            .extend(line.rates.take().map(|rates| ((line.model, line.host), (self.lines, rates))));
+        if let Some(rates) = line.rates.take() {
+            self.rates.entry((line.model, line.host)).or_default().push((self.lines, rates));
+        }
         self.outlines.extend(line.outline.take());
         self.calls.push(Call {
             index: line.index,
@@ -175,6 +189,8 @@ impl Account {
             terminal: None,
             tokens: None,
             served_model: None,
+            tier: None,
+            ids: None,
             upstream: line.upstream,
             host: line.host,
             seconds: 0,
@@ -221,7 +237,10 @@ impl Account {
         call.last_line = self.lines;
         call.terminal = line.terminal_sha256.map(Box::new);
         call.tokens = line.tokens.and_then(|tokens| tokens.totals());
-        call.served_model = line.served_model;
+        (call.served_model, call.tier) = (line.served_model, line.service_tier);
+        let ids: Vec<_> =
+            line.request_id.iter().chain(&line.provider_ids).map(String::as_str).collect();
+        call.ids = (!ids.is_empty()).then(|| ids.join(" ").into());
         call.seconds = call
             .reserved_at
             .zip(line.recorded_at)

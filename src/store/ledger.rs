@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::folder;
 use super::loader::too_deep;
 use super::records::{Ledger, Resaved, SetAside, Stored};
-use crate::base::{Digests, Hasher, Malformed, Money, codes, json};
+use crate::base::{Digests, Hasher, Malformed, Money, codes, json, unable};
 use crate::format::{LINE_BYTES_MAX, LedgerLine};
 use crate::rules::Account;
 
@@ -121,5 +121,18 @@ pub fn read_bare(
     set_aside: &mut SetAside,
 ) -> Result<Stored<Ledger>> {
     let file = std::fs::File::open(path).with_context(|| format!("cannot read {path}"))?;
+    let mut file = BufReader::new(file);
+    let start = file.fill_buf().with_context(|| format!("cannot read {path}"))?;
+    // Zip, gzip, Zstandard and tar.
+    let marks: [(usize, &[u8]); 4] =
+        [(0, b"PK\x03\x04"), (0, b"\x1f\x8b"), (0, b"\x28\xb5\x2f\xfd"), (257, b"ustar")];
+    if marks.iter().any(|(at, mark)| start.get(*at..).is_some_and(|it| it.starts_with(mark)))
+        && !start.starts_with(b"{")
+    {
+        return Err(unable(
+            format!("{path} is not a store: it is an archive"),
+            "unpack it, and name the folder that holds plan.json",
+        ));
+    }
     read(name, (file, 0), None, digests, set_aside)
 }

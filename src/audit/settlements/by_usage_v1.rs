@@ -296,8 +296,12 @@ fn subtract(shown: ReportedTokens, known: ReportedTokens) -> Option<ReportedToke
 /// calls to it may bring fees that tokens do not show.
 fn rates<'a>(model: Label, held: &[&'a MeteredCall]) -> Option<Vec<&'a RecordedRates>> {
     let of_call = |it: &&'a MeteredCall| {
-        let in_ledger =
-            it.segment.account()?.rates.get(&(model, it.call.host)).map(|(_, rates)| rates);
+        let in_ledger = it
+            .segment
+            .account()?
+            .rates_of(it.call)
+            .filter(|_| it.call.model == model)
+            .map(|(_, rates)| rates);
         let rates = in_ledger
             .or_else(|| it.segment.native_operator()?.protocol.prices.get(model.as_str()))?;
         (!rates.keys().any(|name| name.ends_with("_usd"))).then_some(rates)

@@ -165,7 +165,8 @@ fn settles(store: &TestStore, page: &Value) -> bool {
         paths: store.paths.clone(),
         instruction: "words".into(),
         evidence: vec![Embedded(page.to_string().into())],
-        evidence_saved_at: None,
+        pages_saved_at: Vec::new(),
+        lag_minutes: 0,
         by_hand: None,
     };
     matches!(settle(&request, false).unwrap(), Some(SettlePlan::Add(..)))

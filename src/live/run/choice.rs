@@ -95,3 +95,10 @@ pub fn to_retrace<'a, 'e>(audit: &'a Audit<'e>, line: Digest) -> Option<&'a Segm
     let own = runs(audit).find(|run| run.line() == Some(line)).filter(|run| run.is_finished_run());
     own.or(runs(audit).next()).or(audit.segments.last())
 }
+
+/// The latest run that wrote a file with one of these digests.
+pub fn writer_of<'a, 'e>(audit: &'a Audit<'e>, files: &[Digest]) -> Option<&'a Segment<'e>> {
+    runs(audit).find(|run| {
+        run.command_outcome().is_some_and(|it| it.written().any(|(_, it)| files.contains(it)))
+    })
+}

@@ -16,6 +16,7 @@ catalogue! {
     REQUEST_REFUSED = Error, "request-refused", "The gateway refused some of the command's requests", "a setting under [prices] goes into a TOML file that you name with --config";
     REPLY_NOT_KEPT = Error, "reply-not-kept", "With --offline, a request matched no kept reply", "the command, its input or its model is not what was run, or its prompts change from run to run";
     NO_CALLS = Warning, "no-calls", "No call reached the gateway", "if the command got an answer from a model, that call had no cap; name the model's host with --meter";
+    RESULT_UNWRITTEN = Warning, "result-unwritten", "The command wrote nothing new where --result points", "no file there is bound to this run; check the path";
     PROMPTS_CHANGED = Warning, "prompts-changed", "New calls are bought while kept replies go unused", "the prompts probably change from run to run; seed any shuffle, and mask ids, times and paths with a pattern under replay.ignore in --config";
     PROCESSES_LEFT = Warning, "processes-left", "The command ended, and left processes running", "the gateway ends with the command, so any call that they make now fails; have the command wait for them";
     REPLIES_IN_SURPLUS = Warning, "replies-in-surplus", "An offline run had several kept replies to choose from", "it took those of the newest run, so its result may differ a little from the original";

@@ -1,4 +1,4 @@
-//! The files around a command: those that its line names, and the logs that Inspect AI writes.
+//! The files around a command: those that its line names, its results, and the logs that Inspect AI writes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
@@ -12,6 +12,12 @@ use crate::sources::inspect::{self, WrittenLog};
 
 /// A file's time is taken from a coarser clock than the one that a program reads.
 const CLOCK_SLACK: Duration = Duration::from_millis(20);
+
+/// What is looked at before a run, and again after it.
+pub struct WatchedFiles {
+    pub named: NamedFiles,
+    pub results: ResultPlaces,
+}
 
 pub struct NamedFiles {
     /// Each name that the line mentions, with its time and size if it is a file.
@@ -35,6 +41,40 @@ impl NamedFiles {
             file_stamp(name.as_ref()).is_some_and(|now| Some(now) != **before)
         });
         let now = touched.filter_map(|(name, _)| Some((name.clone(), file_digest(name).ok()?)));
+        now.filter(|(name, digest)| self.at_start.get(name) != Some(digest)).collect()
+    }
+}
+
+/// The files and folders in which a run is expected to leave its results.
+pub struct ResultPlaces {
+    paths: Vec<Utf8PathBuf>,
+    at_start: BTreeMap<String, Digest>,
+}
+
+impl ResultPlaces {
+    /// Beside those that are `given`, lm-eval's `--output_path` and promptfoo's `outputPath` count.
+    pub fn of(given: &[Utf8PathBuf], surroundings: &Surroundings) -> Self {
+        let words =
+            surroundings.words.iter().flat_map(|word| word.splitn(2, '=')).collect::<Vec<_>>();
+        let on_line =
+            words.windows(2).filter(|pair| pair[0] == "--output_path").map(|pair| pair[1]);
+        let lines = surroundings.texts.iter().flat_map(|text| text.lines());
+        let in_config = lines.filter_map(|line| line.split_once("outputPath")?.1.split('#').next());
+        let in_config = in_config
+            .flat_map(|rest| rest.split([':', ',', ' ', '"', '\'', '[', ']']))
+            .filter(|it| it.contains('.'));
+        let paths = given.iter().cloned().chain(on_line.chain(in_config).map(Into::into)).collect();
+        let mut places = Self { paths, at_start: BTreeMap::new() };
+        places.at_start = places.written();
+        places
+    }
+
+    /// A file that the run left as it was is no result.
+    pub fn written(&self) -> BTreeMap<String, Digest> {
+        let entries = self.paths.iter().flat_map(walkdir::WalkDir::new).flatten();
+        let files = entries.filter(|entry| entry.path().is_file());
+        let now = files
+            .filter_map(|it| Some((it.path().to_str()?.to_owned(), file_digest(it.path()).ok()?)));
         now.filter(|(name, digest)| self.at_start.get(name) != Some(digest)).collect()
     }
 }

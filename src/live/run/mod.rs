@@ -21,7 +21,7 @@ pub use self::command::CommandCalls;
 use self::start::RunJob;
 use crate::base::Digests;
 use crate::format::{HostTreatment, ReplayChoice};
-use crate::live::config::CallSettings;
+use crate::live::config::{CallSettings, file_digest};
 use crate::live::fence::Fence;
 use crate::live::open;
 use crate::live::open::Opened;
@@ -39,7 +39,7 @@ pub fn online(request: &RunRequest) -> Result<RunSummary> {
     let start = |checked: &CheckedStore, writer| job.start(checked, writer);
     Ok(match open::open(&request.paths(), || job.plan(), decide, start)? {
         Opened::Started((session, before)) => {
-            summary::run_and_close(request, &job.settings, session, Some((before, &job.named)))
+            summary::run_and_close(request, &job.settings, session, Some((before, &job.files)))
         }
         Opened::Stopped(summary) => *summary,
         Opened::RecoveryRefused(findings) => summary::refused(findings),
@@ -60,7 +60,9 @@ pub fn offline(request: &RunRequest) -> Result<RunSummary> {
         return Ok(summary::refused(findings));
     }
     let line = request.command_sha256();
-    let retraced = choice::to_retrace(&checked, line);
+    let published: Vec<_> =
+        request.results.iter().filter_map(|path| file_digest(path).ok()).collect();
+    let retraced = choice::writer_of(&checked, &published).or(choice::to_retrace(&checked, line));
     let protocol = retraced
         .and_then(|it| it.native_operator())
         .map(|it| it.protocol.clone())

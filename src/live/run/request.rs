@@ -19,6 +19,7 @@ pub struct RunRequest {
     pub config: Option<Utf8PathBuf>,
     pub resume: bool,
     pub replay: Option<ReplayChoice>,
+    pub results: Vec<Utf8PathBuf>,
     pub fence: FenceOptions,
     pub command: Vec<OsString>,
 }
@@ -48,7 +49,9 @@ impl RunRequest {
             ("--replay", Some(choice.to_string())),
         ];
         let valued = valued.into_iter().filter(|(_, value)| value.is_some());
+        let results = self.results.iter().map(|path| ("--result", Some(path.to_string())));
         let options = valued
+            .chain(results)
             .chain(self.fence.as_options())
             .chain(resume.then_some(("--resume", None)))
             .collect();

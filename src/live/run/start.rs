@@ -4,12 +4,12 @@ use anyhow::{Context, Result};
 
 use super::choice::{self, Chosen};
 use super::command::{self, CommandSession};
-use super::files::NamedFiles;
+use super::files::{NamedFiles, ResultPlaces, WatchedFiles};
 use super::request::RunRequest;
 use super::{codes, harness, summary};
 use crate::base::{Finding, Money, Time, count, json, unable};
 use crate::format::{
-    CommandPlan, CommandPlanVersion, ReplayChoice, ReplayQuestion, WorkerIdentity,
+    BY_OPTION, CommandPlan, CommandPlanVersion, ReplayChoice, ReplayQuestion, WorkerIdentity,
 };
 use crate::live::config::{CallSettings, ConfigFile, file_digest};
 use crate::live::open::{self, FirstStep};
@@ -27,7 +27,7 @@ pub struct RunJob<'a> {
     allowance: Option<Money>,
     deadline_seconds: Option<u32>,
     command: WorkerIdentity,
-    pub named: NamedFiles,
+    pub files: WatchedFiles,
     pub settings: CallSettings,
 }
 
@@ -48,6 +48,8 @@ impl<'a> RunJob<'a> {
         let named = NamedFiles::of(&request.words());
         let pinned = file.pinned().map(|(name, path)| Ok((name, file_digest(path)?)));
         let files = named.at_start.clone().into_iter().map(Ok).chain(pinned);
+        let settings =
+            file.call_settings(request.prices.clone(), &request.fence, &request.words())?;
         Ok(Self {
             request,
             allowance: request.allowance.clone().or(file.allowance_usd.clone().map(|it| it.0)),
@@ -56,12 +58,11 @@ impl<'a> RunJob<'a> {
                 command_sha256: request.command_sha256(),
                 files: files.collect::<Result<_>>()?,
             },
-            named,
-            settings: file.call_settings(
-                request.prices.clone(),
-                &request.fence,
-                &request.words(),
-            )?,
+            files: WatchedFiles {
+                named,
+                results: ResultPlaces::of(&request.results, &settings.fence.surroundings),
+            },
+            settings,
         })
     }
 
@@ -172,7 +173,7 @@ fn step_for_books(checked: &CheckedStore, config: &RunJob) -> Result<FirstStep, 
         return refuse(finding);
     }
     if open::needs_recovery(checked) {
-        let words = format!("attestor run was given --resume after run {}", checked.now().ledgers);
+        let words = format!("{BY_OPTION} --resume after run {}", checked.now().ledgers);
         return if config.request.resume {
             Ok(FirstStep::Recover(words))
         } else {
@@ -180,10 +181,9 @@ fn step_for_books(checked: &CheckedStore, config: &RunJob) -> Result<FirstStep, 
         };
     }
     match checked.remaining() {
-        _ if wanted > allowed => Ok(FirstStep::Raise(
-            wanted.clone(),
-            format!("attestor run was given an allowance of {wanted}"),
-        )),
+        _ if wanted > allowed => {
+            Ok(FirstStep::Raise(wanted.clone(), format!("{BY_OPTION} an allowance of {wanted}")))
+        }
         left if left.is_positive() => Ok(FirstStep::Start),
         _ => refuse(
             codes::ALLOWANCE_SPENT.says(format!("nothing is left of the ${allowed} allowance")),

@@ -6,8 +6,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::SystemTime;
 
+use camino::{Utf8Path, Utf8PathBuf};
+
 use super::command::CommandSession;
-use super::files::{self, NamedFiles};
+use super::files::{self, WatchedFiles};
 use super::request::RunRequest;
 use super::{codes, harness};
 use crate::audit::{self, Audit};
@@ -56,7 +58,7 @@ pub fn run_and_close(
     request: &RunRequest,
     settings: &CallSettings,
     mut command: CommandSession,
-    before: Option<(Purchases, &NamedFiles)>,
+    before: Option<(Purchases, &WatchedFiles)>,
 ) -> RunSummary {
     let (began, words) = (SystemTime::now(), request.words());
     let ending = command.run(request, settings);
@@ -85,7 +87,10 @@ pub fn run_and_close(
         refused_calls: tally.refused + starved,
         ran_to_end: end_status.is_some() && end_status == exit_code,
         has_failed_log: logs.iter().any(|log| !log.succeeded),
-        changed_files: before.as_ref().map(|(_, named)| named.changed()).unwrap_or_default(),
+        changed_files: before.as_ref().map(|(_, files)| files.named.changed()).unwrap_or_default(),
+        results: (before.iter().flat_map(|(_, files)| files.results.written()))
+            .chain(logs.iter().map(|log| (log.path.to_string(), log.sha256)))
+            .collect(),
         may_have_resumed: false,
     };
     let account = user.segment.as_ref().map(|segment| segment.ledger.account());
@@ -103,6 +108,18 @@ pub fn run_and_close(
         failure = segment.close(failure, was_cut_short).err();
     }
     let findings = &mut summary.findings;
+    let has_result = |place: &&Utf8PathBuf| {
+        outcome.results.keys().any(|it| Utf8Path::new(it).starts_with(place))
+    };
+    let unwritten = request
+        .results
+        .iter()
+        .filter(|place| summary.shortfall.is_none() && !settings.is_offline && !has_result(place));
+    findings.extend(
+        unwritten.map(|place| {
+            codes::RESULT_UNWRITTEN.says(format!("the command left {place} as it was"))
+        }),
+    );
     findings.extend(failure.map(|cause| codes::RUN_FAILED.says(format!("{cause:#}"))));
     if tally.unrecorded > 0 {
         findings.push(codes::REPLIES_LOST.says(format!(

@@ -1,9 +1,11 @@
 //! Opens the database, for reading or for one transaction, and explains what SQLite refuses.
 
+use std::fs::Permissions;
 use std::ops::Deref;
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use camino::Utf8Path;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
@@ -86,17 +88,26 @@ impl Editor {
         let begin = "PRAGMA cache_size = -65536; BEGIN IMMEDIATE";
         let reader = Reader::begin(path, true, PATIENCE, begin)?;
         if reader.is_blank()? {
+            keep_private(path)?;
             reader.connection.execute_batch(include_str!("schema.sql"))?;
             reader.connection.pragma_update(None, "application_id", APPLICATION_ID)?;
             reader.connection.pragma_update(None, "user_version", SCHEMA_VERSION)?;
         }
         reader.check_schema(path)?;
+        // An earlier release left it readable by all. Only its owner can change that.
+        let _ = keep_private(path);
         Ok(Self(reader))
     }
 
     pub fn commit(self) -> Result<()> {
         Ok(self.connection.execute_batch("COMMIT")?)
     }
+}
+
+/// It holds what is known of people. SQLite gives its journal the same mode.
+fn keep_private(path: &Utf8Path) -> Result<()> {
+    std::fs::set_permissions(path, Permissions::from_mode(0o600))
+        .with_context(|| format!("cannot make {path} private"))
 }
 
 fn nothing_imported(path: &Utf8Path) -> anyhow::Error {

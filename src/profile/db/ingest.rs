@@ -6,7 +6,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{OptionalExtension, Statement, ToSql};
 
 use super::connection::Editor;
-use crate::base::{Code, Finding, count};
+use crate::base::{Code, Finding, Time, count};
 use crate::profile::codes;
 use crate::profile::export::{ExportFolder, file_name};
 use crate::profile::facts::EventCounts;
@@ -25,12 +25,20 @@ struct Loaded {
 }
 
 impl Editor {
-    /// If any of the findings is an error, the transaction must not be committed.
-    pub fn ingest(&self, export: &ExportFolder) -> Result<(EventCounts, Vec<Finding>)> {
+    /// If any of the findings is an error, the transaction must not be committed. `may_lift` takes the export's
+    /// opt-outs as they are.
+    pub fn ingest(
+        &self,
+        export: &ExportFolder,
+        may_lift: bool,
+    ) -> Result<(EventCounts, Vec<Finding>)> {
         let mut found = Vec::new();
         self.replace::<rows::Project>(export, &mut found)?;
         self.replace::<rows::WorkspaceMember>(export, &mut found)?;
         self.replace::<rows::ProjectMember>(export, &mut found)?;
+        self.connection.execute_batch(
+            "CREATE TEMP TABLE earlier_opt_outs AS SELECT * FROM anamnese_opt_outs",
+        )?;
         self.replace::<rows::OptOut>(export, &mut found)?;
         self.replace::<rows::Session>(export, &mut found)?;
         self.replace::<rows::ProposedAction>(export, &mut found)?;
@@ -39,8 +47,9 @@ impl Editor {
         self.replace::<rows::Run>(export, &mut found)?;
         self.add::<rows::Usage>(export, &mut found, |_| ())?;
 
-        let mut newest = None;
+        let (mut newest, mut reaches) = (None, Time::START);
         let events = self.add(export, &mut found, |event: Event| {
+            reaches = reaches.max(event.created_at);
             newest = newest.take().max(Some(event.id));
         })?;
         let distinct_events = events.added + u32::try_from(events.repeated.len())?;
@@ -52,7 +61,11 @@ impl Editor {
         };
         if !found.iter().any(Finding::is_error) {
             self.index_events()?;
-            found.extend(self.older_export(newest)?);
+            let older = self.older_export(newest)?;
+            if !may_lift {
+                found.extend(self.keep_opt_outs(older.is_some(), reaches)?);
+            }
+            found.extend(older);
             found.extend(self.decision_conflicts()?);
             found.extend(self.unknown_sessions()?);
             self.apply_decisions()?;
@@ -114,6 +127,17 @@ impl Editor {
             visit(row);
         }
         Ok(loaded)
+    }
+
+    /// An export lifts an opt-out only if it shows that it knew of it: it is no older than the last one, has other
+    /// opt-outs, and `reaches` past that one's time.
+    fn keep_opt_outs(&self, is_older: bool, reaches: Time) -> Result<Option<Finding>> {
+        let is_empty: bool = self.one("SELECT count(*) = 0 FROM anamnese_opt_outs", ())?;
+        let sql = "INSERT OR IGNORE INTO anamnese_opt_outs SELECT * FROM earlier_opt_outs WHERE ?1 OR opted_out_at > ?2";
+        let kept = self.connection.execute(sql, (is_older || is_empty, reaches))?;
+        let message =
+            format!("lacks {}, which the database has kept", count(kept, "earlier opt-out"));
+        Ok((kept > 0).then(|| codes::OPT_OUTS_KEPT.at(file_name(rows::OptOut::TABLE), message)))
     }
 
     fn older_export(&self, newest: Option<EventId>) -> Result<Option<Finding>> {

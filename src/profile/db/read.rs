@@ -79,6 +79,11 @@ impl Reader {
         Ok([own, from(WORKSPACE_MEMBERS, RoleSource::Workspace)?].concat())
     }
 
+    /// Each project and user.
+    pub fn all_opt_outs(&self) -> Result<BTreeSet<(Id, Id)>> {
+        self.all("SELECT project_id, user_id FROM anamnese_opt_outs", (), |row| row.try_into())
+    }
+
     fn opted_out(&self, project: &Id, at: Time) -> Result<BTreeSet<Id>> {
         self.all(OPT_OUTS, (project, at), |row| row.get(0))
     }

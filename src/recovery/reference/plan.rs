@@ -81,12 +81,12 @@ pub fn plan_reference(
         .recoveries
         .repair_words()
         .filter(|words| *words != owner.record.exact_owner_instruction);
-    let warning = other_words.map(|words| {
-        codes::WORDS_DIFFER
+    if let Some(words) = other_words {
+        return Err(codes::WORDS_DIFFER
             .says(format!("the reference collector accepts only these words: \"{words}\""))
-    });
+            .into());
+    }
     Ok(RecoveryPlan {
-        warnings: warning.into_iter().collect(),
         slots: treated(&manifest),
         ..RecoveryPlan::new(RecoveryOutcome::Recorded, Some(id), additions)
     })
@@ -118,4 +118,5 @@ pub fn refuse_strays(
     Ok(())
 }
 
-const SUCCESSOR: &str = "--successor is the SHA-256 of the new protocol file that the next segment will run under: `sha256sum FILE`";
+const SUCCESSOR: &str =
+    "--successor is the new protocol file that the next segment will run under, or its SHA-256";

@@ -2,6 +2,7 @@
 
 use crate::audit::{Audit, Segment};
 use crate::base::Money;
+use crate::format::CommandOutcome;
 use crate::report::{CommandRun, CommandState, command_ending};
 use crate::rules::Shortfall;
 
@@ -28,6 +29,12 @@ fn run(audit: &Audit, segment: &Segment) -> CommandRun {
         started_at: operator.map(|it| it.started_at),
         state,
         ending,
+        inputs: operator.map(|it| it.protocol.worker.files.clone()).unwrap_or_default(),
+        results: outcome
+            .into_iter()
+            .flat_map(CommandOutcome::written)
+            .map(|(path, it)| (path.clone(), *it))
+            .collect(),
         made_calls: segment.has_made_a_call(audit.evidence),
         exit_code: outcome.and_then(|it| it.exit_code),
         signal: outcome.and_then(|it| it.signal),

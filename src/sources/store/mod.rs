@@ -5,6 +5,7 @@ mod banks;
 mod calls;
 mod commands;
 mod fence;
+mod reruns;
 mod review;
 mod rows;
 mod story;

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{calls, fence, rows};
+use super::{calls, fence, reruns, rows};
 use crate::audit::Segment;
 use crate::base::{Money, count};
 use crate::format::{Manifest, RecordedRates, SlotId, Treatment, layout};
@@ -21,6 +21,7 @@ pub fn list(checked: &CheckedStore) -> Vec<ReviewItem> {
     items.extend(other_decisions(checked));
     items.extend(changed_terms(checked));
     items.extend(fence::review_items(checked));
+    items.extend(reruns::review_items(checked));
     items.extend((0..checked.plan.slots.len()).flat_map(|slot| of_row(checked, slot)));
     items.extend(checked.segments.iter().filter_map(of_segment));
     items
@@ -170,14 +171,20 @@ fn changed_terms(checked: &CheckedStore) -> Vec<ReviewItem> {
             .iter()
             .map(|(model, rates)| (model.as_str(), None, operator.path(), rates));
         let used = segment.ledger().into_iter().flat_map(|ledger| {
-            ledger.record.account.rates.iter().map(|((model, host), (_, rates))| {
-                (
-                    model.as_str(),
-                    host.and_then(|it| Seller::at(&it).and(*host)),
-                    ledger.path(),
-                    rates,
-                )
-            })
+            ledger
+                .record
+                .account
+                .rates
+                .iter()
+                .filter_map(|(key, all)| Some((key, all.first()?)))
+                .map(|((model, host), (_, rates))| {
+                    (
+                        model.as_str(),
+                        host.and_then(|it| Seller::at(&it).and(*host)),
+                        ledger.path(),
+                        rates,
+                    )
+                })
         });
         // Each seller has its own price for a model.
         for (model, seller, path, rates) in configured.chain(used) {

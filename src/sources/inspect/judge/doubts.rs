@@ -30,6 +30,7 @@ pub fn of(
     // Reasons why the traces may lack a call of the runs that were named, or of an earlier one.
     let mut gaps = missing_traces(evidence, evals);
     gaps.extend(evals.iter().filter_map(cut));
+    gaps.extend(evals.iter().filter_map(|eval| ends_early(evidence, eval)));
     gaps.extend(evals.iter().filter_map(ambiguous));
     let mut findings = unread_runs(evidence);
     if gaps.is_empty() && findings.is_empty() {
@@ -111,6 +112,15 @@ fn cut(eval: &Eval) -> Option<Finding> {
     Some(codes::TRACE_INCOMPLETE.at(eval.trace.path(), message).line(eval.trace.flaw?))
 }
 
+fn ends_early(evidence: &TaskEvidence, eval: &Eval) -> Option<Finding> {
+    let has_ended =
+        runs(evidence).any(|log| log.run_wrote(eval.log) && log.ending == LogEnding::Own);
+    let is_cut = has_ended && eval.span.last_line.is_none() && eval.trace.flaw.is_none();
+    is_cut.then(|| {
+        codes::TRACE_INCOMPLETE.at(eval.trace.path(), "it stops before the end of its run")
+    })
+}
+
 fn ambiguous(eval: &Eval) -> Option<Finding> {
     let calls = count(eval.ambiguous, "call");
     let message = format!("{calls} in it may be of an eval that ran beside this one");
@@ -131,9 +141,8 @@ fn shared(eval: &Eval) -> Option<Finding> {
 
 /// A trace that was cut between two lines looks whole.
 fn lacking(evals: &[Eval], untraced: Untraced) -> Option<Finding> {
-    // A kill can fall between the record of a call and its line, but only for one call.
-    let killed = evals.iter().filter(|eval| eval.span.last_line.is_none()).count();
-    if untraced.ended == 0 && untraced.pending <= killed {
+    // A kill can fall between the record of a call and its line, but nothing tells that from a cut.
+    if untraced.ended + untraced.pending == 0 {
         return None;
     }
     let calls = count(untraced.ended + untraced.pending, "recorded call");
@@ -146,7 +155,7 @@ fn recorded_tokens(calls: &[CountedCall]) -> u64 {
 }
 
 /// Tokens that a header counts, and no record has, must be those of calls that only a trace shows.
-/// The trace must then have such calls, and must reach the end of the run.
+/// The trace must then have such calls.
 fn lacking_tokens(
     evidence: &TaskEvidence,
     evals: &[Eval],
@@ -155,10 +164,10 @@ fn lacking_tokens(
     let recorded = recorded_tokens(calls);
     let log = evidence.logs.iter().find(|log| log.tokens > recorded)?;
     let eval = evals.iter().find(|eval| log.run_wrote(eval.log))?;
-    let is_cut = log.ending == LogEnding::Own && eval.span.last_line.is_none();
+
     let shows_more = calls.iter().any(|call| call.standing == CallStanding::TraceOnly);
     let message = "it does not account for the tokens in the log's header";
-    (is_cut || !shows_more).then(|| codes::TRACE_INCOMPLETE.at(eval.trace.path(), message))
+    (!shows_more).then(|| codes::TRACE_INCOMPLETE.at(eval.trace.path(), message))
 }
 
 /// Why the logs and buffers alone may lack a call.

@@ -9,7 +9,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 use super::{json_log, log};
-use crate::base::{Digests, Time};
+use crate::base::{Digest, Digests, Time};
 use crate::format::layout;
 use crate::sources::inspect::evidence::{EvalLog, LogEnding, Spec};
 use crate::sources::inspect::names;
@@ -75,6 +75,8 @@ pub fn logs(paths: &[Utf8PathBuf]) -> Result<Vec<Utf8PathBuf>> {
 
 /// What a log says of how its eval went.
 pub struct WrittenLog {
+    pub path: Utf8PathBuf,
+    pub sha256: Digest,
     /// The same in a retry's log.
     pub task_id: String,
     pub created: Time,
@@ -93,6 +95,8 @@ pub fn logs_written_since(folder: &Utf8Path, since: SystemTime) -> Vec<WrittenLo
         let EvalLog { spec, ending, succeeded, .. } = stored.record;
         let Spec { task_id, created, model, .. } = spec;
         Some(WrittenLog {
+            path,
+            sha256: stored.file.sha256,
             task_id,
             created,
             model,

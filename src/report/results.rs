@@ -1,0 +1,52 @@
+//! Ties a log or a score file to the run that wrote it.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::commands::CommandRun;
+use super::model::Run;
+use crate::base::{Digest, unable};
+
+#[derive(Serialize, JsonSchema)]
+pub struct ResultCheck {
+    pub path: String,
+    pub sha256: Digest,
+    /// The latest run that made a call and wrote these bytes. Null if none did.
+    pub run: Option<u32>,
+    /// How many of the store's runs made a call.
+    pub runs: usize,
+    /// In a sentence.
+    #[serde(skip)]
+    pub detail: String,
+}
+
+impl ResultCheck {
+    pub fn of(run: &Run, path: &str, sha256: Digest) -> Result<Self> {
+        let runs = run.progress.runs.as_ref().ok_or_else(|| {
+            unable(
+                "--result is for a store that `attestor run` made",
+                "bind other files with `attest --include`",
+            )
+        })?;
+        let wrote = |it: &&CommandRun| it.results.values().any(|digest| *digest == sha256);
+        let maker = runs.iter().filter(|it| it.made_calls).rfind(wrote);
+        let detail = match (maker, runs.iter().rfind(wrote)) {
+            (Some(it), _) => format!(
+                "{path} was written by run {} of {}, whose command {}",
+                it.number,
+                runs.len(),
+                it.ending
+            ),
+            (None, Some(it)) => {
+                format!("{path} was written by run {}, which made no call", it.number)
+            }
+            (None, None) => {
+                format!("no run of this store wrote {path}, or it has been changed since")
+            }
+        };
+        let (run, runs) =
+            (maker.map(|it| it.number), runs.iter().filter(|it| it.made_calls).count());
+        Ok(Self { path: path.into(), sha256, run, runs, detail })
+    }
+}
