@@ -32,6 +32,9 @@ fn a_score_leads_to_the_run_that_made_it_and_to_its_replies() {
     assert_eq!(replay(&worker, "question"), "good");
     finish(run, &worker).exits(0);
     setup.sandbox.write("published", "best");
+    run_once(&setup, "--offline --result published -- true")
+        .exits(125)
+        .says("no run of this store");
     for file in ["published", "out/old"] {
         setup
             .sandbox
@@ -40,7 +43,7 @@ fn a_score_leads_to_the_run_that_made_it_and_to_its_replies() {
             .says("no run of this store wrote");
     }
     run_once(&setup, "--result made -- /bin/sh -c 'echo 100 >made'").exits(0);
-    setup.sandbox.run("verify store --result made").exits(1).says("made no call");
+    setup.sandbox.run("verify store --result made").exits(1).says("got no reply");
     let (run, worker) = start(&setup, &format!("{LINE} --result out"), "");
     replay(&worker, "question");
     finish(run, &worker).exits(0).says("[result-unwritten]");
@@ -58,6 +61,22 @@ fn going_on_after_a_crash_is_no_rerun_but_turning_its_replies_down_is() {
         let kinds = column(&setup.sandbox.json("review store", 0)["items"], "kind");
         assert_eq!(kinds.iter().filter(|kind| *kind == "rerun").count(), reruns);
     }
+}
+
+#[test]
+fn a_result_of_a_run_that_failed_is_neither_complete_nor_hidden_by_the_next() {
+    let setup = setup();
+    let (run, worker) = start(&setup, &format!("{PLAIN} --result first"), "");
+    buy(&setup, &worker, "question", "bad");
+    worker.run_and_exit("echo bad >first; exit 1");
+    run.wait_for_exit().exits(1);
+    score(&setup, "--replay undelivered", "good");
+    setup
+        .sandbox
+        .run("verify store --require-complete --result first")
+        .exits(1)
+        .says("did not finish")
+        .says("Reruns: 1");
 }
 
 #[test]

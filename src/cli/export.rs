@@ -9,7 +9,7 @@ use super::options::Output;
 use super::target::Target;
 use crate::base::{Exit, OutFile};
 use crate::render::{html, sqlite};
-use crate::report::{Run, Verification, Written, describing_exit};
+use crate::report::{NextStep, Run, Verification, Written, describing_exit};
 
 #[derive(Args)]
 struct Options {
@@ -32,7 +32,7 @@ impl Options {
         write: impl FnOnce(&OutFile, &Run, &Verification) -> Result<()>,
     ) -> Result<Exit> {
         let out = OutFile::new(&self.out, &self.target.paths)?;
-        let Verification { verdict, findings, .. } =
+        let Verification { verdict, findings, gates, .. } =
             self.target.examine(self.checks.digests(), |run| {
                 let verification = self.checks.verify(run, &self.target.paths[0])?;
                 write(&out, run, &verification).map(|()| verification)
@@ -41,7 +41,13 @@ impl Options {
         self.output.print(&Written {
             written: vec![self.out.to_string()],
             verdict: Some(verdict),
-            next: Vec::new(),
+            next: gates
+                .iter()
+                .filter(|it| !it.passed)
+                .map(|it| {
+                    NextStep::note(format!("It shows that {} failed: {}.", it.name, it.detail))
+                })
+                .collect(),
             findings,
         })?;
         Ok(exit)

@@ -9,7 +9,7 @@ use super::options::{Output, dollars};
 use super::target::Target;
 use crate::base::{Digests, Exit, Money, OutFile, unable};
 use crate::render::junit;
-use crate::report::{Gates, Run};
+use crate::report::{Gate, Gates, Run};
 use crate::store;
 
 /// Check the evidence, and give a verdict: sound, open, damaged or running
@@ -53,6 +53,15 @@ impl Verify {
         let report = self.target.examine(self.checks.digests(), |run| {
             let mut report = self.checks.verify(run, &self.target.paths[0])?;
             report.gates.splice(..0, gates.judge(run, report.verdict)?);
+            let unfinished = report
+                .results
+                .iter()
+                .filter(|it| self.require_complete && it.run.is_some() && !it.is_complete);
+            report.gates.extend(unfinished.map(|it| Gate {
+                name: "--require-complete",
+                passed: false,
+                detail: format!("the run that wrote {} did not finish", it.path),
+            }));
             if let Some(junit) = &junit {
                 spare_evidence(junit.path(), run)?;
                 junit.write(junit::document(&report).as_bytes())?;

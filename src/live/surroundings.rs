@@ -42,11 +42,15 @@ pub fn with_inner_words(words: &[String]) -> Vec<String> {
     words.iter().cloned().chain(lines.filter_map(|line| shlex::split(line)).flatten()).collect()
 }
 
-/// Each word of a line, with the value of an `--option=value` and the file of a `task.py@name`.
+/// Each word of a line, with the value of an `--option=value`, and the file of a `>file` or a
+/// `task.py@name`.
 pub fn mentions(words: &[String]) -> Vec<String> {
     let parts = |word: String| {
-        let pieces =
-            [word.split_once('=').map(|it| it.1), word.split_once('@').map(|it| it.0), Some(&word)];
+        let pieces = [
+            word.split_once('=').or(word.rsplit_once('>')).map(|it| it.1),
+            word.split_once('@').map(|it| it.0),
+            Some(&word),
+        ];
         pieces.into_iter().flatten().map(String::from).collect::<Vec<_>>()
     };
     with_inner_words(words).into_iter().flat_map(parts).collect()

@@ -35,6 +35,12 @@ CREATE TABLE results ( -- the logs and score files that runs wrote
     sha256 TEXT NOT NULL
 );
 
+CREATE TABLE inputs ( -- the files that each run's command line named, at its start
+    run    INTEGER NOT NULL,
+    path   TEXT NOT NULL,
+    sha256 TEXT NOT NULL
+);
+
 CREATE TABLE gates (
     name   TEXT NOT NULL,
     passed INTEGER NOT NULL,

@@ -126,6 +126,9 @@ fn work(db: &Connection, run: &Run) -> Result<()> {
         insert!(db, "runs": it.number, it.ledger, it.command_sha256, it.started_at, it.state,
             it.exit_code, it.signal, it.bought_calls, it.replayed_calls, it.saved_usd,
             it.refused_calls);
+        for (path, sha256) in &it.inputs {
+            insert!(db, "inputs": it.number, path, sha256);
+        }
         for (path, sha256) in &it.results {
             insert!(db, "results": it.number, path, sha256);
         }

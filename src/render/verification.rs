@@ -30,10 +30,18 @@ pub fn verdict(report: &Verification) -> String {
     }
 }
 
+/// `None` if every gate passed.
+pub fn failed_gates(report: &Verification) -> Option<String> {
+    let failed = report.gates.iter().filter(|gate| !gate.passed).count();
+    (failed > 0).then(|| format!("Failed: {} did not pass.", count(failed, "gate")))
+}
+
 /// Whether the attestation holds, and what it does not cover.
 pub fn attestation(check: &AttestationCheck, dollars: Dollars) -> String {
-    let signed =
-        check.signer.as_ref().map_or(String::new(), |signer| format!(", signed by {signer},"));
+    let signed = check
+        .signer
+        .as_ref()
+        .map_or(", with no valid signature,".into(), |signer| format!(", signed by {signer},"));
     let since = &check.since;
     match since.files_since {
         _ if !check.holds => format!("The attestation{signed} does not match the evidence."),
@@ -128,15 +136,11 @@ impl View for Verification {
     const SCHEMA: &'static str = "attestor-verify@1";
 
     fn text(&self, page: &mut Page) {
-        let failed = self.gates.iter().filter(|gate| !gate.passed).count();
         let mut headlines = vec![(Tone::of(self.verdict), verdict(self))];
-        if failed > 0 {
+        if let Some(failed) = failed_gates(self) {
             // Only damage matters more than a failed gate.
             let position = usize::from(self.verdict == Verdict::Damaged);
-            headlines.insert(
-                position,
-                (Tone::Bad, format!("Failed: {} did not pass.", count(failed, "gate"))),
-            );
+            headlines.insert(position, (Tone::Bad, failed));
         }
         headlines.iter().for_each(|(tone, text)| page.headline(*tone, text));
         if let Some(check) = &self.attestation {

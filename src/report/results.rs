@@ -4,18 +4,20 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::commands::CommandRun;
+use super::commands::{CommandRun, CommandState};
 use super::model::Run;
-use crate::base::{Digest, unable};
+use crate::base::{Digest, count, unable};
 
 #[derive(Serialize, JsonSchema)]
 pub struct ResultCheck {
     pub path: String,
     pub sha256: Digest,
-    /// The latest run that made a call and wrote these bytes. Null if none did.
+    /// The latest run that got a reply and wrote these bytes. Null if none did.
     pub run: Option<u32>,
     /// How many of the store's runs made a call.
     pub runs: usize,
+    /// Whether that run finished.
+    pub is_complete: bool,
     /// In a sentence.
     #[serde(skip)]
     pub detail: String,
@@ -30,23 +32,26 @@ impl ResultCheck {
             )
         })?;
         let wrote = |it: &&CommandRun| it.results.values().any(|digest| *digest == sha256);
-        let maker = runs.iter().filter(|it| it.made_calls).rfind(wrote);
+        let got = |it: &CommandRun| it.bought_calls + it.replayed_calls.unwrap_or(0);
+        let maker = runs.iter().filter(|it| got(it) > 0).rfind(wrote);
         let detail = match (maker, runs.iter().rfind(wrote)) {
             (Some(it), _) => format!(
-                "{path} was written by run {} of {}, whose command {}",
+                "{path} was written by run {} of {}, which made {} and {}",
                 it.number,
                 runs.len(),
+                count(got(it), "call"),
                 it.ending
             ),
             (None, Some(it)) => {
-                format!("{path} was written by run {}, which made no call", it.number)
+                format!("{path} was written by run {}, which got no reply", it.number)
             }
             (None, None) => {
                 format!("no run of this store wrote {path}, or it has been changed since")
             }
         };
+        let is_complete = maker.is_some_and(|it| it.state == CommandState::Complete);
         let (run, runs) =
             (maker.map(|it| it.number), runs.iter().filter(|it| it.made_calls).count());
-        Ok(Self { path: path.into(), sha256, run, runs, detail })
+        Ok(Self { path: path.into(), sha256, run, runs, is_complete, detail })
     }
 }

@@ -58,8 +58,12 @@ impl ResultPlaces {
             surroundings.words.iter().flat_map(|word| word.splitn(2, '=')).collect::<Vec<_>>();
         let on_line =
             words.windows(2).filter(|pair| pair[0] == "--output_path").map(|pair| pair[1]);
-        let lines = surroundings.texts.iter().flat_map(|text| text.lines());
-        let in_config = lines.filter_map(|line| line.split_once("outputPath")?.1.split('#').next());
+        let values = surroundings.texts.iter().flat_map(|text| text.split("outputPath").skip(1));
+        // In YAML the value may be a list on the lines that follow.
+        let in_config = values.flat_map(|rest| {
+            let items = rest.lines().skip(1).map_while(|line| line.trim().strip_prefix("- "));
+            rest.lines().take(1).chain(items).filter_map(|it| it.split('#').next())
+        });
         let in_config = in_config
             .flat_map(|rest| rest.split([':', ',', ' ', '"', '\'', '[', ']']))
             .filter(|it| it.contains('.'));

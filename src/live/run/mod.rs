@@ -19,7 +19,7 @@ pub use request::RunRequest;
 #[cfg(test)]
 pub use self::command::CommandCalls;
 use self::start::RunJob;
-use crate::base::Digests;
+use crate::base::{Digests, unable};
 use crate::format::{HostTreatment, ReplayChoice};
 use crate::live::config::{CallSettings, file_digest};
 use crate::live::fence::Fence;
@@ -62,7 +62,14 @@ pub fn offline(request: &RunRequest) -> Result<RunSummary> {
     let line = request.command_sha256();
     let published: Vec<_> =
         request.results.iter().filter_map(|path| file_digest(path).ok()).collect();
-    let retraced = choice::writer_of(&checked, &published).or(choice::to_retrace(&checked, line));
+    let writer = choice::writer_of(&checked, &published);
+    if writer.is_none() && !published.is_empty() {
+        return Err(unable(
+            "no run of this store wrote the file that --result names",
+            "leave --result out to get the replies of this line's latest run",
+        ));
+    }
+    let retraced = writer.or(choice::to_retrace(&checked, line));
     let protocol = retraced
         .and_then(|it| it.native_operator())
         .map(|it| it.protocol.clone())

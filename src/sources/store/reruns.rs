@@ -25,35 +25,82 @@ pub fn review_items(audit: &Audit) -> Vec<ReviewItem> {
         return Vec::new();
     }
     let (mut items, mut names) = (Vec::new(), HashMap::default());
-    // For each request, and each command line, the latest run that got it, and the latest such run that finished.
-    let (mut got, mut finished) = (HashMap::default(), HashMap::default());
+    let (mut got, mut concluded) = (Runs::default(), Runs::default());
+    let mut counts = HashMap::default();
     for run in &audit.segments {
-        // After a run that did not finish, buying again is normal, unless its replies were turned down.
-        let turned_down = run.command_outcome().is_some_and(|it| it.replay == ReplayChoice::None);
-        let earlier = if turned_down { &got } else { &finished };
-        let source = |names: [Digest; 2]| {
-            names.iter().chain(&run.line()).find_map(|it| earlier.get(it).copied())
-        };
-        let again: Vec<u32> = kept(run).filter_map(|(_, _, names)| source(names)).collect();
-        if let Some(before) = again.iter().max() {
-            let detail = format!(
-                "run {} bought {} for work that run {before} had done",
-                run.number,
-                count(again.len(), "reply")
-            );
-            items.push(ReviewItem::new(ReviewKind::Rerun, None, run.path(), "rerun", detail));
-        }
+        let outcome = run.command_outcome();
+        // After a crash, buying again is normal, unless the replies were turned down.
+        let turned_down = outcome.is_some_and(|it| it.replay == ReplayChoice::None);
+        let replayed: Vec<_> = audit
+            .evidence
+            .replayed_by(run.number)
+            .iter()
+            .filter_map(|it| names.get(it).copied())
+            .collect();
+        let has_result = outcome.is_some_and(|it| it.written().next().is_some());
+        let detail = bought_again(run, if turned_down { &got } else { &concluded });
+        let detail = detail.or_else(|| {
+            let before = replayed.iter().filter_map(|it| concluded.of_request(it)).max()?;
+            let all = *counts.get(&before)?;
+            let is_selection = has_result && run.calls().is_empty() && replayed.len() < all;
+            is_selection.then(|| {
+                format!(
+                    "wrote a result from {} of the {all} replies that run {before} had got",
+                    replayed.len()
+                )
+            })
+        });
+        items.extend(detail.map(|it| {
+            ReviewItem::new(
+                ReviewKind::Rerun,
+                None,
+                run.path(),
+                "rerun",
+                format!("run {} {it}", run.number),
+            )
+        }));
+
         names.extend(kept(run).map(|(call, _, it)| (Handover { segment: run.number, call }, it)));
-        let replayed =
-            audit.evidence.replayed_by(run.number).iter().filter_map(|it| names.get(it).copied());
-        let delivered =
-            kept(run).filter(|(_, was_delivered, _)| *was_delivered).map(|(_, _, names)| names);
-        let mut requests: Vec<_> = replayed.chain(delivered).flatten().collect();
-        requests.extend(run.line().filter(|_| !requests.is_empty()));
-        got.extend(requests.iter().map(|it| (*it, run.number)));
-        if run.is_finished_run() {
-            finished.extend(requests.iter().map(|it| (*it, run.number)));
+        let delivered = kept(run).filter(|(_, was_delivered, _)| *was_delivered).map(|it| it.2);
+        let requests: Vec<_> = replayed.into_iter().chain(delivered).collect();
+        counts.insert(run.number, requests.len());
+        got.add(run, &requests);
+        // A script may exit 1 on a low score, so a run that came to its own end with a result counts too.
+        let ended_itself = outcome
+            .is_some_and(|it| !it.interrupted && it.exit_code.is_some_and(|code| code < 128));
+        if run.is_finished_run() || (has_result && ended_itself) {
+            concluded.add(run, &requests);
         }
     }
     items
+}
+
+/// For each request, and each command line, the latest of some runs that got a reply to it.
+#[derive(Default)]
+struct Runs(HashMap<Digest, u32>);
+
+impl Runs {
+    fn add(&mut self, run: &Segment, requests: &[[Digest; 2]]) {
+        let line = run.line().filter(|_| !requests.is_empty());
+        self.0.extend(requests.iter().flatten().chain(&line).map(|it| (*it, run.number)));
+    }
+
+    fn of_request(&self, names: &[Digest; 2]) -> Option<u32> {
+        names.iter().find_map(|it| self.0.get(it).copied())
+    }
+}
+
+/// Prompts may differ from run to run, so the same line counts even with no request in common.
+fn bought_again(run: &Segment, earlier: &Runs) -> Option<String> {
+    let again: Vec<_> = kept(run).filter_map(|(_, _, names)| earlier.of_request(&names)).collect();
+    if let Some(before) = again.iter().max() {
+        return Some(format!(
+            "bought {} again that run {before} had got",
+            count(again.len(), "reply")
+        ));
+    }
+    let (before, bought) = (earlier.0.get(&run.line()?)?, kept(run).count());
+    (bought > 0).then(|| {
+        format!("had the command line of run {before}, and made {}", count(bought, "new request"))
+    })
 }
