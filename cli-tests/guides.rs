@@ -93,12 +93,16 @@ fn an_excerpt_must_have_the_real_lines_in_order() {
 }
 
 #[test]
-fn the_readme_shows_what_the_demo_prints_and_each_step_fits_a_screen() {
+fn the_readme_shows_what_the_demo_prints_and_the_demo_is_short() {
     let demo = Sandbox::empty().run("demo").exits(0).stdout;
     assert_shown("README.md", &demo);
-    for step in demo.split(&"=".repeat(100)) {
-        assert!(step.lines().count() <= 50 && step.lines().all(|line| line.len() <= 100), "{step}");
-    }
+    assert!(demo.lines().count() <= 70 && demo.lines().all(|line| line.len() <= 100), "{demo}");
+    let lines_with = |text: &str| demo.lines().filter(|line| line.contains(text)).count();
+    assert_eq!(
+        ["provider-costs.jsonl", "may run again", "missing"].map(lines_with),
+        [8, 2, 5],
+        "{demo}"
+    );
 }
 
 #[test]

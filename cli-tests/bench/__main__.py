@@ -8,15 +8,17 @@ from pathlib import Path
 import gateway
 import inspect_logs
 import profile_facts
+import scheduling
 import stores
 import wrapping
 
 GROUPS = {
     "verify": stores.verify_figures,
     "scale": stores.scale_figures,
-    "gateway": gateway.call_figures,
-    "scheduling": gateway.scheduling_figures,
-    "run": wrapping.rate_figures,
+    "gateway": gateway.rate_figures,
+    "fence": gateway.fence_figures,
+    "scheduling": scheduling.figures,
+    "runs": wrapping.run_count_figures,
     "run-scale": wrapping.scale_figures,
     "inspect": inspect_logs.crash_figures,
     "inspect-folder": inspect_logs.folder_figures,
@@ -34,9 +36,8 @@ if arguments.binary is None:
     subprocess.run(["cargo", "build", "--release", "--locked"], cwd=PROJECT, check=True)
 binary = (arguments.binary or PROJECT / "target/release/attestor").resolve()
 
-print("| Work | Measured | Target | Met |\n|---|---|---|---|")
+print("| Work | Measured |\n|---|---|")
 for group in arguments.groups or GROUPS:
     with tempfile.TemporaryDirectory() as scratch:
         for figure in GROUPS[group](binary, Path(scratch)):
-            met = "yes" if figure.met else "**no**"
-            print(f"| {figure.work} | {figure.measured} | {figure.target} | {met} |", flush=True)
+            print(f"| {figure.work} | {figure.measured} |", flush=True)

@@ -1,62 +1,33 @@
-"""A worker that times the same call directly and through the gateway, and the syncs that it needs.
+"""A command that makes the same calls by the gateway's plain address and through its TLS, in turn.
 
-Its arguments are the provider's URL and a folder on the store's disk. It prints median seconds.
+It is given the provider's port, and writes the median seconds of each way to the file `times`.
 """
 
+import base64
 import http.client
-import json
 import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-CALLS = 1000
-BODY = json.dumps({"model": "smol", "max_tokens": 50, "messages": [{"role": "user", "content": "x" * 2000}]})
+plain, proxy = urlsplit(os.environ["OPENAI_BASE_URL"]), urlsplit(os.environ["HTTPS_PROXY"])
+password = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
+opened = http.client.HTTPSConnection("127.0.0.1", proxy.port)
+opened.set_tunnel("localhost", int(sys.argv[1]), {"Proxy-Authorization": f"Basic {password}"})
+ways = [(http.client.HTTPConnection("127.0.0.1", plain.port), plain.path), (opened, "/v1")]
+body = Path("request.json").read_bytes()
 
 
-def caller(base: str) -> Callable[[int], None]:
-    url = urlsplit(base)
-    connection = http.client.HTTPConnection(url.netloc)
-
-    def call(_: int) -> None:
-        connection.request("POST", f"{url.path}/chat/completions", BODY.encode())
-        with connection.getresponse() as response:
-            if response.status != 200 or not response.read():
-                sys.exit(f"the call gave {response.status}")
-
-    return call
-
-
-def syncer(folder: Path) -> Callable[[int], None]:
-    """What one call puts on disk: two ledger lines, then a terminal record and its folder."""
-    (folder / "terminals").mkdir()
-    ledger = os.open(folder / "ledger", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-    terminals = os.open(folder / "terminals", os.O_RDONLY)
-    staged, line = str(folder / "staged"), b"x" * 400
-
-    def sync(number: int) -> None:
-        for _ in range(2):
-            os.write(ledger, line)
-            os.fdatasync(ledger)
-        file = os.open(staged, os.O_WRONLY | os.O_CREAT)
-        os.write(file, line)
-        os.fsync(file)
-        os.close(file)
-        os.rename(staged, str(number), dst_dir_fd=terminals)
-        os.fsync(terminals)
-
-    return sync
-
-
-def seconds(work: Callable[[int], None], number: int) -> float:
+def call(connection: http.client.HTTPConnection, base: str) -> float:
     began = time.perf_counter()
-    work(number)
+    connection.request("POST", f"{base}/chat/completions", body)
+    reply = connection.getresponse()
+    if not (reply.read() and reply.status == 200):
+        sys.exit(f"a call gave {reply.status}")
     return time.perf_counter() - began
 
 
-works = [caller(os.environ["OPENAI_BASE_URL"]), caller(f"{sys.argv[1]}/v1"), syncer(Path(sys.argv[2]))]
-rounds = [[seconds(work, number) for work in works] for number in range(CALLS)]
-print(json.dumps([statistics.median(times) for times in zip(*rounds, strict=True)]))
+rounds = [[call(*way) for way in ways] for _ in range(2000)]
+Path("times").write_text(" ".join(str(statistics.median(times)) for times in zip(*rounds, strict=True)))

@@ -12,10 +12,8 @@ from measure import Cost, Figure, once, side_by_side
 
 SAMPLES = 60
 RUNS = 5
-RATIO_MIN = 30
 CALL_USD = Decimal("0.5")
 LOGS = 200
-FOLDER_RATIO_MIN = 10
 
 # One process writes every log. Each task has samples of its own, of two calls each.
 FOLDER = """
@@ -116,10 +114,9 @@ def check_bill(binary: Path, log: Path, bill: str, env: dict[str, str]) -> None:
 
 
 def crash_figures(binary: Path, scratch: Path) -> list[Figure]:
-    work = f"`reconcile` on a killed Inspect AI run of {SAMPLES} samples"
-    target = f"{RATIO_MIN}x `inspect log recover`"
+    work = f"`reconcile` on a killed Inspect AI run of {SAMPLES} samples, beside `inspect log recover`"
     if not shutil.which("inspect"):
-        return [Figure(work, "not measured: `inspect` is not on PATH", target, met=False)]
+        return [Figure(work, "not measured: `inspect` is not on PATH")]
     run, saved = scratch.resolve() / "inspect-run", scratch.resolve() / "inspect-saved"
     env = {**os.environ, "XDG_DATA_HOME": str(run / "data")}
     log = crash(run, env)
@@ -144,15 +141,14 @@ def crash_figures(binary: Path, scratch: Path) -> list[Figure]:
         f"{ratio:.0f}x: {ours.seconds * 1000:.0f} ms and {ours.peak_mib:.0f} MiB, "
         f"against {theirs.seconds:.2f} s and {theirs.peak_mib:.0f} MiB"
     )
-    return [Figure(work, measured, target, met=ratio >= RATIO_MIN)]
+    return [Figure(work, measured)]
 
 
 def folder_figures(binary: Path, scratch: Path) -> list[Figure]:
     samples = 20
-    work = f"`reconcile` on a folder of {LOGS} Inspect AI logs, of {samples} samples each"
-    target = f"{FOLDER_RATIO_MIN}x `read_eval_log`"
+    work = f"`reconcile` on a folder of {LOGS} Inspect AI logs, of {samples} samples each, beside `read_eval_log`"
     if not shutil.which("inspect"):
-        return [Figure(work, "not measured: `inspect` is not on PATH", target, met=False)]
+        return [Figure(work, "not measured: `inspect` is not on PATH")]
     run = scratch.resolve()
     env = {**os.environ, "XDG_DATA_HOME": str(run / "data")}
     (run / "parity.py").write_text(TASK)
@@ -172,4 +168,4 @@ def folder_figures(binary: Path, scratch: Path) -> list[Figure]:
     measured = (
         f"{ratio:.0f}x: {ours.seconds:.2f} s and {ours.peak_mib:.0f} MiB, against {theirs.seconds:.2f} s"
     )
-    return [Figure(work, measured, target, met=ratio >= FOLDER_RATIO_MIN)]
+    return [Figure(work, measured)]

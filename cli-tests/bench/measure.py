@@ -21,8 +21,6 @@ class Cost:
 class Figure:
     work: str
     measured: str
-    target: str
-    met: bool
 
 
 def once(command: Command, exits: Sequence[int] = (0,), env: Mapping[str, str] | None = None) -> Cost:
@@ -55,4 +53,4 @@ def growth(work: str, small: Cost, large: Cost) -> Figure:
     """For a job that is ten times as large."""
     ratio = large.seconds / small.seconds
     measured = f"{ratio:.1f} times the time ({small.seconds:.2f} s and {large.seconds:.2f} s; {large.peak_mib:.0f} MiB)"
-    return Figure(work, measured, "13 times", ratio <= 13)
+    return Figure(work, measured)

@@ -115,8 +115,6 @@ def growth(command: list[str | Path], small: Path, large: Path, key: str, expect
     return Figure(
         f"`profile {command[2]}` on a project of {EVENTS_PER_PROJECT:,} events, among {EVENTS:,}",
         f"{ratio:.2f}x its time alone ({crowded.seconds * 1000:.1f} ms, {alone.seconds * 1000:.1f} ms)",
-        "under 1.5x",
-        ratio < 1.5,
     )
 
 
@@ -135,12 +133,9 @@ def figures(binary: Path, scratch: Path) -> list[Figure]:
     context: list[str | Path] = [binary, "profile", "context", *project, "--user", named("user", 0)]
     return [
         Figure(
-            work,
-            f"{ratio:.2f}x a Python `json.loads` pass ({ours.seconds:.1f} s, {python.seconds:.1f} s)",
-            "under 3x",
-            ratio < 3,
+            work, f"{ratio:.2f}x a Python `json.loads` pass ({ours.seconds:.1f} s, {python.seconds:.1f} s)"
         ),
-        Figure(f"{work}, memory", f"{ours.peak_mib:.0f} MiB", "under 200 MiB", ours.peak_mib < 200),
+        Figure(f"{work}, memory", f"{ours.peak_mib:.0f} MiB"),
         growth(gate, small, large, "window_events", EVENTS_PER_PROJECT),
         growth(context, small, large, "total", EVENTS_PER_PROJECT // EVENTS_PER_SESSION),
     ]

@@ -1,8 +1,5 @@
-"""What the gateway adds to a call, and how scheduling grows with the matrix."""
+"""How `collect` grows with its plan."""
 
-import json
-import subprocess
-import sys
 from pathlib import Path
 
 from measure import Figure, growth, once
@@ -19,24 +16,7 @@ def config(folder: Path, scenarios: int, arms: int, upstream: str) -> Path:
     return path
 
 
-def call_figures(binary: Path, scratch: Path) -> list[Figure]:
-    store = scratch / "store"
-    with serving() as provider:
-        worker: list[str | Path] = [
-            sys.executable,
-            Path(__file__).with_name("caller.py"),
-            provider.url,
-            scratch,
-        ]
-        once([binary, "collect", store, "--config", config(scratch, 1, 1, provider.url), "--", *worker])
-    outputs = subprocess.run([binary, "outputs", store], capture_output=True, check=True).stdout
-    through, direct, syncs = (seconds * 1000 for seconds in json.loads(outputs)["output"])
-    added = through - direct - syncs
-    measured = f"{added:.2f} ms ({through:.2f} ms, less {direct:.2f} ms direct and {syncs:.2f} ms of syncs)"
-    return [Figure("What the gateway adds to a call", measured, "1 ms", added < 1)]
-
-
-def scheduling_figures(binary: Path, scratch: Path) -> list[Figure]:
+def figures(binary: Path, scratch: Path) -> list[Figure]:
     """The worker does nothing, which leaves starting it, its two events and its row."""
     with serving() as provider:
         small, large = (

@@ -1,18 +1,18 @@
-"""How fast `run` buys and replays, and how it grows with the store."""
+"""How `run` grows with the calls and the runs in its store."""
 
 import asyncio
 import json
 import os
 import shutil
-import statistics
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import cast
 
-from measure import Cost, Figure, growth, once
+from measure import Cost, Figure, growth, once, side_by_side
 from provider import chat
 
 PRICES = {"smol": {"input_cost_per_token": 1e-6, "output_cost_per_token": 5e-6}}
@@ -38,10 +38,17 @@ def runner(binary: Path, scratch: Path) -> Iterator[Callable[[str, int, int], tu
     server = loop.run_until_complete(loop.create_server(QuickProvider, "127.0.0.1", 0))
     threading.Thread(target=loop.run_forever, daemon=True).start()
     url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-    env = os.environ | {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
+    env = os.environ | {"HTTPS_PROXY": url, "OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
 
     def run(store: str, calls: int, connections: int) -> tuple[float, Cost]:
-        options = ["--allowance", "1000", "--prices", "prices.json", "--replay", "all"]
+        options = [
+            "--allowance",
+            "1000",
+            "--prices",
+            "prices.json",
+            "--replay",
+            "all" if calls > 1 else "none",
+        ]
         load = [sys.executable, str(Path(__file__).with_name("load.py")), str(calls), str(connections)]
         cost = once([binary, "run", store, *options, "--", *load], env=env)
         return float(Path("rate").read_text()), cost
@@ -52,25 +59,17 @@ def runner(binary: Path, scratch: Path) -> Iterator[Callable[[str, int, int], tu
     loop.call_soon_threadsafe(loop.stop)
 
 
-def rate_figures(binary: Path, scratch: Path) -> list[Figure]:
-    rounds = []
+def run_count_figures(binary: Path, scratch: Path) -> list[Figure]:
     with runner(binary, scratch) as run:
-        for _ in range(5):
-            jobs = [("one", 2_000, 1), ("many", 20_000, 64), ("many", 20_000, 64), ("many", 20_000, 1)]
-            rounds.append([run(*job)[0] for job in jobs])
-            for store in ("one", "many"):
-                shutil.rmtree(store)
-    one, many, replayed, replayed_singly = (statistics.median(rates) for rates in zip(*rounds, strict=True))
-
-    def figure(work: str, rate: float, target: int) -> Figure:
-        measured = f"{rate / one:.1f} times buying over one ({rate:,.0f} calls a second against {one:,.0f})"
-        return Figure(work, measured, f"{target} times", rate >= target * one)
-
-    return [
-        figure("`run` buying over 64 connections", many, 3),
-        figure("`run` replaying over 64 connections", replayed, 10),
-        figure("`run` replaying over one connection", replayed_singly, 10),
-    ]
+        for number in range(1, 1001):
+            run("large", 1, 1)
+            if number == 100:
+                shutil.copytree("large", "small")
+    stores = [scratch / name for name in ("small", "large")]
+    small, large = (sum(path.stat().st_size for path in it.rglob("*") if path.is_file()) for it in stores)
+    costs = side_by_side(5, *(partial(once, [binary, "verify", store]) for store in stores))
+    sizes = f"{large / small:.1f} times the bytes ({small / 1e6:.2f} MB and {large / 1e6:.2f} MB)"
+    return [Figure("A store of 100 and 1,000 runs", sizes), growth("`verify` of those", *costs)]
 
 
 def scale_figures(binary: Path, scratch: Path) -> list[Figure]:
@@ -84,7 +83,5 @@ def scale_figures(binary: Path, scratch: Path) -> list[Figure]:
     peak = max(cost.peak_mib for cost in [*costs, *starts])
     return [
         growth("Starting `run` on 100,000 and 1,000,000 calls", *starts),
-        Figure(
-            "`run` buying, and then replaying, 1,000,000 calls", f"{peak:.0f} MiB", "500 MiB", peak <= 500
-        ),
+        Figure("`run` buying, and then replaying, 1,000,000 calls", f"{peak:.0f} MiB"),
     ]

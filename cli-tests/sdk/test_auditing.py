@@ -52,7 +52,14 @@ class Auditing(unittest.TestCase):
             "INSPECT_DISPLAY": "none",
         }
         return subprocess.run(
-            line, shell=True, cwd=self.folder, env=env, capture_output=True, text=True, timeout=120, check=False
+            line,
+            shell=True,
+            cwd=self.folder,
+            env=env,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=False,
         )
 
     def test_the_guide_leads_to_a_line_that_guards_everything(self):
@@ -64,7 +71,9 @@ class Auditing(unittest.TestCase):
         self.assertEqual(len(self.provider.bill), 40)
         with closing(sqlite3.connect(self.folder / "run.sqlite")) as db:
             summary = db.execute("SELECT evidence_sha256, signer FROM summary").fetchone()
-        self.assertEqual(summary, (hashlib.sha256((self.folder / "SHA256SUMS").read_bytes()).hexdigest(), "operator"))
+        self.assertEqual(
+            summary, (hashlib.sha256((self.folder / "SHA256SUMS").read_bytes()).hexdigest(), "operator")
+        )
 
         (gate,) = (line for line, _ in steps() if "--junit" in line)
         guarded = ["published.eval", "store/replies/000001.zst", "statement.json.sig", "review.json"]

@@ -1,9 +1,11 @@
 //! SSH signatures, in the form that `ssh-keygen -Y` makes and checks.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
+use serde::Serialize;
+use sha2::{Digest, Sha512};
 use ssh_key::public::KeyData;
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 
@@ -44,8 +46,8 @@ impl Signer {
         })
     }
 
-    fn sign(&self, namespace: &str, statement: &[u8]) -> Result<String> {
-        let signature = self.0.sign(namespace, HashAlg::Sha512, statement);
+    fn sign(&self, namespace: &str, statement: Sha512) -> Result<String> {
+        let signature = self.0.sign_prehash(namespace, HashAlg::Sha512, &statement.finalize());
         signature.and_then(|signature| signature.to_pem(LineEnding::LF)).map_err(|error| {
             let hint = format!(
                 "leave out --key, then run `ssh-keygen -Y sign -n {namespace} -f KEY FILE`"
@@ -118,6 +120,19 @@ pub fn check(
     Ok(Ok(name))
 }
 
+/// Hashes what is written to the file.
+struct Hashed<'a>(&'a std::fs::File, Sha512);
+
+impl Write for Hashed<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|length| self.1.update(&bytes[..*length]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
 /// A statement and its signature, as two files that must not exist yet.
 pub struct StatementFiles {
     statement: OutFile,
@@ -137,12 +152,19 @@ impl StatementFiles {
     /// Returns the paths that were written.
     pub fn write(
         &self,
-        statement: &[u8],
+        statement: &impl Serialize,
         namespace: &str,
         signer: Option<&Signer>,
     ) -> Result<Vec<String>> {
-        let signature = signer.map(|signer| signer.sign(namespace, statement)).transpose()?;
-        self.statement.write(statement)?;
+        let mut signature = None;
+        self.statement.fill(|_, file| {
+            let mut out = BufWriter::with_capacity(1 << 16, Hashed(file, Sha512::new()));
+            serde_json::to_writer(&mut out, statement)?;
+            writeln!(out)?;
+            let Hashed(_, hasher) = out.into_inner().map_err(io::IntoInnerError::into_error)?;
+            signature = signer.map(|signer| signer.sign(namespace, hasher)).transpose()?;
+            Ok(())
+        })?;
         let Some(signature) = signature else { return Ok(vec![self.statement.path().to_string()]) };
         // A statement without its signature would be taken for a stripped one.
         let withdraw = |_: &anyhow::Error| drop(std::fs::remove_file(self.statement.path()));

@@ -17,11 +17,11 @@ version!(PredicateType = "urn:attestor:evidence:v1");
 
 /// An in-toto Statement.
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Statement {
+pub struct Statement<Subjects = Vec<Subject>> {
     #[serde(rename = "_type")]
     kind: StatementType,
     /// Names are relative to the store.
-    pub subject: Vec<Subject>,
+    pub subject: Subjects,
     #[serde(rename = "predicateType")]
     predicate_type: PredicateType,
     pub predicate: Predicate,
@@ -59,16 +59,28 @@ impl Statement {
     pub fn included(&self) -> &[String] {
         &self.predicate.included
     }
+}
 
+/// Written as subjects one by one, since a copy of a million names would take much memory.
+pub struct ListedFiles<'a>(&'a [&'a File], Vec<&'a File>);
+
+impl Serialize for ListedFiles<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let files = self.0.iter().chain(&self.1);
+        serializer.collect_seq(
+            files.map(|it| Subject { name: it.path.clone(), digest: DigestSet::of(it) }),
+        )
+    }
+}
+
+impl<'a> Statement<ListedFiles<'a>> {
     /// The evidence must have been read with both digests.
-    pub fn of(run: &Run, included: &[File]) -> Self {
+    pub fn of(run: &Run<'a>, included: &'a [File]) -> Self {
         let is_own = |file: &File| run.files.binary_search_by(|it| it.path.cmp(&file.path)).is_ok();
         let outside = included.iter().filter(|file| !is_own(file));
-        let subject =
-            |file: &File| Subject { name: file.path.clone(), digest: DigestSet::of(file) };
         Self {
             kind: StatementType::V1,
-            subject: run.files.iter().copied().chain(outside.clone()).map(subject).collect(),
+            subject: ListedFiles(run.files, outside.clone().collect()),
             predicate_type: PredicateType::V1,
             predicate: Predicate {
                 attestor_version: env!("CARGO_PKG_VERSION").into(),

@@ -197,7 +197,7 @@ fn sorted(record: &impl Serialize) -> serde_json::Value {
 }
 
 fn encode(record: &impl Serialize, style: Style) -> Vec<u8> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(1024);
     infallible(record.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, style)));
     bytes.push(b'\n');
     bytes
@@ -247,7 +247,7 @@ impl Formatter for Style {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        if !self.ascii || text.bytes().all(|byte| byte < 0x7f) {
+        if !self.ascii || text.bytes().fold(0, u8::max) < 0x7f {
             return out.write_all(text.as_bytes());
         }
         text.encode_utf16().try_for_each(|unit| match u8::try_from(unit) {

@@ -59,6 +59,14 @@ impl Money {
     }
 
     pub fn times(&self, factor: &Self) -> Self {
+        if let (
+            &Digits::Small { units: a, scale: a_scale },
+            &Digits::Small { units: b, scale: b_scale },
+        ) = (&self.0, &factor.0)
+            && let Some((units, scale)) = a.checked_mul(b).zip(a_scale.checked_add(b_scale))
+        {
+            return Self::new(units, scale);
+        }
         let (a, a_scale) = self.exact().into_bigint_and_exponent();
         let (b, b_scale) = factor.exact().into_bigint_and_exponent();
         Self::rounded(BigDecimal::new(a * b, a_scale + b_scale))

@@ -6,7 +6,7 @@ use super::options::Output;
 use super::target::Target;
 use crate::attest::signature::{ATTESTATION_NAMESPACE, Signer, StatementFiles};
 use crate::attest::{Outside, Statement};
-use crate::base::{Digests, Exit, json};
+use crate::base::{Digests, Exit};
 use crate::report::{NextStep, Verdict, Verification, Written};
 
 /// Write and sign a list of the evidence, for an auditor to check later
@@ -36,27 +36,27 @@ impl Attest {
     pub fn run(self) -> Result<Exit> {
         let out = StatementFiles::new(&self.out, &self.target.paths)?;
         let signer = self.key.as_deref().map(Signer::read).transpose()?;
-        let (verification, statement) = self.target.examine(Digests::Both, |run| {
+        let (verification, written) = self.target.examine(Digests::Both, |run| {
             let verification = Verification::of(run);
-            let statement = (verification.verdict <= Verdict::Open).then(|| {
-                let included = Outside::of(&self.target.paths[0])?.hash(&self.include, &[])?;
-                anyhow::Ok(json::ordered(&Statement::of(run, &included)))
-            });
-            Ok((verification, statement.transpose()?))
+            if verification.verdict > Verdict::Open {
+                return Ok((verification, Vec::new()));
+            }
+            let included = Outside::of(&self.target.paths[0])?.hash(&self.include, &[])?;
+            Ok((
+                verification,
+                out.write(&Statement::of(run, &included), ATTESTATION_NAMESPACE, signer.as_ref())?,
+            ))
         })?;
-        let exit = if statement.is_some() { Exit::Done } else { verification.exit() };
-        let mut report = Written {
-            written: Vec::new(),
+        let exit = if written.is_empty() { verification.exit() } else { Exit::Done };
+        let keep =
+            "Keep a copy apart from the evidence. `attestor verify --attestation` checks it.";
+        let next = (!written.is_empty()).then(|| NextStep::note(keep)).into_iter().collect();
+        let report = Written {
+            written,
             verdict: Some(verification.verdict),
-            next: Vec::new(),
+            next,
             findings: verification.findings,
         };
-        if let Some(statement) = statement {
-            report.written = out.write(&statement, ATTESTATION_NAMESPACE, signer.as_ref())?;
-            report.next.push(NextStep::note(
-                "Keep a copy apart from the evidence. `attestor verify --attestation` checks it.",
-            ));
-        }
         self.output.print(&report)?;
         Ok(exit)
     }

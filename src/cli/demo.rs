@@ -1,14 +1,14 @@
+use std::process::{Command, Stdio};
+
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use clap::Args;
 
 use super::options::Output;
-use crate::base::{Digests, Exit};
+use crate::base::Exit;
 use crate::demo::{DemoStage, Incident};
-use crate::recovery::CheckedStore;
-use crate::render::{Page, Tone};
-use crate::report::{NextStep, RunCall, RunRecords, SuggestedCommand, Written};
-use crate::store;
+use crate::render::{self, Page, Tone};
+use crate::report::{NextStep, SuggestedCommand, Written};
 
 /// Invent a run that has died, and walk through its recovery
 ///
@@ -31,19 +31,18 @@ pub struct Demo {
     output: Output,
 }
 
-const INTRODUCTION: &str = "A paid evaluation has died part of the way through. Its plan is a list of \
-    slots, each one question under one setting. What it did is recorded in the folder `store`. \
-    Every call and reply here is invented.";
+const INTRODUCTION: &str = "An invented evaluation has died part of the way through. Each step below runs one \
+    command on its store, and shows the heart of what that prints. `attestor demo --full` shows it all.";
 
-const ON_THE_COLLECTOR: &str = "This store is from the reference collector, the Python program that came before \
-    attestor, so it is the hardest case. A store that attestor made needs no --parents, and only \
-    `recover --instruction` in place of steps 4 and 5. See docs/recovering.md for that.";
-
-/// Runs attestor with these words as its command line.
-type Runner = fn(Vec<String>) -> Result<Exit>;
+struct Step {
+    question: &'static str,
+    line: String,
+    /// After its first line, the paragraphs are shown that have one of these in them.
+    marks: &'static [&'static str],
+}
 
 impl Demo {
-    pub fn run(self, attestor: Runner) -> Result<Exit> {
+    pub fn run(self) -> Result<Exit> {
         let generate = |folder: &Utf8Path| {
             Incident::stopped(folder, self.scenarios.map(|n| n as usize), self.row_kib as usize)
         };
@@ -64,82 +63,68 @@ impl Demo {
                 findings: Vec::new(),
             })?;
         } else if let Some(folder) = &self.dir {
-            walk(&generate(folder)?, attestor, self.output)?;
+            walk(&generate(folder)?, self.output)?;
         } else {
             let scratch = tempfile::tempdir().context("cannot create a temporary folder")?;
             // Inside it, the commands that are shown have short paths.
             std::env::set_current_dir(&scratch).context("cannot enter the temporary folder")?;
-            walk(&generate("".into())?, attestor, self.output)?;
+            walk(&generate("".into())?, self.output)?;
             let mut page = Page::default();
-            page.rule();
-            page.line(
-                "These files were temporary. To keep an incident and try the commands yourself:",
-            );
-            page.command("attestor demo incident --stage stopped");
+            page.line("To keep such a store and try the commands yourself: attestor demo incident --stage stopped");
             page.print()?;
         }
         Ok(Exit::Done)
     }
 }
 
-fn walk(incident: &Incident, attestor: Runner, output: Output) -> Result<()> {
+fn steps(incident: &Incident) -> [Step; 5] {
     let on_store = |name| SuggestedCommand::OnStore(name, incident.paths.clone()).to_string();
     let recover = SuggestedCommand::Recover(incident.paths.clone(), incident.recover_options());
-    let mut steps = vec![
+    [
         (
-            "What did the run spend? A ledger lists its calls, and is sealed when a run ends cleanly.",
+            "What was spent? Each run has a ledger of its calls, sealed if the run ended cleanly.",
             on_store("reconcile"),
+            &["LEDGER"][..],
         ),
-        ("Which slots are unfinished, and which are safe to run again?", on_store("slots")),
         (
-            "Some slots finished just before the run died. What proves their results (rows)?",
+            "Which slots (units of work) are unfinished, and are they safe to run again?",
+            on_store("slots"),
+            &["safe to run again"],
+        ),
+        (
+            "Which results (rows) finished just before the crash, and what proves them?",
             on_store("provenance") + " --basis derived",
+            &["EVENTS"],
         ),
         (
-            "The operator drafts an account of the stop. The demo has a finished copy in inputs/.",
-            on_store("assess"),
-        ),
-        (
-            "The owner, who answers for the money, decides to go on. That is recorded as a recovery.",
+            "The owner of the money decides to go on, and that is recorded.",
             recover.to_string(),
+            &["WHAT HAPPENED", "SEAL"],
         ),
-    ];
-    if let Some(call) = last_held_call(incident)? {
-        let (ledger, instruction) =
-            (call.ledger.to_owned(), "The invoice shows this call at four cents.".into());
-        let settle = SuggestedCommand::SettleByHand {
-            paths: incident.paths.clone(),
-            ledger,
-            call: call.index,
-            cost: "0.04".into(),
-            instruction,
-        };
-        steps
-            .push(("The invoice has come, and the owner settles a held call.", settle.to_string()));
-    }
-    steps.push(("An auditor or a CI job checks it all.", on_store("verify")));
-    let mut introduction = Page::default();
-    introduction.line(INTRODUCTION);
-    if incident.recover_options().successor.is_some() {
-        introduction.blank();
-        introduction.line(ON_THE_COLLECTOR);
-    }
-    introduction.print()?;
-    for (number, (question, line)) in (1..).zip(steps) {
-        let line = if output.full { line + " --full" } else { line };
-        let mut page = Page::default();
-        page.rule();
-        page.headline(Tone::Plain, &format!("{number}. {question}"));
-        page.command(&format!("$ {line}"));
-        page.blank();
-        page.print()?;
-        let exit = attestor(shlex::split(&line).unwrap_or_default())?;
-        ensure!(exit == Exit::Done, "`{line}` exited with {}", exit.code());
-    }
-    Ok(())
+        ("An auditor or a CI job checks it all.", on_store("verify"), &[]),
+    ]
+    .map(|(question, line, marks)| Step { question, line, marks })
 }
 
-fn last_held_call(incident: &Incident) -> Result<Option<RunCall>> {
-    let evidence = store::load(&incident.paths, Digests::Sha256)?;
-    Ok(CheckedStore::of(&evidence).calls().filter(RunCall::is_held).last())
+fn walk(incident: &Incident, output: Output) -> Result<()> {
+    let attestor = std::env::current_exe().context("cannot find attestor's own program")?;
+    let mut page = Page::default();
+    page.line(INTRODUCTION);
+    for (number, Step { question, line, marks }) in (1..).zip(steps(incident)) {
+        let line = if output.full { line + " --full" } else { line };
+        page.blank();
+        page.headline(Tone::Plain, &format!("{number}. {question}"));
+        page.command(&format!("$ {line}"));
+        std::mem::take(&mut page).print()?;
+        let words = shlex::split(&line).unwrap_or_default();
+        let done = Command::new(&attestor).args(&words[1..]).stderr(Stdio::inherit()).output()?;
+        ensure!(done.status.success(), "`{line}` ended with {}", done.status);
+        let printed = String::from_utf8_lossy(&done.stdout);
+        let marked =
+            printed.split("\n\n").skip(1).filter(|it| marks.iter().any(|mark| it.contains(mark)));
+        let excerpt = printed.lines().take(1).chain(marked.flat_map(str::lines));
+        let shown: Vec<_> = if output.full { printed.lines().collect() } else { excerpt.collect() };
+        render::stdout(|out| writeln!(out, "{}\n", shown.join("\n")))?;
+    }
+    Ok(())
 }

@@ -116,7 +116,7 @@ impl Cli {
             Command::Outputs(command) => command.run(),
             Command::Banks(command) => command.run(),
             Command::Profile(arguments) => profile::run(arguments),
-            Command::Demo(command) => command.run(|words| Self::try_parse_from(words)?.run()),
+            Command::Demo(command) => command.run(),
             Command::Codes(command) => command.run(),
             Command::Schema(command) => command.run(),
             Command::Completions(command) => command.run(Self::command()),

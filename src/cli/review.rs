@@ -6,7 +6,7 @@ use super::options::{Output, words};
 use super::target::Target;
 use crate::attest::review::ReviewStatement;
 use crate::attest::signature::{REVIEW_NAMESPACE, Signer, StatementFiles};
-use crate::base::{Digests, Exit, json, unable};
+use crate::base::{Digests, Exit, unable};
 use crate::report::{
     NextStep, ReviewDecision, ReviewItem, ReviewReport, Verdict, Verification, describing_exit,
 };
@@ -59,7 +59,7 @@ impl Review {
             // Damaged or moving evidence has no fixed items to decide on.
             if let Some(out) = out.as_ref().filter(|_| verdict <= Verdict::Open) {
                 self.decide(&mut items)?;
-                let statement = json::ordered(&ReviewStatement::of(run, &items));
+                let statement = ReviewStatement::of(run, &items);
                 written = out.write(&statement, REVIEW_NAMESPACE, signer.as_ref())?;
             }
             let next = (verdict <= Verdict::Open).then(|| self.next_step(!written.is_empty()));

@@ -239,7 +239,7 @@ impl Calls {
             ]);
             request.extensions_mut().insert(client);
         }
-        self.relay.pass(request, scissors).await
+        Box::pin(self.relay.pass(request, scissors)).await
     }
 
     async fn call(
@@ -263,7 +263,7 @@ impl Calls {
                 Err(refusal) if refusal != HttpRefusal::needs_price_list() => return Err(refusal),
                 _ => (),
             }
-            let warning = self.price_lists.supply(source, &self.relay.sender).await;
+            let warning = Box::pin(self.price_lists.supply(source, &self.relay.sender)).await;
             warning.into_iter().for_each(|it| (self.owner)(GatewayMessage::StaleList(it)));
         }
         let prepared = uri
@@ -283,7 +283,8 @@ impl Calls {
                 let request =
                     request.map(|body| Either::Left(Bytes::from_owner(Leased(body, lease)).into()));
                 let outlet = Outlet::Closed(respond, scissors.clone());
-                let relayed = self.relay.clone().run(request, call, reserved, outlet);
+                // Boxed, since a task's future is copied several times as it starts.
+                let relayed = Box::pin(self.relay.clone().run(request, call, reserved, outlet));
                 // A task of its own, so that the call is drained and settled even if the client leaves.
                 tokio::spawn(async move {
                     relayed.await;

@@ -109,7 +109,14 @@ impl Gateway {
         owner: Mailbox,
     ) -> Result<Self> {
         let GatewaySettings { router, intake, network, idle } = settings;
-        let runtime = Runtime::new().context("cannot start the gateway")?;
+        // One core is left to the thread that writes. More threads than cores only take work from one another.
+        let threads =
+            std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, 8);
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .enable_all()
+            .build()
+            .context("cannot start the gateway")?;
         let _entered = runtime.enter();
         // A call counts for two connections from clients, one upstream, and one that idles in a pool.
         let calls_at_once =

@@ -15,10 +15,13 @@ use crate::wire::{HttpRefusal, OrRefusal};
 
 const BLOCK_BYTES: usize = 256 << 10;
 const LEVEL: i32 = 1;
+/// For a block this short, building the tables of that level takes longer than they are worth.
+const SHORT_BYTES: usize = 1024;
+const SHORT_LEVEL: i32 = -1;
 
 thread_local! {
     /// Setting one up takes longer than packing a short reply.
-    static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> = RefCell::new(zstd::bulk::Compressor::new(LEVEL).unwrap_or_default());
+    static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
 }
 
 #[derive(Default)]
@@ -41,7 +44,11 @@ impl Packer {
     }
 
     fn pack_block(&mut self) {
-        match COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(&self.block)) {
+        let level = if self.block.len() < SHORT_BYTES { SHORT_LEVEL } else { LEVEL };
+        let pack = |it: &mut zstd::bulk::Compressor| {
+            it.set_compression_level(level).and_then(|()| it.compress(&self.block))
+        };
+        match COMPRESSOR.with_borrow_mut(pack) {
             Ok(frame) => self.frames.extend(frame),
             Err(_) => self.bytes = usize::MAX,
         }

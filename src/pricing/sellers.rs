@@ -3,6 +3,8 @@
 //! This one table decides which hosts the fence opens, and which entry prices a call. A new provider that
 //! speaks a known protocol needs only a line here.
 
+use std::sync::LazyLock;
+
 use wildmatch::WildMatch;
 
 use crate::base::{Label, label};
@@ -53,11 +55,19 @@ impl Seller {
     }
 
     pub fn at(host: &str) -> Option<&'static Self> {
-        let fits = |pattern: &&str| match pattern.contains('*') {
-            true => host.ends_with(domain_of(pattern)) && WildMatch::new(pattern).matches(host),
-            false => *pattern == host,
+        static PATTERNS: LazyLock<Vec<(&str, WildMatch, &Seller)>> = LazyLock::new(|| {
+            let hosts =
+                SELLERS.iter().flat_map(|seller| seller.hosts.iter().map(move |it| (it, seller)));
+            hosts.map(|(host, seller)| (domain_of(host), WildMatch::new(host), seller)).collect()
+        });
+        // Every call asks this, and nearly every pattern fails on its last byte.
+        let may_fit = |domain: &str| {
+            domain.as_bytes().last() == host.as_bytes().last() && host.ends_with(domain)
         };
-        SELLERS.iter().find(|seller| seller.hosts.iter().any(fits))
+        PATTERNS
+            .iter()
+            .find(|(domain, pattern, _)| may_fit(domain) && pattern.matches(host))
+            .map(|it| it.2)
     }
 
     pub fn may_charge_for(&self, path: &str) -> bool {

@@ -190,9 +190,10 @@ impl LiveLedger {
         for log in [&mut self.hosts, &mut self.handovers, &mut self.replies, &mut self.ledger] {
             log.commit(&self.writer)?;
         }
-        for (path, bytes) in take(&mut self.terminals) {
-            self.writer.publish(&path, &bytes)?;
-        }
+        let terminals = take(&mut self.terminals);
+        self.writer.publish_all(
+            &terminals.iter().map(|(path, bytes)| (&**path, &**bytes)).collect::<Vec<_>>(),
+        )?;
         self.has_failed = false;
         Ok(())
     }

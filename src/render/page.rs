@@ -88,11 +88,6 @@ impl Page {
         self.wrapped(Tone::Plain.style(), "", "", text);
     }
 
-    /// A line across the page, between the outputs of several commands.
-    pub fn rule(&mut self) {
-        self.push(&format!("\n{}", "=".repeat(WIDTH)));
-    }
-
     pub fn line(&mut self, text: &str) {
         self.wrapped(Style::new(), "", "", text);
     }

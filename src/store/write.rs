@@ -19,6 +19,9 @@ use super::lock::Locks;
 use crate::base::{Digest, Digests, Hasher};
 use crate::format::{BankName, layout};
 
+/// They are open together, and count against the limit on open files.
+const STAGED_FILES_MAX: usize = 16;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Durability {
     Synced,
@@ -97,21 +100,47 @@ impl Writer {
     }
 
     pub fn publish(&self, path: &str, bytes: &[u8]) -> Result<()> {
-        self.prepare(path)?;
-        let staging = format!("{}{}", layout::STAGING_PREFIX, ulid::Ulid::generate());
-        let write = || {
-            if self.durability == Durability::Unsynced {
-                return self.create_new(path)?.write_all(bytes);
-            }
-            let mut staged = self.create_new(&staging)?;
-            staged.write_all(bytes)?;
-            staged.sync_all()?;
-            self.move_to_free_name(&staging, path)?;
-            self.sync(parent(path))
+        self.publish_all(&[(path, bytes)])
+    }
+
+    /// For files of one folder. Each appears whole or not at all, and they share the waiting for the disk.
+    pub fn publish_all(&self, files: &[(&str, &[u8])]) -> Result<()> {
+        for batch in files.chunks(STAGED_FILES_MAX) {
+            batch.iter().try_for_each(|(path, _)| self.prepare(path))?;
+            let names: Vec<_> = batch
+                .iter()
+                .map(|_| format!("{}{}", layout::STAGING_PREFIX, ulid::Ulid::generate()))
+                .collect();
+            let discard =
+                |name: &String| _ = fs::unlinkat(&self.root.handle, name, AtFlags::empty());
+            self.stage_and_move(batch, &names)
+                .inspect_err(|_| names.iter().for_each(discard))
+                .with_context(|| format!("cannot write {}", batch[0].0))?;
+        }
+        Ok(())
+    }
+
+    fn stage_and_move(&self, files: &[(&str, &[u8])], staging: &[String]) -> io::Result<()> {
+        if self.durability == Durability::Unsynced {
+            return files
+                .iter()
+                .try_for_each(|(path, bytes)| self.create_new(path)?.write_all(bytes));
+        }
+        let stage = |((_, bytes), name): (&(&str, &[u8]), &String)| {
+            let mut file = self.create_new(name)?;
+            file.write_all(bytes)?;
+            // This starts the write at once, so that the first sync below commits all the files.
+            #[cfg(target_os = "linux")]
+            let _ = (files.len() > 1).then(|| fs::fadvise(&file, 0, None, fs::Advice::DontNeed));
+            io::Result::Ok(file)
         };
-        let discard =
-            |_: &io::Error| _ = fs::unlinkat(&self.root.handle, &staging, AtFlags::empty());
-        write().inspect_err(discard).with_context(|| format!("cannot write {path}"))
+        let staged: Vec<_> = files.iter().zip(staging).map(stage).collect::<Result<_, _>>()?;
+        staged.iter().try_for_each(|file| file.sync_all())?;
+        files
+            .iter()
+            .zip(staging)
+            .try_for_each(|((path, _), name)| self.move_to_free_name(name, path))?;
+        self.sync(parent(files[0].0))
     }
 
     pub fn create_log(&self, path: &str) -> Result<Log> {

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::fields::{is_set, items, word};
+use super::fields::{at, is_set, items, word};
 use super::servers;
 use crate::base::{Label, label};
 use crate::pricing::RateKind;
@@ -115,7 +115,7 @@ impl Demand {
             "/tools",
             "/functions",
         ];
-        let has_preamble = formats.iter().any(|pointer| body.pointer(pointer).is_some_and(is_set));
+        let has_preamble = formats.iter().any(|pointer| at(body, pointer).is_some_and(is_set));
         let defined_tools = tools(body).into_iter().filter(|tool| !is_clients_own(tool)).count();
         let prompts = text.map_or(1, |member| prompts_in(&body[member]));
         let mut choices =

@@ -55,3 +55,13 @@ pub fn snake_case(name: &str) -> String {
         .flat_map(|it| [it.is_ascii_uppercase().then_some('_'), Some(it.to_ascii_lowercase())]);
     letters.flatten().collect()
 }
+
+/// The member at a path such as `/text/format`. `Value::pointer` would copy each step, to undo escapes.
+pub fn at<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
+    let (mut value, mut rest) = (value, path);
+    while let Some(steps) = rest.get(1..) {
+        let end = steps.bytes().position(|byte| byte == b'/').unwrap_or(steps.len());
+        (value, rest) = (value.as_object()?.get(&steps[..end])?, &steps[end..]);
+    }
+    Some(value)
+}

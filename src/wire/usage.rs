@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::fields::items;
+use super::fields::{at, items};
 use super::servers;
 use crate::base::Money;
 use crate::format::Tokens;
@@ -26,7 +26,7 @@ pub enum ReportedUsage {
 pub struct BadCounts;
 
 pub fn count_at(usage: &Value, pointer: &str) -> Result<Option<u64>, BadCounts> {
-    let Some(value) = usage.pointer(pointer).filter(|value| !value.is_null()) else {
+    let Some(value) = at(usage, pointer).filter(|value| !value.is_null()) else {
         return Ok(None);
     };
     let whole_float = value.as_f64().filter(|it| it.fract() == 0.0 && (0.0..1e15).contains(it));
@@ -35,9 +35,8 @@ pub fn count_at(usage: &Value, pointer: &str) -> Result<Option<u64>, BadCounts> 
 
 impl ReportedUsage {
     pub(super) fn of(usage: &Value, tokens: Result<Option<Tokens>, BadCounts>) -> Self {
-        let amount = |pointer: &str| {
-            usage.pointer(pointer)?.to_string().trim_matches('"').parse::<Money>().ok()
-        };
+        let amount =
+            |pointer: &str| at(usage, pointer)?.to_string().trim_matches('"').parse::<Money>().ok();
         // With the user's own key at OpenRouter, its charge is only its fee.
         let upstream =
             amount("/cost_details/upstream_inference_cost").filter(|_| usage["is_byok"] == true);
