@@ -372,6 +372,26 @@ fn a_stored_store_of_runs_opens_whole_and_its_replies_are_still_found() {
 }
 
 #[test]
+fn a_stored_store_with_results_and_a_review_passes_its_gates_and_replays() {
+    let setup = setup();
+    for (path, bytes) in Sandbox::with("command-2").files() {
+        setup.sandbox.write(&path, bytes);
+    }
+    let gates = "--require-complete --max-held 0 --result scores.json \
+        --attestation statement.json --signers operator.signers \
+        --review review.json --reviewers reviewer.signers";
+    let verified = setup.sandbox.run(&format!("verify store {gates}"));
+    verified.exits(0).says("3 accepted").says("traffic to data.example");
+    let (run, worker) = start(&setup, "--offline", "");
+    for (question, answer) in [("first", "reply 1"), ("second", "reply 2")] {
+        let messages = json!([{ "role": "user", "content": question }]);
+        let request = json!({ "model": "smol", "max_tokens": 50, "messages": messages });
+        assert_eq!(text(worker.request_answer(&request).read_response()), answer);
+    }
+    finish(run, &worker).exits(0);
+}
+
+#[test]
 fn an_offline_run_gets_the_replies_of_the_run_that_finished_the_work() {
     for (first_exit, options, arguments, expected) in [
         (0, "--replay none", "", "new"),

@@ -216,11 +216,11 @@ fn a_retry_read_alone_proves_nothing_about_the_run_before() {
 }
 
 #[test]
-fn a_kill_explains_one_pending_call_without_a_line_and_no_more() {
+fn a_pending_call_without_a_line_may_mean_that_the_trace_was_cut() {
     let pending = |slot, second| sample(slot, 1, Running, vec![call(second, ModelReply::Pending)]);
-    assert_eq!(rulings(&crash(vec![pending("a/1", 2)], &[]))[2], Ruling::Waiting);
-    let two = crash(vec![pending("a/1", 2), pending("b/1", 3)], &[]);
-    assert_eq!(rulings(&two)[2], Ruling::Unfinished(NoRecord));
+    for samples in [vec![pending("a/1", 2)], vec![pending("a/1", 2), pending("b/1", 3)]] {
+        assert_eq!(rulings(&crash(samples, &[]))[2], Ruling::Unfinished(NoRecord));
+    }
 }
 
 #[test]
