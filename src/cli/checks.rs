@@ -88,7 +88,9 @@ impl Checks {
             let name = if self.require_attested { "--require-attested" } else { "--attestation" };
             // A mismatch is damage already.
             let is_due = self.require_attested || (!self.allow_later && check.holds);
-            report.gates.extend(is_due.then(|| coverage_gate(name, &check)));
+            let gate = is_due.then(|| coverage_gate(name, &check));
+            // A gate that nobody named is listed only when it fails.
+            report.gates.extend(gate.filter(|gate| self.require_attested || !gate.passed));
             report.attestation = Some(check);
         }
         if let Some(reviewers) = &self.reviewers {

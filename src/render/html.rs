@@ -66,8 +66,7 @@ impl Html<'_> {
 }
 
 fn ids(call: &RunCall) -> String {
-    let ids: Vec<_> =
-        call.request_id.iter().chain(&call.provider_ids).map(|id| plain(id)).collect();
+    let ids: Vec<_> = call.ids().map(|id| plain(id)).collect();
     ids.join(" ")
 }
 

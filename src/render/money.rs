@@ -270,8 +270,7 @@ fn uncertain_call(page: &mut Page, call: &RunCall) {
     let when = call.not_before.map(|time| format!("sent no earlier than {time}"));
     let slot_and_time: Vec<_> =
         call.key.map(|key| format!("slot {key}")).into_iter().chain(when).collect();
-    let ids: Vec<_> =
-        call.request_id.iter().chain(&call.provider_ids).map(String::as_str).collect();
+    let ids: Vec<_> = call.ids().map(String::as_str).collect();
     let details = [
         Some(slot_and_time.join(", ")).filter(|text| !text.is_empty()),
         call.request_sha256

@@ -112,10 +112,10 @@ fn money(db: &Connection, run: &Run, verification: &Verification) -> Result<()> 
     }
     for it in run.records.calls() {
         insert!(db, "calls": it.ledger, it.index, it.line, it.key, it.stage, it.provider, it.model,
-            it.request_sha256, it.request_id, it.not_before, it.outcome, it.reservation_usd,
+            it.request_sha256, it.ids().next().cloned(), it.not_before, it.outcome, it.reservation_usd,
             it.cost_usd, it.unbilled, it.error_class, it.http_status, it.input_tokens,
             it.output_tokens, it.attribution, it.client_request_id,
-            Some(it.provider_ids.join(" ")).filter(|ids| !ids.is_empty()), it.served_model,
+            it.ids().skip(1).cloned().reduce(|all, id| all + " " + &id), it.served_model,
             it.upstream, it.settlement, it.settled_usd, it.host);
     }
     Ok(())

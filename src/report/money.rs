@@ -144,12 +144,14 @@ pub struct RunCall {
     pub provider: Option<&'static str>,
     pub model: Option<&'static str>,
     pub request_sha256: Option<Digest>,
-    /// The provider's id for it.
+    /// The provider's id for it, unless that is in `answer_ids`.
     pub request_id: Option<String>,
     /// The id that attestor sent as `X-Client-Request-Id` with a request that failed or is held.
     pub client_request_id: Option<String>,
     /// Any further ids that the provider gave it.
     pub provider_ids: Vec<String>,
+    /// All of the provider's ids for a call that a ledger has as answered.
+    pub answer_ids: Vec<String>,
     /// The model that its reply named.
     pub served_model: Option<&'static str>,
     /// The variable that names its upstream, unless that is the protocol's usual one.
@@ -223,5 +225,12 @@ impl RunCall {
                 self.attribution,
                 Attribution::Row | Attribution::Outside | Attribution::Command
             )
+    }
+}
+
+impl RunCall {
+    /// Every id that the provider gave it, with the request's first.
+    pub fn ids(&self) -> impl Iterator<Item = &String> {
+        self.request_id.iter().chain(&self.provider_ids).chain(&self.answer_ids)
     }
 }

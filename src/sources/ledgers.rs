@@ -102,7 +102,7 @@ pub fn run_calls(ledger: &Stored<Ledger>) -> impl Iterator<Item = (&Call, RunCal
     let name = text_of(label(ledger.path()));
     ledger.record.account.calls.iter().map(move |call| {
         let details = call.details.as_deref();
-        let mut ids = call.ids.iter().flat_map(|ids| ids.split(' ')).map(String::from);
+        let ids = call.ids.iter().filter(|_| details.is_none()).flat_map(|ids| ids.split(' '));
         let run_call = RunCall {
             ledger: name,
             line: Some(call.last_line),
@@ -112,9 +112,10 @@ pub fn run_calls(ledger: &Stored<Ledger>) -> impl Iterator<Item = (&Call, RunCal
             provider: Some(text_of(call.provider)),
             model: Some(text_of(call.model)),
             request_sha256: Some(call.request),
-            request_id: details.map_or(ids.next(), |line| line.request_id.clone()),
+            request_id: details.and_then(|line| line.request_id.clone()),
             client_request_id: details.and_then(|line| line.client_request_id.clone()),
-            provider_ids: details.map_or_else(|| ids.collect(), |line| line.provider_ids.clone()),
+            provider_ids: details.map_or_else(Vec::new, |line| line.provider_ids.clone()),
+            answer_ids: ids.map(String::from).collect(),
             served_model: call.served_model.map(text_of),
             upstream: call.upstream.map(text_of),
             host: call.host.map(text_of),

@@ -148,6 +148,7 @@ pub fn call(task: &Task, call: &CountedCall) -> RunCall {
         request_id: call.response.and_then(|response| response.request_id.clone()),
         client_request_id: None,
         provider_ids: Vec::new(),
+        answer_ids: Vec::new(),
         served_model: None,
         upstream: None,
         host: None,
