@@ -62,11 +62,12 @@ class Sdks(unittest.TestCase):
             self.assertEqual([text[:5] for text in output["answers"]], ["reply"] * 6)
             # The SDKs accept a stream with no end, and the gateway passes it on as it came.
             self.assertEqual([text[:5] for text in output["dropped"]], ["reply"] * 3)
+        # Of the dropped streams, only those of Responses lose their usage along with their last event.
         self.assertEqual(
-            (len(self.provider.bill), money["calls_answered"], money["calls_unknown"]), (30, 24, 6)
+            (len(self.provider.bill), money["calls_answered"], money["calls_unknown"]), (30, 28, 2)
         )
         reported, held = Decimal(money["reported_usd"]), Decimal(money["held_usd"])
-        self.assertEqual(reported, 24 * CALL_USD)
+        self.assertEqual(reported, 28 * CALL_USD)
         self.assertGreaterEqual(reported + held, 30 * CALL_USD)
 
     def test_reasoning_tool_loops_images_and_embeddings(self):

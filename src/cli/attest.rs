@@ -7,7 +7,7 @@ use super::target::Target;
 use crate::attest::signature::{ATTESTATION_NAMESPACE, Signer, StatementFiles};
 use crate::attest::{Outside, Statement};
 use crate::base::{Digests, Exit};
-use crate::report::{NextStep, Verdict, Verification, Written};
+use crate::report::{NextStep, Verdict, Written};
 
 /// Write and sign a list of the evidence, for an auditor to check later
 ///
@@ -36,27 +36,20 @@ impl Attest {
     pub fn run(self) -> Result<Exit> {
         let out = StatementFiles::new(&self.out, &self.target.paths)?;
         let signer = self.key.as_deref().map(Signer::read).transpose()?;
-        let (verification, written) = self.target.examine(Digests::Both, |run| {
-            let verification = Verification::of(run);
-            if verification.verdict > Verdict::Open {
-                return Ok((verification, Vec::new()));
+        let (verdict, findings, written) = self.target.examine(Digests::Both, |run| {
+            let mut written = Vec::new();
+            if run.verdict <= Verdict::Open {
+                let included = Outside::of(&self.target.paths[0])?.hash(&self.include, &[])?;
+                let statement = Statement::of(run, &included);
+                written = out.write(&statement, ATTESTATION_NAMESPACE, signer.as_ref())?;
             }
-            let included = Outside::of(&self.target.paths[0])?.hash(&self.include, &[])?;
-            Ok((
-                verification,
-                out.write(&Statement::of(run, &included), ATTESTATION_NAMESPACE, signer.as_ref())?,
-            ))
+            Ok((run.verdict, run.findings.to_vec(), written))
         })?;
-        let exit = if written.is_empty() { verification.exit() } else { Exit::Done };
+        let exit = if written.is_empty() { verdict.exit() } else { Exit::Done };
         let keep =
             "Keep a copy apart from the evidence. `attestor verify --attestation` checks it.";
         let next = (!written.is_empty()).then(|| NextStep::note(keep)).into_iter().collect();
-        let report = Written {
-            written,
-            verdict: Some(verification.verdict),
-            next,
-            findings: verification.findings,
-        };
+        let report = Written { written, verdict: Some(verdict), next, findings };
         self.output.print(&report)?;
         Ok(exit)
     }

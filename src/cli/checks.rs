@@ -85,12 +85,12 @@ impl Checks {
         }
         if let Some(attestation) = &attestation {
             let check = self.check_attestation(attestation, run, evidence, &mut report)?;
-            let name = if self.require_attested { "--require-attested" } else { "--attestation" };
-            // A mismatch is damage already.
-            let is_due = self.require_attested || (!self.allow_later && check.holds);
-            let gate = is_due.then(|| coverage_gate(name, &check));
-            // A gate that nobody named is listed only when it fails.
-            report.gates.extend(gate.filter(|gate| self.require_attested || !gate.passed));
+            if self.require_attested {
+                report.gates.push(coverage_gate("--require-attested", &check));
+            } else if check.holds && check.since.files_since > 0 && !self.allow_later {
+                // A gate that nobody named is listed only when it fails. A mismatch is damage already.
+                report.gates.push(coverage_gate("--attestation", &check));
+            }
             report.attestation = Some(check);
         }
         if let Some(reviewers) = &self.reviewers {

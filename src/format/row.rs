@@ -182,7 +182,8 @@ impl RowFile {
 
     /// Names the slot as the reference collector does.
     pub fn into_reference(self) -> Self {
-        let part = |index: usize| self.slot.and_then(|slot| slot.parts().get(index).cloned());
+        let part =
+            |index: usize| self.slot.and_then(|slot| slot.parts().nth(index).map(String::from));
         Self {
             slot: None,
             scenario_id: part(0),

@@ -141,30 +141,31 @@ named! {
 }
 
 /// A recovery's report on a segment that left none. It is only ever written: the audit derives it
-/// afresh and compares digests.
+/// afresh and compares digests. The fields here and in its attempts are in sorted order, so that a
+/// long report is encoded without a copy.
 #[derive(Serialize)]
 pub struct DerivedReport {
-    pub version: DerivedVersion,
+    pub attempts: Vec<DerivedAttempt>,
     pub derived_from_durable_events: bool,
-    pub plan_sha256: Digest,
-    pub measurement_identity_sha256: Digest,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ledger_file: Option<String>,
     pub ledger_sha256: Digest,
-    pub attempts: Vec<DerivedAttempt>,
+    pub measurement_identity_sha256: Digest,
+    pub plan_sha256: Digest,
+    pub version: DerivedVersion,
 }
 
 #[derive(Serialize)]
 pub struct DerivedAttempt {
-    pub key: SlotKey,
-    pub state: DerivedState,
-    pub started_event: u32,
-    /// Always null: a difference of timestamps is not a measured time.
-    pub wall_seconds: (),
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completed_event: Option<u32>,
+    pub key: SlotKey,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result_sha256: Option<Digest>,
+    pub started_event: u32,
+    pub state: DerivedState,
+    /// Always null: a difference of timestamps is not a measured time.
+    pub wall_seconds: (),
 }
 
 named! {

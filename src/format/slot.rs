@@ -6,25 +6,26 @@ use std::fmt;
 use internment::Intern;
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, json, quoted, unable};
+use crate::base::{Digest, Label, json, label, quoted, text_of, unable};
 
-/// A list of strings. Each distinct key is held in memory once, however many records name it.
+/// A list of strings. Each distinct key, and each distinct part, is held in memory once, however many
+/// records name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct SlotKey(Intern<Vec<String>>);
+pub struct SlotKey(Intern<Box<[Label]>>);
 
 impl SlotKey {
-    pub fn new<S: Into<String>>(parts: impl IntoIterator<Item = S>) -> Self {
-        Self(Intern::new(parts.into_iter().map(Into::into).collect()))
+    pub fn new<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> Self {
+        Self(Intern::new(parts.into_iter().map(|part| label(part.as_ref())).collect()))
     }
 
-    pub fn parts(self) -> &'static [String] {
-        Intern::as_ref(self.0).as_slice()
+    pub fn parts(self) -> impl DoubleEndedIterator<Item = &'static str> {
+        Intern::as_ref(self.0).iter().copied().map(text_of)
     }
 
     /// The first part. Slots that share it are siblings.
     pub fn scenario(self) -> &'static str {
-        self.parts().first().map_or("", String::as_str)
+        self.parts().next().unwrap_or_default()
     }
 
     /// What the name of the slot's row starts with.
@@ -33,16 +34,16 @@ impl SlotKey {
     }
 
     pub fn json(self) -> String {
-        serde_json::Value::from(self.parts()).to_string()
+        serde_json::Value::from_iter(self.parts()).to_string()
     }
 
     /// The key as a person can type it, and as [`Self::find`] takes it for this key alone.
     pub fn typed(self) -> String {
-        let is_plain = |part: &String| {
+        let is_plain = |part: &str| {
             part.chars()
                 .all(|it| it != '/' && (it.is_alphanumeric() || it.is_ascii_graphic() || it == ' '))
         };
-        if self.parts().iter().all(is_plain) {
+        if self.parts().all(is_plain) {
             return self.to_string();
         }
         String::from_utf8_lossy(&json::canonical(&self)).trim_end().to_owned()
@@ -71,7 +72,7 @@ impl SlotKey {
 
 impl fmt::Display for SlotKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.parts().join("/"))
+        f.write_str(&Vec::from_iter(self.parts()).join("/"))
     }
 }
 

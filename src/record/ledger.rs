@@ -135,7 +135,6 @@ impl LiveLedger {
         let (mut line, event, facts) = settlement.into_records(call);
         if let Some((reply, frame)) = reply {
             self.replies.add(&frame, true);
-
             line.reply = Some(reply);
         }
         let Some(slot) = slot else {

@@ -57,6 +57,6 @@ impl Derived {
             attempts: attempts.iter().map(entry).collect(),
         };
         let started = attempts.iter().map(|attempt| attempt.started).collect();
-        Self { segment: segment.number, bytes: json::canonical(&report), started }
+        Self { segment: segment.number, bytes: json::presorted(&report), started }
     }
 }

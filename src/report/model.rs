@@ -21,8 +21,6 @@ pub struct Run<'a> {
     pub files: &'a [&'a File],
     pub progress: RunProgress,
     pub spending: Spending,
-    /// The review items that only this kind of source can have.
-    pub review: Vec<ReviewItem>,
     pub next: NextSteps,
     pub records: &'a dyn RunRecords,
 }
@@ -98,6 +96,11 @@ pub trait RunRecords {
     }
 
     fn rows(&self) -> Vec<RunRow> {
+        Vec::new()
+    }
+
+    /// The review items that only this kind of source can have.
+    fn review_items(&self) -> Vec<ReviewItem> {
         Vec::new()
     }
 

@@ -81,7 +81,7 @@ named! {
         /// A run that bought again what an earlier one had got.
         Rerun = "rerun",
         Settlement = "settlement",
-UncertainCall = "uncertain-call",
+        UncertainCall = "uncertain-call",
         LeftoverCharge = "leftover-charge",
         DerivedRow = "derived-row",
         FallbackRow = "fallback-row",

@@ -1,6 +1,6 @@
 //! The one word for the state of some evidence.
 
-use crate::base::{Finding, Severity, named};
+use crate::base::{Exit, Finding, Severity, named};
 
 named! {
     Verdict {
@@ -21,6 +21,15 @@ impl Verdict {
             Some(Severity::Error) => Self::Damaged,
             Some(Severity::Open) => Self::Open,
             _ => Self::Sound,
+        }
+    }
+
+    pub fn exit(self) -> Exit {
+        match self {
+            Self::Sound => Exit::Done,
+            Self::Open => Exit::Unsettled,
+            Self::Damaged => Exit::Failed,
+            Self::Running => Exit::Busy,
         }
     }
 }

@@ -95,10 +95,11 @@ impl Verification {
     pub fn of(run: &Run) -> Self {
         let mut totals = MoneyTotals::of(run);
         let calls = run.records.calls().inspect(|call| totals.count(call));
-        let mut review: Vec<_> = calls.filter_map(review_call).collect();
-        review.extend(run.progress.unfinished.iter().filter_map(review_slot));
-        review.extend(run.review.iter().cloned());
-        review.sort_by_key(|item| item.kind);
+        let of_slots = run.progress.unfinished.iter().filter_map(review_slot);
+        let mut review = run.records.review_items();
+        review.splice(..0, calls.filter_map(review_call).chain(of_slots));
+        // Unlike the plain sort, this one needs no second copy of the items.
+        review.sort_by_cached_key(|item| item.kind);
         Self {
             verdict: run.verdict,
             files: run.files.len(),
@@ -134,12 +135,10 @@ impl Verification {
     }
 
     pub fn exit(&self) -> Exit {
+        let has_failed_gate = self.gates.iter().any(|gate| !gate.passed);
         match self.verdict {
-            Verdict::Running => Exit::Busy,
-            Verdict::Damaged => Exit::Failed,
-            _ if self.gates.iter().any(|gate| !gate.passed) => Exit::Failed,
-            Verdict::Open => Exit::Unsettled,
-            Verdict::Sound => Exit::Done,
+            Verdict::Sound | Verdict::Open if has_failed_gate => Exit::Failed,
+            verdict => verdict.exit(),
         }
     }
 }

@@ -238,17 +238,19 @@ impl Account {
         call.terminal = line.terminal_sha256.map(Box::new);
         call.tokens = line.tokens.and_then(|tokens| tokens.totals());
         (call.served_model, call.tier) = (line.served_model, line.service_tier);
-        let ids: Vec<_> =
-            line.request_id.iter().chain(&line.provider_ids).map(String::as_str).collect();
-        call.ids = (!ids.is_empty()).then(|| ids.join(" ").into());
         call.seconds = call
             .reserved_at
             .zip(line.recorded_at)
             .map_or(0, |(from, until)| from.seconds_until(until));
         self.doubts.extend(line.doubts.iter().map(|doubt| (line.model, *doubt)));
         self.replies.extend(line.reply.map(|reply| (line.index, reply)));
-        call.details =
-            (line.outcome != Outcome::Completed || line.unbilled).then(|| Box::new(line));
+        if line.outcome == Outcome::Completed && !line.unbilled {
+            let ids: Vec<_> =
+                line.request_id.iter().chain(&line.provider_ids).map(String::as_str).collect();
+            (call.ids, call.details) = ((!ids.is_empty()).then(|| ids.join(" ").into()), None);
+        } else {
+            call.details = Some(Box::new(line));
+        }
         Ok(())
     }
 }

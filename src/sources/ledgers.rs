@@ -76,7 +76,6 @@ pub fn examine<T>(
         files: &files,
         progress: RunProgress::default(),
         spending: Spending { ledgers, is_bare: true, ..Spending::default() },
-        review: Vec::new(),
         next: NextSteps::default(),
         records: &records,
     })
@@ -102,7 +101,7 @@ pub fn run_calls(ledger: &Stored<Ledger>) -> impl Iterator<Item = (&Call, RunCal
     let name = text_of(label(ledger.path()));
     ledger.record.account.calls.iter().map(move |call| {
         let details = call.details.as_deref();
-        let ids = call.ids.iter().filter(|_| details.is_none()).flat_map(|ids| ids.split(' '));
+        let ids = call.ids.iter().flat_map(|ids| ids.split(' '));
         let run_call = RunCall {
             ledger: name,
             line: Some(call.last_line),

@@ -113,20 +113,20 @@ impl Writer {
                 .collect();
             let discard =
                 |name: &String| _ = fs::unlinkat(&self.root.handle, name, AtFlags::empty());
-            self.stage_and_move(batch, &names)
-                .inspect_err(|_| names.iter().for_each(discard))
-                .with_context(|| format!("cannot write {}", batch[0].0))?;
+            self.stage_and_move(batch, &names).inspect_err(|_| names.iter().for_each(discard))?;
         }
         Ok(())
     }
 
-    fn stage_and_move(&self, files: &[(&str, &[u8])], staging: &[String]) -> io::Result<()> {
+    fn stage_and_move(&self, files: &[(&str, &[u8])], staging: &[String]) -> Result<()> {
+        let failed = |path: &str| format!("cannot write {path}");
         if self.durability == Durability::Unsynced {
-            return files
-                .iter()
-                .try_for_each(|(path, bytes)| self.create_new(path)?.write_all(bytes));
+            return files.iter().try_for_each(|(path, bytes)| {
+                let written = self.create_new(path).and_then(|mut file| file.write_all(bytes));
+                written.with_context(|| failed(path))
+            });
         }
-        let stage = |((_, bytes), name): (&(&str, &[u8]), &String)| {
+        let stage = |name: &str, bytes: &[u8]| {
             let mut file = self.create_new(name)?;
             file.write_all(bytes)?;
             // This starts the write at once, so that the first sync below commits all the files.
@@ -134,13 +134,18 @@ impl Writer {
             let _ = (files.len() > 1).then(|| fs::fadvise(&file, 0, None, fs::Advice::DontNeed));
             io::Result::Ok(file)
         };
-        let staged: Vec<_> = files.iter().zip(staging).map(stage).collect::<Result<_, _>>()?;
-        staged.iter().try_for_each(|file| file.sync_all())?;
-        files
-            .iter()
-            .zip(staging)
-            .try_for_each(|((path, _), name)| self.move_to_free_name(name, path))?;
-        self.sync(parent(files[0].0))
+        let mut staged = Vec::with_capacity(files.len());
+        for ((path, bytes), name) in files.iter().zip(staging) {
+            staged.push((*path, name, stage(name, bytes).with_context(|| failed(path))?));
+        }
+        for (path, _, file) in &staged {
+            file.sync_all().with_context(|| failed(path))?;
+        }
+        for (path, name, _) in &staged {
+            self.move_to_free_name(name, path).with_context(|| failed(path))?;
+        }
+        let folder = parent(files[0].0);
+        self.sync(folder).with_context(|| format!("cannot sync ./{folder}"))
     }
 
     pub fn create_log(&self, path: &str) -> Result<Log> {

@@ -5,8 +5,8 @@ use crate::audit::settlements;
 use crate::format::SlotId;
 use crate::recovery::{CheckedStore, next_steps, slot_advice};
 use crate::report::{
-    Explanation, LookBack, NextStep, NextSteps, Run, RunCall, RunEvent, RunProgress, RunRecords,
-    RunRow, RunSlot, SuggestedCommand, UnfinishedSlot, Verdict,
+    Explanation, LookBack, NextStep, NextSteps, ReviewItem, Run, RunCall, RunEvent, RunProgress,
+    RunRecords, RunRow, RunSlot, SuggestedCommand, UnfinishedSlot, Verdict,
 };
 use crate::store::{HoldsFiles, StorePaths};
 
@@ -38,7 +38,6 @@ pub fn store_run<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Run<'a> {
             runs: checked.plan.wraps_command.then(|| commands::runs(checked)),
         },
         spending: calls::spending(checked),
-        review: review::list(checked),
         next: NextSteps {
             after_totals: settling(checked, paths).into_iter().collect(),
             after_slots: steps.clone(),
@@ -102,6 +101,10 @@ impl RunRecords for CheckedStore<'_> {
 
     fn rows(&self) -> Vec<RunRow> {
         (0..self.plan.slots.len()).filter_map(|slot| rows::row(self, slot)).collect()
+    }
+
+    fn review_items(&self) -> Vec<ReviewItem> {
+        review::list(self)
     }
 
     fn explain(&self, slot: SlotId) -> Option<Explanation> {

@@ -137,7 +137,9 @@ fn tell_apart(tasks: &mut [Task]) {
         let steps = task.steps.iter_mut().map(|step| &mut step.key);
         let calls = task.calls.iter_mut().filter_map(|call| call.key.as_mut());
         for key in slots.chain(steps).chain(calls) {
-            *key = SlotKey::new([&task.name].into_iter().chain(key.parts()));
+            let mut parts = Vec::from_iter(key.parts());
+            parts.insert(0, &task.name);
+            *key = SlotKey::new(parts);
         }
         // An id alone does not say which task it is of.
         task.safe_sample_ids.clear();

@@ -76,7 +76,7 @@ pub fn of<'a>(evidence: &'a TaskEvidence, evals: &[Eval]) -> Vec<Slot<'a>> {
         samples.entry(key.scenario()).or_insert(next);
     }
     slots.sort_by_cached_key(|slot| {
-        let epoch = slot.key.parts().last().and_then(|epoch| epoch.parse::<u32>().ok());
+        let epoch = slot.key.parts().next_back().and_then(|epoch| epoch.parse::<u32>().ok());
         (samples.get(slot.key.scenario()).copied(), epoch)
     });
     slots

@@ -13,12 +13,6 @@ use crate::store::File;
 
 pub fn of<'a>(judged: &'a JudgedTasks, files: &'a [&'a File], named: &InspectFiles) -> Run<'a> {
     let tasks = || judged.tasks.iter();
-    let only_buffered = judged
-        .all_slots()
-        .filter_map(|(_, slot)| Some((slot.key, slot.row().filter(|row| row.buffered)?)));
-    let review = only_buffered.map(|(key, row)| {
-        ReviewItem::new(ReviewKind::DerivedRow, Some(key), row.witness, (), "it is in no log")
-    });
     let planned = |task: &Task| task.slots.len().saturating_add(task.unlisted_slots());
     let safe_ids = tasks().flat_map(|task| &task.safe_sample_ids);
     Run {
@@ -38,7 +32,6 @@ pub fn of<'a>(judged: &'a JudgedTasks, files: &'a [&'a File], named: &InspectFil
             ..RunProgress::default()
         },
         spending: money::spending(judged),
-        review: review.collect(),
         next: next::steps(judged, named),
         records: judged,
     }
@@ -51,6 +44,16 @@ impl<'a> JudgedTasks<'a> {
 }
 
 impl RunRecords for JudgedTasks<'_> {
+    fn review_items(&self) -> Vec<ReviewItem> {
+        let only_buffered = self
+            .all_slots()
+            .filter_map(|(_, slot)| Some((slot.key, slot.row().filter(|row| row.buffered)?)));
+        let items = only_buffered.map(|(key, row)| {
+            ReviewItem::new(ReviewKind::DerivedRow, Some(key), row.witness, (), "it is in no log")
+        });
+        items.collect()
+    }
+
     fn slots(&self) -> Vec<RunSlot> {
         let slots = self.all_slots().map(|(task, slot)| RunSlot {
             key: slot.key,
