@@ -43,7 +43,7 @@ pub fn find<'e>(
 
 pub fn check(timeline: &Timeline, found: &mut Findings) {
     for row in timeline.rows.iter().flatten() {
-        let ours = row.identity == timeline.plan.identity;
+        let ours = *row.identity == timeline.plan.identity;
         let message = "it names another measurement identity";
         found.require(ours, &codes::ROW_INVALID, row.path(), message);
     }

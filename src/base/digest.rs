@@ -1,7 +1,7 @@
 //! 256-bit digests, and the hashing of a file's bytes as they are read.
 
-use std::fmt;
 use std::str::FromStr;
+use std::{fmt, io};
 
 use sha2::{Digest as _, Sha256};
 
@@ -108,5 +108,16 @@ impl Hasher {
     /// SHA-256, and BLAKE3 if it was asked for.
     pub fn finish(self) -> (Digest, Option<Digest>) {
         (Digest(self.sha256.finalize().into()), self.blake3.map(|hasher| hasher.finalize().into()))
+    }
+}
+
+impl io::Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::ser::Formatter;
 
+use super::digest::{Digest, Digests, Hasher};
 pub use super::scan::{DEPTH_MAX, is_too_deep};
 use super::scan::{Flaw, scan};
 
@@ -165,6 +166,13 @@ pub fn presorted(record: &impl Serialize) -> Vec<u8> {
     encode(record, Style { spaced: false, ascii: true })
 }
 
+/// The digest of what [`presorted`] gives, which is never in memory whole.
+pub fn presorted_sha256(record: &impl Serialize) -> Digest {
+    let mut hasher = Hasher::new(Digests::Sha256);
+    encode_into(&mut hasher, record, Style { spaced: false, ascii: true });
+    hasher.finish().0
+}
+
 /// Encoding J: sorted keys, spaces, ASCII.
 pub fn journal(record: &impl Serialize) -> Vec<u8> {
     encode(&sorted(record), Style { spaced: true, ascii: true })
@@ -198,9 +206,13 @@ fn sorted(record: &impl Serialize) -> serde_json::Value {
 
 fn encode(record: &impl Serialize, style: Style) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(1024);
-    infallible(record.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, style)));
-    bytes.push(b'\n');
+    encode_into(&mut bytes, record, style);
     bytes
+}
+
+fn encode_into(out: &mut impl io::Write, record: &impl Serialize, style: Style) {
+    infallible(record.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, style)));
+    infallible(out.write_all(b"\n").map_err(serde_json::Error::io));
 }
 
 struct Style {

@@ -1,5 +1,6 @@
 //! Result rows. Only the members that bear on money and identity are decoded and kept.
 
+use internment::Intern;
 use serde::{Deserialize, Serialize};
 
 use super::reference::ExecutionRepair;
@@ -87,7 +88,8 @@ pub struct Charge {
 /// What the audit keeps of a row.
 #[derive(Clone)]
 pub struct Row {
-    pub identity: Digest,
+    /// All of a store's rows have the same, so it is held once.
+    pub identity: Intern<Digest>,
     pub slot: SlotKey,
     pub bank: Option<Digest>,
     pub replayed_calls: usize,
@@ -128,7 +130,7 @@ impl Row {
         };
         let replayed = file.attributed_usage.iter().take(file.formation_replayed_calls);
         Ok(Self {
-            identity: file.identity_sha256,
+            identity: Intern::new(file.identity_sha256),
             slot,
             bank: file.formation_bank_sha256,
             replayed_calls: file.formation_replayed_calls,

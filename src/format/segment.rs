@@ -143,7 +143,7 @@ named! {
 /// A recovery's report on a segment that left none. It is only ever written: the audit derives it
 /// afresh and compares digests. The fields here and in its attempts are in sorted order, so that a
 /// long report is encoded without a copy.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct DerivedReport {
     pub attempts: Vec<DerivedAttempt>,
     pub derived_from_durable_events: bool,
@@ -155,7 +155,7 @@ pub struct DerivedReport {
     pub version: DerivedVersion,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct DerivedAttempt {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completed_event: Option<u32>,

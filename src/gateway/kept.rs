@@ -15,9 +15,9 @@ use crate::wire::{HttpRefusal, OrRefusal};
 
 const BLOCK_BYTES: usize = 256 << 10;
 const LEVEL: i32 = 1;
-/// For a block this short, building the tables of that level takes longer than they are worth.
+/// A block this short hardly shrinks, and building its tables takes long. At this level it is only framed.
 const SHORT_BYTES: usize = 1024;
-const SHORT_LEVEL: i32 = -1;
+const SHORT_LEVEL: i32 = -1000;
 
 thread_local! {
     /// Setting one up takes longer than packing a short reply.

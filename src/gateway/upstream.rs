@@ -51,7 +51,7 @@ impl Upstream {
         let pairs: Vec<_> = kept.chain([query]).filter(|pair| !pair.is_empty()).collect();
         let mark = if pairs.is_empty() { "" } else { "?" };
         let start = base[Position::BeforeHost..Position::AfterPath].trim_end_matches('/');
-        format!("{}://{start}{path}{mark}{}", base.scheme(), pairs.join("&")).parse().ok()
+        [base.scheme(), "://", start, path, mark, &pairs.join("&")].concat().try_into().ok()
     }
 
     /// The header for a user and password in the base URL, which an SDK would have sent.
@@ -69,6 +69,8 @@ pub fn climbs(path: &str) -> bool {
 }
 
 pub fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
-    HOP_HEADERS.iter().for_each(|name| drop(headers.remove(*name)));
+    while let Some(name) = headers.keys().find(|it| HOP_HEADERS.contains(&it.as_str())).cloned() {
+        headers.remove(name);
+    }
     headers
 }

@@ -2,7 +2,7 @@
 
 use crate::base::Digest;
 use crate::format::reference::Transition;
-use crate::format::{Change, Moment, Receipt, layout};
+use crate::format::{Change, DerivedReport, Moment, Receipt, layout};
 
 /// One file that a recovery adds.
 #[derive(Clone)]
@@ -14,6 +14,8 @@ pub struct Addition {
 #[derive(Clone)]
 pub enum Content {
     Bytes(Vec<u8>),
+    /// Its bytes can be many, and a check needs only their digest.
+    Report(DerivedReport),
     /// A file that a person supplied, or a manifest that is already there: only its digest is known.
     Supplied(Digest),
     /// All but the successor is known.
@@ -37,7 +39,10 @@ impl Addition {
     ) -> Result<Vec<Self>, String> {
         for Self { path, content } in &mut additions {
             let bytes = match &*content {
-                Content::Bytes(_) | Content::Event(..) | Content::Receipt(_) => continue,
+                Content::Bytes(_)
+                | Content::Report(_)
+                | Content::Event(..)
+                | Content::Receipt(_) => continue,
                 Content::Supplied(digest) => {
                     files.iter().find(|bytes| Digest::of(bytes) == *digest).map(|it| it.to_vec())
                 }

@@ -7,7 +7,7 @@ use super::checked::CheckedStore;
 use super::outcome::{RecoveryPlan, RecoveryRefusal};
 use super::plan;
 use super::request::RecoveryRequest;
-use crate::base::{Digests, Exit, Time, codes, progress_bar};
+use crate::base::{Digests, Exit, Time, codes, json, progress_bar};
 use crate::record::Journal;
 use crate::report::{RecoveryOutcome, RecoveryReport};
 use crate::store::{self, Durability, Locks, Writer};
@@ -79,6 +79,7 @@ pub fn write_additions(journal: &mut Journal, additions: &[Addition]) -> Result<
     for Addition { path, content } in additions {
         match content {
             Content::Bytes(bytes) => journal.writer.publish(path, bytes)?,
+            Content::Report(report) => journal.writer.publish(path, &json::presorted(report))?,
             Content::Event(_, change) => _ = journal.append(change.clone(), Time::now())?,
             Content::Receipt(receipt) => journal.writer.publish(path, &receipt.at(journal.head))?,
             Content::Supplied(_) | Content::Transition(_) => bail!("{path} was not supplied"),

@@ -8,7 +8,7 @@ use super::stored::{CheckedRecovery, Expected, Recoveries, StoredRecovery};
 use super::{binding, general_v1};
 use crate::audit::reference::protocol_after;
 use crate::audit::{Audit, Findings};
-use crate::base::{Digest, codes, count};
+use crate::base::{Digest, codes, count, json};
 use crate::format::{Action, GeneralVersion, Manifest, Moment, RecoveryId, layout};
 use crate::store::HoldsFiles;
 
@@ -151,6 +151,7 @@ fn check_written(
         };
         let as_expected = match content {
             Content::Bytes(bytes) => Digest::of(bytes) == file.sha256,
+            Content::Report(report) => json::presorted_sha256(report) == file.sha256,
             Content::Supplied(digest) => *digest == file.sha256,
             Content::Receipt(receipt) => {
                 let head = audit.evidence.history_head(receipt.history_events);

@@ -1,7 +1,6 @@
 //! The report that a recovery writes for a segment which left none.
 
 use crate::audit::{Attempt, Audit, Segment};
-use crate::base::json;
 use crate::format::{
     Action, DerivedAttempt, DerivedReport, DerivedState, DerivedVersion, Moment, RecoveryId,
 };
@@ -10,18 +9,18 @@ use crate::store::Stored;
 /// A report in a segment's place, and the attempts that it lists, by their `started` events.
 pub struct Derived {
     pub segment: u32,
-    pub bytes: Vec<u8>,
     pub started: Vec<u32>,
 }
 
 impl Derived {
+    /// With the content of its file.
     pub fn of(
         audit: &Audit,
         id: RecoveryId,
         moment: Moment,
         segment: &Segment,
         mut attempts: Vec<&Attempt>,
-    ) -> Self {
+    ) -> (Self, DerivedReport) {
         attempts.sort_by_key(|attempt| attempt.started);
         let entry = |attempt: &&Attempt| {
             let end = attempt.end.filter(|end| end.event <= moment.events);
@@ -57,6 +56,6 @@ impl Derived {
             attempts: attempts.iter().map(entry).collect(),
         };
         let started = attempts.iter().map(|attempt| attempt.started).collect();
-        Self { segment: segment.number, bytes: json::presorted(&report), started }
+        (Self { segment: segment.number, started }, report)
     }
 }

@@ -11,8 +11,9 @@ use super::stored::{Expected, Recoveries, StoredRecovery};
 use crate::audit::{Attempt, Audit, Segment, Unfinished};
 use crate::base::{Digest, Money, json};
 use crate::format::{
-    Acknowledgement, Action, Artifacts, Change, Disposition, GeneralManifest, Irregularity, Moment,
-    OwnerDecision, Receipt, RecoveryId, SegmentEntry, SlotEntry, Treatment, layout,
+    Acknowledgement, Action, Artifacts, Change, DerivedReport, Disposition, GeneralManifest,
+    Irregularity, Moment, OwnerDecision, Receipt, RecoveryId, SegmentEntry, SlotEntry, Treatment,
+    layout,
 };
 use crate::rules::disposition;
 
@@ -21,7 +22,7 @@ pub struct GeneralRecovery {
     pub slots: Vec<SlotEntry>,
     pub segments: Vec<SegmentEntry>,
     pub acknowledged: Vec<Acknowledgement>,
-    derived: Vec<Derived>,
+    derived: Vec<(Derived, DerivedReport)>,
 }
 
 /// The unfinished slots as this version judges them.
@@ -100,12 +101,12 @@ impl GeneralRecovery {
         let derived: Vec<_> = lacking
             .map(|(segment, attempts)| Derived::of(audit, id, moment, segment, attempts))
             .collect();
-        let segments = derived.iter().filter_map(|report| {
+        let segments = derived.iter().filter_map(|(report, content)| {
             let (segment, seal) = (audit.segment(report.segment)?, layout::seal(report.segment));
             Some(SegmentEntry {
                 ledger_file: segment.path(),
                 ledger_sha256: segment.sha256(),
-                report_sha256: Digest::of(&report.bytes),
+                report_sha256: json::presorted_sha256(content),
                 derives_seal: !artifacts.contains_key(&seal) && !before.lists(&seal),
             })
         });
@@ -119,23 +120,19 @@ impl GeneralRecovery {
 
     /// What the recovery adds after its manifest, in write order. The seals come after the events,
     /// so that no ledger looks closed until its slots are on record.
-    pub fn additions(
-        &self,
-        audit: &Audit,
-        manifest: &GeneralManifest,
-        sha256: Digest,
-    ) -> Vec<Addition> {
+    pub fn additions(self, audit: &Audit, manifest: &GeneralManifest, sha256: Digest) -> Expected {
         let id = RecoveryId::General(manifest.number);
         let file = |path, bytes: &[u8]| Addition::new(path, Content::Bytes(bytes.to_vec()));
         let mut additions = vec![
             file(id.path(layout::OWNER), &manifest.owner_base64.0),
             file(id.path(layout::ASSESSMENT), &manifest.assessment_base64.0),
         ];
-        additions.extend(
-            self.derived
-                .iter()
-                .map(|report| file(id.derived_report(report.segment), &report.bytes)),
-        );
+        let mut derived = Vec::new();
+        for (report, content) in self.derived {
+            additions
+                .push(Addition::new(id.derived_report(report.segment), Content::Report(content)));
+            derived.push(report);
+        }
         let unopened =
             manifest.acknowledged.iter().filter(|entry| entry.kind == Irregularity::NoLedger);
         additions.extend(unopened.map(|entry| file(entry.path.clone(), b"")));
@@ -166,7 +163,7 @@ impl GeneralRecovery {
         let receipt =
             Receipt { manifest_sha256: sha256, history_events, history_sha256: Digest::default() };
         additions.push(Addition::new(id.path(layout::RECEIPT), Content::Receipt(receipt)));
-        additions
+        Expected { additions, derived }
     }
 }
 
@@ -260,7 +257,7 @@ pub fn expected(
         ),
     ];
     faults.extend(checks.iter().filter(|(holds, _)| !holds).map(|(_, fault)| fault.to_string()));
-    let mut additions = vec![manifest];
-    additions.extend(derived.additions(audit, stored, sha256));
-    Expected { additions, derived: derived.derived }
+    let mut expected = derived.additions(audit, stored, sha256);
+    expected.additions.insert(0, manifest);
+    expected
 }

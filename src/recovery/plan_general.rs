@@ -85,7 +85,7 @@ pub fn plan(
         }
     })?;
     let (id, bytes) = (RecoveryId::General(manifest.number), json::canonical(&manifest));
-    let rest = derived.additions(checked, &manifest, Digest::of(&bytes));
+    let rest = derived.additions(checked, &manifest, Digest::of(&bytes)).additions;
     let mut additions =
         vec![Addition { path: id.path(layout::MANIFEST), content: Content::Bytes(bytes) }];
     additions.extend(rest);

@@ -73,6 +73,8 @@ pub fn load_open(root: &Folder, paths: &StorePaths, digests: Digests) -> Result<
             Some(parents::find(&paths.parents, &evidence, digests, &mut loader.set_aside)?);
     }
     evidence.set_aside = loader.set_aside;
+    // The allocator would keep the buffers of reading a while longer, and the audit's memory would add to them.
+    mimalloc::collect(true);
     Ok(evidence)
 }
 

@@ -77,10 +77,11 @@ fn openai_tokens(
     input: &str,
     output: Option<&str>,
 ) -> Result<Option<Tokens>, BadCounts> {
-    let output_at =
-        |name: &str| output.map_or(Ok(None), |side| count_at(usage, &format!("/{side}_{name}")));
+    let output_at = |name: &str| {
+        output.map_or(Ok(None), |side| count_at(usage, &["/", side, "_", name].concat()))
+    };
     let total = count_at(usage, "/total_tokens")?.filter(|total| *total > 0);
-    let read = count_at(usage, &format!("/{input}_tokens"))?;
+    let read = count_at(usage, &["/", input, "_tokens"].concat())?;
     let sides =
         if output.is_some() { read.zip(output_at("tokens")?) } else { read.or(total).zip(Some(0)) };
     let Some((input_tokens, written)) = sides else { return Ok(None) };
@@ -94,7 +95,7 @@ fn openai_tokens(
         None if reasoned > written => (input_tokens, written + reasoned),
         None => (input_tokens, written),
     };
-    let details = &usage[format!("{input}_tokens_details")];
+    let details = &usage[[input, "_tokens_details"].concat()];
     let greatest = |pointers: &[&str]| {
         let mut places = pointers.iter().flat_map(|pointer| [(details, pointer), (usage, pointer)]);
         places.try_fold(0, |most, (within, pointer)| {
