@@ -26,7 +26,8 @@ fn new_signer(sandbox: &Sandbox, passphrase: Option<&str>) {
         let kdf = ssh_key::Kdf::Bcrypt { salt: vec![1; 16], rounds: 1 };
         key = key.encrypt_with(ssh_key::Cipher::Aes256Ctr, kdf, 1, passphrase).unwrap();
     }
-    sandbox.write("key", key.to_openssh(LineEnding::LF).unwrap().as_bytes());
+    // As it may look after it was pasted.
+    sandbox.write("key", key.to_openssh(LineEnding::LF).unwrap().replace('\n', " \r\n  "));
 }
 
 #[test]

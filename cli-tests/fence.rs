@@ -113,6 +113,7 @@ fn a_dotenv_that_could_lead_round_the_cap_stops_the_start() {
     let net = internet();
     for (text, editor, cause) in [
         ("A=1\nJUDGE=https://llm.corp.test/a b\n", "", ".env:2 cannot be read"),
+        ("# a\r\n# b\rJUDGE=https://llm.corp.test/a b\r", "", ".env:3 cannot be read"),
         ("https_proxy=http://127.0.0.1:3128\n", "vscode", "would replace attestor's proxy"),
     ] {
         net.setup.sandbox.write(".env", text);

@@ -152,6 +152,10 @@ fn a_config_mistake_is_told_with_its_fix() {
     for (settings, tables, fix) in [
         (ONE, "[prices.gpt-4.1]; input_per_mtok = 1", r#"[prices."gpt-4.1"]"#),
         ("scenarios_file = 'list.json'; allowance_usd = 1", "", "jq -c"),
+        ("scenarios = ['a']; workers = '2'", "", "a whole number of 1 or more"),
+        ("scenarios = ['a']; deadline_seconds = 1.5", "", "a whole number"),
+        ("scenarios\u{a0}= ['a']", "", "no-break space"),
+        ("scenarios = [“a”]", "", "curly quote"),
         (
             "scenarios = ['a']; allowance_usd = 1; prices_file = 'list.json'",
             "",

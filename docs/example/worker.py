@@ -12,7 +12,7 @@ MODEL = "smol"
 STYLES = {"terse": "Answer in one word.", "careful": "Answer, then give one reason."}
 
 scenario, arm = json.loads(os.environ["ATTESTOR_SLOT"])
-question = json.loads(Path(os.environ["ATTESTOR_INPUT"]).read_text())["question"]
+question = json.loads(Path(os.environ["ATTESTOR_INPUT"]).read_bytes())["question"]
 formation = os.environ["ATTESTOR_FORMATION_URL"]
 
 

@@ -26,7 +26,9 @@ pub struct Signer(PrivateKey);
 
 impl Signer {
     pub fn read(path: &Utf8Path) -> Result<Self> {
-        let key = PrivateKey::from_openssh(read_text(path)?.trim()).map_err(|error| {
+        // A key that was pasted into a CI secret often gains spaces.
+        let text = read_text(path)?.trim().lines().map(str::trim).collect::<Vec<_>>().join("\n");
+        let key = PrivateKey::from_openssh(text).map_err(|error| {
             let hint = "name the private key, not its .pub; `ssh-keygen -p -f KEY` converts an older PEM key";
             unable(format!("{path} is not an OpenSSH private key: {error}"), hint)
         })?;

@@ -9,6 +9,7 @@ use serde_json::ser::Formatter;
 use super::digest::{Digest, Digests, Hasher};
 pub use super::scan::{DEPTH_MAX, is_too_deep};
 use super::scan::{Flaw, scan};
+use super::words::expected_value;
 
 /// Why bytes are not the record that they should be.
 #[derive(Debug, PartialEq, Eq)]
@@ -151,7 +152,9 @@ pub fn content_free(error: &serde_json::Error) -> String {
     let quotes_value =
         ["invalid ", "unknown variant"].iter().any(|start| message.starts_with(start));
     match message.rsplit_once(", expected ") {
-        Some((_, expected)) if quotes_value => format!("a value is not {expected}"),
+        Some((_, expected)) if quotes_value => {
+            format!("a value is not {}", expected_value(expected))
+        }
         _ => message.to_owned(),
     }
 }

@@ -11,6 +11,20 @@ pub fn count(number: usize, noun: &str) -> String {
     }
 }
 
+/// What serde says that it expected, which for a number is the name of a Rust type.
+pub fn expected_value(expected: &str) -> &str {
+    match expected {
+        "u8" => "a whole number from 0 to 255",
+        "u16" => "a whole number from 0 to 65,535",
+        "u32" => "a whole number from 0 to 4,294,967,295",
+        "u64" | "usize" => "a whole number of 0 or more",
+        "i32" | "i64" => "a whole number",
+        "f64" => "a number",
+        _ if expected.starts_with("a nonzero u") => "a whole number of 1 or more",
+        _ => expected,
+    }
+}
+
 /// One argument of a command that the reader can paste into a shell.
 pub fn quoted(word: &str) -> String {
     // Only a NUL cannot be quoted, and no argument can hold one.

@@ -12,7 +12,7 @@ use super::fence::{Fence, FenceOptions};
 use super::surroundings::Surroundings;
 use super::upstreams::{UpstreamTable, Upstreams};
 use crate::audit::Audit;
-use crate::base::{Digest, Digests, json, unable};
+use crate::base::{Digest, Digests, expected_value, json, unable};
 use crate::format::{FILE_BYTES_MAX, HostTreatment, ReplayTerms, SegmentProtocol, WorkerIdentity};
 use crate::gateway::{GatewaySettings, HostPattern, HostRule, Intake, Router};
 use crate::pricing::{ConfigAmount, PriceBook, PriceTable};
@@ -67,25 +67,39 @@ pub struct CallSettings {
     pub is_offline: bool,
 }
 
+/// The line of a mistake in a config's text, and what is wrong there.
+fn mistake(text: &str, error: &toml::de::Error) -> (usize, String) {
+    let span = error.span().unwrap_or_default();
+    let before = text.get(..span.start).unwrap_or_default();
+    let number = before.matches('\n').count() + 1;
+    let line = text.lines().nth(number - 1).unwrap_or_default();
+    let key = before.rsplit_once('=').and_then(|(start, _)| start.lines().last()).map(str::trim);
+    let value = text.get(span).filter(|it| it.parse::<f64>().is_ok());
+    let said = error.message();
+    let message = match (key.zip(value), said.rsplit_once(", expected ")) {
+        (Some((key, value)), Some((_, "a string"))) => {
+            format!("`{key}` takes text, so write \"{value}\" with its quotes")
+        }
+        (_, Some((found, expected)))
+            if found.starts_with("invalid type") || found.starts_with("invalid value") =>
+        {
+            format!("{found}, expected {}", expected_value(expected))
+        }
+        _ if line.contains(['\u{a0}', '“', '”', '‘', '’']) => {
+            format!("{said}; the line has a no-break space or a curly quote, so type it again")
+        }
+        _ => said.into(),
+    };
+    (number, message)
+}
+
 impl ConfigFile {
     pub fn read(path: Option<&Utf8Path>, guide: &'static str) -> Result<Self> {
         let Some(path) = path else { return Ok(Self { guide, ..Self::default() }) };
         let bytes = store::read_supplied(path, FILE_BYTES_MAX)?;
         let text = json::saved_text(&bytes).with_context(|| format!("cannot read {path}"))?;
         let file = toml::from_str(&text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let line = before.matches('\n').count() + 1;
-            let key =
-                before.rsplit_once('=').and_then(|(start, _)| start.lines().last()).map(str::trim);
-            let value =
-                error.span().and_then(|span| text.get(span)).filter(|it| it.parse::<f64>().is_ok());
-            let message =
-                match key.zip(value).filter(|_| error.message().contains("expected a string")) {
-                    Some((key, value)) => {
-                        format!("`{key}` takes text, so write \"{value}\" with its quotes")
-                    }
-                    None => error.message().into(),
-                };
+            let (line, message) = mistake(&text, &error);
             unable(format!("{path}:{line}: {message}"), keys_hint(guide))
         })?;
         Ok(Self { path: Some(path.into()), guide, ..file })

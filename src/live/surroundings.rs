@@ -83,7 +83,9 @@ fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// A line that cannot be read matters only if it could say where calls go.
 fn read_dotenv(file: &Path) -> Result<Vec<FileVariable>> {
-    let (text, mut variables) = (read_text(file).unwrap_or_default(), Vec::new());
+    // Python's and Node's readers take a bare CR for the end of a line too.
+    let text = read_text(file).unwrap_or_default().replace("\r\n", "\n").replace('\r', "\n");
+    let mut variables = Vec::new();
     for item in dotenvy::from_read_iter(text.as_bytes()) {
         match item {
             Ok((name, value)) => variables.push(FileVariable { file: file.into(), name, value }),
