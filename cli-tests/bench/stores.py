@@ -74,5 +74,11 @@ def scale_figures(binary: Path, scratch: Path) -> list[Figure]:
     for name in ("attest", "export", "report"):
         runs = (partial(undoing, [binary, name, store, "--out", out], [out]) for store in complete)
         figures.append(growth(f"`{name}` at {sizes}", *side_by_side(3, *runs)))
+    checks = []
+    for store in complete:
+        statement = store.with_name("statement.json")
+        once([binary, "attest", store, "--out", statement])
+        checks.append(partial(once, [binary, "verify", store, "--attestation", statement]))
+    figures.append(growth(f"`verify --attestation` at {sizes}", *side_by_side(3, *checks)))
     recoveries = (recovery(binary, store) for store in stores("stopped"))
     return [*figures, growth(f"`recover` at {sizes}, a quarter of them done", *side_by_side(3, *recoveries))]

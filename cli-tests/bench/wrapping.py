@@ -60,16 +60,21 @@ def runner(binary: Path, scratch: Path) -> Iterator[Callable[[str, int, int], tu
 
 
 def run_count_figures(binary: Path, scratch: Path) -> list[Figure]:
+    stores = [scratch / name for name in ("small", "large")]
     with runner(binary, scratch) as run:
         for number in range(1, 1001):
             run("large", 1, 1)
             if number == 100:
                 shutil.copytree("large", "small")
-    stores = [scratch / name for name in ("small", "large")]
-    small, large = (sum(path.stat().st_size for path in it.rglob("*") if path.is_file()) for it in stores)
-    costs = side_by_side(5, *(partial(once, [binary, "verify", store]) for store in stores))
+        small, large = (sum(path.stat().st_size for path in it.rglob("*") if path.is_file()) for it in stores)
+        checks = side_by_side(5, *(partial(once, [binary, "verify", store]) for store in stores))
+        further = side_by_side(5, lambda: run("small", 1, 1)[1], lambda: run("large", 1, 1)[1])
     sizes = f"{large / small:.1f} times the bytes ({small / 1e6:.2f} MB and {large / 1e6:.2f} MB)"
-    return [Figure("A store of 100 and 1,000 runs", sizes), growth("`verify` of those", *costs)]
+    return [
+        Figure("A store of 100 and 1,000 runs", sizes),
+        growth("`verify` of those", *checks),
+        growth("One more `run` of one call on those", *further),
+    ]
 
 
 def scale_figures(binary: Path, scratch: Path) -> list[Figure]:
