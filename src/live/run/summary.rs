@@ -23,6 +23,11 @@ use crate::report::{NextStep, Purchases, RunSummary, SuggestedCommand};
 use crate::rules::{Account, Call, Shortfall};
 use crate::wire::HttpRefusal;
 
+const FENCE_MAY_BE_THE_CAUSE: &str = "If it could not connect, a client in it may ignore HTTPS_PROXY. \
+    Have it read its address from OPENAI_BASE_URL, or let its calls out with no cap, with --no-fence.";
+const SURPLUS: &str =
+    "several runs bought replies to the same request, and nothing shows which of them were counted";
+
 pub fn refused(findings: Vec<Finding>) -> RunSummary {
     RunSummary { outcome: None, shortfall: None, purchases: None, findings, next: Vec::new() }
 }
@@ -108,55 +113,62 @@ pub fn run_and_close(
         failure = segment.close(failure, was_cut_short).err();
     }
     let findings = &mut summary.findings;
-    let has_result = |place: &&Utf8PathBuf| {
-        outcome.results.keys().any(|it| Utf8Path::new(it).starts_with(place))
-    };
-    let unwritten = request
-        .results
-        .iter()
-        .filter(|place| summary.shortfall.is_none() && !settings.is_offline && !has_result(place));
-    findings.extend(
-        unwritten.map(|place| {
-            codes::RESULT_UNWRITTEN.says(format!("the command left {place} as it was"))
-        }),
-    );
+    if summary.shortfall.is_none() && !settings.is_offline {
+        findings.extend(unwritten_results(request, &outcome));
+    }
     findings.extend(failure.map(|cause| codes::RUN_FAILED.says(format!("{cause:#}"))));
-    if tally.unrecorded > 0 {
-        findings.push(codes::REPLIES_LOST.says(format!(
-            "{} that the provider gave could not be kept",
-            count(tally.unrecorded, "reply")
-        )));
-    }
-    match &ending {
-        Err(cause) => findings.push(
-            codes::RUN_FAILED
-                .says(format!("the command could not be started: {cause:#}"))
-                .hint("check that it runs without attestor"),
-        ),
-        Ok(_) if tally.requests == 0 => {
-            findings.push(codes::NO_CALLS.says("no call reached the gateway"))
-        }
-        Ok(_) => (),
-    }
+    findings.extend(lost_replies(&tally).into_iter().chain(idle_command(&ending, &tally)));
     let is_unexplained = summary.shortfall.is_some()
         && outcome.refused_calls == 0
         && !was_cut_short
         && ending.is_ok();
     if is_unexplained && !settings.is_offline && settings.fence.terms.direct == DirectAccess::Denied
     {
-        summary.next.push(NextStep::note("If it could not connect, a client in it may ignore HTTPS_PROXY. Have it read its address from OPENAI_BASE_URL, or let its calls out with no cap, with --no-fence."));
+        summary.next.push(NextStep::note(FENCE_MAY_BE_THE_CAUSE));
     }
     if let Some(purchases) = summary.purchases.as_ref().filter(|_| starved > 0) {
-        let needed = Dollars::Rounded.at_most(&(&purchases.allowance + &starving.shortage));
-        let calls = count(starved, "call");
-        findings.push(codes::CALLS_STARVED.says(format!("the command gave up on {calls} that waited for room; an allowance of {needed} would have let all that waited start at once")));
+        findings.push(starvation(starved, &(&purchases.allowance + &starving.shortage)));
     }
     if shelf.has_guessed() {
-        findings.push(codes::REPLIES_IN_SURPLUS.says("several runs bought replies to the same request, and nothing shows which of them were counted"));
+        findings.push(codes::REPLIES_IN_SURPLUS.says(SURPLUS));
     }
     // A log still has the warnings, but on a terminal the command may have drawn over them.
     findings.extend(refusals(&tally).chain(shown.into_iter().filter(|_| stderr().is_terminal())));
     RunSummary { outcome: Some(outcome), ..summary }
+}
+
+fn unwritten_results(request: &RunRequest, outcome: &CommandOutcome) -> Vec<Finding> {
+    let has_result =
+        |place: &Utf8PathBuf| outcome.results.keys().any(|it| Utf8Path::new(it).starts_with(place));
+    let unwritten = request.results.iter().filter(|place| !has_result(place));
+    let left = |place| codes::RESULT_UNWRITTEN.says(format!("the command left {place} as it was"));
+    unwritten.map(left).collect()
+}
+
+fn lost_replies(tally: &CallTally) -> Option<Finding> {
+    let replies = count(tally.unrecorded, "reply");
+    let message = format!("{replies} that the provider gave could not be kept");
+    (tally.unrecorded > 0).then(|| codes::REPLIES_LOST.says(message))
+}
+
+/// The command did not start, or made no call.
+fn idle_command(ending: &anyhow::Result<ExitStatus>, tally: &CallTally) -> Option<Finding> {
+    match ending {
+        Err(cause) => Some(
+            codes::RUN_FAILED
+                .says(format!("the command could not be started: {cause:#}"))
+                .hint("check that it runs without attestor"),
+        ),
+        Ok(_) => (tally.requests == 0).then(|| codes::NO_CALLS.says("no call reached the gateway")),
+    }
+}
+
+fn starvation(calls: usize, allowance_needed: &Money) -> Finding {
+    let (calls, needed) = (count(calls, "call"), Dollars::Rounded.at_most(allowance_needed));
+    codes::CALLS_STARVED.says(format!(
+        "the command gave up on {calls} that waited for room; \
+         an allowance of {needed} would have let all that waited start at once"
+    ))
 }
 
 /// One finding for each cause. An overrun and a failure of the store have findings of their own.
