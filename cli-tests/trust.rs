@@ -31,10 +31,15 @@ fn a_score_leads_to_the_run_that_made_it_and_to_its_replies() {
     let (run, worker) = start(&setup, "--offline --result published", "");
     assert_eq!(replay(&worker, "question"), "good");
     finish(run, &worker).exits(0);
+    setup.sandbox.write("folder/copy", "bad");
+    let (run, worker) = start(&setup, "--offline --result folder", "");
+    assert_eq!(replay(&worker, "question"), "bad");
+    finish(run, &worker).exits(0);
     setup.sandbox.write("published", "best");
-    run_once(&setup, "--offline --result published -- true")
-        .exits(125)
-        .says("no run of this store");
+    for name in ["published", "mistyped"] {
+        let line = format!("--offline --result {name} -- true");
+        run_once(&setup, &line).exits(125).says("no run of this store");
+    }
     for file in ["published", "out/old"] {
         setup
             .sandbox
@@ -61,6 +66,37 @@ fn going_on_after_a_crash_is_no_rerun_but_turning_its_replies_down_is() {
         let kinds = column(&setup.sandbox.json("review store", 0)["items"], "kind");
         assert_eq!(kinds.iter().filter(|kind| *kind == "rerun").count(), reruns);
     }
+}
+
+#[test]
+fn taking_over_every_reply_of_a_run_that_left_a_partial_result_is_no_rerun() {
+    let setup = setup();
+    let (run, worker) = start(&setup, &format!("{PLAIN} --result out"), "");
+    buy(&setup, &worker, "question", "first");
+    worker.run_and_exit("echo partial >out; exit 1");
+    run.wait_for_exit().exits(1);
+    let (run, worker) = start(&setup, &format!("{PLAIN} --result out --replay unfinished"), "");
+    assert_eq!(replay(&worker, "question"), "first");
+    buy(&setup, &worker, "question", "second");
+    setup.sandbox.write("out", "whole");
+    finish(run, &worker).exits(0);
+    let said = setup.sandbox.run("verify store --result out").says("1 bought and 1 replayed");
+    assert!(!said.stdout.contains("Reruns"), "{said}");
+}
+
+#[test]
+fn going_on_after_the_allowance_ran_out_is_no_rerun() {
+    let setup = setup();
+    let (run, worker) = start(&setup, "--allowance 0.0105 --config run.toml --result out", "");
+    buy(&setup, &worker, "question", "first");
+    worker.request_answer(&chat_request("more")).read_response().assert_refusal(402, "allowance");
+    setup.sandbox.write("out", "partial");
+    finish(run, &worker).exits(125);
+    let (run, worker) = start(&setup, "--allowance 1 --config run.toml --replay undelivered", "");
+    buy(&setup, &worker, "question", "second epoch");
+    finish(run, &worker).exits(0);
+    let kinds = column(&setup.sandbox.json("review store", 0)["items"], "kind");
+    assert!(kinds.iter().all(|kind| kind != "rerun"), "{kinds:?}");
 }
 
 #[test]

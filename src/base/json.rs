@@ -181,7 +181,7 @@ pub fn journal(record: &impl Serialize) -> Vec<u8> {
     encode(&sorted(record), Style { spaced: true, ascii: true })
 }
 
-/// Encoding R: the record's own order, spaces, ASCII.
+/// Encoding R, of rows and native ledger lines: the record's own order, spaces, ASCII.
 pub fn row(record: &impl Serialize) -> Vec<u8> {
     encode(record, Style { spaced: true, ascii: true })
 }

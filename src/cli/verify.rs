@@ -24,6 +24,8 @@ pub struct Verify {
     #[command(flatten)]
     checks: Checks,
     /// Fail unless every planned slot is done, or the latest `run` that made a call finished
+    ///
+    /// With --result, the run that wrote the file must have finished too.
     #[arg(long, help_heading = "Gates")]
     require_complete: bool,
     /// Fail if the bill can be above this many dollars

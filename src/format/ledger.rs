@@ -229,7 +229,8 @@ impl LedgerLine {
     }
 
     pub fn encode(&self) -> Vec<u8> {
+        let is_native = self.recorded_at.is_some();
         // Only the reference collector needs sorted keys, and sorting takes longer than all the rest.
-        if self.recorded_at.is_some() { json::row(self) } else { json::journal(self) }
+        if is_native { json::row(self) } else { json::journal(self) }
     }
 }

@@ -90,7 +90,7 @@ pub fn next_steps(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
     });
     let mut steps: Vec<_> = record.into_iter().chain(resend(checked, paths, options)).collect();
     if checked.plan.wraps_command && !steps.is_empty() {
-        steps.push(NextStep::note("Or run your `attestor run` line again with --resume, which records the recovery and goes on."));
+        steps.insert(0, NextStep::note("To go on, run your `attestor run` line again with --resume. It records the recovery, so you need the next step only to close the store."));
     }
     if !checked.is_native() && !steps.is_empty() {
         steps.push(NextStep::note("After --general, the reference collector cannot reopen the store, and `collect` does not continue it."));

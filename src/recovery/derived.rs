@@ -13,7 +13,7 @@ pub struct Derived {
 }
 
 impl Derived {
-    /// With the content of its file.
+    /// Also returns the content of the report's file.
     pub fn of(
         audit: &Audit,
         id: RecoveryId,

@@ -15,11 +15,11 @@ pub fn summary(report: &RunSummary) -> Page {
                 Tone::good_if(report.shortfall.is_none()),
                 &format!("attestor: the command {ending}."),
             );
-            let replayed = format!(
-                "{}, which saved {}",
-                count(outcome.replayed_calls, "call"),
-                Rounded.about(&outcome.saved_usd)
-            );
+            let saved = Rounded.about(&outcome.saved_usd);
+            let replayed = match outcome.replayed_calls {
+                0 => "nothing".into(),
+                calls => format!("{}, which saved {saved}", count(calls, "call")),
+            };
             for (name, figure) in figures(report.purchases.as_ref(), replayed) {
                 page.item(&format!("{name:9} {figure}"));
             }

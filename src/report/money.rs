@@ -226,9 +226,7 @@ impl RunCall {
                 Attribution::Row | Attribution::Outside | Attribution::Command
             )
     }
-}
 
-impl RunCall {
     /// Every id that the provider gave it, with the request's first.
     pub fn ids(&self) -> impl Iterator<Item = &String> {
         self.request_id.iter().chain(&self.provider_ids).chain(&self.answer_ids)

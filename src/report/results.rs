@@ -36,10 +36,12 @@ impl ResultCheck {
         let maker = runs.iter().filter(|it| got(it) > 0).rfind(wrote);
         let detail = match (maker, runs.iter().rfind(wrote)) {
             (Some(it), _) => format!(
-                "{path} was written by run {} of {}, which made {} and {}",
+                "{path} was written by run {} of {}, which got {} ({} bought and {} replayed) and {}",
                 it.number,
                 runs.len(),
-                count(got(it), "call"),
+                count(got(it), "reply"),
+                it.bought_calls,
+                it.replayed_calls.unwrap_or(0),
                 it.ending
             ),
             (None, Some(it)) => {

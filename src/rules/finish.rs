@@ -36,6 +36,10 @@ impl Shortfall {
         ];
         rules.into_iter().find(|(applies, _)| *applies).map(|(_, shortfall)| shortfall)
     }
+
+    pub fn has_unanswered_request(account: &Account) -> bool {
+        unanswered_requests(account) > 0
+    }
 }
 
 /// A retry has the bytes of the try before it, and begins after that has ended. It makes up for one try.

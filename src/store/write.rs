@@ -6,6 +6,7 @@
 //!
 //! Every path is taken from the store's open folder, so a store that is moved stays in one piece.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
 
@@ -19,7 +20,7 @@ use super::lock::Locks;
 use crate::base::{Digest, Digests, Hasher};
 use crate::format::{BankName, layout};
 
-/// They are open together, and count against the limit on open files.
+/// The files of one batch are open together, and count against the limit on open files.
 const STAGED_FILES_MAX: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,7 +104,7 @@ impl Writer {
         self.publish_all(&[(path, bytes)])
     }
 
-    /// For files of one folder. Each appears whole or not at all, and they share the waiting for the disk.
+    /// Each file appears whole or not at all, and they share the waiting for the disk.
     pub fn publish_all(&self, files: &[(&str, &[u8])]) -> Result<()> {
         for batch in files.chunks(STAGED_FILES_MAX) {
             batch.iter().try_for_each(|(path, _)| self.prepare(path))?;
@@ -131,7 +132,9 @@ impl Writer {
             file.write_all(bytes)?;
             // This starts the write at once, so that the first sync below commits all the files.
             #[cfg(target_os = "linux")]
-            let _ = (files.len() > 1).then(|| fs::fadvise(&file, 0, None, fs::Advice::DontNeed));
+            if files.len() > 1 {
+                let _ = fs::fadvise(&file, 0, None, fs::Advice::DontNeed);
+            }
             io::Result::Ok(file)
         };
         let mut staged = Vec::with_capacity(files.len());
@@ -144,8 +147,7 @@ impl Writer {
         for (path, name, _) in &staged {
             self.move_to_free_name(name, path).with_context(|| failed(path))?;
         }
-        let folder = parent(files[0].0);
-        self.sync(folder).with_context(|| format!("cannot sync ./{folder}"))
+        self.sync_existing(BTreeSet::from_iter(files.iter().map(|(path, _)| parent(path))))
     }
 
     pub fn create_log(&self, path: &str) -> Result<Log> {

@@ -56,7 +56,8 @@ pub fn snake_case(name: &str) -> String {
     letters.flatten().collect()
 }
 
-/// The member at a path such as `/text/format`. `Value::pointer` would copy each step, to undo escapes.
+/// The member at a path such as `/text/format`, through objects only. `Value::pointer` would copy each step, to
+/// undo escapes.
 pub fn at<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
     let (mut value, mut rest) = (value, path);
     while let Some(steps) = rest.get(1..) {

@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde_json::json;
 
-use crate::base::Money;
+use crate::base::{Dollars, Money};
 
 /// A value, or else what the client is told.
 pub type OrRefusal<T> = Result<T, HttpRefusal>;
@@ -47,7 +47,8 @@ impl HttpRefusal {
     }
 
     pub fn over_allowance(amount: &Money) -> Self {
-        Self::no_money(format!("the allowance cannot cover a call that may cost ${amount}"))
+        let amount = Dollars::Exact.at_most(amount);
+        Self::no_money(format!("the allowance cannot cover a call that may cost {amount}"))
     }
 
     pub fn overrun() -> Self {

@@ -7,7 +7,7 @@
 use super::harness::Restart;
 use crate::audit::{Audit, Segment};
 use crate::base::Digest;
-use crate::format::{ReplayChoice, ReplayQuestion, ReplayTerms, WorkerIdentity};
+use crate::format::{CommandOutcome, ReplayChoice, ReplayQuestion, ReplayTerms, WorkerIdentity};
 use crate::live::shelf::{self, ShelfRule};
 
 pub struct Chosen {
@@ -96,9 +96,11 @@ pub fn to_retrace<'a, 'e>(audit: &'a Audit<'e>, line: Digest) -> Option<&'a Segm
     own.or(runs(audit).next()).or(audit.segments.last())
 }
 
-/// The latest run that wrote a file with one of these digests.
-pub fn writer_of<'a, 'e>(audit: &'a Audit<'e>, files: &[Digest]) -> Option<&'a Segment<'e>> {
-    runs(audit).find(|run| {
-        run.command_outcome().is_some_and(|it| it.written().any(|(_, it)| files.contains(it)))
-    })
+/// The latest run that wrote a file which passes the test, by its name and its digest.
+pub fn writer_of<'a, 'e>(
+    audit: &'a Audit<'e>,
+    is_sought: impl Fn(&str, &Digest) -> bool,
+) -> Option<&'a Segment<'e>> {
+    let wrote = |it: &CommandOutcome| it.written().any(|(name, digest)| is_sought(name, digest));
+    runs(audit).find(|run| run.command_outcome().is_some_and(wrote))
 }

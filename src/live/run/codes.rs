@@ -13,7 +13,7 @@ catalogue! {
     RUN_EXPIRED = Error, "run-expired", "The store's deadline has passed", "nothing more is sent; --offline still serves the kept replies";
     DEADLINE_CHANGED = Error, "deadline-changed", "The config's deadline is not the store's", "a deadline is fixed when the store is made; leave it out, or use a new store";
     RUN_FAILED = Error, "run-failed", "The store could not be read or written during a run", "nothing more was sent; once the cause is fixed, run the same line with --resume";
-    REQUEST_REFUSED = Error, "request-refused", "The gateway refused some of the command's requests", "a setting under [prices] goes into a TOML file that you name with --config";
+    REQUEST_REFUSED = Error, "request-refused", "The gateway refused some of the command's requests", "the message says why; a setting that it names goes into a TOML file, which you give with --config";
     REPLY_NOT_KEPT = Error, "reply-not-kept", "With --offline, a request matched no kept reply", "the command, its input or its model is not what was run, or its prompts change from run to run";
     NO_CALLS = Warning, "no-calls", "No call reached the gateway", "if the command got an answer from a model, that call had no cap; name the model's host with --meter";
     RESULT_UNWRITTEN = Warning, "result-unwritten", "The command wrote nothing new where --result points", "no file there is bound to this run; check the path";

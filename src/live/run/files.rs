@@ -75,12 +75,15 @@ impl ResultPlaces {
 
     /// A file that the run left as it was is no result.
     pub fn written(&self) -> BTreeMap<String, Digest> {
-        let entries = self.paths.iter().flat_map(walkdir::WalkDir::new).flatten();
-        let files = entries.filter(|entry| entry.path().is_file());
-        let now = files
-            .filter_map(|it| Some((it.path().to_str()?.to_owned(), file_digest(it.path()).ok()?)));
+        let now = self.paths.iter().flat_map(|path| files_at(path));
         now.filter(|(name, digest)| self.at_start.get(name) != Some(digest)).collect()
     }
+}
+
+/// The file at a path, or those in the folder there, each with its digest.
+pub fn files_at(path: &Utf8Path) -> impl Iterator<Item = (String, Digest)> + use<> {
+    let files = walkdir::WalkDir::new(path).into_iter().flatten().filter(|it| it.path().is_file());
+    files.filter_map(|it| Some((it.path().to_str()?.to_owned(), file_digest(it.path()).ok()?)))
 }
 
 /// Inspect AI takes a folder in a `.env` file as relative to that file.

@@ -14,14 +14,16 @@ mod start;
 mod summary;
 
 use anyhow::Result;
+use camino::{Utf8Path, Utf8PathBuf};
 pub use request::RunRequest;
 
 #[cfg(test)]
 pub use self::command::CommandCalls;
 use self::start::RunJob;
-use crate::base::{Digests, unable};
+use crate::audit::{Audit, Segment};
+use crate::base::{Digest, Digests, unable};
 use crate::format::{HostTreatment, ReplayChoice};
-use crate::live::config::{CallSettings, file_digest};
+use crate::live::config::CallSettings;
 use crate::live::fence::Fence;
 use crate::live::open;
 use crate::live::open::Opened;
@@ -47,6 +49,30 @@ pub fn online(request: &RunRequest) -> Result<RunSummary> {
     })
 }
 
+/// The run that an offline run's `--result` names. A path with nothing at it is accepted only where some run left
+/// a result, as in the operator's own line.
+fn writer_of_results<'a, 'e>(
+    audit: &'a Audit<'e>,
+    paths: &[Utf8PathBuf],
+) -> Result<Option<&'a Segment<'e>>> {
+    let mut writer = None;
+    for path in paths {
+        let digests: Vec<_> = files::files_at(path).map(|(_, digest)| digest).collect();
+        let is_named = |name: &str, digest: &Digest| match digests.is_empty() {
+            true => Utf8Path::new(name).starts_with(path),
+            false => digests.contains(digest),
+        };
+        let found = choice::writer_of(audit, is_named).ok_or_else(|| {
+            unable(
+                format!("no run of this store wrote {path}, which --result names"),
+                "check the path, or leave --result out to get the replies of this line's latest run",
+            )
+        })?;
+        writer = writer.or((!digests.is_empty()).then_some(found));
+    }
+    Ok(writer)
+}
+
 /// Serves kept replies, with the upstreams and masks of an earlier run. It reads no config, and needs no
 /// right to write.
 pub fn offline(request: &RunRequest) -> Result<RunSummary> {
@@ -60,15 +86,7 @@ pub fn offline(request: &RunRequest) -> Result<RunSummary> {
         return Ok(summary::refused(findings));
     }
     let line = request.command_sha256();
-    let published: Vec<_> =
-        request.results.iter().filter_map(|path| file_digest(path).ok()).collect();
-    let writer = choice::writer_of(&checked, &published);
-    if writer.is_none() && !published.is_empty() {
-        return Err(unable(
-            "no run of this store wrote the file that --result names",
-            "leave --result out to get the replies of this line's latest run",
-        ));
-    }
+    let writer = writer_of_results(&checked, &request.results)?;
     let retraced = writer.or(choice::to_retrace(&checked, line));
     let protocol = retraced
         .and_then(|it| it.native_operator())

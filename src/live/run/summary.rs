@@ -101,6 +101,7 @@ pub fn run_and_close(
     let account = user.segment.as_ref().map(|segment| segment.ledger.account());
     let mut summary = refused(Vec::new());
     summary.shortfall = Shortfall::of(&outcome, account);
+    let has_failed_call = account.is_some_and(Shortfall::has_unanswered_request);
     summary.purchases = before.zip(account).map(|((before, _), it)| closing_balance(before, it));
     if let Some(mut segment) = user.segment {
         let account = segment.ledger.account();
@@ -120,6 +121,7 @@ pub fn run_and_close(
     findings.extend(lost_replies(&tally).into_iter().chain(idle_command(&ending, &tally)));
     let is_unexplained = summary.shortfall.is_some()
         && outcome.refused_calls == 0
+        && !has_failed_call
         && !was_cut_short
         && ending.is_ok();
     if is_unexplained && !settings.is_offline && settings.fence.terms.direct == DirectAccess::Denied

@@ -147,10 +147,10 @@ fn planned(audit: &Audit, manifest: &Manifest, sha256: Digest) -> Expected {
     else {
         return Expected::default();
     };
-    let (derived, report) =
+    let (derived, content) =
         Derived::of(audit, ID, moment, segment, attempts_in(audit, moment).collect());
     let mut additions = opening_files(audit.evidence, ID, manifest, sha256);
-    additions.push(Addition::new(ID.derived_report(moment.ledgers), Content::Report(report)));
+    additions.push(Addition::new(ID.derived_report(moment.ledgers), Content::Report(content)));
     let permit = |key| Change::new(key, Action::CollectorRepair).source(sha256);
     additions.extend(Addition::events(moment, [own.formation_key, own.reader_key].map(permit)));
     if manifest.derives_seal(moment.ledgers) {

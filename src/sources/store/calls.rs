@@ -2,7 +2,7 @@
 
 use super::fence;
 use crate::audit::Audit;
-use crate::base::{Money, Time, count, label};
+use crate::base::{Dollars, Money, Time, count, label};
 use crate::format::{HoldGroup, HoldSettlement, Outcome, SettlementBasis, layout};
 use crate::report::{Attribution, ParentName, RunCall, SealState, SettlementView, Spending};
 use crate::rules::Call;
@@ -102,8 +102,10 @@ pub fn settlement_view(path: &str, settlement: &HoldSettlement) -> SettlementVie
     let detail = match &settlement.basis {
         SettlementBasis::ByHand { call, cost_usd } => {
             format!(
-                "by hand: call {} of {} cost ${cost_usd}, where ${} had been held",
-                call.index, call.ledger, call.reservation_usd
+                "by hand: call {} of {} cost ${cost_usd}, where {} had been held",
+                call.index,
+                call.ledger,
+                Dollars::Exact.at_most(&call.reservation_usd)
             )
         }
         SettlementBasis::ByStatus { status, calls, cost_usd } => format!(

@@ -1,11 +1,11 @@
 //! Finds the runs that bought again what an earlier one had got. Running an eval until its score is good leaves no
 //! other trace.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::audit::{Audit, Segment};
 use crate::base::{Digest, count};
-use crate::format::{Handover, ReplayChoice};
+use crate::format::{CommandOutcome, Handover, ReplayChoice};
 use crate::report::{ReviewItem, ReviewKind};
 
 /// The two names of a reply's request: its key, and its bytes' digest, which outlasts a change in how keys are made.
@@ -27,18 +27,22 @@ pub fn review_items(audit: &Audit) -> Vec<ReviewItem> {
     let (mut items, mut names) = (Vec::new(), HashMap::default());
     let (mut got, mut concluded) = (Runs::default(), Runs::default());
     let mut counts = HashMap::default();
+    // The replies of each run that left a result without finishing.
+    let mut partial = HashMap::<u32, Vec<Handover>>::default();
     for run in &audit.segments {
         let outcome = run.command_outcome();
         // After a crash, buying again is normal, unless the replies were turned down.
         let turned_down = outcome.is_some_and(|it| it.replay == ReplayChoice::None);
-        let replayed: Vec<_> = audit
-            .evidence
-            .replayed_by(run.number)
-            .iter()
-            .filter_map(|it| names.get(it).copied())
-            .collect();
+        let served = audit.evidence.replayed_by(run.number);
+        let replayed: Vec<_> = served.iter().filter_map(|it| names.get(it).copied()).collect();
         let has_result = outcome.is_some_and(|it| it.written().next().is_some());
-        let detail = bought_again(run, if turned_down { &got } else { &concluded });
+        // A run that takes over every reply of an unfinished one discards nothing.
+        let carries_on = |before: &u32| {
+            let served: HashSet<_> = served.iter().collect();
+            partial.get(before).is_some_and(|it| it.iter().all(|reply| served.contains(reply)))
+        };
+        let again = bought_again(run, if turned_down { &got } else { &concluded });
+        let detail = again.filter(|(before, _)| !carries_on(before)).map(|(_, detail)| detail);
         let detail = detail.or_else(|| {
             let before = replayed.iter().filter_map(|it| concluded.of_request(it)).max()?;
             let all = *counts.get(&before)?;
@@ -65,14 +69,25 @@ pub fn review_items(audit: &Audit) -> Vec<ReviewItem> {
         let requests: Vec<_> = replayed.into_iter().chain(delivered).collect();
         counts.insert(run.number, requests.len());
         got.add(run, &requests);
-        // A script may exit 1 on a low score, so a run that came to its own end with a result counts too.
-        let ended_itself = outcome
-            .is_some_and(|it| !it.interrupted && it.exit_code.is_some_and(|code| code < 128));
-        if run.is_finished_run() || (has_result && ended_itself) {
+        if run.is_finished_run() {
             concluded.add(run, &requests);
+        } else if has_result && outcome.is_some_and(came_to_its_end) {
+            concluded.add(run, &requests);
+            let delivered = kept(run).filter(|(_, was_delivered, _)| *was_delivered);
+            let own = delivered.map(|(call, ..)| Handover { segment: run.number, call });
+            partial.insert(run.number, served.iter().copied().chain(own).collect());
         }
     }
     items
+}
+
+/// A script may exit 1 on a low score, so its status does not show that it was stopped. And Inspect AI
+/// exits 0, with a log, when a refused call has stopped it.
+fn came_to_its_end(outcome: &CommandOutcome) -> bool {
+    outcome.exit_code.is_some_and(|code| code < 128)
+        && !outcome.interrupted
+        && outcome.refused_calls == 0
+        && !outcome.has_failed_log
 }
 
 /// For each request, and each command line, the latest of some runs that got a reply to it.
@@ -90,17 +105,16 @@ impl Runs {
     }
 }
 
-/// Prompts may differ from run to run, so the same line counts even with no request in common.
-fn bought_again(run: &Segment, earlier: &Runs) -> Option<String> {
+/// The earlier run, and what this one did again. Prompts may differ from run to run, so the same line counts
+/// even with no request in common.
+fn bought_again(run: &Segment, earlier: &Runs) -> Option<(u32, String)> {
     let again: Vec<_> = kept(run).filter_map(|(_, _, names)| earlier.of_request(&names)).collect();
-    if let Some(before) = again.iter().max() {
-        return Some(format!(
-            "bought {} again that run {before} had got",
-            count(again.len(), "reply")
-        ));
+    if let Some(&before) = again.iter().max() {
+        let replies = count(again.len(), "reply");
+        return Some((before, format!("bought {replies} again that run {before} had got")));
     }
-    let (before, bought) = (earlier.0.get(&run.line()?)?, kept(run).count());
-    (bought > 0).then(|| {
-        format!("had the command line of run {before}, and made {}", count(bought, "new request"))
-    })
+    let (before, bought) = (*earlier.0.get(&run.line()?)?, kept(run).count());
+    let requests = count(bought, "new request");
+    (bought > 0)
+        .then(|| (before, format!("had the command line of run {before}, and made {requests}")))
 }

@@ -78,7 +78,7 @@ fn finish(unfinished: &[&Task]) -> Vec<NextStep> {
     }
     if !steps.is_empty() {
         steps.push(NextStep::note(
-            "Next time, start Inspect under `attestor run`. It keeps every reply, so a crash costs only the calls in flight.",
+            "If it ran under `attestor run`, put that in front again, and go by the store's totals. If not, use it next time: it keeps every reply, so a crash costs only the calls in flight.",
         ));
     }
     steps
