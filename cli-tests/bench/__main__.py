@@ -5,12 +5,14 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import building
 import gateway
 import inspect_logs
 import profile_facts
 import scheduling
 import stores
 import wrapping
+from building import PROJECT
 
 GROUPS = {
     "verify": stores.verify_figures,
@@ -23,8 +25,8 @@ GROUPS = {
     "inspect": inspect_logs.crash_figures,
     "inspect-folder": inspect_logs.folder_figures,
     "profile": profile_facts.figures,
+    "build": building.figures,
 }
-PROJECT = Path(__file__).resolve().parents[2]
 
 parser = argparse.ArgumentParser(prog="python3 cli-tests/bench", description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)}; all by default")
