@@ -111,9 +111,10 @@ def run(binary: Path) -> list[str | Path]:
 
 
 def syncs_per_call(command: Command, provider: str) -> float:
-    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=fsync,fdatasync", "-o", "syncs.txt"]
-    _, calls = loaded([*trace, *command], provider)
-    return Path("syncs.txt").read_text().count("sync(") / calls
+    """The kernel counts them. strace would slow the gateway until few calls shared a sync."""
+    events = "syscalls:sys_enter_fsync,syscalls:sys_enter_fdatasync"
+    _, calls = loaded(["perf", "stat", "-x,", "-e", events, "-o", "syncs.txt", *command], provider)
+    return sum(map(int, re.findall(r"^(\d+),", Path("syncs.txt").read_text(), re.MULTILINE))) / calls
 
 
 def rate_figures(binary: Path, scratch: Path) -> list[Figure]:
