@@ -15,9 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from measure import Command, Figure
-from provider import chat
+from provider import PRICES, chat
 
-PRICES = {"smol": {"input_cost_per_token": 1e-6, "output_cost_per_token": 5e-6}}
 REQUEST = json.dumps(
     {"model": "smol", "max_tokens": 50, "messages": [{"role": "user", "content": "word " * 400}]}
 )

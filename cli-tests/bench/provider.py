@@ -17,6 +17,7 @@ from typing import Any
 
 Json = dict[str, Any]
 TOKENS_IN, TOKENS_OUT = 100, 20
+PRICES = {"smol": {"input_cost_per_token": 1e-6, "output_cost_per_token": 5e-6}}
 
 
 class Fault(Enum):

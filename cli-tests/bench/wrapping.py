@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import cast
 
 from measure import Cost, Figure, growth, once, side_by_side
-from provider import chat
+from provider import PRICES, chat
 
-PRICES = {"smol": {"input_cost_per_token": 1e-6, "output_cost_per_token": 5e-6}}
 BODY = json.dumps(chat(" ".join(str(number * 7919) for number in range(150)), False)[0])
 REPLY = f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(BODY)}\r\n\r\n{BODY}"
 

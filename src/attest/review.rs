@@ -75,8 +75,7 @@ impl ReviewStatement {
     /// Why it is no review of this evidence, or of an earlier part of it.
     fn misfit(&self, run: &Run) -> Option<String> {
         let is_unchanged = |subject: &ReviewSubject| {
-            let found = run.files.binary_search_by(|file| file.path.cmp(&subject.name));
-            found.is_ok_and(|at| run.files[at].sha256 == subject.digest.sha256)
+            run.file(&subject.name).is_some_and(|file| file.sha256 == subject.digest.sha256)
         };
         let is_of_run = subjects(&run.identity()).iter().any(|it| self.subject.contains(it));
         match self.subject.iter().find(|subject| !is_unchanged(subject)) {

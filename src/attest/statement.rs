@@ -76,8 +76,7 @@ impl Serialize for ListedFiles<'_> {
 impl<'a> Statement<ListedFiles<'a>> {
     /// The evidence must have been read with both digests.
     pub fn of(run: &Run<'a>, included: &'a [File]) -> Self {
-        let is_own = |file: &File| run.files.binary_search_by(|it| it.path.cmp(&file.path)).is_ok();
-        let outside = included.iter().filter(|file| !is_own(file));
+        let outside = included.iter().filter(|file| run.file(&file.path).is_none());
         Self {
             kind: StatementType::V1,
             subject: ListedFiles(run.files, outside.clone().collect()),

@@ -1,6 +1,6 @@
 //! The options that hold evidence against signed statements, which `verify` and `report` share.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 use clap::Args;
 
@@ -112,9 +112,7 @@ impl Checks {
             report.is_review_checked = true;
         }
         for path in &self.result {
-            let file = std::fs::File::open(path).with_context(|| format!("cannot read {path}"))?;
-            let sha256 = store::hash_file(path.to_string(), file, Digests::Sha256)?.sha256;
-            let result = ResultCheck::of(run, path.as_str(), sha256)?;
+            let result = ResultCheck::of(run, path.as_str(), store::file_digest(path)?)?;
             report.gates.push(Gate {
                 name: "--result",
                 passed: result.run.is_some(),

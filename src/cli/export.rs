@@ -28,7 +28,6 @@ impl Options {
     /// Damaged evidence is written out too, since that is when someone most needs to look at it.
     fn write(
         &self,
-
         write: impl FnOnce(&OutFile, &Run, &Verification) -> Result<()>,
     ) -> Result<Exit> {
         let out = OutFile::new(&self.out, &self.target.paths)?;

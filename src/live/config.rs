@@ -12,7 +12,7 @@ use super::fence::{Fence, FenceOptions};
 use super::surroundings::Surroundings;
 use super::upstreams::{UpstreamTable, Upstreams};
 use crate::audit::Audit;
-use crate::base::{Digest, Digests, expected_value, json, unable};
+use crate::base::{expected_value, json, unable};
 use crate::format::{FILE_BYTES_MAX, HostTreatment, ReplayTerms, SegmentProtocol, WorkerIdentity};
 use crate::gateway::{GatewaySettings, HostPattern, HostRule, Intake, Router};
 use crate::pricing::{ConfigAmount, PriceBook, PriceTable};
@@ -184,19 +184,13 @@ pub fn file_stamp(path: &Utf8Path) -> Option<(std::time::SystemTime, u64)> {
     Some((metadata.modified().ok()?, metadata.len()))
 }
 
-pub fn file_digest(path: impl AsRef<std::path::Path>) -> Result<Digest> {
-    let name = path.as_ref().display().to_string();
-    let file = std::fs::File::open(path).with_context(|| format!("cannot read {name}"))?;
-    Ok(store::hash_file(name, file, Digests::Sha256)?.sha256)
-}
-
 impl CallSettings {
     /// What a segment records about how it was run.
     pub fn protocol(&self, worker: WorkerIdentity) -> Result<SegmentProtocol> {
         let program = std::env::current_exe().context("cannot find attestor's own program")?;
         Ok(SegmentProtocol {
             collector_version: env!("CARGO_PKG_VERSION").into(),
-            collector_sha256: file_digest(program)?,
+            collector_sha256: store::file_digest(program)?,
             worker,
             prices: self.prices.recorded(),
             prices_file_sha256: self.prices.list_sha256(),

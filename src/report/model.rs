@@ -169,6 +169,11 @@ impl<'a> Run<'a> {
         let plan = self.files.iter().copied().find(|file| &*file.path == layout::PLAN);
         plan.map_or(self.files.to_vec(), |plan| vec![plan])
     }
+
+    pub fn file(&self, path: &str) -> Option<&'a File> {
+        self.files.binary_search_by(|file| (*file.path).cmp(path)).ok().map(|at| self.files[at])
+    }
+
     /// The SHA-256 of the list of all files, as `sha256sum` would print it for their sorted names.
     pub fn evidence_sha256(&self) -> Digest {
         let mut hasher = Hasher::new(Digests::Sha256);

@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::records::{File, SetAside};
-use crate::base::{Digests, Hasher, codes, unable};
+use crate::base::{Digest, Digests, Hasher, codes, unable};
 use crate::format::layout;
 use crate::pricing::PriceList;
 
@@ -185,6 +185,12 @@ pub fn hash_file(name: String, mut file: impl Read, digests: Digests) -> Result<
             filled => hasher.update(&buffer[..filled]),
         }
     }
+}
+
+pub fn file_digest(path: impl AsRef<std::path::Path>) -> Result<Digest> {
+    let name = path.as_ref().display().to_string();
+    let file = fs::File::open(path).with_context(|| format!("cannot read {name}"))?;
+    Ok(hash_file(name, file, Digests::Sha256)?.sha256)
 }
 
 /// Reads a file that the user named. It may be a pipe, so its size is not trusted.

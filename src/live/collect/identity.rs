@@ -8,7 +8,8 @@ use camino::{Utf8Path, Utf8PathBuf};
 use crate::base::{Digest, json};
 use crate::format::WorkerIdentity;
 use crate::live::child::find_program;
-use crate::live::config::{ConfigFile, file_digest, file_stamp};
+use crate::live::config::{ConfigFile, file_stamp};
+use crate::store::file_digest;
 
 /// A file that must not change while the segment runs.
 #[derive(Clone)]

@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::base::{Digest, Label};
-use crate::live::config::{file_digest, file_stamp};
+use crate::live::config::file_stamp;
 use crate::live::surroundings::{Surroundings, mentions, with_inner_words};
 use crate::sources::inspect::{self, WrittenLog};
+use crate::store::file_digest;
 
 /// A file's time is taken from a coarser clock than the one that a program reads.
 const CLOCK_SLACK: Duration = Duration::from_millis(20);

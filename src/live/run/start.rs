@@ -11,12 +11,12 @@ use crate::base::{Finding, Money, Time, count, json, unable};
 use crate::format::{
     BY_OPTION, CommandPlan, CommandPlanVersion, ReplayChoice, ReplayQuestion, WorkerIdentity,
 };
-use crate::live::config::{CallSettings, ConfigFile, file_digest};
+use crate::live::config::{CallSettings, ConfigFile};
 use crate::live::open::{self, FirstStep};
 use crate::record::LiveSegment;
 use crate::recovery::CheckedStore;
 use crate::report::{NextStep, Purchases, RunSummary};
-use crate::store::Writer;
+use crate::store::{Writer, file_digest};
 
 /// A reply that is waited for is kept, and a reasoning model can take minutes.
 const DRAIN_SECONDS: u32 = 1800;

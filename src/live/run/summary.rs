@@ -101,7 +101,8 @@ pub fn run_and_close(
     let account = user.segment.as_ref().map(|segment| segment.ledger.account());
     let mut summary = refused(Vec::new());
     summary.shortfall = Shortfall::of(&outcome, account);
-    let has_failed_call = account.is_some_and(Shortfall::has_unanswered_request);
+    let has_failed_call =
+        summary.shortfall.is_some() && account.is_some_and(Shortfall::has_unanswered_request);
     summary.purchases = before.zip(account).map(|((before, _), it)| closing_balance(before, it));
     if let Some(mut segment) = user.segment {
         let account = segment.ledger.account();
