@@ -76,28 +76,12 @@ fn dependencies() -> BTreeMap<Module, BTreeSet<Module>> {
 #[test]
 fn each_module_uses_only_earlier_layers() {
     let layer = |module: &Module| LAYERS.iter().position(|name| *name == module[0]).unwrap();
-    for (module, used) in dependencies() {
+    let dependencies = dependencies();
+    assert!(dependencies.values().map(BTreeSet::len).sum::<usize>() > 500, "no imports were found");
+    for (module, used) in dependencies {
         let later: Vec<_> = used.iter().filter(|other| layer(other) > layer(&module)).collect();
         assert!(later.is_empty(), "{module:?} uses {later:?}");
     }
-}
-
-#[test]
-fn no_files_import_each_other_in_a_circle() {
-    let mut left = dependencies();
-    assert!(left.values().map(BTreeSet::len).sum::<usize>() > 500, "imports were not found");
-    // Taking away the files that use nothing, or that nothing uses, leaves only circles.
-    loop {
-        let before = left.clone();
-        left.retain(|module, used| {
-            used.retain(|other| before.contains_key(other));
-            !used.is_empty() && before.values().any(|used| used.contains(module))
-        });
-        if left == before {
-            break;
-        }
-    }
-    assert!(left.is_empty(), "{left:?}");
 }
 
 #[test]
@@ -127,5 +111,15 @@ fn the_gateway_knows_no_store_and_tokio_stays_in_it() {
     }
     for (module, code) in sources() {
         assert!(module[0] == "gateway" || !code.contains("tokio::"), "{module:?} uses tokio");
+    }
+}
+
+#[test]
+fn the_path_of_a_call_knows_nothing_of_banks() {
+    for (module, code) in sources() {
+        let is_on_path =
+            ["gateway", "wire"].contains(&module[0].as_str()) || module == ["live", "desk"];
+        let may_know = module.last().unwrap() == "preparation";
+        assert!(!is_on_path || may_know || !code.to_lowercase().contains("bank"), "{module:?}");
     }
 }

@@ -4,11 +4,11 @@ use proptest::test_runner::{Config, RngSeed};
 
 use crate::base::{Digest, Digests, Money, Time, json, label};
 use crate::format::{
-    Dialect, Limits, NativePlan, ReferencePlan, SegmentProtocol, Stage, Tokens, Usage,
+    Dialect, Limits, NativePlan, ReferencePlan, SegmentSetup, Stage, Tokens, Usage,
 };
 use crate::record::{LiveSegment, create_store};
 use crate::recovery::CheckedStore;
-use crate::rules::{CallEnding, Reservation, Settlement};
+use crate::rules::{Booking, CallEnding, Reservation};
 use crate::store::{self, Durability, Evidence, StorePaths, Writer};
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` picks others.
@@ -61,8 +61,8 @@ pub fn usage(cost: i64) -> Usage {
     Usage { tokens: Tokens::default(), cost: cents(cost), cost_source: None, provider, model }
 }
 
-pub fn answered(cost: i64) -> Settlement {
-    Settlement::Answered(usage(cost), CallEnding::default())
+pub fn answered(cost: i64) -> Booking {
+    Booking::Answered(usage(cost), CallEnding::default())
 }
 
 /// A new native store in a temporary folder.
@@ -93,7 +93,8 @@ impl TestStore {
     }
 
     pub fn open_segment(&self) -> LiveSegment {
-        let (evidence, protocol) = (self.load(), SegmentProtocol::default());
-        LiveSegment::open(&CheckedStore::of(&evidence), self.writer(), protocol, None).unwrap()
+        let (evidence, protocol) = (self.load(), SegmentSetup::default());
+        LiveSegment::open(&CheckedStore::of(&evidence).audit, self.writer(), protocol, None)
+            .unwrap()
     }
 }

@@ -30,13 +30,13 @@ GROUPS = {
 
 parser = argparse.ArgumentParser(prog="python3 cli-tests/bench", description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)}; all by default")
-parser.add_argument("--binary", type=Path, help="by default, a release build is made")
+parser.add_argument("--binary", type=Path, help="by default, one is built with the `dist` profile")
 arguments = parser.parse_args()
 if unknown := set(arguments.groups) - set(GROUPS):
     parser.error(f"no such group: {', '.join(unknown)}")
 if arguments.binary is None:
-    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=PROJECT, check=True)
-binary = (arguments.binary or PROJECT / "target/release/attestor").resolve()
+    subprocess.run(["cargo", "build", "--profile", "dist", "--locked"], cwd=PROJECT, check=True)
+binary = (arguments.binary or PROJECT / "target/dist/attestor").resolve()
 
 print("| Work | Measured |\n|---|---|")
 for group in arguments.groups or GROUPS:

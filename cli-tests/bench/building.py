@@ -1,4 +1,4 @@
-"""The cold debug build that the README's first command needs, beside that of the release before."""
+"""The cold release build that installing from source needs, beside that of the release before."""
 
 import subprocess
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from measure import Figure, once
 
 PROJECT = Path(__file__).resolve().parents[2]
-PREVIOUS_VERSION, PREVIOUS_COMMIT = "0.2.0", "7e7c8cc"
+PREVIOUS_VERSION, PREVIOUS_COMMIT = "0.3.0", "56b0a40"
 
 
 def cold_seconds(commit: str, folder: Path) -> float:
@@ -14,10 +14,10 @@ def cold_seconds(commit: str, folder: Path) -> float:
     subprocess.run(["git", "checkout", "--quiet", commit], cwd=folder, check=True)
     subprocess.run(["cargo", "fetch", "--quiet", "--locked"], cwd=folder, check=True)
     paths: list[str | Path] = ["--manifest-path", folder / "Cargo.toml", "--target-dir", folder / "target"]
-    return once(["cargo", "build", "--quiet", "--locked", *paths]).seconds
+    return once(["cargo", "build", "--release", "--quiet", "--locked", *paths]).seconds
 
 
 def figures(_binary: Path, scratch: Path) -> list[Figure]:
     before, now = cold_seconds(PREVIOUS_COMMIT, scratch / "before"), cold_seconds("HEAD", scratch / "now")
     measured = f"{now / before:.2f} of {PREVIOUS_VERSION}'s time ({now:.0f} s against {before:.0f} s)"
-    return [Figure("A cold debug build", measured)]
+    return [Figure("A cold release build", measured)]

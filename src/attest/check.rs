@@ -5,24 +5,27 @@ use foldhash::{HashMap, HashSet};
 use super::statement::{DigestSet, Statement, SuppliedStatement};
 use crate::base::{Finding, Money, codes};
 use crate::format::layout;
-use crate::report::{AddedSince, Claims, LedgerClaim, Run, RunLedger, SealState, Verdict};
+use crate::report::{AddedSince, Claims, Dossier, LedgerClaim, LedgerView, SealState, Verdict};
 use crate::store::File;
 
 /// `outside` are the files from outside the evidence that could be found.
 pub fn check(
     attestation: &SuppliedStatement,
     statement: &Statement,
-    run: &Run,
+    dossier: &Dossier,
     outside: &[File],
 ) -> (Vec<Finding>, AddedSince) {
-    let (files, attested) = (run.files, &statement.predicate.claims);
+    let (files, attested) = (dossier.files, &statement.predicate.claims);
     let named: HashSet<&str> = statement.subject.iter().map(|subject| &*subject.name).collect();
     let mut findings = subjects(statement, files, outside, &named);
     let intact = findings.is_empty();
 
     let added: Vec<_> = files.iter().filter(|file| !named.contains(&*file.path)).collect();
-    let earlier =
-        if added.is_empty() { None } else { run.records.look_back(&|name| named.contains(name)) };
+    let earlier = if added.is_empty() {
+        None
+    } else {
+        dossier.records.look_back(&|name| named.contains(name))
+    };
     for file in &added {
         if !earlier.as_ref().is_some_and(|earlier| earlier.explained.contains(&*file.path)) {
             let message = "it is not attested, and no later recovery or segment accounts for it";
@@ -31,8 +34,8 @@ pub fn check(
     }
     // Evidence that cannot look back gives no figures for the attested files alone.
     let is_comparable = added.is_empty() || earlier.is_some();
-    let recomputed = earlier.map_or_else(|| run.claims(), |earlier| earlier.claims);
-    let since = added_since(&recomputed, run, &added);
+    let recomputed = earlier.map_or_else(|| dossier.claims(), |earlier| earlier.claims);
+    let since = added_since(&recomputed, dossier, &added);
     if recomputed.events < attested.events {
         let (before, left) = (attested.events, recomputed.events);
         let message = format!("{before} events were attested, and {left} of them are left");
@@ -40,7 +43,7 @@ pub fn check(
     }
     // With a file changed, or the store damaged, other figures are only to be expected.
     if intact && is_comparable && recomputed.verdict != Verdict::Damaged {
-        for key in false_claims(attested, &recomputed, run.spending.holds_are_supplied) {
+        for key in false_claims(attested, &recomputed, dossier.spending.holds_are_supplied) {
             let message = format!("its `{key}` does not match the attested files");
             findings.push(codes::CLAIM_FALSE.at(attestation.path.as_str(), message));
         }
@@ -49,12 +52,12 @@ pub fn check(
 }
 
 /// `then` is what the attested files give by themselves.
-fn added_since(then: &Claims, run: &Run, added: &[&&File]) -> AddedSince {
-    let is_new = |ledger: &&RunLedger| then.ledgers.iter().all(|known| known.name != ledger.name);
-    let ledgers: Vec<_> = run.spending.ledgers.iter().filter(is_new).collect();
+fn added_since(then: &Claims, dossier: &Dossier, added: &[&&File]) -> AddedSince {
+    let is_new = |ledger: &&LedgerView| then.ledgers.iter().all(|known| known.name != ledger.name);
+    let ledgers: Vec<_> = dossier.spending.ledgers.iter().filter(is_new).collect();
     AddedSince {
         files_since: added.len(),
-        rows_since: run.progress.rows_complete.saturating_sub(then.rows_complete),
+        rows_since: dossier.progress.rows_complete.saturating_sub(then.rows_complete),
         calls_since: ledgers.iter().map(|ledger| ledger.calls).sum(),
         reported_since_usd: ledgers.iter().filter_map(|ledger| ledger.reported_usd.as_ref()).sum(),
         held_since_usd: ledgers.iter().filter_map(|ledger| ledger.held_usd.as_ref()).sum(),

@@ -7,7 +7,8 @@ pub mod review;
 pub mod signature;
 mod signers;
 mod statement;
+mod verify;
 
-pub use check::check;
 pub use included::Outside;
-pub use statement::{Statement, SuppliedStatement};
+pub use statement::Statement;
+pub use verify::AuditFiles;

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::signature::{self, REVIEW_NAMESPACE};
 use super::statement::{StatementType, SuppliedStatement};
-use crate::base::{Digest, Time, count, json, named};
-use crate::report::{Gate, ReviewDecision, ReviewItem, ReviewKind, Run, decided};
+use crate::base::{Digest, Time, json, named};
+use crate::report::{Dossier, ReviewDecision, ReviewItem, ReviewKind};
 use crate::store::File;
 
 named! {
@@ -73,11 +73,11 @@ fn subjects(files: &[&File]) -> Vec<ReviewSubject> {
 
 impl ReviewStatement {
     /// Why it is no review of this evidence, or of an earlier part of it.
-    fn misfit(&self, run: &Run) -> Option<String> {
+    fn misfit(&self, dossier: &Dossier) -> Option<String> {
         let is_unchanged = |subject: &ReviewSubject| {
-            run.file(&subject.name).is_some_and(|file| file.sha256 == subject.digest.sha256)
+            dossier.file(&subject.name).is_some_and(|file| file.sha256 == subject.digest.sha256)
         };
-        let is_of_run = subjects(&run.identity()).iter().any(|it| self.subject.contains(it));
+        let is_of_run = subjects(&dossier.identity()).iter().any(|it| self.subject.contains(it));
         match self.subject.iter().find(|subject| !is_unchanged(subject)) {
             _ if !is_of_run => Some("is a review of another run".into()),
             changed => {
@@ -87,21 +87,21 @@ impl ReviewStatement {
     }
 
     /// For one that has no misfit.
-    fn covers(&self, run: &Run) -> bool {
+    fn covers(&self, dossier: &Dossier) -> bool {
         let names: HashSet<_> = self.subject.iter().map(|subject| &subject.name).collect();
         self.predicate_type == ReviewPredicateType::V2
-            && run.files.iter().all(|file| names.contains(&file.path))
+            && dossier.files.iter().all(|file| names.contains(&file.path))
     }
 
     /// The statement of those items that have a decision.
-    pub fn of(run: &Run, items: &[ReviewItem]) -> Self {
+    pub fn of(dossier: &Dossier, items: &[ReviewItem]) -> Self {
         let decisions = items.iter().cloned().filter_map(|item| {
             let ReviewItem { id, decision, note, kind, path, detail, .. } = item;
             Some(DecidedItem { id, decision: decision?, note, kind, path, detail })
         });
         Self {
             kind: StatementType::V1,
-            subject: subjects(run.files),
+            subject: subjects(dossier.files),
             predicate_type: ReviewPredicateType::V2,
             predicate: ReviewPredicate {
                 attestor_version: env!("CARGO_PKG_VERSION").into(),
@@ -113,32 +113,32 @@ impl ReviewStatement {
 }
 
 /// Who signed the attestation, and so may not review.
-pub struct RunOperator<'a> {
+pub struct Attester<'a> {
     pub attestation: Option<&'a SuppliedStatement>,
     pub name: Option<&'a str>,
 }
 
-/// Marks the items with the reviewers' decisions, and judges the gate. A review that cannot be
-/// believed fails it, since that one may have held a rejection.
-pub fn judge(
-    run: &Run,
+/// Marks the items with the reviewers' decisions. Returns what is wrong with the reviews themselves.
+pub fn apply(
+    dossier: &Dossier,
     items: &mut [ReviewItem],
     reviews: &[SuppliedStatement],
     reviewers: &Utf8Path,
-    operator: &RunOperator,
-) -> Result<Gate> {
+    attester: &Attester,
+) -> Result<Vec<String>> {
     let positions: HashMap<_, _> =
         items.iter().enumerate().map(|(at, item)| (item.id.clone(), at)).collect();
-    let (mut faults, mut is_covered) = (Vec::new(), false);
+    let mut faults = Vec::new();
+    let mut is_covered = false;
     for review in reviews {
-        let (reviewer, statement) = match believe(run, review, reviewers, operator)? {
+        let (reviewer, statement) = match believe(dossier, review, reviewers, attester)? {
             Ok(believed) => believed,
             Err(fault) => {
                 faults.push(fault);
                 continue;
             }
         };
-        is_covered |= statement.covers(run);
+        is_covered |= statement.covers(dossier);
         for DecidedItem { id, decision, note, kind, path, .. } in statement.predicate.decisions {
             let Some(item) = positions.get(&id).map(|at| &mut items[*at]) else {
                 // Other items can be resolved by what is added later. These two only by deleting them.
@@ -159,24 +159,15 @@ pub fn judge(
     if !is_covered && faults.is_empty() {
         faults.push("no review covers the evidence as it is now, so it needs a new one".into());
     }
-    let [accepted, rejected, unreviewed] =
-        [Some(ReviewDecision::Accepted), Some(ReviewDecision::Rejected), None]
-            .map(|it| decided(items, it));
-    let passed = faults.is_empty() && accepted == items.len();
-    let tally = format!(
-        "of {}, {accepted} accepted, {rejected} rejected and {unreviewed} not reviewed",
-        count(items.len(), "item")
-    );
-    faults.push(tally);
-    Ok(Gate { name: "--review", passed, detail: faults.join("; ") })
+    Ok(faults)
 }
 
 /// The reviewer's name and statement, or why the review does not count.
 fn believe(
-    run: &Run,
+    dossier: &Dossier,
     review: &SuppliedStatement,
     reviewers: &Utf8Path,
-    operator: &RunOperator,
+    attester: &Attester,
 ) -> Result<Result<(String, ReviewStatement), String>> {
     let path = &review.path;
     let reviewer = match signature::check(review, REVIEW_NAMESPACE, reviewers)? {
@@ -185,16 +176,16 @@ fn believe(
             return Ok(Err(format!("the signature of {path} fails: {}", finding.message)));
         }
     };
-    let operators_key = operator.attestation.and_then(signature::claimed_key);
+    let attesters_key = attester.attestation.and_then(signature::claimed_key);
     // A pattern may stand for many people.
-    let has_operators_name = operator.name == Some(&reviewer) && !reviewer.contains(['*', '?']);
-    if has_operators_name || signature::claimed_key(review) == operators_key {
+    let has_attesters_name = attester.name == Some(&reviewer) && !reviewer.contains(['*', '?']);
+    if has_attesters_name || signature::claimed_key(review) == attesters_key {
         return Ok(Err(format!(
             "{path} is by whoever signed the attestation, and nobody can review their own run"
         )));
     }
     Ok(match json::decode_saved::<ReviewStatement>(&review.bytes) {
-        Ok(statement) => match statement.misfit(run) {
+        Ok(statement) => match statement.misfit(dossier) {
             None => Ok((reviewer, statement)),
             Some(why) => Err(format!("{path} {why}")),
         },

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Digest, Time, json, unable, version};
-use crate::report::{Claims, Run};
+use crate::report::{Claims, Dossier};
 use crate::store::{self, File};
 
 const BYTES_MAX: u64 = 2 << 30;
@@ -75,16 +75,16 @@ impl Serialize for ListedFiles<'_> {
 
 impl<'a> Statement<ListedFiles<'a>> {
     /// The evidence must have been read with both digests.
-    pub fn of(run: &Run<'a>, included: &'a [File]) -> Self {
-        let outside = included.iter().filter(|file| run.file(&file.path).is_none());
+    pub fn of(dossier: &Dossier<'a>, included: &'a [File]) -> Self {
+        let outside = included.iter().filter(|file| dossier.file(&file.path).is_none());
         Self {
             kind: StatementType::V1,
-            subject: ListedFiles(run.files, outside.clone().collect()),
+            subject: ListedFiles(dossier.files, outside.clone().collect()),
             predicate_type: PredicateType::V1,
             predicate: Predicate {
                 attestor_version: env!("CARGO_PKG_VERSION").into(),
                 attested_at: Time::now(),
-                claims: run.claims(),
+                claims: dossier.claims(),
                 included: outside.map(|file| file.path.to_string()).collect(),
             },
         }

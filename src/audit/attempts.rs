@@ -86,7 +86,8 @@ impl<'e> Attempts<'e> {
                 }
             }
         }
-        let moments = evidence.manifests().map(|(_, manifest)| Moment::of(manifest)).collect();
+        let moments =
+            evidence.manifests().map(|(_, manifest)| Moment::of(&manifest.record)).collect();
         let mut placer = Placer {
             evidence,
             segments,
@@ -134,8 +135,8 @@ fn records<'e>(history: &History, segments: &[Segment<'e>], found: &mut Findings
     for (segment, report) in
         segments.iter().filter_map(|segment| Some((segment.number, segment.undoubted_report()?)))
     {
-        records.reserve(report.attempts.len());
-        let counted = report.completed_slots <= done;
+        records.reserve(report.record.attempts.len());
+        let counted = report.record.completed_slots <= done;
         let message = "it counts more finished slots than the events show";
         found.require(counted, &codes::REPORT_MISMATCH, report.path(), message);
         for record in
@@ -176,7 +177,7 @@ impl<'e> Placer<'_, 'e, '_> {
             let source = change(step)?.source.as_deref().filter(|_| step.action.is_permit())?;
             let (_, manifest) =
                 evidence.manifests().find(|(_, manifest)| manifest.sha256() == *source)?;
-            Some(manifest.last_ledger())
+            Some(manifest.record.last_ledger())
         };
         for (position, step) in steps.iter().enumerate() {
             closed = closed.max(permit_closes(step).unwrap_or(0));
@@ -222,7 +223,7 @@ impl<'e> Placer<'_, 'e, '_> {
         };
         let segment = match self.evidence.plan.dialect {
             Dialect::Native => open().rfind(|segment| {
-                let operator = segment.files.operator.as_ref().and_then(|it| it.native());
+                let operator = segment.files.operator.as_ref().and_then(|it| it.record.native());
                 operator.is_some_and(|operator| operator.history_events < attempt.started)
             }),
             Dialect::Reference => {

@@ -32,7 +32,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
         timeline.rows.iter().enumerate().filter_map(|(slot, row)| Some((slot, (*row)?)))
     {
         let attempt = timeline.attempts.of(slot).last();
-        match (timeline.bank_of(slot), row.bank) {
+        match (timeline.bank_of(slot), row.record.bank) {
             (Some(bank), _) => {
                 if let Some(attempt) = attempt {
                     check_replay(timeline, attempt, row, bank, found);
@@ -43,7 +43,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
             }
             (None, Some(_)) => (),
             (None, None) => {
-                let unprepared = row.replayed_calls == 0
+                let unprepared = row.record.replayed_calls == 0
                     && attempt.is_none_or(|it| timeline.own_bank(it).is_none());
                 let message = "its slot had a preparation, but it names no bank";
                 found.require(unprepared, &codes::ROW_INVALID, row.path(), message);
@@ -66,9 +66,9 @@ fn check_replay(
     bank: &Stored<Bank>,
     found: &mut Findings,
 ) {
-    let recorded = row.replayed_calls == 0 && timeline.own_bank(attempt).is_some();
-    let replayed = row.replayed_calls == bank.costs.len()
-        && row.replayed_fingerprint == bank.usage_fingerprint;
+    let recorded = row.record.replayed_calls == 0 && timeline.own_bank(attempt).is_some();
+    let replayed = row.record.replayed_calls == bank.record.costs.len()
+        && row.record.replayed_fingerprint == bank.record.usage_fingerprint;
     let message = "its calls show that it neither made its bank nor replayed it";
     found.require(recorded || replayed, &codes::ROW_INVALID, row.path(), message);
 }

@@ -80,7 +80,7 @@ fn row<'e>(
     // A row that only a recovery completed says nothing about what else its attempt did.
     let by_collector = completed && {
         let end = attempt.end.and_then(|end| timeline.evidence.event(end.event));
-        end.is_some_and(|event| event.change.source.is_none())
+        end.is_some_and(|event| event.record.change.source.is_none())
     };
     for call in timeline.attempts.calls(attempt) {
         match row {
@@ -100,7 +100,7 @@ fn row<'e>(
         .calls(attempt)
         .filter(here)
         .filter_map(|call| Some((call.call.charge()?, call)));
-    let (paired, short) = pair_off(row.charges.to_vec(), settled.collect());
+    let (paired, short) = pair_off(row.record.charges.to_vec(), settled.collect());
     paired.into_iter().for_each(|call| attribute(call, Attribution::Row));
     (short > 0).then(|| MissingCall {
         witness: row.path(),
@@ -119,8 +119,10 @@ fn check_tokens(timeline: &Timeline, attempt: &Attempt, found: &mut Findings) {
     let terminals: Option<Vec<_>> =
         answered.map(|it| timeline.evidence.terminal(it.segment, it.call.index)).collect();
     // Older segments have no terminal records.
-    let Some(terminals) = terminals.filter(|all| all.len() == row.charges.len()) else { return };
-    if tokens_checksum(terminals.iter().map(|it| it.tokens)) != row.tokens_checksum {
+    let Some(terminals) = terminals.filter(|all| all.len() == row.record.charges.len()) else {
+        return;
+    };
+    if tokens_checksum(terminals.iter().map(|it| it.record.tokens)) != row.record.tokens_checksum {
         for terminal in &terminals {
             let message = format!(
                 "the terminal records of this attempt give other token counts than {}",
@@ -138,7 +140,7 @@ fn banks<'e>(timeline: &Timeline<'e>, attempt: &Attempt) -> Vec<MissingCall<'e>>
             .attempts
             .calls(attempt)
             .filter_map(|call| Some((call.call.charge()?.cost, ())));
-        let (_, short) = pair_off(bank.costs.clone(), settled.collect());
+        let (_, short) = pair_off(bank.record.costs.clone(), settled.collect());
         if short > 0 {
             shortfalls.push(MissingCall {
                 witness: bank.path(),
@@ -168,23 +170,25 @@ fn ledgers_to_blame(timeline: &Timeline, attempt: &Attempt) -> Vec<u32> {
 fn terminals<'e>(evidence: &'e Evidence) -> Vec<MissingCall<'e>> {
     let unmatched = evidence.terminals.iter().filter(|terminal| {
         let call = evidence
-            .ledger(terminal.segment)
-            .and_then(|ledger| ledger.account.call(terminal.index));
+            .ledger(terminal.record.segment)
+            .and_then(|ledger| ledger.record.account.call(terminal.record.index));
         !call.is_some_and(|call| {
-            let ended = match terminal.event {
+            let ended = match terminal.record.event {
                 TerminalEvent::Completed => {
                     call.outcome != Outcome::Reserved
-                        && (call.cost.is_none() || call.cost == terminal.cost)
+                        && (call.cost.is_none() || call.cost == terminal.record.cost)
                 }
                 TerminalEvent::Failed => call.outcome != Outcome::Reserved,
             };
-            ended && (call.request, call.slot) == (terminal.request, Some(terminal.slot))
+            ended
+                && (call.request, call.slot)
+                    == (terminal.record.request, Some(terminal.record.slot))
         })
     });
     let shortfall = |terminal: &'e Stored<Terminal>| MissingCall {
         witness: terminal.path(),
-        shows: format!("the outcome of call {}", terminal.index),
-        segments: vec![terminal.segment],
+        shows: format!("the outcome of call {}", terminal.record.index),
+        segments: vec![terminal.record.segment],
     };
     unmatched.map(shortfall).collect()
 }

@@ -7,7 +7,7 @@ use super::segments::Segment;
 use super::timeline::Timeline;
 use crate::base::{Money, codes};
 use crate::format::{CallTokens, Tokens};
-use crate::pricing::{Habit, Market, Price};
+use crate::pricing::{Market, Price, Quirk};
 use crate::rules::{Account, Call};
 
 /// One is enough to show the damage, and a ledger can have millions.
@@ -36,7 +36,7 @@ fn fault(
 ) -> Option<String> {
     let cost = call.cost.as_ref().filter(|_| !call.unbilled)?;
     let terminal = timeline.evidence.terminal(segment.number, call.index);
-    let tokens = terminal.map_or(call.tokens, |it| it.tokens);
+    let tokens = terminal.map_or(call.tokens, |it| it.record.tokens);
     let Some(((line, rates), tokens)) = account.rates_of(call).zip(tokens) else {
         // Older releases recorded less, and a crash can lose a slot's terminal record.
         let is_due = call.host.is_some() && (call.slot.is_none() || tokens.is_some());
@@ -46,7 +46,7 @@ fn fault(
     };
     let price = prices.entry(*line).or_insert_with(|| {
         let market = call.host.map(|host| Market::of(&host, "")).unwrap_or_default();
-        (!market.has(Habit::StatesCharge)).then(|| Price::least(rates))
+        (!market.has(Quirk::StatesCharge)).then(|| Price::least(rates))
     });
     let least = least_cost(price.as_ref()?, tokens, call);
     (*cost < least).then(|| {

@@ -39,7 +39,8 @@ pub fn at(
             .step_at(slot, moment.events)
             .filter(|step| step.action.is_unfinished())?;
         let attempt = timeline.attempts.at(slot, moment.events);
-        let failure = timeline.evidence.event(step.event).and_then(|event| event.change.failure);
+        let failure =
+            timeline.evidence.event(step.event).and_then(|event| event.record.change.failure);
         let (last_event, disposition, mut proof) = match (failure, attempt) {
             (Some(failure), _) => (
                 format!("`{}` {}", step.action, describe_failure(failure, attempt)),
@@ -156,22 +157,25 @@ fn cite_bank(files: &BankFiles, disposition: Disposition, calls: usize) -> Optio
             1,
             format!(
                 "only {} of its {all} went into its preparation, so it may have paid for an answer",
-                bank.costs.len()
+                bank.record.costs.len()
             ),
         ),
         (_, true) => (
-            bank.lines,
+            bank.record.lines,
             format!(
                 "its {all} went into a preparation that never finished, so no answer was asked for"
             ),
         ),
-        (_, false) if bank.reserved == 0 => (
-            bank.lines,
+        (_, false) if bank.record.reserved == 0 => (
+            bank.record.lines,
             format!("its preparation never finished, and does not account for all of its {all}"),
         ),
         (_, false) => (
-            bank.lines,
-            format!("its unfinished preparation accounts for only {} of its {all}", bank.reserved),
+            bank.record.lines,
+            format!(
+                "its unfinished preparation accounts for only {} of its {all}",
+                bank.record.reserved
+            ),
         ),
     };
     Some(Proof::new(bank.path(), Some(line), fact))

@@ -29,3 +29,4 @@ pub use dispositions::{Unfinished, describe_failure};
 pub use findings::Findings;
 pub use passes::Audit;
 pub use segments::{Segment, overrun, overrun_in, repeated_ledgers, torn_tail};
+pub use timeline::Timeline;

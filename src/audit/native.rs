@@ -10,7 +10,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
     let mut previous = None;
     for segment in &timeline.segments {
         if let Some(operator) = &segment.files.operator
-            && let Some(record) = operator.native()
+            && let Some(record) = operator.record.native()
         {
             check_operator(timeline, operator.path(), record, previous.replace(record), found);
         }
@@ -18,10 +18,11 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
     super::replies::check(timeline, found);
     super::costs::check(timeline, found);
     for terminal in &timeline.evidence.terminals {
-        let ledger = timeline.evidence.ledger(terminal.segment);
-        let named = ledger.and_then(|it| it.account.call(terminal.index)?.terminal.as_deref());
+        let ledger = timeline.evidence.ledger(terminal.record.segment);
+        let named = ledger
+            .and_then(|it| it.record.account.call(terminal.record.index)?.terminal.as_deref());
         if named.is_some_and(|digest| *digest != terminal.sha256()) {
-            let ledger = layout::ledger(terminal.segment);
+            let ledger = layout::ledger(terminal.record.segment);
             found.changed(terminal.path(), format!("{ledger} gives it another digest"));
         }
     }
@@ -39,7 +40,8 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
     for attempt in timeline.attempts.all() {
         let Some(row) = timeline.row_of(attempt) else { continue };
         // A slot that began in time may finish.
-        let started_at = timeline.evidence.event(attempt.started).map(|event| event.recorded_at);
+        let started_at =
+            timeline.evidence.event(attempt.started).map(|event| event.record.recorded_at);
         let in_time = timeline.plan.expires_at.is_none_or(|end| started_at <= Some(end));
         check_circumstances(row, None, in_time, found);
     }

@@ -6,8 +6,6 @@
 //! ledgers -> segments -> attempts -> timeline -> charges -> trust -> dispositions
 //! ```
 
-use std::ops::Deref;
-
 use rayon::slice::ParallelSliceMut;
 
 use super::attempts::Attempts;
@@ -18,13 +16,16 @@ use super::timeline::Timeline;
 use super::trust::LedgerTrust;
 use super::{admissions, banks, charges, events, native, reference, rows, segments};
 use crate::base::codes;
-use crate::format::{Dialect, Moment, layout};
+use crate::format::{Dialect, Moment, Plan, layout};
 use crate::report::Attribution;
 use crate::rules::disposition::{self, DispositionRule};
 use crate::store::{Evidence, HoldsFiles};
 
 pub struct Audit<'e> {
-    timeline: Timeline<'e>,
+    pub evidence: &'e Evidence,
+    pub plan: &'e Plan,
+    /// The store's records, put in order.
+    pub timeline: Timeline<'e>,
     trust: LedgerTrust,
     /// What each call paid for, by segment and position.
     pub attributions: Vec<Vec<Attribution>>,
@@ -65,19 +66,11 @@ impl<'e> Audit<'e> {
             let message = format!("{} is {}", plan.slots[slot.slot], slot.disposition);
             found.add(codes::SLOT_UNFINISHED.at(layout::event(slot.step.event), message));
         }
-        Self { timeline, trust, attributions, imported, unfinished }
+        Self { evidence, plan, timeline, trust, attributions, imported, unfinished }
     }
 
     /// The slots that were unfinished at an earlier moment, as `rule` judges them.
     pub fn unfinished_at(&self, moment: Moment, rule: DispositionRule) -> Vec<Unfinished> {
         dispositions::at(&self.timeline, &self.trust, moment, rule)
-    }
-}
-
-impl<'e> Deref for Audit<'e> {
-    type Target = Timeline<'e>;
-
-    fn deref(&self) -> &Timeline<'e> {
-        &self.timeline
     }
 }

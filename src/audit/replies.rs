@@ -8,8 +8,8 @@ use crate::format::layout;
 pub fn check(timeline: &Timeline, found: &mut Findings) {
     let evidence = timeline.evidence;
     for file in &evidence.replies {
-        if let Some(call) = file.changed_call {
-            let ledger = layout::ledger(file.segment);
+        if let Some(call) = file.record.changed_call {
+            let ledger = layout::ledger(file.record.segment);
             found.changed(
                 file.path(),
                 format!("its reply to call {call} is not the one in {ledger}"),
@@ -18,7 +18,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
     }
     for (number, path) in evidence.side_files() {
         let is_accounted_for = timeline.segment(number).is_some_and(|segment| {
-            segment.report.is_none_or(|report| report.reply_files.contains_key(path))
+            segment.report.is_none_or(|report| report.record.reply_files.contains_key(path))
         });
         found.require(is_accounted_for, &codes::FILE_UNEXPECTED, path, "no segment wrote it");
     }
@@ -40,7 +40,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
         if has_replies && timeline.file(&path).is_none() {
             found.missing(&path, format!("{} names replies in it", segment.path()));
         }
-        for (path, digest) in segment.report.iter().flat_map(|report| &report.reply_files) {
+        for (path, digest) in segment.report.iter().flat_map(|report| &report.record.reply_files) {
             match timeline.file(path) {
                 None => found.missing(path, "its segment report lists it"),
                 Some(file) if file.sha256 != *digest => {

@@ -14,19 +14,19 @@ pub fn find<'e>(
     found: &mut Findings,
 ) -> Vec<Option<&'e Stored<Row>>> {
     let plan = &evidence.plan;
-    let announced = |slot| evidence.event(history.steps(slot).last()?.event)?.change.result;
+    let announced = |slot| evidence.event(history.steps(slot).last()?.event)?.record.change.result;
     let mut rows = vec![None; plan.slots.len()];
     let mut on_disk: Vec<_> = evidence.rows.iter().collect();
     on_disk.sort_unstable_by_key(|row| row.sha256());
     for row in on_disk {
-        let expected = plan.id(row.slot).filter(|&slot| match history.state(slot) {
+        let expected = plan.id(row.record.slot).filter(|&slot| match history.state(slot) {
             Some(Action::Started) => rows[slot].is_none(),
             _ => announced(slot) == Some(row.sha256()),
         });
         match expected {
             Some(slot) => rows[slot] = Some(row),
             None => {
-                let message = format!("no event accounts for this row of {}", row.slot);
+                let message = format!("no event accounts for this row of {}", row.record.slot);
                 found.add(codes::FILE_UNEXPECTED.at(row.path(), message));
             }
         }
@@ -43,7 +43,7 @@ pub fn find<'e>(
 
 pub fn check(timeline: &Timeline, found: &mut Findings) {
     for row in timeline.rows.iter().flatten() {
-        let ours = *row.identity == timeline.plan.identity;
+        let ours = *row.record.identity == timeline.plan.identity;
         let message = "it names another measurement identity";
         found.require(ours, &codes::ROW_INVALID, row.path(), message);
     }
@@ -61,7 +61,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
             );
         }
         if let Some(row) = timeline.row_of(attempt)
-            && let Some(inconsistency) = row.inconsistency
+            && let Some(inconsistency) = row.record.inconsistency
         {
             found.add(codes::ROW_INVALID.at(row.path(), inconsistency));
         }
@@ -77,7 +77,7 @@ pub fn check_circumstances(
 ) {
     let message = "execution_repair is not that of the code which it ran under";
     found.require(
-        row.execution_repair.as_deref() == mark,
+        row.record.execution_repair.as_deref() == mark,
         &codes::ROW_INVALID,
         row.path(),
         message,

@@ -95,8 +95,14 @@ impl<'e> Segment<'e> {
         let all = [
             (Irregularity::NoLedger, self.unopened),
             (Irregularity::NoOperatorSegment, !self.unopened && self.files.operator.is_none()),
-            (Irregularity::TornTail, ledger.is_some_and(|ledger| ledger.torn_bytes.is_some())),
-            (Irregularity::Overrun, ledger.is_some_and(|ledger| ledger.account.overrun.is_some())),
+            (
+                Irregularity::TornTail,
+                ledger.is_some_and(|ledger| ledger.record.torn_bytes.is_some()),
+            ),
+            (
+                Irregularity::Overrun,
+                ledger.is_some_and(|ledger| ledger.record.account.overrun.is_some()),
+            ),
         ];
         let present = all.into_iter().filter(|(_, present)| *present);
         present.map(|(kind, _)| Acknowledgement { kind, path: self.path() }).collect()
@@ -106,7 +112,7 @@ impl<'e> Segment<'e> {
 /// The one right seal for the ledger as it stands.
 fn seal_bytes(files: &SegmentFiles) -> Vec<u8> {
     json::canonical(&match &files.ledger {
-        Some(ledger) => ledger.account.seal(ledger.sha256()),
+        Some(ledger) => ledger.record.account.seal(ledger.sha256()),
         None => Account::default().seal(Digest::of("")),
     })
 }
@@ -114,7 +120,7 @@ fn seal_bytes(files: &SegmentFiles) -> Vec<u8> {
 pub fn open<'e>(evidence: &'e Evidence, found: &mut Findings) -> Vec<Segment<'e>> {
     let reports = assign_reports(evidence, found);
     let is_empty = |files: &SegmentFiles| {
-        files.seal.as_ref().is_some_and(|seal| seal.journal_sha256 == Digest::of(""))
+        files.seal.as_ref().is_some_and(|seal| seal.record.journal_sha256 == Digest::of(""))
     };
     let doubt = evidence.plan.dialect == Dialect::Reference
         && evidence
@@ -125,7 +131,8 @@ pub fn open<'e>(evidence: &'e Evidence, found: &mut Findings) -> Vec<Segment<'e>
             .any(|(files, report)| is_empty(files) && report.is_none());
     let mut segments = Vec::new();
     for ((number, files), report) in (1..).zip(&evidence.budget.segments).zip(reports) {
-        let derived = evidence.manifests().any(|(_, manifest)| manifest.derives_seal(number));
+        let derived =
+            evidence.manifests().any(|(_, manifest)| manifest.record.derives_seal(number));
         let path = layout::ledger(number);
         let bare = files.ledger.is_none() && files.seal.is_none() && files.operator.is_none();
         let is_right = |seal: &Stored<Seal>| seal.sha256() == Digest::of(seal_bytes(files));
@@ -164,7 +171,7 @@ pub fn repeated_ledgers<'a>(ledgers: impl Iterator<Item = &'a Stored<Ledger>>) -
         let other = first.insert(ledger.sha256(), ledger.path())?;
         Some(codes::LEDGER_REPEATED.at(ledger.path(), format!("it is identical to {other}")))
     };
-    ledgers.filter(|ledger| !ledger.account.calls.is_empty()).filter_map(repeat).collect()
+    ledgers.filter(|ledger| !ledger.record.account.calls.is_empty()).filter_map(repeat).collect()
 }
 
 /// Empty ledgers share a digest, so each report takes the earliest that is still free.
@@ -178,29 +185,36 @@ fn assign_reports<'e>(
         Dialect::Native => ReportVersion::Native,
     };
     let mut reports: Vec<_> = evidence.reports.iter().collect();
-    reports.sort_by_key(|report| (report.started_at, report.path()));
+    reports.sort_by_key(|report| (report.record.started_at, report.path()));
     let mut assigned = vec![None; evidence.budget.segments.len()];
     for report in reports {
-        let coherent = report.version == version
-            && (report.plan_sha256, report.measurement_identity_sha256)
+        let coherent = report.record.version == version
+            && (report.record.plan_sha256, report.record.measurement_identity_sha256)
                 == (plan.sha256, plan.identity)
-            && report.required_slots == plan.slots.len()
-            && report.command.is_some() == plan.wraps_command
-            && report.state == report.due_state();
+            && report.record.required_slots == plan.slots.len()
+            && report.record.command.is_some() == plan.wraps_command
+            && report.record.state == report.record.due_state();
         let message = "it is a segment report of another plan";
         found.require(coherent, &codes::RECORD_MISMATCH, report.path(), message);
-        if let Some(events) = report.history_events {
-            found.bound_history(events, report.history_sha256.unwrap_or_default(), report.path());
+        if let Some(events) = report.record.history_events {
+            found.bound_history(
+                events,
+                report.record.history_sha256.unwrap_or_default(),
+                report.path(),
+            );
         }
         // A seal remembers the digest of a ledger that has since been changed or lost.
         let names = |files: &SegmentFiles| {
-            files.ledger.as_ref().is_some_and(|ledger| ledger.sha256() == report.ledger_sha256)
+            files
+                .ledger
+                .as_ref()
+                .is_some_and(|ledger| ledger.sha256() == report.record.ledger_sha256)
                 || files
                     .seal
                     .as_ref()
-                    .is_some_and(|seal| seal.journal_sha256 == report.ledger_sha256)
+                    .is_some_and(|seal| seal.record.journal_sha256 == report.record.ledger_sha256)
         };
-        let stated = report.ledger_file.as_deref().map(layout::segment_of);
+        let stated = report.record.ledger_file.as_deref().map(layout::segment_of);
         let free = (1..).zip(&evidence.budget.segments).zip(&mut assigned).find(
             |((number, files), taken)| {
                 stated.is_none_or(|stated| stated == Some(*number))
@@ -239,7 +253,7 @@ fn check_seal(evidence: &Evidence, segment: &Segment, found: &mut Findings) {
             codes::LEDGER_UNSEALED.at(path, "its run stopped before it could seal this ledger"),
         ),
         (Some(ledger), Some(seal)) => {
-            if seal.journal_sha256 != ledger.sha256() {
+            if seal.record.journal_sha256 != ledger.sha256() {
                 found.add(
                     codes::SEAL_MISMATCH
                         .at(&path, format!("its digest is not the one in {seal_path}")),
@@ -249,7 +263,7 @@ fn check_seal(evidence: &Evidence, segment: &Segment, found: &mut Findings) {
                         .at(seal_path, format!("it does not record the digest of {path}")),
                 );
             } else if !segment.seal_holds {
-                let Account { reported, held, .. } = &ledger.account;
+                let Account { reported, held, .. } = &ledger.record.account;
                 let message = format!("{path} adds up to {reported} spent and {held} held");
                 found.add(codes::SEAL_MISMATCH.at(seal_path, message));
             } else if segment.seal == SealState::Unconfirmed {
@@ -277,7 +291,9 @@ fn check_irregularities(evidence: &Evidence, segment: &Segment, found: &mut Find
             (Irregularity::TornTail, _) => (),
             (_, ledger)
                 if ordinary_crash
-                    && ledger.is_none_or(|it| it.account.lines == 0 && it.torn_bytes.is_none()) =>
+                    && ledger.is_none_or(|it| {
+                        it.record.account.lines == 0 && it.record.torn_bytes.is_none()
+                    }) =>
             {
                 let lacks = if segment.unopened { "ledger" } else { "operator segment" };
                 let message = format!("segment {} has no {lacks}", segment.number);
@@ -299,13 +315,13 @@ fn check_notes(evidence: &Evidence, found: &mut Findings) {
         found.add(codes::SEGMENT_TROUBLE.at(note.path(), "a segment could not seal its ledger"));
     }
     for note in &evidence.cleanup_failures {
-        let message = format!("cleaning up after {} failed", note.ledger_file);
+        let message = format!("cleaning up after {} failed", note.record.ledger_file);
         found.add(codes::SEGMENT_TROUBLE.at(note.path(), message));
     }
 }
 
 pub fn overrun(ledger: &Stored<Ledger>) -> Option<Finding> {
-    overrun_in(ledger.path(), &ledger.account)
+    overrun_in(ledger.path(), &ledger.record.account)
 }
 
 pub fn overrun_in(path: &str, account: &Account) -> Option<Finding> {
@@ -341,6 +357,6 @@ pub fn overrun_in(path: &str, account: &Account) -> Option<Finding> {
 }
 
 pub fn torn_tail(ledger: &Stored<Ledger>) -> Option<Finding> {
-    let message = format!("it ends in a partial line of {} bytes", ledger.torn_bytes?);
-    Some(codes::LEDGER_TORN.at(ledger.path(), message).line(ledger.account.lines + 1))
+    let message = format!("it ends in a partial line of {} bytes", ledger.record.torn_bytes?);
+    Some(codes::LEDGER_TORN.at(ledger.path(), message).line(ledger.record.account.lines + 1))
 }

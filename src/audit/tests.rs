@@ -29,14 +29,14 @@ fn stopped_store() -> TestStore {
 
 fn prepare(segment: &mut LiveSegment, slot: SlotId) {
     let index = segment.reserve(Some(slot), reservation(Stage::Formation, 50)).unwrap();
-    segment.settle(Some(slot), index, answered(20)).unwrap();
+    segment.book(Some(slot), index, answered(20)).unwrap();
     let call = BankCall::new(RequestKey::Blake3(Digest::default()), usage(20), Some(json!([])));
     segment.record(slot, call).unwrap();
 }
 
 fn answer(segment: &mut LiveSegment, slot: SlotId) {
     let index = segment.reserve(Some(slot), reservation(Stage::Answer, 50)).unwrap();
-    segment.settle(Some(slot), index, answered(20)).unwrap();
+    segment.book(Some(slot), index, answered(20)).unwrap();
     segment.ledger.commit().unwrap();
 }
 
@@ -71,7 +71,7 @@ fn each_step_of_an_attempt_has_its_disposition() {
     segment.ledger.commit().unwrap();
     expect(Disposition::SentUnknown);
     // It costs what the preparation did, so only its stage tells them apart.
-    segment.settle(Some(0), index, answered(20)).unwrap();
+    segment.book(Some(0), index, answered(20)).unwrap();
     segment.ledger.commit().unwrap();
     expect(Disposition::AnswerLost);
     let row = segment.row(0, None).unwrap().encode(&json!({}));
@@ -106,7 +106,8 @@ fn a_torn_last_line_is_a_crash_until_the_ledger_is_sealed() {
     edit(&store, &layout::ledger(1), |text| text + r#"{"index": 3"#);
     assert_eq!(judged(&store), (vec![Disposition::Unsent], vec![]));
     let evidence = store.load();
-    let seal = Audit::of(&evidence, &mut Findings::new(&evidence)).segments[0].seal_bytes();
+    let seal =
+        Audit::of(&evidence, &mut Findings::new(&evidence)).timeline.segments[0].seal_bytes();
     store.writer().publish(&layout::seal(1), &seal).unwrap();
     assert_eq!(judged(&store), (vec![Disposition::SentUnknown], vec!["ledger-invalid"]));
 }
@@ -130,7 +131,7 @@ fn a_release_closes_its_ledger_to_the_next_attempt() {
     let evidence = store.load();
     let audit = Audit::of(&evidence, &mut Findings::new(&evidence));
     let placed: Vec<_> =
-        audit.attempts.of(0).iter().map(|it| (it.segment, it.ledgers.clone())).collect();
+        audit.timeline.attempts.of(0).iter().map(|it| (it.segment, it.ledgers.clone())).collect();
     assert_eq!(placed, [(Some(1), 1..=1), (Some(2), 2..=2)]);
     assert_eq!(audit.attributions, [vec![Attribution::Interrupted], vec![Attribution::Row; 2]]);
     let before_the_release =

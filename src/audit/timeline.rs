@@ -79,7 +79,7 @@ impl<'e> Timeline<'e> {
     pub fn own_bank(&self, attempt: &Attempt) -> Option<&'e BankFiles> {
         let name = attempt.bank(self.plan);
         let files = self.evidence.banks.get(&name)?;
-        let owner = files.iter().find_map(|bank| bank.started_event).or_else(|| {
+        let owner = files.iter().find_map(|bank| bank.record.started_event).or_else(|| {
             let family = self.plan.family(attempt.slot).flat_map(|slot| self.attempts.of(slot));
             family.filter(|other| other.bank(self.plan) == name).map(|other| other.started).min()
         });
@@ -88,7 +88,7 @@ impl<'e> Timeline<'e> {
 
     /// The finished bank that a slot's row names, in the store or among the parents.
     pub fn bank_of(&self, slot: SlotId) -> Option<&'e Stored<Bank>> {
-        let named = self.rows[slot]?.bank?;
+        let named = self.rows[slot]?.record.bank?;
         let own = self
             .attempts
             .of(slot)
@@ -100,10 +100,10 @@ impl<'e> Timeline<'e> {
 
     /// Whether the slot's row was formed after a token-limit refusal. `None` if its bank was not read.
     pub fn is_fallback(&self, slot: SlotId) -> Option<bool> {
-        if self.rows[slot]?.bank.is_none() {
+        if self.rows[slot]?.record.bank.is_none() {
             Some(false)
         } else {
-            Some(self.bank_of(slot)?.refusals > 0)
+            Some(self.bank_of(slot)?.record.refusals > 0)
         }
     }
 

@@ -49,9 +49,12 @@ fn doubt(
         // Not `&&`: each of these reports its own fault.
         let well_formed = has_dialects_lines(timeline, segment, found)
             & ends_properly(timeline, segment, ledger, found);
-        let is_the_sealed_one =
-            segment.files.seal.as_ref().is_none_or(|seal| seal.journal_sha256 == ledger.sha256());
-        ledger.lawful && well_formed && is_the_sealed_one && !contradicted
+        let is_the_sealed_one = segment
+            .files
+            .seal
+            .as_ref()
+            .is_none_or(|seal| seal.record.journal_sha256 == ledger.sha256());
+        ledger.record.lawful && well_formed && is_the_sealed_one && !contradicted
     });
     match segment.calls().iter().find(|call| call.slot.is_none()) {
         // A native store says which segment ran each attempt, and an unopened one ran none.
@@ -100,12 +103,14 @@ fn ends_properly(
     ledger: &Stored<Ledger>,
     found: &mut Findings,
 ) -> bool {
-    let is_proper = ledger.torn_bytes.is_none()
+    let is_proper = ledger.record.torn_bytes.is_none()
         || segment.may_have_crashed(timeline.evidence)
         || timeline.evidence.is_acknowledged(Irregularity::TornTail, ledger.path());
     if !is_proper {
         let message = "it is sealed, yet its last line is cut short";
-        found.add(codes::LEDGER_INVALID.at(ledger.path(), message).line(ledger.account.lines + 1));
+        found.add(
+            codes::LEDGER_INVALID.at(ledger.path(), message).line(ledger.record.account.lines + 1),
+        );
     }
     is_proper
 }

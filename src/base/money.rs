@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::iter::Sum;
 use std::num::NonZeroU64;
-use std::ops::{Add, Sub};
+use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -247,6 +247,18 @@ impl Sub<&Money> for &Money {
 
     fn sub(self, other: &Money) -> Money {
         self.combined(other, i64::checked_sub, |a, b| a - b)
+    }
+}
+
+impl AddAssign<&Money> for Money {
+    fn add_assign(&mut self, other: &Money) {
+        *self = &*self + other;
+    }
+}
+
+impl SubAssign<&Money> for Money {
+    fn sub_assign(&mut self, other: &Money) {
+        *self = &*self - other;
     }
 }
 

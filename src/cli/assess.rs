@@ -25,7 +25,11 @@ pub struct Assess {
 impl Assess {
     pub fn run(self) -> Result<Exit> {
         self.store.check(|checked| {
-            let draft = AssessmentDraft::at(checked, checked.now(), &checked.unfinished);
+            let draft = AssessmentDraft::at(
+                &checked.audit,
+                checked.timeline().now(),
+                &checked.audit.unfinished,
+            );
             render::stdout(|out| out.write_all(&json::pretty(&draft.claims)))?;
             guidance(checked, &draft).eprint();
             Ok(describing_exit(&checked.findings))
@@ -36,7 +40,8 @@ impl Assess {
 fn guidance(checked: &CheckedStore, draft: &AssessmentDraft) -> Page {
     let mut page = Page::default();
     page.caveat(checked.verdict(), "`recover` will refuse it, whatever this draft says");
-    let reference = checked.verdict() == Verdict::Open && collector::misfit(checked).is_none();
+    let reference =
+        checked.verdict() == Verdict::Open && collector::misfit(&checked.audit).is_none();
     page.line(match reference {
         true => "The evidence cannot show these keys. Check each one yourself, and fill it in:",
         false => "The evidence cannot show these keys. Fill in those that you know; the rest can stay null:",

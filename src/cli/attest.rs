@@ -7,7 +7,7 @@ use super::target::Target;
 use crate::attest::signature::{ATTESTATION_NAMESPACE, Signer, StatementFiles};
 use crate::attest::{Outside, Statement};
 use crate::base::{Digests, Exit};
-use crate::report::{NextStep, Verdict, Written};
+use crate::report::{NextStep, Written};
 
 /// Write and sign a list of the evidence, for an auditor to check later
 ///
@@ -36,14 +36,14 @@ impl Attest {
     pub fn run(self) -> Result<Exit> {
         let out = StatementFiles::new(&self.out, &self.target.paths)?;
         let signer = self.key.as_deref().map(Signer::read).transpose()?;
-        let (verdict, findings, written) = self.target.examine(Digests::Both, |run| {
+        let (verdict, findings, written) = self.target.examine(Digests::Both, |dossier| {
             let mut written = Vec::new();
-            if run.verdict <= Verdict::Open {
+            if dossier.verdict.is_intact() {
                 let included = Outside::of(&self.target.paths[0])?.hash(&self.include, &[])?;
-                let statement = Statement::of(run, &included);
+                let statement = Statement::of(dossier, &included);
                 written = out.write(&statement, ATTESTATION_NAMESPACE, signer.as_ref())?;
             }
-            Ok((run.verdict, run.findings.to_vec(), written))
+            Ok((dossier.verdict, dossier.findings.to_vec(), written))
         })?;
         let exit = if written.is_empty() { verdict.exit() } else { Exit::Done };
         let keep =

@@ -57,10 +57,12 @@ impl Outputs {
     pub fn run(self) -> Result<Exit> {
         self.store.check(|checked| {
             let root = Folder::root(&self.store.store)?;
-            let done = (0..checked.rows.len())
-                .filter(|slot| checked.history.state(*slot).is_some_and(Action::is_done));
-            let mut lines =
-                done.filter_map(|slot| Some((slot, checked.rows[slot]?))).map(|(slot, row)| {
+            let done = (0..checked.timeline().rows.len()).filter(|slot| {
+                checked.timeline().history.state(*slot).is_some_and(Action::is_done)
+            });
+            let mut lines = done
+                .filter_map(|slot| Some((slot, checked.timeline().rows[slot]?)))
+                .map(|(slot, row)| {
                     let bytes = store::read_again(&root, row.path(), row.sha256())?;
                     let content: RowContent = json::decode_members(
                         &bytes,
@@ -74,29 +76,31 @@ impl Outputs {
                             .fold(0, u64::saturating_add)
                     };
                     let calls = checked
+                        .timeline()
                         .attempts
                         .of(slot)
                         .last()
                         .into_iter()
-                        .flat_map(|it| checked.attempts.calls(it));
+                        .flat_map(|it| checked.timeline().attempts.calls(it));
                     let held = calls
                         .filter(|it| {
                             it.call.is_unresolved()
                                 && !checked
+                                    .timeline()
                                     .holds
                                     .is_closed(label(&layout::ledger(it.segment)), it.call.index)
                         })
                         .map(|it| &it.call.reservation);
                     anyhow::Ok(json::row(&Line {
-                        key: row.slot,
+                        key: row.record.slot,
                         replayed_answers: content.replayed_answers,
-                        cost_usd: row.cost(),
+                        cost_usd: row.record.cost(),
                         held_usd: held.sum(),
-                        calls: row.charges.len(),
+                        calls: row.record.charges.len(),
                         input_tokens: tokens(|it| it.input_tokens),
                         output_tokens: tokens(|it| it.output_tokens),
                         output: content.output.or(content.answer),
-                        fallback: checked.is_fallback(slot),
+                        fallback: checked.timeline().is_fallback(slot),
                     }))
                 });
             let mut failure = Ok(());

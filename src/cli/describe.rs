@@ -5,10 +5,10 @@ use camino::Utf8PathBuf;
 use clap::Args;
 
 use super::options::{Output, one_of};
-use super::target::{StoreArgs, Target, Witnesses, is_bare};
+use super::target::{SourceOptions, StoreArgs, Target, is_bare};
 use crate::base::{Digests, Exit, unable};
 use crate::report::{
-    Basis, ProvenanceReport, Reconciliation, Run, RunRecords, SlotsReport, describing_exit,
+    Basis, Dossier, DossierLists, ProvenanceReport, Reconciliation, SlotsReport, describing_exit,
 };
 
 /// Add up what was spent, and the most that the bill can be
@@ -21,18 +21,18 @@ pub struct Reconcile {
     #[arg(value_name = "STORE", required = true)]
     paths: Vec<Utf8PathBuf>,
     #[command(flatten)]
-    witnesses: Witnesses,
+    options: SourceOptions,
     #[command(flatten)]
     output: Output,
 }
 
 impl Reconcile {
     pub fn run(self) -> Result<Exit> {
-        let read = |run: &Run| Ok(Reconciliation::of(run));
+        let read = |dossier: &Dossier| Ok(Reconciliation::of(dossier));
         let report = match is_bare(&self.paths) {
             // Here they keep the names that were given.
-            true => self.witnesses.examine_bare(&self.paths, None, Digests::Sha256, read)?,
-            false => self.witnesses.examine(&self.paths, Digests::Sha256, read)?,
+            true => self.options.examine_bare(&self.paths, None, Digests::Sha256, read)?,
+            false => self.options.examine(&self.paths, Digests::Sha256, read)?,
         };
         self.output.print(&report)?;
         Ok(describing_exit(&report.findings))
@@ -62,8 +62,9 @@ impl Slots {
                 "name the folder that holds plan.json, or use `attestor reconcile`",
             ));
         }
-        let report =
-            self.target.examine(Digests::Sha256, |run| Ok(SlotsReport::of(run, self.all)))?;
+        let report = self
+            .target
+            .examine(Digests::Sha256, |dossier| Ok(SlotsReport::of(dossier, self.all)))?;
         self.output.print(&report)?;
         Ok(describing_exit(&report.findings))
     }
@@ -78,7 +79,7 @@ pub struct Explain {
     #[arg(value_name = "STORE> <SLOT", required = true)]
     words: Vec<Utf8PathBuf>,
     #[command(flatten)]
-    witnesses: Witnesses,
+    options: SourceOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -92,8 +93,9 @@ impl Explain {
                 "give its key after the store; `attestor slots --all` lists every slot",
             ));
         };
-        let report =
-            self.witnesses.examine(paths, Digests::Sha256, |run| run.explain(slot.as_str()))?;
+        let report = self
+            .options
+            .examine(paths, Digests::Sha256, |dossier| dossier.explain(slot.as_str()))?;
         self.output.print(&report)?;
         Ok(describing_exit(&report.findings))
     }

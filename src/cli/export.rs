@@ -9,7 +9,7 @@ use super::options::Output;
 use super::target::Target;
 use crate::base::{Exit, OutFile};
 use crate::render::{html, sqlite};
-use crate::report::{NextStep, Run, Verification, Written, describing_exit};
+use crate::report::{Dossier, Gates, NextStep, Verification, Written, describing_exit};
 
 #[derive(Args)]
 struct Options {
@@ -28,13 +28,15 @@ impl Options {
     /// Damaged evidence is written out too, since that is when someone most needs to look at it.
     fn write(
         &self,
-        write: impl FnOnce(&OutFile, &Run, &Verification) -> Result<()>,
+        write: impl FnOnce(&OutFile, &Dossier, &Verification) -> Result<()>,
     ) -> Result<Exit> {
         let out = OutFile::new(&self.out, &self.target.paths)?;
+        let files = self.checks.files();
+        let asked = Gates { later_evidence: self.checks.later_evidence(), ..Gates::default() };
         let Verification { verdict, findings, gates, .. } =
-            self.target.examine(self.checks.digests(), |run| {
-                let verification = self.checks.verify(run, &self.target.paths[0])?;
-                write(&out, run, &verification).map(|()| verification)
+            self.target.examine(files.digests(), |dossier| {
+                let verification = files.verify(dossier, &self.target.paths[0], &asked)?;
+                write(&out, dossier, &verification).map(|()| verification)
             })?;
         let exit = describing_exit(&findings);
         self.output.print(&Written {
@@ -62,8 +64,8 @@ pub struct Export {
 
 impl Export {
     pub fn run(self) -> Result<Exit> {
-        self.options.write(|out, run, verification| {
-            out.fill(|path, _| sqlite::write(path, run, verification))
+        self.options.write(|out, dossier, verification| {
+            out.fill(|path, _| sqlite::write(path, dossier, verification))
         })
     }
 }
@@ -78,8 +80,8 @@ pub struct Report {
 impl Report {
     pub fn run(self) -> Result<Exit> {
         let subject = self.options.target.paths[0].file_name().unwrap_or("store");
-        self.options.write(|out, run, verification| {
-            out.write(html::page(subject, run, verification)?.as_bytes())
+        self.options.write(|out, dossier, verification| {
+            out.write(html::page(subject, dossier, verification)?.as_bytes())
         })
     }
 }

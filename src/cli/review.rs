@@ -53,16 +53,17 @@ impl Review {
             .map(|path| StatementFiles::new(path, &self.target.paths))
             .transpose()?;
         let signer = self.key.as_deref().map(Signer::read).transpose()?;
-        let report = self.target.examine(Digests::Sha256, |run| {
-            let Verification { verdict, review: mut items, findings, .. } = Verification::of(run);
+        let report = self.target.examine(Digests::Sha256, |dossier| {
+            let Verification { verdict, review: mut items, findings, .. } =
+                Verification::of(dossier);
             let mut written = Vec::new();
             // Damaged or moving evidence has no fixed items to decide on.
-            if let Some(out) = out.as_ref().filter(|_| verdict <= Verdict::Open) {
+            if let Some(out) = out.as_ref().filter(|_| verdict.is_intact()) {
                 self.decide(&mut items)?;
-                let statement = ReviewStatement::of(run, &items);
+                let statement = ReviewStatement::of(dossier, &items);
                 written = out.write(&statement, REVIEW_NAMESPACE, signer.as_ref())?;
             }
-            let next = (verdict <= Verdict::Open).then(|| self.next_step(!written.is_empty()));
+            let next = (verdict.is_intact()).then(|| self.next_step(!written.is_empty()));
             Ok(ReviewReport { verdict, items, written, next: next.into_iter().collect(), findings })
         })?;
         self.output.print(&report)?;

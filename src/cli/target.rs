@@ -11,8 +11,8 @@ use crate::attest::Outside;
 use crate::base::{Digests, Finding, Money, unable};
 use crate::format::layout;
 use crate::recovery::CheckedStore;
-use crate::report::{InspectFiles, NextStep, Run, SuggestedCommand};
-use crate::sources::store::store_run;
+use crate::report::{Dossier, InspectFiles, NextStep, SuggestedCommand};
+use crate::sources::store::store_dossier;
 use crate::sources::{inspect, ledgers};
 use crate::store::{self, StorePaths};
 
@@ -83,7 +83,7 @@ pub fn is_bare(paths: &[Utf8PathBuf]) -> bool {
 
 /// The options that go with evidence of any kind.
 #[derive(Args)]
-pub struct Witnesses {
+pub struct SourceOptions {
     #[command(flatten)]
     pub parents: ParentFolders,
     /// Inspect AI: read this sample buffer, with its -wal, and search for no other (repeatable)
@@ -100,7 +100,7 @@ pub struct Witnesses {
     prices: Option<Utf8PathBuf>,
 }
 
-impl Witnesses {
+impl SourceOptions {
     /// For evidence that is not Inspect AI's.
     pub fn refuse_inspect_options(&self) -> Result<()> {
         let given = [
@@ -141,7 +141,7 @@ impl Witnesses {
         paths: &[Utf8PathBuf],
         base: Option<&Utf8Path>,
         digests: Digests,
-        read: impl FnOnce(&Run) -> Result<T>,
+        read: impl FnOnce(&Dossier) -> Result<T>,
     ) -> Result<T> {
         self.refuse_inspect_options()?;
         if !self.parents.folders.is_empty() {
@@ -157,7 +157,7 @@ impl Witnesses {
         &self,
         paths: &[Utf8PathBuf],
         digests: Digests,
-        read: impl FnOnce(&Run) -> Result<T>,
+        read: impl FnOnce(&Dossier) -> Result<T>,
     ) -> Result<T> {
         if paths.iter().any(|path| is_inspects(path)) {
             return inspect::examine(
@@ -181,7 +181,7 @@ impl Witnesses {
             ));
         };
         let paths = StorePaths { store: store.clone(), parents: self.parents.folders.clone() };
-        check_store(&paths, digests, |checked| read(&store_run(checked, &paths)))
+        check_store(&paths, digests, |checked| read(&store_dossier(checked, &paths)))
     }
 }
 
@@ -191,11 +191,15 @@ pub struct Target {
     #[arg(value_name = "STORE", required = true)]
     pub paths: Vec<Utf8PathBuf>,
     #[command(flatten)]
-    pub witnesses: Witnesses,
+    pub options: SourceOptions,
 }
 
 impl Target {
-    pub fn examine<T>(&self, digests: Digests, read: impl FnOnce(&Run) -> Result<T>) -> Result<T> {
-        self.witnesses.examine(&self.paths, digests, read)
+    pub fn examine<T>(
+        &self,
+        digests: Digests,
+        read: impl FnOnce(&Dossier) -> Result<T>,
+    ) -> Result<T> {
+        self.options.examine(&self.paths, digests, read)
     }
 }

@@ -9,7 +9,7 @@ use super::options::{Output, dollars};
 use super::target::Target;
 use crate::base::{Digests, Exit, Money, OutFile, unable};
 use crate::render::junit;
-use crate::report::{Gate, Gates, Run};
+use crate::report::{Dossier, Gates};
 use crate::store;
 
 /// Check the evidence, and give a verdict: sound, open, damaged or running
@@ -43,7 +43,8 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self) -> Result<Exit> {
-        let inputs = [self.target.paths.clone(), self.checks.inputs()].concat();
+        let files = self.checks.files();
+        let inputs = [self.target.paths.clone(), files.paths()].concat();
         let junit =
             self.junit.as_deref().map(|path| OutFile::replacing(path, &inputs)).transpose()?;
 
@@ -51,21 +52,12 @@ impl Verify {
             require_complete: self.require_complete,
             max_exposure: self.max_exposure.clone(),
             max_held: self.max_held.clone(),
+            later_evidence: self.checks.later_evidence(),
         };
-        let report = self.target.examine(self.checks.digests(), |run| {
-            let mut report = self.checks.verify(run, &self.target.paths[0])?;
-            report.gates.splice(..0, gates.judge(run, report.verdict)?);
-            let unfinished = report
-                .results
-                .iter()
-                .filter(|it| self.require_complete && it.run.is_some() && !it.is_complete);
-            report.gates.extend(unfinished.map(|it| Gate {
-                name: "--require-complete",
-                passed: false,
-                detail: format!("the run that wrote {} did not finish", it.path),
-            }));
+        let report = self.target.examine(files.digests(), |dossier| {
+            let report = files.verify(dossier, &self.target.paths[0], &gates)?;
             if let Some(junit) = &junit {
-                spare_evidence(junit.path(), run)?;
+                spare_evidence(junit.path(), dossier)?;
                 junit.write(junit::document(&report).as_bytes())?;
             }
             Ok(report)
@@ -77,7 +69,7 @@ impl Verify {
 
 /// Evidence also lies outside the paths that were named: parent ledgers, a log's witnesses, reviews.
 /// What was read is known by its digest, and the rest by being JSON or a signature.
-fn spare_evidence(path: &Utf8Path, run: &Run) -> Result<()> {
+fn spare_evidence(path: &Utf8Path, dossier: &Dossier) -> Result<()> {
     let Ok(file) = std::fs::File::open(path) else { return Ok(()) };
     let mut start = Vec::new();
     (&file).take(16).read_to_end(&mut start)?;
@@ -86,7 +78,7 @@ fn spare_evidence(path: &Utf8Path, run: &Run) -> Result<()> {
     }
     let whole = std::fs::File::open(path)?;
     let digest = store::hash_file(path.to_string(), whole, Digests::Sha256)?.sha256;
-    let was_read = run.files.iter().any(|file| file.sha256 == digest);
+    let was_read = dossier.files.iter().any(|file| file.sha256 == digest);
     if was_read || start.starts_with(b"{") || start.starts_with(b"-----BEGIN") {
         Err(unable(format!("{path} may be part of the evidence"), "give --junit another name"))
     } else {

@@ -53,7 +53,8 @@ impl Incident {
             None => reference::run_until_it_dies(&mut incident)?,
         }
         let assessment = incident.with_store(|audit, _| {
-            let draft = AssessmentDraft::at(audit, audit.now(), &audit.unfinished);
+            let draft =
+                AssessmentDraft::at(&audit.audit, audit.timeline().now(), &audit.audit.unfinished);
             Ok(if scenarios.is_some() { draft.claims } else { draft.reference_claims() })
         })?;
         let owner = spoken_decision(incident::OWNER_WORDS, &RecoverOptions::default());

@@ -5,16 +5,15 @@ use anyhow::Result;
 use super::incident::Incident;
 use super::invented::{self, Invented, InventedCall};
 use crate::base::{Digest, Money, Time, json, label, progress_bar};
-use crate::format::{Dialect, Limits, NativePlan, SegmentProtocol, SlotId, Stage, TerminalFacts};
+use crate::format::{Dialect, Limits, NativePlan, SegmentSetup, SlotId, Stage, TerminalFacts};
 use crate::record::{LiveSegment, create_store};
-use crate::rules::{CallEnding, Settlement};
+use crate::rules::{Booking, CallEnding};
 
 const ARMS: [&str; 4] = ["baseline", "sparse", "dense", "hybrid"];
 
 fn open(incident: &mut Incident) -> Result<LiveSegment> {
-    let protocol =
-        SegmentProtocol { collector_version: "demo".into(), ..SegmentProtocol::default() };
-    incident.with_store(|audit, writer| LiveSegment::open(audit, writer, protocol, None))
+    let protocol = SegmentSetup { collector_version: "demo".into(), ..SegmentSetup::default() };
+    incident.with_store(|audit, writer| LiveSegment::open(&audit.audit, writer, protocol, None))
 }
 
 pub fn run_until_it_dies(incident: &mut Incident, scenarios: usize) -> Result<()> {
@@ -59,10 +58,10 @@ fn send(segment: &mut LiveSegment, slot: SlotId, call: &InventedCall) -> Result<
         assistant_parts: Some(vec![label("text")]),
         ..TerminalFacts::default()
     };
-    segment.settle(
+    segment.book(
         Some(slot),
         index,
-        Settlement::Answered(call.usage.clone(), CallEnding { facts, ..CallEnding::default() }),
+        Booking::Answered(call.usage.clone(), CallEnding { facts, ..CallEnding::default() }),
     )?;
     segment.ledger.commit()
 }

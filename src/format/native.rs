@@ -23,14 +23,14 @@ pub struct NativeOperator {
     pub history_events: u32,
     pub history_sha256: Digest,
     pub started_at: Time,
-    pub protocol: SegmentProtocol,
+    pub protocol: SegmentSetup,
     /// Why the worker differs from the previous segment's.
     pub changed: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct SegmentProtocol {
+pub struct SegmentSetup {
     pub collector_version: String,
     pub collector_sha256: Digest,
     pub worker: WorkerIdentity,
@@ -50,7 +50,7 @@ pub struct SegmentProtocol {
     pub fence: Option<FenceTerms>,
 }
 
-impl SegmentProtocol {
+impl SegmentSetup {
     pub fn digest(&self) -> Digest {
         Digest::of(json::canonical(self))
     }

@@ -1,323 +1,213 @@
-//! Sees one request through, once its secret has been checked.
+//! Sees one request through, once the door has checked its secret.
 //!
-//! Two things are rationed, and a request waits for each. A call needs two file descriptors, and one that
-//! finds none after it was paid for is lost. And a request's body is in memory from when it is read
-//! until it has been sent.
+//! A model call is read, priced, shown to the desk, and then either replayed or bought. Any other request is
+//! passed on. The steps are methods of their own, because `preparation.rs` puts them together differently.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use bytes::Bytes;
+use http::Request;
 use http::request::Parts;
-use http::{Method, Request, StatusCode, header};
-use http_body_util::{BodyExt, Either};
-use hyper::body::{Body, Incoming};
-use hyper::upgrade::OnUpgrade;
-use serde::Deserialize;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use http_body_util::Either;
+use hyper::body::Incoming;
 
-use super::body::{self, Response};
-use super::client::OutgoingBody;
+use super::client::Sender;
 use super::hosts::HostRule;
-use super::intake::{Intake, PreparedCall, ReadCall, outgoing};
-use super::kept;
-use super::message::{ArrivedCall, Caller, Clearance, GatewayMessage, Mailbox, ask};
+use super::intake::{Intake, ModelCall, PricedCall};
+use super::message::{ArrivedCall, Caller, Clearance, GatewayMessage, Mailbox, Purchase, ask};
 use super::price_lists::PriceLists;
-use super::relay::{self, Outlet, Relay};
-use super::routing::{Route, Router, Way};
-use super::socket::Scissors;
-use crate::base::{Digest, json};
+use super::rations::Rations;
+use super::relay::Relay;
+use super::response::{Handled, NoReply, Outlet};
+use super::routing::{CallRoute, Entrance, Route, Router};
+use super::socket::ConnectionAborter;
+use super::{forward, kept, preparation};
+use crate::base::{Digest, label};
 use crate::format::{HostTreatment, ReachedHost, Stage};
-use crate::wire::{HttpRefusal, OrRefusal, ProviderRequest};
+use crate::pricing::ListSource;
+use crate::rules::Reservation;
+use crate::wire::{OrRefusal, ProviderRequest, Refusal};
 
-const REQUEST_BYTES_MAX: usize = 64 << 20;
-/// For the bodies of all the requests that have not been sent yet.
-const BODY_BYTES_BUDGET: usize = 80 << 20;
-/// What is set aside at first for a body that does not say how long it is.
-const UNKNOWN_BODY_BYTES: usize = 1 << 20;
+/// The client at the other end of a request.
+pub struct Client {
+    pub caller: Caller,
+    pub connection: ConnectionAborter,
+}
 
-pub struct Calls {
-    owner: Mailbox,
+pub struct Dispatcher {
+    pub desk: Mailbox,
     pub router: Router,
+    pub rations: Rations,
+    pub relay: Arc<Relay>,
     intake: Intake,
     price_lists: PriceLists,
-    pub relay: Arc<Relay>,
-    places: Arc<Semaphore>,
-    memory: Arc<Semaphore>,
-    /// The requests that wait for a place or for memory.
-    queued: AtomicUsize,
 }
 
-/// A body, and its share of the budget.
-struct Leased(
-    Bytes,
-    #[expect(dead_code, reason = "dropping it frees the share")] OwnedSemaphorePermit,
-);
-
-impl AsRef<[u8]> for Leased {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-/// Counts a request among those that wait, however its wait ends.
-struct Queued<'a>(&'a AtomicUsize);
-
-impl Drop for Queued<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-impl Calls {
+impl Dispatcher {
     pub fn new(
-        owner: Mailbox,
+        desk: Mailbox,
         router: Router,
         intake: Intake,
         relay: Relay,
-        at_once: usize,
+        calls_at_once: usize,
     ) -> Self {
-        let [places, memory] = [at_once, BODY_BYTES_BUDGET].map(|it| Semaphore::new(it).into());
-        let price_lists = PriceLists::new(intake.prices.clone());
         Self {
-            owner,
+            desk,
             router,
-            intake,
-            price_lists,
+            rations: Rations::new(calls_at_once),
             relay: relay.into(),
-            places,
-            memory,
-            queued: AtomicUsize::new(0),
+            price_lists: PriceLists::new(intake.prices.clone()),
+            intake,
         }
     }
 
-    /// Whether some request cannot reach the owner until others have been sent.
-    pub fn are_crowded(&self) -> bool {
-        self.places.available_permits() == 0 || self.queued.load(Ordering::Relaxed) > 0
+    pub fn sender(&self) -> &Sender {
+        &self.relay.sender
     }
 
-    async fn wait_for(
-        &self,
-        ration: &Arc<Semaphore>,
-        amount: usize,
-    ) -> OrRefusal<OwnedSemaphorePermit> {
-        if let Ok(permit) = ration.clone().try_acquire_many_owned(amount as u32) {
-            return Ok(permit);
-        }
-        self.queued.fetch_add(1, Ordering::Relaxed);
-        let _queued = Queued(&self.queued);
-        ration.clone().acquire_many_owned(amount as u32).await.map_err(|_| HttpRefusal::stopping())
-    }
-
-    /// `None` if the client left while it was sending, and so has made no request.
-    async fn read(&self, mut body: Incoming) -> OrRefusal<Option<(Bytes, OwnedSemaphorePermit)>> {
-        let too_large = || {
-            HttpRefusal::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                "request_too_large",
-                "the request is above the limit of 64 MiB",
-            )
-        };
-        let stated = body.size_hint().exact().map(|bytes| bytes.try_into().unwrap_or(usize::MAX));
-        if stated > Some(REQUEST_BYTES_MAX) {
-            return Err(too_large());
-        }
-        let mut lease = self.wait_for(&self.memory, stated.unwrap_or(UNKNOWN_BODY_BYTES)).await?;
-        let mut bytes = Vec::with_capacity(stated.unwrap_or(0));
-        while let Some(frame) = body.frame().await {
-            let Ok(frame) = frame else { return Ok(None) };
-            bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-            if bytes.len() > REQUEST_BYTES_MAX {
-                return Err(too_large());
-            } else if bytes.len() > lease.num_permits() {
-                // Requests that each held a part while they waited for more could block one another.
-                drop(lease);
-                lease = self.wait_for(&self.memory, REQUEST_BYTES_MAX).await?;
-            }
-        }
-        drop(lease.split(lease.num_permits() - bytes.len()));
-        Ok(Some((bytes.into(), lease)))
-    }
-
-    /// `None` cuts the client's connection.
     pub async fn handle(
         &self,
-        caller: Caller,
-        way: Way,
+        client: &Client,
+        entrance: Entrance,
         request: Request<Incoming>,
-        scissors: &Scissors,
-    ) -> OrRefusal<Option<Response>> {
-        let (mut parts, body) = request.into_parts();
-        if matches!(&way, Way::BaseUrl(Stage::Formation, path) if path == "/finish")
-            && parts.method == Method::POST
-        {
-            let Some((body, _)) = self.read(body).await? else { return Ok(None) };
-            let state = formed_state(&body);
-            ask(&self.owner, |answer| GatewayMessage::Finish(caller, state, answer)).await?;
-            return Ok(Some(body::own(false, "{}")));
+    ) -> Handled {
+        let (mut head, body) = request.into_parts();
+        if preparation::is_finish(&entrance, &head) {
+            return preparation::finish(self, client, body).await;
         }
-        let (to, protocol, model_in_path) = match self.router.route(&mut parts, &way) {
-            Ok(Route::Call(to, protocol, model)) => (to, protocol, model),
-            Ok(route) => {
-                return self.pass(caller, route, parts, Either::Right(body), scissors).await;
+        match self.router.route(&mut head, &entrance) {
+            Ok(Route::Call(route)) => self.read_call(client, head, body, *route).await,
+            Ok(Route::Pass(target)) => {
+                forward::pass(self, client, target, head, Either::Right(body)).await
             }
-            Err(refusal) => return self.refuse(caller, refusal).await,
+            // That is no refusal for the desk to count, since the client falls back to HTTP.
+            Ok(Route::WebSocket) => Err(Refusal::WebSocket.into()),
+            Err(refusal) => Err(self.refuse(client.caller, refusal).await.into()),
+        }
+    }
+
+    /// Reads a request whose path is a model's.
+    async fn read_call(
+        &self,
+        client: &Client,
+        head: Parts,
+        body: Incoming,
+        route: CallRoute,
+    ) -> Handled {
+        let body = match self.rations.read_body(body).await {
+            Ok(body) => body,
+            Err(NoReply::Refused(refusal)) => {
+                return Err(self.refuse(client.caller, refusal).await.into());
+            }
+            Err(NoReply::Cut) => return Err(NoReply::Cut),
         };
-        let (body, lease) = match self.read(body).await {
-            Ok(Some(read)) => read,
-            Ok(None) => return Ok(None),
-            Err(refusal) => return self.refuse(caller, refusal).await,
-        };
-        let place = self.wait_for(&self.places, 1).await?;
-        // Offline, the part of the path that names the model may not be known, and is not needed.
-        let stand_in = model_in_path.as_deref().or(to.uri.is_none().then_some("unknown"));
-        match ProviderRequest::parse(protocol, &parts.headers, body.clone(), stand_in) {
-            Ok(request) => {
-                self.call(
-                    caller,
-                    ReadCall { parts, to, request, body, model_in_path },
-                    [lease, place],
-                    scissors,
-                )
-                .await
+        let descriptors = self.rations.descriptors_for_call().await?;
+        let parsed = ProviderRequest::parse(
+            route.protocol,
+            &head.headers,
+            body.bytes.clone(),
+            route.model_for_unnamed(),
+        );
+        let request = match parsed {
+            Ok(request) => request,
+            Err(refusal) if route.to.rule == HostRule::Metered => {
+                return Err(self.refuse(client.caller, refusal).await.into());
             }
-            Err(refusal) if matches!(to.rule, HostRule::Metered) => {
-                self.refuse(caller, refusal).await
-            }
-            // Other servers have paths that end like a model's.
+            // Other servers have paths that end like a model's, so here it was no model call after all.
             Err(_) => {
-                let treatment = if to.rule == HostRule::Free {
-                    HostTreatment::Free
-                } else {
-                    HostTreatment::Passed
+                let treatment = match route.to.rule {
+                    HostRule::Free => HostTreatment::Free,
+                    _ => HostTreatment::Passed,
                 };
-                drop((lease, place));
-                self.pass(
-                    caller,
-                    self.router.pass(*to, treatment),
-                    parts,
-                    Either::Left(body.into()),
-                    scissors,
-                )
-                .await
+                let target = self.router.pass_target(route.to, treatment);
+                let bytes = body.bytes;
+                drop((body.memory, descriptors));
+                return forward::pass(self, client, target, head, Either::Left(bytes.into())).await;
             }
+        };
+        let call = ModelCall { head, route, request, body, descriptors };
+        match call.route.to.stage {
+            Stage::Answer => self.replay_or_buy(client, call).await,
+            Stage::Formation => Box::pin(preparation::call(self, client, call)).await,
         }
     }
 
-    /// Returns once traffic that is not metered may go to the host.
+    async fn replay_or_buy(&self, client: &Client, call: ModelCall) -> Handled {
+        let reply_keys = self.intake.reply_keys(&call);
+        let named_model = label(&call.request.facts.model);
+        let arrived = |model, purchase| ArrivedCall {
+            caller: client.caller,
+            stage: Stage::Answer,
+            model,
+            reply_keys: reply_keys.clone(),
+            purchase,
+        };
+
+        if let Some(list) = self.missing_price_list(&call) {
+            let clearance = self.admit(arrived(named_model, Purchase::AwaitsPriceList)).await?;
+            if let Clearance::Replay(frame) = clearance {
+                return kept::replay(frame, &client.connection);
+            }
+            self.fetch_price_list(list).await;
+        }
+
+        // A call that cannot be bought still goes to the desk, which may have a kept reply for it.
+        let (priced, arrival) = match self.price(call, reply_keys.first().copied()) {
+            Ok((priced, reservation)) => {
+                (Some(priced), arrived(reservation.model, Purchase::Priced(reservation)))
+            }
+            Err(refusal) => (None, arrived(named_model, Purchase::Impossible(refusal))),
+        };
+        match (self.admit(arrival).await?, priced) {
+            (Clearance::Replay(frame), _) => kept::replay(frame, &client.connection),
+            (Clearance::Send(reserved), Some(priced)) => {
+                let (outlet, response) = Outlet::new(&client.connection);
+                // A task of its own, so that the call is drained and booked even if the client leaves. It is
+                // boxed, since a task's future is copied several times as it starts.
+                tokio::spawn(Box::pin(self.relay.clone().buy(priced, reserved, outlet)));
+                response.await
+            }
+            // The desk reserves only a priced call, and asks for a list only when one is awaited.
+            (Clearance::Send(_) | Clearance::FetchPriceList, _) => Err(Refusal::Stopping.into()),
+        }
+    }
+
+    /// The list that must be fetched before the call can be priced.
+    pub fn missing_price_list(&self, call: &ModelCall) -> Option<ListSource> {
+        if self.router.is_offline { None } else { self.intake.missing_list(call) }
+    }
+
+    pub async fn fetch_price_list(&self, list: ListSource) {
+        if let Some(warning) = Box::pin(self.price_lists.supply(list, self.sender())).await {
+            (self.desk)(GatewayMessage::StalePrices(warning));
+        }
+    }
+
+    /// The call as it would be sent, and what the ledger must hold before that.
+    pub fn price(
+        &self,
+        call: ModelCall,
+        reply_key: Option<Digest>,
+    ) -> OrRefusal<(PricedCall, Reservation)> {
+        if self.router.is_offline {
+            return Err(Refusal::NotKept);
+        }
+        self.intake.price(call, reply_key)
+    }
+
+    /// Returns once the desk has decided, which for a call that is to be sent may mean waiting for money.
+    pub async fn admit(&self, call: ArrivedCall) -> OrRefusal<Clearance> {
+        ask(&self.desk, |responder| GatewayMessage::Admit(call, responder)).await
+    }
+
+    /// Returns once traffic that is no model call may go to the host.
     pub async fn clear(&self, caller: Caller, host: Option<ReachedHost>) -> OrRefusal<()> {
-        ask(&self.owner, |answer| GatewayMessage::Pass(caller, host, answer)).await
+        ask(&self.desk, |responder| GatewayMessage::Pass(caller, host, responder)).await
     }
 
-    async fn pass(
-        &self,
-        caller: Caller,
-        route: Route,
-        mut parts: Parts,
-        body: OutgoingBody,
-        scissors: &Scissors,
-    ) -> OrRefusal<Option<Response>> {
-        let (uri, host) = match route {
-            Route::Pass(uri, host) => (uri, host),
-            Route::NoWebSocket => return Err(HttpRefusal::no_websocket()),
-            Route::Withheld | Route::Call(..) => {
-                return self.clear(caller, None).await.and(Err(HttpRefusal::offline_free()));
-            }
-        };
-        self.clear(caller, Some(host)).await?;
-        // After a change of protocol, nothing more of a metered host's traffic could be seen.
-        let protocol = parts
-            .headers
-            .remove(header::UPGRADE)
-            .filter(|it| it != "h2c" && host.treatment != HostTreatment::Metered);
-        let upgrade = protocol.zip(parts.extensions.remove::<OnUpgrade>());
-        let mut request = outgoing(parts, uri, body);
-        if let Some((protocol, client)) = upgrade {
-            request.headers_mut().extend([
-                (header::UPGRADE, protocol),
-                (header::CONNECTION, header::UPGRADE.into()),
-            ]);
-            request.extensions_mut().insert(client);
-        }
-        Box::pin(self.relay.pass(request, scissors)).await
+    /// Has the desk count a refusal against its caller. Returns what to tell the client, for which the desk
+    /// may have a stronger reason of its own.
+    pub async fn refuse(&self, caller: Caller, refusal: Refusal) -> Refusal {
+        let question = |responder| GatewayMessage::Refuse(caller, refusal.clone(), responder);
+        ask(&self.desk, question).await.err().unwrap_or(refusal)
     }
-
-    async fn call(
-        &self,
-        caller: Caller,
-        call: ReadCall,
-        [lease, place]: [OwnedSemaphorePermit; 2],
-        scissors: &Scissors,
-    ) -> OrRefusal<Option<Response>> {
-        let (reply_keys, uri) =
-            (self.intake.keys(&call), call.to.uri.clone().filter(|_| !self.router.is_offline));
-        let admit = |reply_keys, request| {
-            ask(&self.owner, move |answer| {
-                GatewayMessage::Admit(caller, ArrivedCall { reply_keys, request }, answer)
-            })
-        };
-        // A kept reply needs no price, so nothing is fetched until a call is to be bought.
-        if let Some(source) = uri.as_ref().and_then(|uri| self.intake.missing_list(&call, uri)) {
-            match admit(reply_keys.clone(), Err(HttpRefusal::needs_price_list())).await {
-                Ok(Clearance::Kept(frame)) => return kept::replay(frame, scissors).map(Some),
-                Err(refusal) if refusal != HttpRefusal::needs_price_list() => return Err(refusal),
-                _ => (),
-            }
-            let warning = Box::pin(self.price_lists.supply(source, &self.relay.sender)).await;
-            warning.into_iter().for_each(|it| (self.owner)(GatewayMessage::StaleList(it)));
-        }
-        let prepared = uri
-            .ok_or_else(HttpRefusal::offline)
-            .and_then(|uri| self.intake.prepare(call, uri, reply_keys.first().copied()));
-        let (prepared, request) = match prepared {
-            Ok(PreparedCall { request, call, for_owner }) => (Ok((request, call)), Ok(for_owner)),
-            Err(refusal) => (Err(refusal.clone()), Err(refusal)),
-        };
-        match admit(reply_keys, request).await? {
-            Clearance::Kept(frame) => kept::replay(frame, scissors).map(Some),
-            Clearance::Banked(banked) => {
-                relay::banked(&prepared?.1.terms.request, &banked).map(Some)
-            }
-            Clearance::Send(reserved) => {
-                let ((request, call), (respond, response)) = (prepared?, oneshot::channel());
-                let request =
-                    request.map(|body| Either::Left(Bytes::from_owner(Leased(body, lease)).into()));
-                let outlet = Outlet::Closed(respond, scissors.clone());
-                // Boxed, since a task's future is copied several times as it starts.
-                let relayed = Box::pin(self.relay.clone().run(request, call, reserved, outlet));
-                // A task of its own, so that the call is drained and settled even if the client leaves.
-                tokio::spawn(async move {
-                    relayed.await;
-                    drop(place);
-                });
-                Ok(response.await.ok())
-            }
-        }
-    }
-
-    /// Even a bad request goes to the owner, which counts it against its caller.
-    pub async fn refuse(
-        &self,
-        caller: Caller,
-        refusal: HttpRefusal,
-    ) -> OrRefusal<Option<Response>> {
-        let call = ArrivedCall { reply_keys: Vec::new(), request: Err(refusal.clone()) };
-        ask(&self.owner, |answer| GatewayMessage::Admit(caller, call, answer)).await?;
-        Err(refusal)
-    }
-}
-
-fn formed_state(body: &[u8]) -> OrRefusal<Digest> {
-    #[derive(Deserialize)]
-    struct Finish {
-        state_sha256: String,
-    }
-    let state =
-        json::decode::<Finish>(body).ok().and_then(|finish| finish.state_sha256.parse().ok());
-    state.ok_or_else(|| {
-        HttpRefusal::bad_request(
-            "invalid_request",
-            r#"/finish takes {"state_sha256": 64 hexadecimal digits}"#,
-        )
-    })
 }

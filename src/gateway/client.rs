@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
+use http::request::Parts;
 use http::{Request, Response, Uri, header};
 use http_body_util::{Either, Empty, Full};
 use hyper::body::Incoming;
@@ -25,6 +26,7 @@ use tower_service::Service;
 
 use super::hosts::{host_name, is_loopback, port_of};
 use super::socket::Socket;
+use super::upstream::end_to_end;
 use crate::wire::Break;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -36,6 +38,15 @@ const IDLE_CONNECTIONS_MAX: usize = 64;
 /// A model call has been read whole. Any other request is sent on as it comes.
 pub type OutgoingBody = Either<Full<Bytes>, Incoming>;
 pub type Outgoing = Request<OutgoingBody>;
+
+/// A client's request, readdressed to where it is really bound.
+pub fn outgoing(head: Parts, uri: Uri, body: OutgoingBody) -> Outgoing {
+    let mut request = Request::new(body);
+    *request.method_mut() = head.method;
+    *request.uri_mut() = uri;
+    *request.headers_mut() = end_to_end(head.headers);
+    request
+}
 
 /// The user's own way to the network.
 #[derive(Clone)]

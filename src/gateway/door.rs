@@ -3,6 +3,8 @@
 //!
 //! It takes only as many connections as the limit on open files leaves room for. Any user of the machine can
 //! connect, so a connection that has shown no secret is soon closed, and no body is read from it.
+//!
+//! A refusal becomes HTTP here, on its way out, and nowhere else.
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -16,31 +18,34 @@ use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, header};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
+use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 
 use super::authority::Authority;
-use super::body::{self, Response};
-use super::call::Calls;
+use super::call::{Client, Dispatcher};
 use super::client::{Network, Sender};
 use super::hosts::is_loopback;
 use super::intake::Intake;
 use super::message::{Caller, Mailbox};
 use super::relay::Relay;
-use super::routing::{Router, Way};
-use super::socket::{Scissors, Socket};
+use super::response::{self, Handled, NoReply, Response};
+use super::routing::{Entrance, Router};
+use super::socket::{ConnectionAborter, Socket};
 use super::tunnel::{Tunnel, Tunnelled};
 use crate::format::Stage;
-use crate::wire::HttpRefusal;
+use crate::wire::Refusal;
+use crate::wire::preparation::PreparationRefusal;
 
 const BACKLOG: u32 = 4096;
 /// For the store, the runtime and the standard streams.
 const DESCRIPTORS_OWN: usize = 40;
 const CALLS_AT_ONCE_MIN: usize = 2;
-/// A connection that has shown no secret is closed after one such time if places are short, and else after
-/// fifteen.
-const STRANGER_PATIENCE: Duration = Duration::from_secs(2);
+/// A connection that has shown no secret is looked at this often. It is closed at the first look if connections
+/// are short, and else at the last.
+const STRANGER_CHECK_GAP: Duration = Duration::from_secs(2);
+const STRANGER_CHECKS: usize = 15;
 /// The most that a connection buffers, and so the longest head of a request.
 const BUFFER_BYTES_MAX: usize = 128 << 10;
 
@@ -48,7 +53,7 @@ struct Door {
     address: SocketAddr,
     secrets: Secrets,
     authority: Authority,
-    calls: Calls,
+    dispatcher: Dispatcher,
     calls_at_once: usize,
     /// Twice as many as calls, since a client may keep a connection open that it is not using.
     connections: Arc<Semaphore>,
@@ -56,10 +61,11 @@ struct Door {
 
 /// One connection, as its requests see it.
 struct Connection {
-    scissors: Scissors,
-    /// It has shown a secret.
-    is_known: AtomicBool,
+    aborter: ConnectionAborter,
+    has_shown_secret: AtomicBool,
+    /// Set if its requests come from inside a tunnel.
     within: Option<Tunnelled>,
+    /// The tunnel that a `CONNECT` on it was granted. It starts once hyper has let go of the connection.
     granted: Mutex<Option<Tunnel>>,
 }
 
@@ -87,8 +93,9 @@ impl Secrets {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret)
             .map_err(|error| anyhow::anyhow!("cannot make the gateway's URL: {error}"))?;
-        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(hex::encode(secret), caller);
-        Ok(hex::encode(secret))
+        let secret = hex::encode(secret);
+        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(secret.clone(), caller);
+        Ok(secret)
     }
 
     pub fn revoke(&self, caller: Caller) {
@@ -106,7 +113,7 @@ impl Gateway {
         settings: GatewaySettings,
         descriptors: usize,
         secrets: Secrets,
-        owner: Mailbox,
+        desk: Mailbox,
     ) -> Result<Self> {
         let GatewaySettings { router, intake, network, idle } = settings;
         // One core is left to the thread that writes. More threads than cores only take work from one another.
@@ -134,7 +141,7 @@ impl Gateway {
             secrets,
             authority: Authority::new(&router.hosts.opened_domains())
                 .context("cannot make the run's certificate authority")?,
-            calls: Calls::new(owner, router, intake, relay, calls_at_once),
+            dispatcher: Dispatcher::new(desk, router, intake, relay, calls_at_once),
             calls_at_once,
             connections: Semaphore::new(2 * calls_at_once).into(),
         });
@@ -147,16 +154,18 @@ impl Gateway {
         &self.door.authority.certificate
     }
 
-    /// Whether some request cannot reach the owner until others have been sent.
+    /// Whether some request cannot reach the desk until others have been sent.
     pub fn is_crowded(&self) -> bool {
-        self.door.calls.are_crowded()
+        self.door.dispatcher.rations.are_used_up()
     }
 }
 
 impl Drop for Gateway {
     fn drop(&mut self) {
         // A name lookup that hangs must not hold up the exit.
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
@@ -173,7 +182,7 @@ impl Door {
             tokio::spawn(async move {
                 if let Some(tunnel) = door.serve(Socket::new(stream), None).await
                     && let Some((socket, within)) =
-                        Box::pin(tunnel.run(&door.calls, &door.authority)).await
+                        Box::pin(tunnel.run(&door.dispatcher, &door.authority)).await
                 {
                     Box::pin(door.serve(socket, Some(within))).await;
                 }
@@ -182,32 +191,39 @@ impl Door {
         }
     }
 
-    /// Returns the tunnel that the connection has become, if it has.
+    /// Answers the connection's requests. Returns the tunnel that it has become, if it has.
     async fn serve(&self, socket: Socket, within: Option<Tunnelled>) -> Option<Tunnel> {
-        let (scissors, is_known) = (socket.scissors.clone(), within.is_some().into());
-        let connection = Connection { scissors, is_known, within, granted: Mutex::default() };
+        let connection = Connection {
+            aborter: socket.aborter.clone(),
+            has_shown_secret: within.is_some().into(),
+            within,
+            granted: Mutex::default(),
+        };
         let service = hyper::service::service_fn(|request| self.respond(request, &connection));
         let mut builder = hyper::server::conn::http1::Builder::new();
         builder.max_buf_size(BUFFER_BYTES_MAX).auto_date_header(false);
-        let stranger_outstays = async {
-            for _ in 0..15 {
-                tokio::time::sleep(STRANGER_PATIENCE).await;
-                if connection.is_known.load(Ordering::Relaxed) {
-                    return std::future::pending().await;
-                } else if self.is_short_of_places() {
-                    return;
-                }
-            }
-        };
         tokio::select! {
             biased;
             _ = builder.serve_connection(TokioIo::new(socket), service).with_upgrades() => (),
-            () = stranger_outstays => (),
+            () = self.stranger_outstays(&connection) => (),
         }
         connection.granted.into_inner().ok()?
     }
 
-    fn is_short_of_places(&self) -> bool {
+    /// Returns when a connection that has shown no secret is to be closed, and never for any other.
+    async fn stranger_outstays(&self, connection: &Connection) {
+        for _ in 0..STRANGER_CHECKS {
+            tokio::time::sleep(STRANGER_CHECK_GAP).await;
+            if connection.has_shown_secret.load(Ordering::Relaxed) {
+                return std::future::pending().await;
+            }
+            if self.is_short_of_connections() {
+                return;
+            }
+        }
+    }
+
+    fn is_short_of_connections(&self) -> bool {
         self.connections.available_permits() < self.calls_at_once
     }
 
@@ -220,58 +236,81 @@ impl Door {
         let is_connect = request.method() == Method::CONNECT;
         let origin = connection.within.as_ref().map_or(request.uri(), |within| &within.origin);
         let meant = meant_uri(origin, request.uri());
-        let is_own = meant.as_ref().is_none_or(|to| {
-            to.host().is_some_and(is_loopback) && to.port_u16() == Some(self.address.port())
-        });
-        let (caller, way) = match (is_own && !is_connect, &connection.within) {
-            (true, _) => self.by_path(request.uri().path()),
-            (false, Some(within)) => (Some(within.caller), Way::Proxy),
-            (false, None) => {
-                (proxy_password(&request).and_then(|it| self.secrets.holder(&it)), Way::Proxy)
-            }
+        let is_for_gateway = meant.as_ref().is_none_or(|to| self.is_own_address(to));
+        let (caller, entrance) = if is_for_gateway && !is_connect {
+            self.by_path(request.uri().path())
+        } else if let Some(within) = &connection.within {
+            (Some(within.caller), Entrance::Proxy)
+        } else {
+            let password = proxy_password(&request);
+            (password.and_then(|it| self.secrets.holder(&it)), Entrance::Proxy)
         };
-        connection.is_known.fetch_or(caller.is_some(), Ordering::Relaxed);
-        let handled = match (caller, meant) {
-            (None, _) if matches!(way, Way::Proxy) => Ok(Some(challenge())),
-            (None, _) => Err(HttpRefusal::no_attempt()),
-            (Some(caller), Some(to)) if is_connect => {
-                let client = hyper::upgrade::on(&mut request);
-                match Box::pin(Tunnel::grant(&self.calls, caller, to, is_own, client)).await {
-                    Ok(tunnel) => {
-                        *connection.granted.lock().unwrap_or_else(PoisonError::into_inner) =
-                            Some(tunnel);
-                        return Ok(body::whole(StatusCode::OK, HeaderMap::new(), ""));
-                    }
-                    Err(refusal) => Err(refusal),
+        let Some(caller) = caller else {
+            return Ok(closing(match entrance {
+                Entrance::Proxy => challenge(),
+                Entrance::BaseUrl(..) => refusal_response(&Refusal::UnknownCaller),
+            }));
+        };
+        connection.has_shown_secret.store(true, Ordering::Relaxed);
+
+        let handled = match meant {
+            Some(to) if is_connect => {
+                self.grant_tunnel(caller, to, is_for_gateway, request, connection).await
+            }
+            meant => {
+                if let Some(uri) = meant {
+                    *request.uri_mut() = uri;
                 }
-            }
-            (Some(caller), meant) => {
-                meant.into_iter().for_each(|uri| *request.uri_mut() = uri);
-                self.calls.handle(caller, way, request, &connection.scissors).await
+                let client = Client { caller, connection: connection.aborter.clone() };
+                self.dispatcher.handle(&client, entrance, request).await
             }
         };
-        let mut response =
-            handled.transpose().ok_or("the call was cut")?.unwrap_or_else(body::refused);
-        // Idle connections must never fill all the places, or a waiting client would wait for ever.
-        if (caller.is_none() || self.is_short_of_places()) && !response.status().is_informational()
-        {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        let response = match handled {
+            Ok(response) if is_connect => return Ok(response),
+            Ok(response) => response,
+            Err(NoReply::Refused(refusal)) => refusal_response(&refusal),
+            Err(NoReply::Cut) => return Err("the call was cut"),
+        };
+        // Idle connections must never use up the limit, or a waiting client would wait for ever.
+        if self.is_short_of_connections() && !response.status().is_informational() {
+            return Ok(closing(response));
         }
         Ok(response)
     }
 
-    /// A path is `/SECRET/answer/...`, `/SECRET/formation/...` or `/SECRET/formation/finish`.
-    fn by_path(&self, whole: &str) -> (Option<Caller>, Way) {
+    async fn grant_tunnel(
+        &self,
+        caller: Caller,
+        to: Uri,
+        is_for_gateway: bool,
+        mut request: Request<Incoming>,
+        connection: &Connection,
+    ) -> Handled {
+        let client = hyper::upgrade::on(&mut request);
+        let granting = Tunnel::grant(&self.dispatcher, caller, to, is_for_gateway, client);
+        let tunnel = Box::pin(granting).await?;
+        *connection.granted.lock().unwrap_or_else(PoisonError::into_inner) = Some(tunnel);
+        Ok(response::whole(StatusCode::OK, HeaderMap::new(), ""))
+    }
+
+    fn is_own_address(&self, to: &Uri) -> bool {
+        to.host().is_some_and(is_loopback) && to.port_u16() == Some(self.address.port())
+    }
+
+    /// A path is `/SECRET/answer/...` or `/SECRET/formation/...`.
+    fn by_path(&self, path: &str) -> (Option<Caller>, Entrance) {
         // A base URL with a slash at its end, joined by hand, gives two in a row.
-        let mut segments = whole.split('/').filter(|segment| !segment.is_empty());
+        let mut segments = path.split('/').filter(|segment| !segment.is_empty());
         let caller = self.secrets.holder(segments.next().unwrap_or_default());
-        let stage =
-            if segments.next() == Some("formation") { Stage::Formation } else { Stage::Answer };
-        let end = if whole.ends_with('/') { "/" } else { "" };
-        (
-            caller,
-            Way::BaseUrl(stage, segments.flat_map(|segment| ["/", segment]).chain([end]).collect()),
-        )
+        let stage = match segments.next() {
+            Some("formation") => Stage::Formation,
+            _ => Stage::Answer,
+        };
+        let mut rest: String = segments.flat_map(|segment| ["/", segment]).collect();
+        if path.ends_with('/') {
+            rest.push('/');
+        }
+        (caller, Entrance::BaseUrl(stage, rest))
     }
 }
 
@@ -279,15 +318,13 @@ impl Door {
 /// gateway itself.
 fn meant_uri(origin: &Uri, target: &Uri) -> Option<Uri> {
     let host = origin.host()?.trim_end_matches('.').to_ascii_lowercase();
-    let (scheme, path) = (
-        origin.scheme_str().unwrap_or("https"),
-        target.path_and_query().map_or("/", |it| it.as_str()),
-    );
-    let port =
-        origin.port_u16().filter(|port| !matches!((scheme, port), ("https", 443) | ("http", 80)));
-    format!("{scheme}://{host}{}{path}", port.map_or(String::new(), |it| format!(":{it}")))
-        .parse()
-        .ok()
+    let scheme = origin.scheme_str().unwrap_or("https");
+    let port = match (scheme, origin.port_u16()) {
+        (_, None) | ("https", Some(443)) | ("http", Some(80)) => String::new(),
+        (_, Some(port)) => format!(":{port}"),
+    };
+    let path = target.path_and_query().map_or("/", |it| it.as_str());
+    format!("{scheme}://{host}{port}{path}").parse().ok()
 }
 
 fn proxy_password(request: &Request<Incoming>) -> Option<String> {
@@ -301,5 +338,54 @@ fn proxy_password(request: &Request<Incoming>) -> Option<String> {
 fn challenge() -> Response {
     let headers =
         [(header::PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"attestor\""))];
-    body::whole(StatusCode::PROXY_AUTHENTICATION_REQUIRED, headers.into_iter().collect(), "")
+    response::whole(StatusCode::PROXY_AUTHENTICATION_REQUIRED, headers.into_iter().collect(), "")
+}
+
+fn closing(mut response: Response) -> Response {
+    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    response
+}
+
+fn refusal_status(refusal: &Refusal) -> StatusCode {
+    match refusal {
+        Refusal::Unreadable(_)
+        | Refusal::NoUpstream(_)
+        | Refusal::CertificateRejected { .. }
+        | Refusal::NoPrice { .. }
+        | Refusal::Unbounded { .. }
+        | Refusal::NotKept => StatusCode::BAD_REQUEST,
+        Refusal::OverAllowance(_) | Refusal::OverSlotLimit { .. } | Refusal::Overrun => {
+            StatusCode::PAYMENT_REQUIRED
+        }
+        Refusal::PastDeadline => StatusCode::FORBIDDEN,
+        Refusal::UnknownCaller | Refusal::UnknownEndpoint { .. } | Refusal::Offline => {
+            StatusCode::NOT_FOUND
+        }
+        Refusal::KeptReplyDamaged | Refusal::SlotFailed(_) => StatusCode::CONFLICT,
+        Refusal::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        // Clients that try a WebSocket first fall back to HTTP on this status.
+        Refusal::WebSocket => StatusCode::UPGRADE_REQUIRED,
+        Refusal::ProviderFailed(_) => StatusCode::BAD_GATEWAY,
+        Refusal::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+        Refusal::Preparation(PreparationRefusal::TokenLimit) => StatusCode::UNPROCESSABLE_ENTITY,
+        Refusal::Preparation(_) => StatusCode::BAD_REQUEST,
+    }
+}
+
+/// In a shape that the official SDKs raise on.
+fn refusal_response(refusal: &Refusal) -> Response {
+    let message = format!("attestor: {refusal}");
+    let error = json!({ "type": refusal.code(), "code": refusal.code(), "message": message });
+    let mut body = json!({ "type": "error", "error": error });
+    // AWS's SDKs look for it here. A worker may have hashed the token limit's refusal, so that cannot change.
+    if *refusal != Refusal::Preparation(PreparationRefusal::TokenLimit) {
+        body["message"] = message.into();
+    }
+    let mut response = response::own(false, body.to_string());
+    *response.status_mut() = refusal_status(refusal);
+    // A provider's failure is not the gateway's refusal: whether to retry it is the client's choice.
+    if !matches!(refusal, Refusal::ProviderFailed(_)) {
+        response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+    }
+    response
 }

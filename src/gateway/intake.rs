@@ -3,26 +3,48 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderValue, Request, Uri, header};
+use http::{HeaderValue, Uri, header};
+use http_body_util::Either;
 
+use super::client::{Outgoing, outgoing};
 use super::hosts::{HostRule, host_name, is_loopback, reached};
-use super::message::CallRequest;
-use super::relay::OutgoingCall;
-use super::routing::Destination;
-use super::upstream::{ANTHROPIC, OPENAI, end_to_end};
+use super::rations::{RationedBody, Share};
+use super::routing::CallRoute;
+use super::upstream::{ANTHROPIC, OPENAI};
 use crate::base::{Digest, label};
-use crate::format::{HostTreatment, Stage};
+use crate::format::{HostTreatment, RequestOutline};
 use crate::pricing::{ListSource, Market, PriceBook};
 use crate::rules::Reservation;
 use crate::wire::{
-    CallTerms, Credentials, HttpRefusal, KeyMaker, OrRefusal, ProviderRequest, RequestAddress,
-    Shop, is_identifier, servers,
+    CallTerms, Credentials, KeyMaker, OrRefusal, PriceContext, ProviderRequest, Refusal,
+    RequestAddress, is_identifier, servers,
 };
 
-/// So many of a run's first requests are outlined.
+/// So many of a run's first requests are outlined, so that the next run can say how its own differ.
 const OUTLINES_MAX: usize = 32;
+
+/// A model call that has been read.
+pub struct ModelCall {
+    /// The method, the address and the headers, as the client sent them.
+    pub head: Parts,
+    pub route: CallRoute,
+    pub request: ProviderRequest,
+    /// As the client sent it.
+    pub body: RationedBody,
+    pub descriptors: Share,
+}
+
+/// A model call that is ready to be sent, once the desk has reserved it.
+pub struct PricedCall {
+    pub request: Outgoing,
+    pub terms: CallTerms,
+    /// What to keep its reply under, if it is to be kept.
+    pub reply_key: Option<Digest>,
+    /// A reply that repeats one of them is not kept.
+    pub credentials: Credentials,
+    pub descriptors: Share,
+}
 
 pub struct Intake {
     pub(super) prices: Arc<PriceBook>,
@@ -31,136 +53,123 @@ pub struct Intake {
     outlined: AtomicUsize,
 }
 
-/// A model call that has been read.
-pub struct ReadCall {
-    pub parts: Parts,
-    pub to: Box<Destination>,
-    pub request: ProviderRequest,
-    /// As the client sent it.
-    pub body: Bytes,
-    pub model_in_path: Option<String>,
-}
-
-pub struct PreparedCall {
-    pub request: Request<Bytes>,
-    pub call: OutgoingCall,
-    pub for_owner: CallRequest,
-}
-
 impl Intake {
     pub fn new(prices: Arc<PriceBook>, key_maker: Option<KeyMaker>) -> Self {
         Self { prices, key_maker, outlined: AtomicUsize::new(0) }
     }
 
-    fn key_maker(&self, call: &ReadCall) -> Option<&KeyMaker> {
-        self.key_maker.as_ref().filter(|_| call.to.stage == Stage::Answer)
-    }
-
-    /// The keys of its kept replies. Even a call that cannot be sent may be given one.
-    pub(super) fn keys(&self, call: &ReadCall) -> Vec<Digest> {
-        let (upstream, path) = &call.to.upstream_and_path;
-        let upstream_and_path = Some((&**upstream, &**path));
+    /// The keys under which a kept reply to the call would be found.
+    pub(super) fn reply_keys(&self, call: &ModelCall) -> Vec<Digest> {
+        let Some(key_maker) = &self.key_maker else { return Vec::new() };
+        let to = &call.route.to;
         let address = RequestAddress {
-            place: call.to.place,
-            headers: &call.parts.headers,
-            upstream_and_path,
+            digest: to.address_digest,
+            headers: &call.head.headers,
+            upstream_and_path: Some((&to.upstream_name, &to.path)),
         };
-        self.key_maker(call).map_or(Vec::new(), |maker| maker.keys(&address, &call.request))
+        key_maker.keys(&address, &call.request)
     }
 
-    /// `None` if the call costs nothing.
-    fn shop(&self, call: &ReadCall, uri: &Uri) -> Option<Shop> {
-        let is_free = call.to.rule == HostRule::Free
+    pub(super) fn missing_list(&self, call: &ModelCall) -> Option<ListSource> {
+        let pricing = self.price_context(call, call.route.to.uri.as_ref()?)?;
+        self.prices.missing_list(&call.request.facts.model, pricing.market)
+    }
+
+    /// `None` if the server charges nothing for the call.
+    fn price_context(&self, call: &ModelCall, uri: &Uri) -> Option<PriceContext> {
+        let is_free = call.route.to.rule == HostRule::Free
             && !self.prices.is_priced_by_user(&call.request.facts.model);
+        if is_free {
+            return None;
+        }
         let market = Market::of(uri.host().unwrap_or_default(), uri.path());
-        (!is_free).then(|| Shop { prices: self.prices.clone(), market })
+        Some(PriceContext { prices: self.prices.clone(), market })
     }
 
-    pub(super) fn missing_list(&self, call: &ReadCall, uri: &Uri) -> Option<ListSource> {
-        self.prices.missing_list(&call.request.facts.model, self.shop(call, uri)?.market)
+    fn outline(&self, request: &ProviderRequest) -> Option<RequestOutline> {
+        let key_maker = self.key_maker.as_ref()?;
+        let is_early = self.outlined.fetch_add(1, Ordering::Relaxed) < OUTLINES_MAX;
+        is_early.then(|| key_maker.outline(request))
     }
 
-    /// Prices and bounds a call, whose reply is to be kept under `reply_key`.
-    pub(super) fn prepare(
+    /// Prices and bounds a call, and adds to it the little that the gateway adds.
+    pub(super) fn price(
         &self,
-        mut call: ReadCall,
-        uri: Uri,
+        call: ModelCall,
         reply_key: Option<Digest>,
-    ) -> OrRefusal<PreparedCall> {
-        let (stage, shop) = (call.to.stage, self.shop(&call, &uri));
+    ) -> OrRefusal<(PricedCall, Reservation)> {
+        let uri = call.route.to.uri.clone().ok_or(Refusal::NotKept)?;
+        let pricing = self.price_context(&call, &uri);
+        let ModelCall { mut head, route, mut request, mut body, descriptors } = call;
+
         // Azure goes by the deployment in the path, whatever model the body names.
-        let is_priced = |name: &String| shop.as_ref().is_some_and(|it| it.price(name).is_ok());
-        if let Some(name) = call.model_in_path.take().filter(is_priced) {
-            call.request.facts.model = name;
+        if let Some(name) = route.model_in_path
+            && pricing.as_ref().is_some_and(|pricing| pricing.price(&name).is_ok())
+        {
+            request.facts.model = name;
         }
-        let bank_key = (stage == Stage::Formation).then(|| call.request.bank_key()).transpose()?;
-        let is_early = |_: &&KeyMaker| self.outlined.fetch_add(1, Ordering::Relaxed) < OUTLINES_MAX;
-        let outline = self.key_maker(&call).filter(is_early).map(|it| it.outline(&call.request));
-        let ReadCall { mut parts, to, mut request, mut body, .. } = call;
-        let credentials =
-            Credentials::of(&parts.headers, uri.query().unwrap_or_default(), &request.value);
-        let treatment = if shop.is_some() { HostTreatment::Metered } else { HostTreatment::Free };
-        let terms = CallTerms::of(&mut request, shop, credentials.is_signed, retries(&parts))
-            .map_err(|refusal| or_free(refusal, &uri))?;
+        let outline = reply_key.and_then(|_| self.outline(&request));
+        let query = uri.query().unwrap_or_default();
+        let credentials = Credentials::of(&head.headers, query, &request.value);
+        let treatment = match pricing {
+            Some(_) => HostTreatment::Metered,
+            None => HostTreatment::Free,
+        };
+        let terms = CallTerms::of(&mut request, pricing, credentials.is_signed, retries(&head))
+            .map_err(|refusal| with_nearby_host(refusal, &uri))?;
+
         if terms.request.has_additions() {
-            body = request.body;
-            parts.headers.remove(header::CONTENT_ENCODING);
-            parts.headers.remove(header::CONTENT_LENGTH);
+            body.bytes = request.body;
+            head.headers.remove(header::CONTENT_ENCODING);
+            head.headers.remove(header::CONTENT_LENGTH);
         }
-        let client_request_id = (!credentials.is_signed).then(|| {
-            // So that any client can read the reply once it is kept.
-            parts.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-            identify(&mut parts)
-        });
+        let mut client_request_id = None;
+        if !credentials.is_signed {
+            // An uncompressed reply can be read by any client that it is later replayed to.
+            head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            client_request_id = identify(&mut head);
+        }
+
         let provider = terms.request.protocol.provider();
-        let usual = if provider == "anthropic" { ANTHROPIC } else { OPENAI };
+        let usual_variable = if provider == "anthropic" { ANTHROPIC } else { OPENAI };
         let reservation = Reservation {
-            stage,
+            stage: route.to.stage,
             provider: label(provider),
             model: label(&terms.request.model),
-            request: Digest::of(&body),
+            request: Digest::of(&body.bytes),
             amount: terms.estimate.amount.clone(),
-            client_request_id: client_request_id.flatten(),
-            upstream: Some(to.variable).filter(|variable| **variable != usual),
+            client_request_id,
+            upstream: Some(route.to.variable).filter(|variable| **variable != usual_variable),
             host: Some(reached(&uri, treatment)),
             price: Some(terms.price.clone()),
             outline,
         };
-        let identity = reply_key.unwrap_or(reservation.request);
-        Ok(PreparedCall {
-            request: outgoing(parts, uri, body),
-            call: OutgoingCall { terms, stage, reply_key, credentials },
-            for_owner: CallRequest { identity, reservation, bank_key },
-        })
+        let request = outgoing(head, uri, Either::Left(body.into_bytes().into()));
+        Ok((PricedCall { request, terms, reply_key, credentials, descriptors }, reservation))
     }
 }
 
-/// A server nearby may be the user's own, or a proxy that pays someone.
-fn or_free(mut refusal: HttpRefusal, to: &Uri) -> HttpRefusal {
+/// A server nearby may be the user's own, and so need no price. It may also be a proxy that pays someone, so
+/// only the user can say.
+fn with_nearby_host(refusal: Refusal, to: &Uri) -> Refusal {
     let is_nearby = to.scheme_str() == Some("http") || is_loopback(to.host().unwrap_or_default());
-    if is_nearby && refusal.lacks_price() {
-        refusal.message +=
-            &format!("; or, if that server charges nothing, use --free {}", host_name(to));
+    match refusal {
+        Refusal::NoPrice { why, .. } if is_nearby => {
+            Refusal::NoPrice { why, nearby_host: Some(host_name(to)) }
+        }
+        other => other,
     }
-    refusal
-}
-
-pub fn outgoing<B>(parts: Parts, uri: Uri, body: B) -> Request<B> {
-    let mut request = Request::new(body);
-    (*request.method_mut(), *request.uri_mut()) = (parts.method, uri);
-    *request.headers_mut() = end_to_end(parts.headers);
-    request
 }
 
 /// How often the client's SDK says that it has tried this request before.
-fn retries(parts: &Parts) -> u32 {
-    let count = parts.headers.get("x-stainless-retry-count");
+fn retries(head: &Parts) -> u32 {
+    let count = head.headers.get("x-stainless-retry-count");
     count.and_then(|count| count.to_str().ok()?.parse().ok()).unwrap_or(0)
 }
 
 /// Gives the request an id, unless the client has. Returns the id, if it can go on record.
-fn identify(parts: &mut Parts) -> Option<String> {
+fn identify(head: &mut Parts) -> Option<String> {
     let id = HeaderValue::try_from(format!("attestor-{}", ulid::Ulid::generate())).ok()?;
-    let id = parts.headers.entry(servers::CLIENT_ID_HEADER).or_insert(id);
+    let id = head.headers.entry(servers::CLIENT_ID_HEADER).or_insert(id);
     id.to_str().ok().filter(|id| is_identifier(id)).map(String::from)
 }

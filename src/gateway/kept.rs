@@ -2,16 +2,19 @@
 //! Zstandard frames, so that it is never in memory unpacked.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use zstd::zstd_safe;
 
-use super::body::{self, Response};
 use super::message::KeptFrame;
-use super::socket::Scissors;
-use crate::format::{REPLAY_ID_PREFIX, REPLY_BYTES_MAX};
-use crate::wire::{HttpRefusal, OrRefusal};
+use super::response::{self, Handled};
+use super::socket::ConnectionAborter;
+use crate::base::{Digest, label, text_of};
+use crate::format::{Handover, KeptReply, REPLAY_ID_PREFIX, REPLY_BYTES_MAX, TEXT_CHARS_MAX};
+use crate::rules::is_rejection;
+use crate::wire::{self, Credentials, Received, Refusal, RequestFacts, servers};
 
 const BLOCK_BYTES: usize = 256 << 10;
 const LEVEL: i32 = 1;
@@ -24,8 +27,9 @@ thread_local! {
     static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
 }
 
-#[derive(Default)]
+/// The copy of a reply that is to be kept.
 pub struct Packer {
+    key: Digest,
     frames: Vec<u8>,
     block: Vec<u8>,
     /// The whole reply's length, or more than the limit if it cannot be kept.
@@ -33,6 +37,10 @@ pub struct Packer {
 }
 
 impl Packer {
+    pub fn new(key: Digest) -> Self {
+        Self { key, frames: Vec::new(), block: Vec::new(), bytes: 0 }
+    }
+
     pub fn push(&mut self, piece: &[u8]) {
         self.bytes = self.bytes.saturating_add(piece.len());
         if self.bytes <= REPLY_BYTES_MAX {
@@ -55,16 +63,67 @@ impl Packer {
         self.block.clear();
     }
 
-    /// The whole reply, if it is short.
-    pub fn unpacked(&self) -> Option<&[u8]> {
-        self.frames.is_empty().then_some(&self.block)
-    }
-
-    pub fn finish(mut self) -> Option<Vec<u8>> {
+    fn finish(mut self) -> Option<Vec<u8>> {
         if !self.block.is_empty() || self.frames.is_empty() {
             self.pack_block();
         }
         (self.bytes <= REPLY_BYTES_MAX).then_some(self.frames)
+    }
+
+    /// A generation is kept unless it failed. A rejection is part of an eval's result, and is kept unless it
+    /// repeats a credential.
+    fn is_worth_keeping(&self, received: &Received, credentials: &Credentials) -> bool {
+        if received.is_success() {
+            return received.failure().is_none();
+        }
+        let is_rejected = received.status.is_some_and(|status| is_rejection(status.as_u16()));
+        // Only a short reply is still unpacked, and so can be searched.
+        if !is_rejected || received.broken.is_some() || !self.frames.is_empty() {
+            return false;
+        }
+        match wire::decoded(&received.headers, &self.block) {
+            Ok(decoded) => !credentials.are_in(decoded.as_deref().unwrap_or(&self.block)),
+            Err(_) => false,
+        }
+    }
+
+    /// The reply's entry in the ledger and its frames, if it is to be kept.
+    pub fn kept(
+        self,
+        received: &Received,
+        request: &RequestFacts,
+        credentials: &Credentials,
+        is_delivered: bool,
+    ) -> Option<(KeptReply, Arc<[u8]>)> {
+        if !self.is_worth_keeping(received, credentials) {
+            return None;
+        }
+        let key = self.key;
+        let frames = self.finish()?;
+        let header = |name: &str| {
+            received.headers.get(name)?.to_str().ok().filter(|it| it.len() <= TEXT_CHARS_MAX)
+        };
+        let further_headers: String = servers::KEPT_HEADERS
+            .iter()
+            .filter_map(|name| Some(format!("{name}: {}\n", header(name)?)))
+            .collect();
+        let reached_limit =
+            request.added_limit.filter(|limit| received.reading.has_reached(*limit));
+        let is_stream = received.reading.is_stream;
+        let usual_type = response::usual_content_type(is_stream);
+        let reply = KeptReply {
+            key,
+            sha256: Digest::of(&frames),
+            bytes: frames.len().try_into().ok()?,
+            streamed: is_stream,
+            delivered: is_delivered,
+            cut_at_tokens: reached_limit.and_then(|limit| limit.try_into().ok()),
+            status: received.status.filter(|it| !it.is_success()).map(|it| it.as_u16()),
+            content_type: header("content-type").filter(|it| *it != usual_type).map(label),
+            content_encoding: header("content-encoding").map(label),
+            headers: (!further_headers.is_empty()).then(|| label(&further_headers)),
+        };
+        Some((reply, frames.into()))
     }
 }
 
@@ -77,36 +136,40 @@ fn unpack_next(frames: &mut Bytes) -> Option<Vec<u8>> {
     zstd::bulk::decompress(&frame, stated.min(REPLY_BYTES_MAX as u64) as usize).ok()
 }
 
-/// A kept reply, with the very bytes that the first client got.
-pub fn replay(
-    KeptFrame { bytes, reply, origin }: KeptFrame,
-    scissors: &Scissors,
-) -> OrRefusal<Response> {
-    let mut frames = Bytes::from(bytes);
-    let first = unpack_next(&mut frames)
-        .ok_or_else(|| HttpRefusal::damaged("a kept reply cannot be unpacked"))?;
-    // A harness logs this id, so its log shows which calls were not paid for again.
-    let id = format!("{REPLAY_ID_PREFIX}{}-{}", origin.segment, origin.call);
-    let usual = body::usual_content_type(reply.streamed);
-    let named = [
-        (header::CONTENT_TYPE, Some(reply.content_type.as_ref().map_or(usual, |it| it.as_str()))),
-        (header::CONTENT_ENCODING, reply.content_encoding.as_ref().map(|it| it.as_str())),
-        (HeaderName::from_static("x-attestor-replayed"), Some("true")),
-        (HeaderName::from_static("x-request-id"), Some(&id)),
-    ];
-    let further =
-        reply.headers.iter().flat_map(|text| text.lines()).filter_map(|line| line.split_once(": "));
-    let further = further.filter_map(|(name, value)| Some((name.parse().ok()?, Some(value))));
-    let headers: HeaderMap = named
-        .into_iter()
-        .chain(further)
-        .filter_map(|(name, it)| Some((name, HeaderValue::from_str(it?).ok()?)))
-        .collect();
-    let status = reply.status.and_then(|it| StatusCode::from_u16(it).ok()).unwrap_or_default();
-    if frames.is_empty() {
-        return Ok(body::whole(status, headers, first));
+fn replayed_headers(reply: &KeptReply, origin: Handover) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    let mut add = |name: &str, value: &str| {
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+            headers.append(name, value);
+        }
+    };
+    let usual_type = response::usual_content_type(reply.streamed);
+    add("content-type", reply.content_type.map_or(usual_type, text_of));
+    if let Some(encoding) = &reply.content_encoding {
+        add("content-encoding", encoding);
     }
-    let (response, pipe) = body::piped(status, headers, scissors.clone());
+    add("x-attestor-replayed", "true");
+    // A harness logs this id, so its log shows which calls were not paid for again.
+    add("x-request-id", &format!("{REPLAY_ID_PREFIX}{}-{}", origin.segment, origin.call));
+    for line in reply.headers.iter().flat_map(|text| text.lines()) {
+        if let Some((name, value)) = line.split_once(": ") {
+            add(name, value);
+        }
+    }
+    headers
+}
+
+/// A kept reply, with the very bytes that the first client got.
+pub fn replay(frame: KeptFrame, connection: &ConnectionAborter) -> Handled {
+    let mut frames = Bytes::from(frame.bytes);
+    let first = unpack_next(&mut frames).ok_or(Refusal::KeptReplyDamaged)?;
+    let headers = replayed_headers(&frame.reply, frame.origin);
+    let status = frame.reply.status.and_then(|it| StatusCode::from_u16(it).ok());
+    let status = status.unwrap_or(StatusCode::OK);
+    if frames.is_empty() {
+        return Ok(response::whole(status, headers, first));
+    }
+    let (response, pipe) = response::piped(status, headers, connection);
     tokio::spawn(async move {
         pipe.pass(first.into()).await;
         while !frames.is_empty() && !pipe.has_client_left() {

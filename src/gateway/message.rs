@@ -1,143 +1,192 @@
-//! What the gateway's tasks tell their owner, the one thread that writes.
+//! What the gateway's tasks ask of the desk, which runs on the one thread that writes to the store.
+//!
+//! A task puts a [`GatewayMessage`] into the [`Mailbox`], and waits for what the desk sends back through
+//! the message's [`Responder`]. A call that is bought takes two such questions: `Admit` before it is sent,
+//! and `Book` once its outcome is known.
 
-use serde_json::Value;
+use std::sync::Arc;
+
 use tokio::sync::{oneshot, watch};
 
-use crate::base::Digest;
-use crate::format::{BankCall, Handover, KeptReply, ReachedHost};
-use crate::rules::{CANCELLED, CallEnding, Reservation, Settlement};
-use crate::wire::{Break, HttpRefusal, OrRefusal, Usability};
+use super::preparation::PreparationMessage;
+use crate::base::{Digest, Label};
+use crate::format::{Handover, KeptReply, ReachedHost, SlotId, Stage};
+use crate::rules::{Booking, CANCELLED, CallEnding, Reservation};
+use crate::wire::{Break, OrRefusal, Refusal};
 
-/// Whose secret a request had: the worker of the slot at this position, or else the wrapped command.
-pub type Caller = Option<usize>;
+/// The process whose secret a request had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Caller {
+    /// The command that `run` wraps.
+    Command,
+    /// The worker that `collect` started for this slot.
+    Slot(SlotId),
+}
 
-pub type Answer<T> = oneshot::Sender<OrRefusal<T>>;
+impl Caller {
+    pub fn slot(self) -> Option<SlotId> {
+        match self {
+            Self::Command => None,
+            Self::Slot(slot) => Some(slot),
+        }
+    }
+}
 
-/// Delivers a message to the owner, or drops it if the owner has gone.
-pub type Mailbox = std::sync::Arc<dyn Fn(GatewayMessage) + Send + Sync>;
+/// Delivers a message to the writing thread, or drops it if that has ended.
+pub type Mailbox = Arc<dyn Fn(GatewayMessage) + Send + Sync>;
 
-#[expect(clippy::large_enum_variant, reason = "half of all messages are the large one")]
+/// The way back to the task that asked.
+pub struct Responder<T>(oneshot::Sender<OrRefusal<T>>);
+
+impl<T> Responder<T> {
+    /// If the task has gone, the answer is dropped.
+    pub fn send(self, answer: OrRefusal<T>) {
+        let _ = self.0.send(answer);
+    }
+
+    /// The task has gone, because its client closed the connection.
+    pub fn has_client_left(&self) -> bool {
+        self.0.is_closed()
+    }
+}
+
+/// Sends the writing thread a question, and waits for its answer.
+pub async fn ask<T>(
+    desk: &Mailbox,
+    question: impl FnOnce(Responder<T>) -> GatewayMessage,
+) -> OrRefusal<T> {
+    let (responder, answer) = oneshot::channel();
+    desk(question(Responder(responder)));
+    answer.await.unwrap_or(Err(Refusal::Stopping))
+}
+
 pub enum GatewayMessage {
-    Admit(Caller, ArrivedCall, Answer<Clearance>),
-    /// It is answered once the settlement is on disk.
-    Settle(Box<EndedCall>, Option<Answer<()>>),
-    /// A preparation has ended, in this state.
-    Finish(Caller, OrRefusal<Digest>, Answer<()>),
-    /// Asks whether traffic that is not metered may be passed on. It is answered once its host is on record.
-    Pass(Caller, Option<ReachedHost>, Answer<()>),
+    /// A model call has been read. What is to become of it?
+    Admit(ArrivedCall, Responder<Clearance>),
+    /// A reserved call has ended. The answer comes once that is on disk. A task that was dropped asks for none.
+    Book(Box<EndedCall>, Option<Responder<()>>),
+    /// The gateway itself refuses a request, and the desk is to count that. The answer is always a refusal.
+    Refuse(Caller, Refusal, Responder<()>),
+    /// May traffic that is no model call go to this host? The answer comes once the host is on record. With no
+    /// host, the run is offline and nothing will be sent.
+    Pass(Caller, Option<ReachedHost>, Responder<()>),
     /// An old copy of a price list had to serve, for this reason.
-    StaleList(String),
+    StalePrices(String),
+    /// This is for `collect` itself, and never reaches the desk.
+    Preparation(SlotId, PreparationMessage),
 }
 
+/// All that the desk learns of a model call. None of it is content.
 pub struct ArrivedCall {
-    /// What a kept reply to it would be found under.
+    pub caller: Caller,
+    pub stage: Stage,
+    pub model: Label,
+    /// A kept reply under any of these keys answers it. The first is the one that a new reply is kept under.
+    /// There are none if its reply is not to be kept.
     pub reply_keys: Vec<Digest>,
-    /// `Err` if it cannot be sent.
-    pub request: OrRefusal<CallRequest>,
+    pub purchase: Purchase,
 }
 
-pub struct CallRequest {
-    pub reservation: Reservation,
-    /// What it has in common with another try of the same request.
-    pub identity: Digest,
-    /// Only a preparation's call has one.
-    pub bank_key: Option<Digest>,
+/// How a call would be bought, if no kept reply answers it.
+pub enum Purchase {
+    Priced(Reservation),
+    /// A kept reply needs no price, so the price list is not fetched until the desk has looked for one.
+    AwaitsPriceList,
+    Impossible(Refusal),
 }
 
+/// What the desk lets the gateway do with a call.
 pub enum Clearance {
     Send(ReservedCall),
-    Banked(Box<BankCall<Value>>),
-    Kept(KeptFrame),
+    Replay(KeptFrame),
+    /// There is no kept reply. Fetch the price list, and ask again.
+    FetchPriceList,
 }
 
 /// A kept reply as it is stored.
 pub struct KeptFrame {
+    /// Still compressed.
     pub bytes: Vec<u8>,
     pub reply: KeptReply,
+    /// The call that bought it.
     pub origin: Handover,
 }
 
-#[derive(Clone, Copy)]
-pub struct Admitted {
-    pub caller: Caller,
-    pub index: u32,
-    pub bank_key: Option<Digest>,
-}
-
 pub struct EndedCall {
-    pub call: Admitted,
-    pub settlement: Settlement,
+    pub caller: Caller,
+    /// Its number in the ledger.
+    pub index: u32,
+    pub booking: Booking,
     /// Why the reply could not be read to its end.
     pub broken: Option<Break>,
-    /// Only for a preparation's reply that came whole.
-    pub usability: Option<Usability>,
 }
 
-/// The owner's will to wait for one caller's calls in flight.
+/// Calls are *drained* when their caller has gone: they are read to their end, to keep what was paid for.
+/// With this, the desk stops that for all of one caller's calls.
 #[derive(Default)]
-pub struct Patience(watch::Sender<bool>);
+pub struct DrainCancel(watch::Sender<bool>);
 
-impl Patience {
-    pub fn give_up(&self) {
+impl DrainCancel {
+    pub fn cancel(&self) {
         self.0.send_replace(true);
     }
 }
 
-/// A call that has been reserved. However its task ends, the call is settled exactly once.
+/// A call whose reservation is on disk. However its task ends, the call is booked exactly once.
 pub struct ReservedCall {
-    call: Option<Admitted>,
-    owner: Mailbox,
-    /// Set just before the request leaves.
-    pub sent: bool,
-    /// Turns true when the call is no longer waited for.
-    abandoned: watch::Receiver<bool>,
+    caller: Caller,
+    index: u32,
+    desk: Mailbox,
+    /// Turns true when the desk no longer waits for the call.
+    is_abandoned: watch::Receiver<bool>,
+    state: ReservedState,
 }
 
-/// Sends the owner a question, and waits for its answer.
-pub async fn ask<T>(
-    owner: &Mailbox,
-    question: impl FnOnce(Answer<T>) -> GatewayMessage,
-) -> OrRefusal<T> {
-    let (answer, answered) = oneshot::channel();
-    owner(question(answer));
-    answered.await.unwrap_or_else(|_| Err(HttpRefusal::stopping()))
+#[derive(Clone, Copy)]
+enum ReservedState {
+    Unsent,
+    Sent,
+    Booked,
 }
 
 impl ReservedCall {
-    pub fn new(call: Admitted, owner: Mailbox, patience: &Patience) -> Self {
-        Self { call: Some(call), owner, sent: false, abandoned: patience.0.subscribe() }
+    pub fn new(caller: Caller, index: u32, desk: Mailbox, drain: &DrainCancel) -> Self {
+        let is_abandoned = drain.0.subscribe();
+        Self { caller, index, desk, is_abandoned, state: ReservedState::Unsent }
     }
 
-    /// Returns when the owner no longer waits for the call.
+    /// Call it just before the request leaves. From then on the provider may bill it.
+    pub fn mark_sent(&mut self) {
+        self.state = ReservedState::Sent;
+    }
+
+    /// Returns when the desk no longer waits for the call.
     pub(super) async fn abandonment(&mut self) {
-        let _ = self.abandoned.wait_for(|abandoned| *abandoned).await;
+        let _ = self.is_abandoned.wait_for(|is_abandoned| *is_abandoned).await;
     }
 
     pub(super) fn is_abandoned(&self) -> bool {
-        *self.abandoned.borrow()
+        *self.is_abandoned.borrow()
     }
 
-    /// Returns once the settlement is on disk. `Err` is what the client gets in place of the reply.
-    pub async fn settle(
-        mut self,
-        settlement: Settlement,
-        broken: Option<Break>,
-        usability: Option<Usability>,
-    ) -> OrRefusal<()> {
-        let call = self.call.take().ok_or_else(HttpRefusal::stopping)?;
-        let settled = EndedCall { call, settlement, broken, usability };
-        ask(&self.owner, |answer| GatewayMessage::Settle(settled.into(), Some(answer))).await
+    /// Returns once the booking is on disk. `Err` is what the client gets in place of the reply.
+    pub async fn book(mut self, booking: Booking, broken: Option<Break>) -> OrRefusal<()> {
+        self.state = ReservedState::Booked;
+        let ended = EndedCall { caller: self.caller, index: self.index, booking, broken };
+        ask(&self.desk, |responder| GatewayMessage::Book(ended.into(), Some(responder))).await
     }
 }
 
 impl Drop for ReservedCall {
     fn drop(&mut self) {
-        if let Some(call) = self.call {
-            let outcome = if self.sent { Settlement::Uncertain } else { Settlement::Unbilled };
-            let settlement = outcome(CallEnding::default().failed(CANCELLED, "transient"));
-            // With the owner gone the reservation stays as it is, held.
-            let settled = EndedCall { call, settlement, broken: None, usability: None };
-            (self.owner)(GatewayMessage::Settle(settled.into(), None));
-        }
+        let cancelled = || CallEnding::default().failed(CANCELLED, "transient");
+        let booking = match self.state {
+            ReservedState::Unsent => Booking::Unbilled(cancelled()),
+            ReservedState::Sent => Booking::Uncertain(cancelled()),
+            ReservedState::Booked => return,
+        };
+        // If the writing thread has ended, the reservation stays as it is, and so is held.
+        let ended = EndedCall { caller: self.caller, index: self.index, booking, broken: None };
+        (self.desk)(GatewayMessage::Book(ended.into(), None));
     }
 }

@@ -1,25 +1,35 @@
 //! The loopback server through which every paid call goes. It speaks HTTP, and knows nothing of
 //! stores or processes. tokio runs here and nowhere else.
 //!
-//! The `door` lets in only the requests that have a secret. They come by a base URL, or through the gateway as
-//! a proxy, where a `tunnel` is opened with the run's `authority` if `hosts` says so. `call` sees each request
-//! through. `routing` says whether it is a model call; if not, it takes the `passage`. `intake` has `wire` work
-//! out the most that a call can cost, and the gateway asks its owner, by a `message`, to reserve that. The
-//! `relay` sends the call once, and has it settled before the end of the reply reaches the client. The owner
-//! is one synchronous thread, and may also answer with a `kept` reply.
+//! Start at `call.rs`, which sees one request through. `docs/architecture.md` lists the types that a call
+//! passes through.
+//!
+//! 1. The `door` lets in only the requests that have a secret. They come by a base URL, or through the
+//!    gateway as a proxy, where a `tunnel` is opened with the run's `authority` if `hosts` says so.
+//! 2. `routing` says whether a request is a model call. Any other is passed on by `forward`.
+//! 3. `intake` has `wire` work out the call's keys, and the most that it can cost.
+//! 4. A `message` asks the desk, which is one synchronous thread outside the gateway, what to do. It may
+//!    answer with a `kept` reply, or reserve the call.
+//! 5. The `relay` sends a reserved call once, and has it booked before the end of the reply reaches the
+//!    client. The `pacer` tells it when to pass on what has come.
+//!
+//! `preparation` wraps those steps for the calls that the slots of `collect` share.
 
 mod authority;
-mod body;
 mod call;
 mod client;
 mod door;
+mod forward;
 mod hosts;
 mod intake;
 mod kept;
 mod message;
-mod passage;
+mod pacer;
+mod preparation;
 mod price_lists;
+mod rations;
 mod relay;
+mod response;
 mod routing;
 mod socket;
 #[cfg(test)]
@@ -34,8 +44,9 @@ pub use intake::Intake;
 #[cfg(test)]
 pub use message::ask;
 pub use message::{
-    Admitted, Answer, ArrivedCall, CallRequest, Caller, Clearance, EndedCall, GatewayMessage,
-    KeptFrame, Mailbox, Patience, ReservedCall,
+    ArrivedCall, Caller, Clearance, DrainCancel, EndedCall, GatewayMessage, KeptFrame, Mailbox,
+    Purchase, ReservedCall, Responder,
 };
+pub use preparation::{PreparationMessage, RecordingTurn, TurnAnswer, TurnOutcome};
 pub use routing::Router;
 pub use upstream::{ANTHROPIC, OPENAI, Upstream};

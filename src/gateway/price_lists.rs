@@ -14,7 +14,7 @@ use crate::pricing::{ListSource, PriceBook, PriceList};
 use crate::wire;
 
 const FRESH: Duration = Duration::from_secs(24 * 3600);
-const PATIENCE: Duration = Duration::from_secs(60);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 const LIST_BYTES_MAX: usize = 64 << 20;
 
 pub struct PriceLists {
@@ -97,7 +97,7 @@ async fn fetch(url: &str, copy: Option<PathBuf>, sender: &Sender) -> Result<Pric
         Ok(wire::decoded(&head.headers, &body)?.unwrap_or_else(|| body.into()))
     };
     let bytes =
-        tokio::time::timeout(PATIENCE, download).await.context("it took over a minute")??;
+        tokio::time::timeout(FETCH_TIMEOUT, download).await.context("it took over a minute")??;
     let list = PriceList::decode(&bytes).map_err(|reason| anyhow!(reason))?;
     // Without a copy, the list is only fetched again next time.
     let _ = copy.map(|path| write_copy(&path, &bytes));

@@ -16,23 +16,23 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 /// Cuts a client's connection once all that was written to it has left. An error from a body would cut it
 /// too, but hyper then drops what it has buffered.
 #[derive(Clone, Default)]
-pub struct Scissors(Arc<AtomicBool>);
+pub struct ConnectionAborter(Arc<AtomicBool>);
 
-impl Scissors {
-    pub fn cut(&self) {
+impl ConnectionAborter {
+    pub fn abort(&self) {
         self.0.store(true, Ordering::Relaxed);
     }
 }
 
 /// Copies both ways, until both sides have ended.
-pub async fn carry(mut client: impl Duplex, mut server: impl Duplex) {
+pub async fn copy_both_ways(mut client: impl Duplex, mut server: impl Duplex) {
     const BYTES: usize = 64 << 10;
     let _ = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, BYTES, BYTES).await;
 }
 
 pub struct Socket {
     io: Box<dyn Duplex>,
-    pub scissors: Scissors,
+    pub aborter: ConnectionAborter,
     pub speaks_http2: bool,
     /// It leads to a proxy, which wants each request's whole URL.
     pub is_proxy: bool,
@@ -42,7 +42,7 @@ impl Socket {
     pub fn new(io: impl Duplex + 'static) -> Self {
         Self {
             io: Box::new(io),
-            scissors: Scissors::default(),
+            aborter: ConnectionAborter::default(),
             speaks_http2: false,
             is_proxy: false,
         }
@@ -93,7 +93,7 @@ impl AsyncWrite for Socket {
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.io).poll_flush(context))?;
-        let is_cut = self.scissors.0.load(Ordering::Relaxed);
+        let is_cut = self.aborter.0.load(Ordering::Relaxed);
         Poll::Ready(if is_cut { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(()) })
     }
 

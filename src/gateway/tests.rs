@@ -11,7 +11,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 
 use super::*;
 use crate::pricing::PriceBook;
-use crate::wire::Place;
+use crate::wire::AddressDigest;
 
 const CASES: u64 = 400;
 const ENDPOINTS: [&str; 3] = ["chat/completions", "responses", "messages"];
@@ -35,10 +35,15 @@ const FRAGMENTS: [&[u8]; 16] = [
     &[b'x'; 70_000],
 ];
 
-/// A gateway before this provider, whose owner admits everything. Returns the base of its paths.
+/// A gateway before this provider, whose desk admits everything. Returns the base of its paths.
 fn gateway(provider: &TcpListener) -> (Gateway, String) {
     let base = format!("http://{}", provider.local_addr().unwrap()).parse().ok();
-    let upstream = Upstream { base, name: String::new(), place: Place::default(), version: "/v1" };
+    let upstream = Upstream {
+        base,
+        name: String::new(),
+        address_digest: AddressDigest::default(),
+        version: "/v1",
+    };
     let table = r#"{"m": {"input_per_mtok": 1, "output_per_mtok": 1, "max_output_tokens": 9}}"#;
     let prices = PriceBook::new(serde_json::from_str(table).unwrap(), None).unwrap();
     let settings = GatewaySettings {
@@ -51,21 +56,20 @@ fn gateway(provider: &TcpListener) -> (Gateway, String) {
         network: Network { proxies: Matcher::builder().build().into(), roots: Arc::default() },
         idle: Duration::from_secs(60),
     };
-    let (itself, patience) = (Arc::new(OnceLock::<Mailbox>::new()), Patience::default());
+    let (itself, drain) = (Arc::new(OnceLock::<Mailbox>::new()), DrainCancel::default());
     let known = itself.clone();
-    let owner: Mailbox = Arc::new(move |message| match message {
-        GatewayMessage::Admit(caller, _, answer) => {
-            let call = Admitted { caller, index: 1, bank_key: None };
-            let reserved = ReservedCall::new(call, known.get().unwrap().clone(), &patience);
-            drop(answer.send(Ok(Clearance::Send(reserved))));
+    let desk: Mailbox = Arc::new(move |message| match message {
+        GatewayMessage::Admit(call, responder) => {
+            let reserved = ReservedCall::new(call.caller, 1, known.get().unwrap().clone(), &drain);
+            responder.send(Ok(Clearance::Send(reserved)));
         }
-        GatewayMessage::Settle(_, Some(answer)) => drop(answer.send(Ok(()))),
+        GatewayMessage::Book(_, Some(responder)) => responder.send(Ok(())),
         _ => (),
     });
-    itself.get_or_init(|| owner.clone());
+    itself.get_or_init(|| desk.clone());
     let secrets = Secrets::default();
-    let path = format!("/{}/answer/v1", secrets.issue(None).unwrap());
-    (Gateway::start(settings, 200, secrets, owner).unwrap(), path)
+    let path = format!("/{}/answer/v1", secrets.issue(Caller::Command).unwrap());
+    (Gateway::start(settings, 200, secrets, desk).unwrap(), path)
 }
 
 fn read_head(from: &mut impl BufRead) -> Vec<String> {

@@ -9,12 +9,12 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::authority::Authority;
-use super::call::Calls;
+use super::call::Dispatcher;
 use super::hosts::{HostRule, host_name, port_of, reached};
 use super::message::Caller;
-use super::socket::{Socket, carry};
+use super::socket::{Socket, copy_both_ways};
 use crate::format::HostTreatment;
-use crate::wire::{HttpRefusal, OrRefusal};
+use crate::wire::{OrRefusal, Refusal};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 const METHODS: [&str; 7] = ["GET ", "POST ", "PUT ", "PATCH ", "DELETE ", "HEAD ", "OPTIONS "];
@@ -43,22 +43,26 @@ fn origin(scheme: &str, to: &Uri) -> Option<Uri> {
 
 impl Tunnel {
     pub async fn grant(
-        calls: &Calls,
+        dispatcher: &Dispatcher,
         caller: Caller,
         to: Uri,
         is_own: bool,
         client: OnUpgrade,
     ) -> OrRefusal<Self> {
-        let rule = if is_own { HostRule::Metered } else { calls.router.hosts.of(&to) };
+        let rule = if is_own { HostRule::Metered } else { dispatcher.router.hosts.of(&to) };
         let server = match rule.is_opened() {
             true => None,
-            false => Some(calls.relay.sender.tunnel(&to).await.map_err(HttpRefusal::upstream)?),
+            false => Some(dispatcher.sender().tunnel(&to).await.map_err(Refusal::ProviderFailed)?),
         };
         Ok(Self { caller, to, rule, client, server })
     }
 
     /// Returns the connection if it carries HTTP for the gateway to serve, and otherwise carries it to its end.
-    pub async fn run(self, calls: &Calls, authority: &Authority) -> Option<(Socket, Tunnelled)> {
+    pub async fn run(
+        self,
+        dispatcher: &Dispatcher,
+        authority: &Authority,
+    ) -> Option<(Socket, Tunnelled)> {
         let Self { caller, to, rule, client, server } = self;
         let mut client = BufReader::new(TokioIo::new(client.await.ok()?));
         let mut server = server.map(BufReader::new);
@@ -86,7 +90,14 @@ impl Tunnel {
                 }
                 // A client that only went away has been refused nothing.
                 Err(error) if error.kind() != std::io::ErrorKind::InvalidData => None,
-                Err(error) => calls.refuse(caller, distrusted(&to, &error)).await.ok().and(None),
+                Err(error) => {
+                    let refusal = Refusal::CertificateRejected {
+                        host: host_name(&to),
+                        cause: error.to_string(),
+                    };
+                    dispatcher.refuse(caller, refusal).await;
+                    None
+                }
             };
         }
         let treatment = if rule == HostRule::Unmetered {
@@ -94,22 +105,12 @@ impl Tunnel {
         } else {
             HostTreatment::Passed
         };
-        calls.clear(caller, Some(reached(&to, treatment))).await.ok()?;
+        dispatcher.clear(caller, Some(reached(&to, treatment))).await.ok()?;
         match server {
-            Some(server) => carry(client, server).await,
-            None if calls.router.is_offline => (),
-            None => carry(client, calls.relay.sender.tunnel(&to).await.ok()?).await,
+            Some(server) => copy_both_ways(client, server).await,
+            None if dispatcher.router.is_offline => (),
+            None => copy_both_ways(client, dispatcher.sender().tunnel(&to).await.ok()?).await,
         }
         None
     }
-}
-
-fn distrusted(to: &Uri, cause: &std::io::Error) -> HttpRefusal {
-    let host = host_name(to);
-    HttpRefusal::bad_request(
-        "cannot_be_opened",
-        format!(
-            "a client of {host} would not talk to the gateway ({cause}); it may trust only its own certificates, or need gRPC; to pass its calls on with no cap, use --unmetered {host}"
-        ),
-    )
 }

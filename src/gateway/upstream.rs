@@ -3,7 +3,7 @@
 use http::{HeaderMap, Uri, header};
 use url::{Position, Url};
 
-use crate::wire::Place;
+use crate::wire::AddressDigest;
 
 /// The variables of the two usual upstreams.
 pub const OPENAI: &str = "OPENAI_BASE_URL";
@@ -28,7 +28,7 @@ pub struct Upstream {
     pub base: Option<Url>,
     /// How the store knows it.
     pub name: String,
-    pub place: Place,
+    pub address_digest: AddressDigest,
     /// What the client's address has after the variable's name, and the base URL has already.
     pub version: &'static str,
 }

@@ -4,7 +4,7 @@ use crate::base::{Finding, catalogue};
 use crate::format::ChargeDoubt;
 use crate::gateway::EndedCall;
 use crate::pricing::table_heading;
-use crate::wire::{Break, Usability};
+use crate::wire::Break;
 
 catalogue! {
     PROVIDER_UNREACHABLE = Warning, "provider-unreachable", "A request could not be delivered to its provider", "nothing is booked for it; check the upstream's address, and any proxy in HTTPS_PROXY or ALL_PROXY";
@@ -15,25 +15,19 @@ catalogue! {
     CALL_HELD = Warning, "call-held", "A reply does not show what its call cost", "the most that it can have cost stays held; `attestor reconcile` lists the ids to look up on the invoice";
     TIER_UNPRICED = Warning, "tier-unpriced", "A reply was served at a tier, speed or region that has no rates", "the bill may be higher than what is booked; set the rates of that tier";
     SERVED_MODEL_UNPRICED = Warning, "served-model-unpriced", "Another model answered than was asked for, and it has no price", "the bill may be higher than what is booked; give that model a price";
-    REPLY_MAY_BE_CUT = Warning, "reply-may-be-cut", "A reply in a preparation used its whole output limit, yet is marked as complete", "some servers do not report a cut; raise the limit if the text should be whole";
     CACHE_UNPRICED = Warning, "cache-unpriced", "Tokens were written to a cache, and the model has no price for that", "they were priced as input; providers charge more, so set cache_write_per_mtok";
 }
 
 /// What to warn of, now that a call to `model` has ended.
-pub fn of_call(model: &str, settled: &EndedCall) -> Vec<Finding> {
-    let doubts = settled.settlement.ending().doubts.iter();
+pub fn of_call(model: &str, ended: &EndedCall) -> Vec<Finding> {
+    let doubts = ended.booking.ending().doubts.iter();
     let mut findings: Vec<_> = doubts.map(|doubt| of_doubt(model, *doubt)).collect();
-    findings.extend(settled.broken.as_ref().and_then(|broken| match broken {
-        Break::NeverConnected(_) | Break::NotProcessed => {
-            Some(PROVIDER_UNREACHABLE.says(broken.message()))
+    match &ended.broken {
+        Some(broken) if broken.is_before_provider() => {
+            findings.push(PROVIDER_UNREACHABLE.says(broken.message()));
         }
-        Break::Unreadable(_) => Some(CALL_HELD.says(broken.message())),
-        _ => None,
-    }));
-    if let Some(Usability::Reply { may_be_cut: true, .. }) = settled.usability {
-        let message =
-            "a reply in a preparation used its whole output limit, yet is reported as complete";
-        findings.push(REPLY_MAY_BE_CUT.says(message));
+        Some(broken @ Break::Unreadable(_)) => findings.push(CALL_HELD.says(broken.message())),
+        _ => (),
     }
     findings
 }

@@ -13,7 +13,7 @@ use super::surroundings::Surroundings;
 use super::upstreams::{UpstreamTable, Upstreams};
 use crate::audit::Audit;
 use crate::base::{expected_value, json, unable};
-use crate::format::{FILE_BYTES_MAX, HostTreatment, ReplayTerms, SegmentProtocol, WorkerIdentity};
+use crate::format::{FILE_BYTES_MAX, HostTreatment, ReplayTerms, SegmentSetup, WorkerIdentity};
 use crate::gateway::{GatewaySettings, HostPattern, HostRule, Intake, Router};
 use crate::pricing::{ConfigAmount, PriceBook, PriceTable};
 use crate::store;
@@ -153,7 +153,7 @@ impl ConfigFile {
                 .iter()
                 .map(|name| name.trim().to_ascii_lowercase())
                 .collect(),
-            places: upstreams.places(),
+            places: upstreams.address_digests(),
             default_output_tokens: prices.default_limits().collect(),
             ..ReplayTerms::default()
         };
@@ -186,9 +186,9 @@ pub fn file_stamp(path: &Utf8Path) -> Option<(std::time::SystemTime, u64)> {
 
 impl CallSettings {
     /// What a segment records about how it was run.
-    pub fn protocol(&self, worker: WorkerIdentity) -> Result<SegmentProtocol> {
+    pub fn protocol(&self, worker: WorkerIdentity) -> Result<SegmentSetup> {
         let program = std::env::current_exe().context("cannot find attestor's own program")?;
-        Ok(SegmentProtocol {
+        Ok(SegmentSetup {
             collector_version: env!("CARGO_PKG_VERSION").into(),
             collector_sha256: store::file_digest(program)?,
             worker,
@@ -201,7 +201,8 @@ impl CallSettings {
     }
 
     pub fn for_gateway(&self, audit: &Audit) -> Result<GatewaySettings> {
-        let operators = audit.segments.iter().filter_map(|segment| segment.native_operator());
+        let operators =
+            audit.timeline.segments.iter().filter_map(|segment| segment.native_operator());
         // A host that sold calls in one run still does, even if nothing names it now.
         let mut hosts = self.fence.hosts.clone();
         let named =
@@ -214,7 +215,7 @@ impl CallSettings {
             .evidence
             .hosts
             .iter()
-            .flat_map(|log| &log.lines)
+            .flat_map(|log| &log.record.lines)
             .filter(|it| it.treatment == HostTreatment::Metered);
         hosts.add(
             HostRule::Guessed,

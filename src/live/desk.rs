@@ -2,432 +2,416 @@
 //! It knows nothing of processes.
 //!
 //! Messages are taken in batches. Each is acted on in memory, and its answer is held back. Then
-//! [`Desk::commit`] puts the whole batch on disk and releases the answers. While it waits for the disk
-//! the next batch gathers, so the more calls there are, the more share a sync.
+//! [`Desk::reserve_waiting`] reserves the calls that fit, and [`Desk::commit`] puts the whole batch on disk and
+//! releases the answers. While it waits for the disk the next batch gathers, so the more calls there are, the
+//! more share a sync.
+//!
+//! `run` and `collect` each look at a message before they hand it to the desk, and at what the desk returns.
+//! They own the segment, and lend it to the desk. An offline run has none.
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
-use serde_json::Value;
 
 use super::codes;
-use super::meter::{Denial, Meter, Room};
+use super::meter::{Meter, Room};
+use super::queue::{CallQueue, WaitingCall};
 use super::shelf::{Lookup, Shelf, ShelvedReply};
-use super::starving::Starving;
-use super::tally::CallTally;
-use crate::base::{Digest, Finding, Money, Time};
-use crate::format::{BankCall, Handover, ReachedHost};
+use crate::base::{Finding, Money, Time};
+use crate::format::{Handover, ReachedHost};
 use crate::gateway::{
-    Admitted, Answer, ArrivedCall, CallRequest, Caller, Clearance, EndedCall, GatewayMessage,
-    KeptFrame, Mailbox, Patience, ReservedCall,
+    ArrivedCall, Caller, Clearance, DrainCancel, EndedCall, KeptFrame, Mailbox, Purchase,
+    ReservedCall, Responder,
 };
 use crate::record::LiveSegment;
-use crate::rules::Settlement;
-use crate::wire::{HttpRefusal, OrRefusal};
+use crate::rules::Booking;
+use crate::wire::{OrRefusal, Refusal};
 
-/// What `run` and `collect` each add to the desk's rules. An `Err` is what the caller gets.
-pub trait DeskUser {
-    /// `None` for an offline run.
-    fn segment(&mut self) -> Option<&mut LiveSegment>;
+/// Further causes of refusal are only counted.
+const CAUSES_MAX: usize = 10;
 
-    /// Whether the caller may make any request.
-    fn let_in(&mut self, _caller: Caller) -> OrRefusal<()> {
-        Ok(())
-    }
-
-    /// The shelf was searched for a request. Returns a warning, if one is due.
-    fn looked_up(&mut self, _: Caller, _: &ArrivedCall, _: &Lookup) -> OrRefusal<Option<Finding>> {
-        Ok(None)
-    }
-
-    /// A kept reply cannot be read. `None` leaves that to stop the whole run.
-    fn reply_unreadable(&mut self, _: Caller, _: &anyhow::Error) -> Option<HttpRefusal> {
-        None
-    }
-
-    /// A request was wrong in itself. Returns a warning, if one is due.
-    fn wrong_request(&mut self, _: Caller, _: &HttpRefusal) -> Option<Finding> {
-        None
-    }
-
-    /// The banked reply to a call that has no kept one, if there is one.
-    fn arrived(&mut self, _: Caller, _: &CallRequest) -> OrRefusal<Option<BankCall<Value>>> {
-        Ok(None)
-    }
-
-    /// False if the call must wait, whatever room there is.
-    fn may_send(&mut self, _: Caller, _: &CallRequest, _in_flight: usize) -> OrRefusal<bool> {
-        Ok(true)
-    }
-
-    /// What to tell a caller whose call, of this amount, cannot be sent.
-    fn denied(&mut self, _: Caller, denial: Denial, amount: &Money) -> HttpRefusal {
-        refusal(denial, amount)
-    }
-
-    /// Returns what the caller's bank is to keep of the call, if anything.
-    fn settled(&mut self, _: EndedCall) -> OrRefusal<Option<BankCall<Value>>> {
-        Ok(None)
-    }
-
-    /// Says whether a preparation that has ended in this state is to be written as a bank.
-    fn prepared(&mut self, _: Caller, _state: Digest, _in_flight: usize) -> OrRefusal<bool> {
-        Err(HttpRefusal::no_attempt())
-    }
-}
-
-pub fn refusal(denial: Denial, amount: &Money) -> HttpRefusal {
-    match denial {
-        Denial::Overrun => HttpRefusal::overrun(),
-        Denial::OverSlotLimit(limit) => HttpRefusal::no_money(format!(
-            "a call that may cost ${amount} does not fit the slot's limit of ${limit}"
-        )),
-        Denial::OverAllowance => HttpRefusal::over_allowance(amount),
-        Denial::PastDeadline => HttpRefusal::expired(),
-    }
-}
-
-/// A call that has not been reserved yet.
-struct Waiting {
-    caller: Caller,
-    call: CallRequest,
-    answer: Answer<Clearance>,
-    /// The one in which it came.
-    batch: u64,
+/// What the desk did with a call that arrived.
+pub enum Reception {
+    /// It gets a kept reply, at the next commit.
+    Replayed {
+        /// No run had got that reply before.
+        was_undelivered: bool,
+    },
+    /// It waits to be reserved.
+    Queued {
+        /// The shelf had replies to an equal request, and has served them all.
+        is_repeat: bool,
+    },
+    Refused(Refusal),
+    /// Nothing is decided: its client has left, or the gateway will ask again once it has the prices.
+    Undecided,
 }
 
 /// An answer that must wait for the next commit.
 enum HeldAnswer {
-    Send(ReservedCall, Answer<Clearance>),
-    Serve(KeptFrame, Answer<Clearance>),
-    Written(OrRefusal<()>, Answer<()>),
+    Clearance(Clearance, Responder<Clearance>),
+    Written(OrRefusal<()>, Responder<()>),
 }
 
+/// A process that may call, or whose calls are still in flight.
 #[derive(Default)]
-struct Visit {
+struct KnownCaller {
     has_left: bool,
-    patience: Patience,
+    drain: DrainCancel,
 }
 
-pub struct Desk<U> {
-    pub user: U,
+/// Counts what the ledger does not.
+#[derive(Default)]
+pub struct CallTally {
+    /// Of any kind, to a host that is watched.
+    pub requests: usize,
+    pub replayed: usize,
+    /// What the replayed calls cost when they were bought.
+    pub saved: Money,
+    pub refused: usize,
+    /// The first refusal of each cause, and how many calls it stands for.
+    pub causes: Vec<(Refusal, usize)>,
+    /// The calls that were answered, and whose bookings could not be written.
+    pub unrecorded: usize,
+}
+
+impl CallTally {
+    fn count_refusal(&mut self, refusal: &Refusal) {
+        self.refused += 1;
+        let known = self.causes.iter_mut().find(|(known, _)| known.has_same_cause(refusal));
+        if let Some((_, calls)) = known {
+            *calls += 1;
+        } else if self.causes.len() < CAUSES_MAX {
+            self.causes.push((refusal.clone(), 1));
+        }
+    }
+}
+
+pub struct Desk {
     pub shelf: Shelf,
     pub meter: Meter,
+    pub queue: CallQueue,
     pub tally: CallTally,
-    mailbox: Mailbox,
-    pub starving: Starving,
-    /// How many batches have been committed.
-    batch: u64,
-    /// The calls in this batch that were answered.
-    answered: usize,
-    visits: HashMap<Caller, Visit>,
-    /// In the order of arrival.
-    waiting: Vec<Waiting>,
-    held_answers: Vec<HeldAnswer>,
-    /// This batch's replies whose clients had left. A client that timed out may ask again.
-    undelivered: Vec<ShelvedReply>,
     /// Warnings that have not been shown yet.
     pub warnings: Vec<Finding>,
-    /// The first read or write of the store that failed. After it no call is let in, and
-    /// nothing is sealed.
+    /// The first read or write of the store that failed. After it no call is let in, and nothing is sealed.
     pub failure: Option<anyhow::Error>,
+    /// Each reserved call gets a copy, through which it is booked.
+    pub mailbox: Mailbox,
+    callers: HashMap<Caller, KnownCaller>,
+    /// How many batches have been committed, and so the number of this one.
+    batch: u64,
+    held_answers: Vec<HeldAnswer>,
+    /// How many of the calls that were booked in this batch were answered.
+    answered_in_batch: usize,
+    /// This batch's replies whose clients had left. Once on disk they go on the shelf, since a client that
+    /// timed out may ask again.
+    undelivered_in_batch: Vec<ShelvedReply>,
 }
 
-impl<U: DeskUser> Desk<U> {
-    pub fn new(mut user: U, shelf: Shelf, mailbox: Mailbox) -> Self {
-        let slot_limit = user.segment().and_then(|it| it.journal.plan.limits.slot_cost_usd.clone());
-        let (tally, visits, waiting, held_answers, undelivered, warnings, failure) =
-            Default::default();
+impl Desk {
+    pub fn new(shelf: Shelf, meter: Meter, mailbox: Mailbox) -> Self {
         Self {
-            user,
             shelf,
-            meter: Meter::new(slot_limit),
-            tally,
+            meter,
+            queue: CallQueue::default(),
+            tally: CallTally::default(),
+            warnings: Vec::new(),
+            failure: None,
             mailbox,
-            starving: Starving::default(),
+            callers: HashMap::default(),
             batch: 0,
-            answered: 0,
-            visits,
-            waiting,
-            held_answers,
-            undelivered,
-            warnings,
-            failure,
+            held_answers: Vec::new(),
+            answered_in_batch: 0,
+            undelivered_in_batch: Vec::new(),
         }
     }
 
+    /// The caller's process is about to start.
     pub fn welcome(&mut self, caller: Caller) {
-        self.visits.insert(caller, Visit::default());
+        self.callers.insert(caller, KnownCaller::default());
     }
 
-    /// The caller's process has ended. Its calls in flight are still settled.
+    /// The caller's process has ended. Its calls in flight are still drained and booked.
     pub fn dismiss(&mut self, caller: Caller) {
-        self.visits.entry(caller).and_modify(|visit| visit.has_left = true);
+        if let Some(known) = self.callers.get_mut(&caller) {
+            known.has_left = true;
+        }
     }
 
-    /// Stops waiting for the caller's calls in flight.
+    /// Stops draining the caller's calls in flight. They are booked as uncertain.
     pub fn abandon(&self, caller: Caller) {
-        self.visits.get(&caller).inspect(|visit| visit.patience.give_up());
+        if let Some(known) = self.callers.get(&caller) {
+            known.drain.cancel();
+        }
     }
 
-    /// Returns how many of its calls starved.
+    /// Call it once the caller has no call in flight. Returns how many of its calls starved.
     pub fn forget(&mut self, caller: Caller) -> usize {
-        self.visits.remove(&caller);
+        self.callers.remove(&caller);
         self.meter.forget(caller);
-        self.starving.take(caller)
+        self.queue.take_starved(caller)
     }
 
-    fn is_here(&self, caller: Caller) -> bool {
-        self.visits.get(&caller).is_some_and(|visit| !visit.has_left)
+    /// Whether the caller's process is still running.
+    pub fn is_here(&self, caller: Caller) -> bool {
+        self.callers.get(&caller).is_some_and(|known| !known.has_left)
     }
 
     /// Notes the failure of a step that reads or writes the store.
     pub fn note_failure<T>(&mut self, step: Result<T>) -> OrRefusal<T> {
         step.map_err(|error| {
             self.failure.get_or_insert(error);
-            HttpRefusal::stopping()
+            Refusal::Stopping
         })
     }
 
-    fn write<T>(&mut self, step: impl FnOnce(&mut LiveSegment) -> Result<T>) -> OrRefusal<T> {
-        let written = step(self.user.segment().ok_or_else(HttpRefusal::stopping)?);
-        self.note_failure(written)
-    }
-
-    pub fn handle(&mut self, message: GatewayMessage) {
-        match message {
-            // Nobody would read the reply, and a kept one is served only once.
-            GatewayMessage::Admit(.., answer) if answer.is_closed() => (),
-            GatewayMessage::Admit(caller, call, answer) => match self.let_in(caller) {
-                Ok(()) => self.receive(caller, call, answer),
-                Err(refusal) => drop(answer.send(Err(refusal))),
-            },
-            GatewayMessage::Settle(settled, answer) => {
-                let result = self.settle(*settled);
-                self.held_answers.extend(answer.map(|answer| HeldAnswer::Written(result, answer)));
-            }
-            GatewayMessage::Finish(caller, state, answer) => {
-                drop(answer.send(self.finish_preparation(caller, state)))
-            }
-            GatewayMessage::Pass(caller, host, answer) => {
-                let result = self.pass(caller, host);
-                self.held_answers.push(HeldAnswer::Written(result, answer));
-            }
-            GatewayMessage::StaleList(why) => self.warnings.push(codes::PRICES_STALE.says(why)),
-        }
-    }
-
-    fn let_in(&mut self, caller: Caller) -> OrRefusal<()> {
+    /// What any request must get past.
+    pub fn let_in(&mut self, caller: Caller) -> OrRefusal<()> {
         if !self.is_here(caller) {
-            return Err(HttpRefusal::no_attempt());
+            return Err(Refusal::UnknownCaller);
         }
         self.tally.requests += 1;
-        match self.failure {
-            Some(_) => Err(self.tally.refuse(HttpRefusal::stopping())),
-            None => self.user.let_in(caller),
-        }
-    }
-
-    /// Traffic to a host that is not watched is no call, and nothing about the caller's calls stops it.
-    fn pass(&mut self, caller: Caller, host: Option<ReachedHost>) -> OrRefusal<()> {
-        if !host.is_some_and(|host| host.is_unseen()) {
-            self.let_in(caller)?;
-        }
-        if let Some((segment, host)) = self.user.segment().zip(host) {
-            segment.ledger.reach(host);
+        if self.failure.is_some() {
+            self.tally.count_refusal(&Refusal::Stopping);
+            return Err(Refusal::Stopping);
         }
         Ok(())
     }
 
-    fn wrong_request(&mut self, caller: Caller, refusal: HttpRefusal) -> HttpRefusal {
-        self.warnings.extend(self.user.wrong_request(caller, &refusal));
-        refusal
+    /// Counts a refusal and sends it.
+    pub fn turn_away<T>(&mut self, refusal: Refusal, responder: Responder<T>) {
+        self.tally.count_refusal(&refusal);
+        responder.send(Err(refusal));
     }
 
-    fn receive(&mut self, caller: Caller, call: ArrivedCall, answer: Answer<Clearance>) {
-        let refusal = match (self.kept_reply(caller, &call), call.request) {
-            (Ok(Some(frame)), _) => {
-                return self.held_answers.push(HeldAnswer::Serve(frame, answer));
-            }
-            (Ok(None), Ok(call)) => match self.user.arrived(caller, &call) {
-                Ok(Some(banked)) => return drop(answer.send(Ok(Clearance::Banked(banked.into())))),
-                Ok(None) => {
-                    return self.waiting.push(Waiting { caller, call, answer, batch: self.batch });
+    /// The gateway has refused a request by itself.
+    pub fn note_refusal(&mut self, caller: Caller, refusal: Refusal, responder: Responder<()>) {
+        match self.let_in(caller) {
+            Ok(()) => self.turn_away(refusal, responder),
+            Err(own_reason) => responder.send(Err(own_reason)),
+        }
+    }
+
+    pub fn note_stale_prices(&mut self, why: String) {
+        self.warnings.push(codes::PRICES_STALE.says(why));
+    }
+
+    /// Puts on record a host that traffic which is no model call is about to reach.
+    pub fn pass(
+        &mut self,
+        segment: Option<&mut LiveSegment>,
+        caller: Caller,
+        host: Option<ReachedHost>,
+        responder: Responder<()>,
+    ) {
+        // Nothing about the caller's calls stops its traffic to a host that is not watched.
+        let is_watched = !host.is_some_and(|host| host.is_unseen());
+        let allowed = if is_watched { self.let_in(caller) } else { Ok(()) };
+        if let (Ok(()), Some(segment), Some(host)) = (&allowed, segment, host) {
+            segment.ledger.reach(host);
+        }
+        self.held_answers.push(HeldAnswer::Written(allowed, responder));
+    }
+
+    /// Serves a call from the shelf, or else queues it to be bought.
+    pub fn receive(
+        &mut self,
+        segment: Option<&mut LiveSegment>,
+        call: ArrivedCall,
+        responder: Responder<Clearance>,
+    ) -> Reception {
+        // Nobody would read the reply, and a kept one is served only once.
+        if responder.has_client_left() {
+            return Reception::Undecided;
+        }
+        if let Err(refusal) = self.let_in(call.caller) {
+            responder.send(Err(refusal.clone()));
+            return Reception::Refused(refusal);
+        }
+        let slot = call.caller.slot().zip(segment.as_ref()).map(|(slot, it)| it.key(slot));
+        let lookup = self.shelf.take(&call.reply_keys, slot);
+        let refusal = match (lookup, call.purchase) {
+            (Lookup::Found(reply), _) => match self.read_kept(call.caller, &reply) {
+                Ok(frame) => {
+                    self.queue.note_try(call.caller, call.reply_keys[0], self.batch);
+                    return self.replay(segment, &reply, frame, responder);
                 }
                 Err(refusal) => refusal,
             },
-            (Ok(None), Err(refusal)) if refusal == HttpRefusal::needs_price_list() => {
-                return drop(answer.send(Err(refusal)));
+            (lookup, Purchase::Priced(reservation)) => {
+                self.queue.waiting.push(WaitingCall {
+                    caller: call.caller,
+                    identity: call.reply_keys.first().copied().unwrap_or(reservation.request),
+                    reservation,
+                    responder,
+                    arrived_in: self.batch,
+                });
+                return Reception::Queued { is_repeat: matches!(lookup, Lookup::UsedUp) };
             }
-            (Ok(None), Err(refusal)) => self.wrong_request(caller, refusal),
-            (Err(refusal), _) => refusal,
+            (_, Purchase::AwaitsPriceList) => {
+                responder.send(Ok(Clearance::FetchPriceList));
+                return Reception::Undecided;
+            }
+            (_, Purchase::Impossible(refusal)) => refusal,
         };
-        let _ = answer.send(Err(self.tally.refuse(refusal)));
+        self.turn_away(refusal.clone(), responder);
+        Reception::Refused(refusal)
     }
 
-    fn kept_reply(&mut self, caller: Caller, call: &ArrivedCall) -> OrRefusal<Option<KeptFrame>> {
-        let slot = caller.zip(self.user.segment()).map(|(slot, segment)| segment.key(slot));
-        let lookup = self.shelf.take(&call.reply_keys, slot);
-        let is_answerable = matches!(lookup, Lookup::Found(_)) || call.request.is_ok();
-        if is_answerable && !call.reply_keys.is_empty() {
-            self.warnings.extend(self.user.looked_up(caller, call, &lookup)?);
+    fn read_kept(&mut self, caller: Caller, reply: &ShelvedReply) -> OrRefusal<KeptFrame> {
+        match (self.shelf.read(reply), caller) {
+            // A slot's kept replies are its own, so the other slots can go on.
+            (Err(error), Caller::Slot(_)) => Err(Refusal::SlotFailed(format!("{error:#}"))),
+            (frame, _) => self.note_failure(frame),
         }
-        let Lookup::Found(reply) = lookup else { return Ok(None) };
-        let frame = self.shelf.read(&reply);
-        if let Some(refusal) =
-            frame.as_ref().err().and_then(|it| self.user.reply_unreadable(caller, it))
-        {
-            return Err(refusal);
-        }
-        let frame = self.note_failure(frame)?;
-        self.tally.replay(&reply.cost);
-        self.starving.let_through(caller, call.reply_keys[0], self.batch);
-        if let Some(segment) = self.user.segment() {
+    }
+
+    fn replay(
+        &mut self,
+        segment: Option<&mut LiveSegment>,
+        reply: &ShelvedReply,
+        frame: KeptFrame,
+        responder: Responder<Clearance>,
+    ) -> Reception {
+        self.tally.replayed += 1;
+        self.tally.saved += &reply.cost;
+        if let Some(segment) = segment {
             segment.ledger.hand_over(reply.origin, reply.is_undelivered);
         }
-        Ok(Some(frame))
+        self.held_answers.push(HeldAnswer::Clearance(Clearance::Replay(frame), responder));
+        Reception::Replayed { was_undelivered: reply.is_undelivered }
     }
 
-    fn settle(&mut self, settled: EndedCall) -> OrRefusal<()> {
-        let (Admitted { caller, index, .. }, settlement) = (settled.call, &settled.settlement);
-        let is_offered = self.shelf.offers_undelivered && self.is_here(caller);
-        let segment = self.user.segment().ok_or_else(HttpRefusal::stopping)?;
-        let call = segment.ledger.account().call(index).ok_or_else(HttpRefusal::stopping)?;
-        let cost = settlement.cost();
-        self.meter.settled(caller, &call.reservation, cost.as_ref());
-        self.warnings.extend(codes::of_call(&call.model, &settled));
-        if let Some((reply, _)) = settlement.ending().reply
+    /// Enters the outcome of a reserved call in the ledger.
+    pub fn book(
+        &mut self,
+        segment: &mut LiveSegment,
+        ended: EndedCall,
+        responder: Option<Responder<()>>,
+    ) {
+        let result = self.enter_booking(segment, ended);
+        if let Some(responder) = responder {
+            self.held_answers.push(HeldAnswer::Written(result, responder));
+        }
+    }
+
+    fn enter_booking(&mut self, segment: &mut LiveSegment, ended: EndedCall) -> OrRefusal<()> {
+        let call = segment.ledger.account().call(ended.index).ok_or(Refusal::Stopping)?;
+        let cost = ended.booking.cost();
+        self.meter.note_ended(ended.caller, &call.reservation, cost.as_ref());
+        self.warnings.extend(codes::of_call(&call.model, &ended));
+        if matches!(ended.booking, Booking::Answered(..)) {
+            self.answered_in_batch += 1;
+        }
+
+        let may_ask_again = self.shelf.offers_undelivered && self.is_here(ended.caller);
+        if let Some((reply, _)) = ended.booking.ending().reply
             && !reply.delivered
             && reply.status.is_none()
-            && is_offered
+            && may_ask_again
         {
-            let (origin, offset) =
-                (Handover { segment: segment.number, call: index }, segment.ledger.reply_bytes());
-            self.undelivered.push(ShelvedReply::undelivered(
-                origin,
-                call.slot,
-                reply,
-                offset,
-                cost.unwrap_or_default(),
-            ));
+            let origin = Handover { segment: segment.number, call: ended.index };
+            let offset = segment.ledger.reply_bytes();
+            let cost = cost.unwrap_or_default();
+            let shelved = ShelvedReply::undelivered(origin, call.slot, reply, offset, cost);
+            self.undelivered_in_batch.push(shelved);
         }
-        self.answered += usize::from(matches!(settlement, Settlement::Answered(..)));
-        self.write(|segment| segment.settle(caller, index, settlement.clone()))?;
-        match caller.zip(self.user.settled(settled)?) {
-            Some((slot, banked)) => self.write(|segment| segment.record(slot, banked)),
-            None => Ok(()),
-        }
+        self.note_failure(segment.book(ended.caller.slot(), ended.index, ended.booking))
     }
 
-    fn finish_preparation(&mut self, caller: Caller, state: OrRefusal<Digest>) -> OrRefusal<()> {
-        self.let_in(caller)?;
-        let state = state.map_err(|refusal| self.wrong_request(caller, refusal))?;
-        match (self.user.prepared(caller, state, self.meter.in_flight(caller))?, caller) {
-            (true, Some(slot)) => self.write(|segment| segment.finish_bank(slot, state)),
-            _ => Ok(()),
-        }
-    }
-
-    /// Reserves the waiting calls that now fit, puts the batch on disk, and releases its answers.
+    /// Reserves the waiting calls that now fit, and refuses those that never will. Returns the refusals.
     /// `is_crowded` says that further calls cannot reach the desk until some have been sent.
-    pub fn commit(&mut self, is_crowded: bool) {
+    pub fn reserve_waiting(
+        &mut self,
+        segment: &mut LiveSegment,
+        is_crowded: bool,
+    ) -> Vec<(Caller, Refusal)> {
         // A slot that has paid could then never come for the room that is kept for it.
         self.meter.keeps_room = !is_crowded;
-        self.drop_given_up();
-        self.admit_waiting();
-        self.note_shortage();
-        self.batch += 1;
-        let committed = self.user.segment().map(|segment| segment.ledger.commit());
-        let on_disk = self.note_failure(committed.transpose()).map(drop);
-        let answered = std::mem::take(&mut self.answered);
-        self.tally.unrecorded += if on_disk.is_ok() { 0 } else { answered };
-        self.undelivered.drain(..).for_each(|reply| self.shelf.add(reply));
-        for held in std::mem::take(&mut self.held_answers) {
-            // A reserved call that is dropped here, or by a client that has just left, settles at zero.
-            let (clearance, answer) = match held {
-                HeldAnswer::Send(reserved, answer) => (Clearance::Send(reserved), answer),
-                HeldAnswer::Serve(frame, answer) => (Clearance::Kept(frame), answer),
-                HeldAnswer::Written(result, answer) => {
-                    let _ = answer.send(on_disk.clone().and(result));
-                    continue;
-                }
-            };
-            let _ = answer
-                .send(on_disk.clone().map(|()| clearance).map_err(|it| self.tally.refuse(it)));
-        }
-    }
+        let callers = &self.callers;
+        let has_left = |caller| callers.get(&caller).is_none_or(|known| known.has_left);
+        self.queue.drop_given_up(self.batch, has_left);
 
-    fn drop_given_up(&mut self) {
-        for waiting in std::mem::take(&mut self.waiting) {
-            if self.is_here(waiting.caller) && !waiting.answer.is_closed() {
-                self.waiting.push(waiting);
-            } else if waiting.batch < self.batch {
-                self.starving.gave_up(
-                    waiting.caller,
-                    waiting.call.identity,
-                    [waiting.batch, self.batch],
-                );
-            }
-        }
-    }
-
-    fn note_shortage(&mut self) {
-        if let Some(account) = self.user.segment().map(|segment| segment.ledger.account())
-            && let Some(maximum) = account.maximum.as_ref().filter(|_| !self.waiting.is_empty())
-        {
-            let wanted: Money = self.waiting.iter().map(|it| &it.call.reservation.amount).sum();
-            let shortage = &(&account.exposure() + &wanted) - maximum;
-            self.starving.shortage = shortage.max(self.starving.shortage.clone());
-        }
-    }
-
-    fn admit_waiting(&mut self) {
         // A slot that has paid comes first, since its money is wasted unless it finishes.
-        let mut queue = std::mem::take(&mut self.waiting);
-        queue.sort_by_key(|waiting| !self.meter.has_paid(waiting.caller));
+        let mut calls = std::mem::take(&mut self.queue.waiting);
+        calls.sort_by_key(|call| !self.meter.has_paid(call.caller));
         // A caller's later calls wait behind its first, or small ones could keep a large one out for good.
         let mut blocked = HashSet::default();
-        for waiting in queue {
-            let caller = waiting.caller;
-            match self.reserve(caller, &waiting.call, blocked.contains(&caller)) {
-                Ok(Some(reserved)) => {
-                    self.starving.let_through(caller, waiting.call.identity, waiting.batch);
-                    self.held_answers.push(HeldAnswer::Send(reserved, waiting.answer));
+        let mut refusals = Vec::new();
+        for call in calls {
+            match self.room_for(segment, &call) {
+                Room::Now if !blocked.contains(&call.caller) => self.reserve(segment, call),
+                Room::Now | Room::Later => {
+                    blocked.insert(call.caller);
+                    self.queue.waiting.push(call);
                 }
-                Ok(None) => {
-                    blocked.insert(caller);
-                    self.waiting.push(waiting);
+                Room::Never(refusal) => {
+                    refusals.push((call.caller, refusal.clone()));
+                    self.turn_away(refusal, call.responder);
                 }
-                Err(refusal) => drop(waiting.answer.send(Err(self.tally.refuse(refusal)))),
             }
         }
+
+        let account = segment.ledger.account();
+        if let Some(maximum) = &account.maximum
+            && !self.queue.waiting.is_empty()
+        {
+            self.queue.note_shortage(&(maximum - &account.exposure()));
+        }
+        refusals
     }
 
-    /// `None` if the call must wait.
-    fn reserve(
-        &mut self,
-        caller: Caller,
-        call: &CallRequest,
-        is_blocked: bool,
-    ) -> OrRefusal<Option<ReservedCall>> {
-        if !self.user.may_send(caller, call, self.meter.in_flight(caller))? {
-            return Ok(None);
+    fn room_for(&self, segment: &LiveSegment, call: &WaitingCall) -> Room {
+        if self.failure.is_some() {
+            return Room::Never(Refusal::Stopping);
         }
-        let amount = &call.reservation.amount;
-        let segment = self.user.segment().filter(|_| self.failure.is_none());
-        let segment = segment.ok_or_else(HttpRefusal::stopping)?;
-        let room = match segment.is_past_deadline(Time::now()) {
-            true => Room::Never(Denial::PastDeadline),
-            false => self.meter.room_for(segment.ledger.account(), caller, amount),
+        if segment.is_past_deadline(Time::now()) {
+            return Room::Never(Refusal::PastDeadline);
+        }
+        self.meter.room_for(segment.ledger.account(), call.caller, &call.reservation.amount)
+    }
+
+    fn reserve(&mut self, segment: &mut LiveSegment, call: WaitingCall) {
+        let WaitingCall { caller, reservation, responder, identity, arrived_in } = call;
+        let amount = reservation.amount.clone();
+        let index = match self.note_failure(segment.reserve(caller.slot(), reservation)) {
+            Ok(index) => index,
+            Err(refusal) => return self.turn_away(refusal, responder),
         };
-        match room {
-            Room::Now if !is_blocked => (),
-            Room::Now | Room::Later => return Ok(None),
-            Room::Never(denial) => return Err(self.user.denied(caller, denial, amount)),
+        self.meter.note_reserved(caller, &amount);
+        self.queue.note_try(caller, identity, arrived_in);
+        let drain = &self.callers.entry(caller).or_default().drain;
+        let reserved = ReservedCall::new(caller, index, self.mailbox.clone(), drain);
+        self.held_answers.push(HeldAnswer::Clearance(Clearance::Send(reserved), responder));
+    }
+
+    /// Puts the batch on disk, and only then releases its answers.
+    pub fn commit(&mut self, segment: Option<&mut LiveSegment>) {
+        self.batch += 1;
+        let on_disk = match segment {
+            Some(segment) => self.note_failure(segment.ledger.commit()),
+            None => Ok(()),
+        };
+        let answered = std::mem::take(&mut self.answered_in_batch);
+        if on_disk.is_err() {
+            self.tally.unrecorded += answered;
         }
-        let index = self.write(|segment| segment.reserve(caller, call.reservation.clone()))?;
-        self.meter.reserved(caller, amount);
-        let admitted = Admitted { caller, index, bank_key: call.bank_key };
-        let patience = &self.visits.entry(caller).or_default().patience;
-        Ok(Some(ReservedCall::new(admitted, self.mailbox.clone(), patience)))
+        for reply in self.undelivered_in_batch.drain(..) {
+            self.shelf.add(reply);
+        }
+        for held in std::mem::take(&mut self.held_answers) {
+            // A reserved call that is dropped here, or by a client that has just left, books itself at zero.
+            match (held, on_disk.clone()) {
+                (HeldAnswer::Clearance(clearance, responder), Ok(())) => {
+                    responder.send(Ok(clearance));
+                }
+                (HeldAnswer::Clearance(_, responder), Err(refusal)) => {
+                    self.turn_away(refusal, responder);
+                }
+                (HeldAnswer::Written(result, responder), on_disk) => {
+                    responder.send(on_disk.and(result));
+                }
+            }
+        }
     }
 }

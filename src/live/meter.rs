@@ -1,6 +1,6 @@
 //! Says whether a call fits under the cap. It is pure.
 //!
-//! A call is reserved at the most that it can cost before it is sent, and settled when its outcome is
+//! A call is reserved at the most that it can cost before it is sent, and booked when its outcome is
 //! known. So at any moment, a crash included, the ledger's exposure is at least the true bill, and at
 //! most the segment's maximum.
 //!
@@ -13,23 +13,14 @@ use foldhash::HashMap;
 use crate::base::Money;
 use crate::gateway::Caller;
 use crate::rules::Account;
+use crate::wire::Refusal;
 
-/// Why a call cannot be sent.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Denial {
-    /// A call cost more than its reservation, so no reservation can be trusted any more.
-    Overrun,
-    OverSlotLimit(Money),
-    OverAllowance,
-    PastDeadline,
-}
-
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub enum Room {
     Now,
     /// Not yet: a call in flight may cost less than it reserved, or a slot that has paid may finish.
     Later,
-    Never(Denial),
+    Never(Refusal),
 }
 
 #[derive(Default)]
@@ -71,63 +62,89 @@ impl Meter {
     /// The room that is kept for the slots that have paid: for each, its next reservation and the
     /// rest of a dear attempt.
     fn kept_room(&self) -> Money {
-        let paying = self.callers.values().filter(|money| money.exposure.is_positive());
-        let need = |money: &CallerMoney| match money.in_flight {
-            0 => {
-                &money.largest_reservation
-                    + &(&self.dearest_attempt - &money.exposure).max(Money::ZERO)
+        let mut kept = Money::ZERO;
+        for money in self.callers.values().filter(|money| money.exposure.is_positive()) {
+            if money.in_flight > 0 {
+                kept += &self.dearest_attempt;
+            } else {
+                kept += &money.largest_reservation;
+                kept += &(&self.dearest_attempt - &money.exposure).max(Money::ZERO);
             }
-            _ => self.dearest_attempt.clone(),
-        };
-        paying.map(need).sum()
+        }
+        kept
     }
 
+    /// Whether the caller must leave what room there is to the slots that have paid.
+    fn must_give_way(&self, account: &Account, caller: Caller, amount: &Money) -> bool {
+        let others_have_paid = self.callers.values().any(|money| money.exposure.is_positive());
+        if !self.keeps_room || self.has_paid(caller) || !others_have_paid {
+            return false;
+        }
+        let mut needed = amount + &self.dearest_attempt;
+        needed += &self.kept_room();
+        !account.has_room_for(&needed)
+    }
+
+    /// Whether a call that reserves `amount` may be sent.
     pub fn room_for(&self, account: &Account, caller: Caller, amount: &Money) -> Room {
-        let nothing = CallerMoney::default();
-        let own = self.callers.get(&caller).unwrap_or(&nothing);
-        // The most that the calls in flight can free.
-        let pending = || self.callers.values().map(|it| &it.pending).sum::<Money>();
-        let fits = account.has_room_for(amount);
-        let others_have_paid = self.keeps_room
-            && !self.has_paid(caller)
-            && self.callers.values().any(|it| it.exposure.is_positive());
-        let with_all_kept = || &(amount + &self.dearest_attempt) + &self.kept_room();
-        match &self.slot_limit {
-            _ if account.overrun.is_some() => Room::Never(Denial::Overrun),
-            Some(limit) if &(&own.exposure - &own.pending) + amount > *limit => {
-                Room::Never(Denial::OverSlotLimit(limit.clone()))
+        if account.overrun.is_some() {
+            return Room::Never(Refusal::Overrun);
+        }
+        if let Some(limit) = &self.slot_limit {
+            let nothing = CallerMoney::default();
+            let own = self.callers.get(&caller).unwrap_or(&nothing);
+            let with_call = &own.exposure + amount;
+            if &with_call - &own.pending > *limit {
+                let (amount, limit) = (amount.clone(), limit.clone());
+                return Room::Never(Refusal::OverSlotLimit { amount, limit });
             }
-            Some(limit) if &own.exposure + amount > *limit => Room::Later,
-            _ if others_have_paid && !account.has_room_for(&with_all_kept()) => Room::Later,
-            _ if fits => Room::Now,
-            _ if account.has_room_for(&(amount - &pending())) => Room::Later,
-            _ => Room::Never(Denial::OverAllowance),
+            if with_call > *limit {
+                return Room::Later;
+            }
+        }
+        if self.must_give_way(account, caller, amount) {
+            return Room::Later;
+        }
+        if account.has_room_for(amount) {
+            return Room::Now;
+        }
+        // At best, the calls in flight turn out to cost nothing.
+        let pending: Money = self.callers.values().map(|money| &money.pending).sum();
+        if account.has_room_for(&(amount - &pending)) {
+            return Room::Later;
+        }
+        Room::Never(Refusal::OverAllowance(amount.clone()))
+    }
+
+    pub fn note_reserved(&mut self, caller: Caller, amount: &Money) {
+        let money = self.callers.entry(caller).or_default();
+        money.in_flight += 1;
+        money.pending += amount;
+        money.exposure += amount;
+        if *amount > money.largest_reservation {
+            money.largest_reservation = amount.clone();
         }
     }
 
-    pub fn reserved(&mut self, caller: Caller, amount: &Money) {
-        let money = self.callers.entry(caller).or_default();
-        money.in_flight += 1;
-        money.pending = &money.pending + amount;
-        money.exposure = &money.exposure + amount;
-        money.largest_reservation = amount.max(&money.largest_reservation).clone();
-    }
-
     /// `cost` is `None` if the reservation stays held.
-    pub fn settled(&mut self, caller: Caller, reservation: &Money, cost: Option<&Money>) {
+    pub fn note_ended(&mut self, caller: Caller, reservation: &Money, cost: Option<&Money>) {
         let money = self.callers.entry(caller).or_default();
         money.in_flight = money.in_flight.saturating_sub(1);
-        money.pending = &money.pending - reservation;
+        money.pending -= reservation;
         if let Some(cost) = cost {
-            money.exposure = &(&money.exposure - reservation) + cost;
-            money.spent = &money.spent + cost;
+            money.exposure -= reservation;
+            money.exposure += cost;
+            money.spent += cost;
         }
     }
 
     /// The caller's attempt is over.
     pub fn forget(&mut self, caller: Caller) {
-        let spent = self.callers.remove(&caller).unwrap_or_default().spent;
-        self.dearest_attempt = spent.max(self.dearest_attempt.clone());
+        if let Some(money) = self.callers.remove(&caller)
+            && money.spent > self.dearest_attempt
+        {
+            self.dearest_attempt = money.spent;
+        }
     }
 }
 
@@ -136,7 +153,7 @@ mod tests {
     use super::*;
     use crate::format::Stage;
     use crate::record::LiveLedger;
-    use crate::rules::{CallEnding, Settlement};
+    use crate::rules::{Booking, CallEnding};
     use crate::testing::{TestStore, answered, cents, reservation};
 
     struct Books(Meter, LiveLedger, #[expect(dead_code, reason = "it keeps the folder")] TestStore);
@@ -149,16 +166,16 @@ mod tests {
         }
 
         fn room(&self, slot: usize, amount: i64) -> Room {
-            self.0.room_for(self.1.account(), Some(slot), &cents(amount))
+            self.0.room_for(self.1.account(), Caller::Slot(slot), &cents(amount))
         }
 
         /// Slot 0 reserves this amount. `meanwhile` runs while its call is in flight.
-        fn call(&mut self, amount: i64, settlement: Settlement, meanwhile: impl FnOnce(&Self)) {
+        fn call(&mut self, amount: i64, booking: Booking, meanwhile: impl FnOnce(&Self)) {
             let index = self.1.reserve(None, reservation(Stage::Answer, amount)).unwrap();
-            self.0.reserved(Some(0), &cents(amount));
+            self.0.note_reserved(Caller::Slot(0), &cents(amount));
             meanwhile(self);
-            self.0.settled(Some(0), &cents(amount), settlement.cost().as_ref());
-            self.1.settle(index, settlement).unwrap();
+            self.0.note_ended(Caller::Slot(0), &cents(amount), booking.cost().as_ref());
+            self.1.book(index, booking).unwrap();
         }
     }
 
@@ -168,10 +185,10 @@ mod tests {
         books.call(60, answered(10), |it| {
             assert_eq!([it.room(1, 40), it.room(1, 41)], [Room::Now, Room::Later])
         });
-        books.0.forget(Some(0));
+        books.0.forget(Caller::Slot(0));
         assert_eq!(
             [books.room(1, 90), books.room(1, 91)],
-            [Room::Now, Room::Never(Denial::OverAllowance)]
+            [Room::Now, Room::Never(Refusal::OverAllowance(cents(91)))]
         );
     }
 
@@ -182,7 +199,7 @@ mod tests {
         books.call(60, answered(10), |it| {
             assert_eq!(
                 [it.room(0, 90), it.room(0, 91)],
-                [Room::Later, Room::Never(Denial::OverAllowance)]
+                [Room::Later, Room::Never(Refusal::OverAllowance(cents(91)))]
             )
         });
     }
@@ -200,12 +217,15 @@ mod tests {
     #[test]
     fn a_slots_limit_counts_its_own_holds_and_no_free_call() {
         let mut books = Books::new(1000, Some(50));
-        for settlement in [Settlement::Unbilled, Settlement::Uncertain] {
-            books.call(30, settlement(CallEnding::default()), |it| {
+        for booking in [Booking::Unbilled, Booking::Uncertain] {
+            books.call(30, booking(CallEnding::default()), |it| {
                 assert_eq!(it.room(0, 21), Room::Later)
             });
         }
-        assert_eq!(books.room(0, 21), Room::Never(Denial::OverSlotLimit(cents(50))));
+        assert_eq!(
+            books.room(0, 21),
+            Room::Never(Refusal::OverSlotLimit { amount: cents(21), limit: cents(50) })
+        );
         assert_eq!(books.room(1, 50), Room::Now);
     }
 
@@ -214,6 +234,6 @@ mod tests {
         let mut books = Books::new(1000, None);
         books.call(10, answered(11), |_| ());
         assert_eq!(books.1.account().reported, cents(11));
-        assert_eq!(books.room(1, 1), Room::Never(Denial::Overrun));
+        assert_eq!(books.room(1, 1), Room::Never(Refusal::Overrun));
     }
 }

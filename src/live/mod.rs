@@ -1,10 +1,11 @@
 //! The one owner of a live store. `run/` (one command) and `collect/` (a worker for each slot) are its two users.
 //!
-//! A user reads the `config`, has `open` take the store to where a segment can start, and then turns
-//! a `session` until its `child` processes have ended. All of that happens on one synchronous thread,
-//! which alone writes. The gateway's tasks, the children's threads and signals only send it messages.
-//! Each call comes to the `desk`, which looks on the `shelf` for a kept reply, and otherwise asks the
-//! `meter` for room.
+//! Each of them reads the `config`, has `open` take the store to where a segment can start, and then takes
+//! events from a `session` until its `child` processes have ended. All of that happens on one synchronous
+//! thread, which alone writes. The gateway's tasks, the children's threads and signals only send it messages.
+//!
+//! A call comes to its user's `calls.rs`, which hands it to the `desk`. That looks on the `shelf` for a kept
+//! reply. With none, the call waits in the `queue` until the `meter` has room for it.
 
 mod child;
 pub mod codes;
@@ -14,14 +15,13 @@ mod desk;
 mod fence;
 mod meter;
 mod open;
+mod queue;
 pub mod run;
 mod session;
 mod shelf;
 #[cfg(test)]
 mod simulation;
-mod starving;
 mod surroundings;
-mod tally;
 mod upstreams;
 
 pub use fence::FenceOptions;

@@ -64,7 +64,7 @@ pub fn open<T, R>(
                 let before = evidence.allowance();
                 say(Tone::Plain, &format!("raising the allowance from ${before} to ${allowance}"));
                 let writer = Writer::new(held, Durability::Synced)?;
-                raise_allowance(&checked, &writer, allowance, words)?;
+                raise_allowance(&checked.audit, &writer, allowance, words)?;
                 Some(writer.into_locks())
             }
             Ok(FirstStep::Start) => {
@@ -129,7 +129,7 @@ fn raise_allowance(audit: &Audit, writer: &Writer, allowance: Money, words: Stri
         previous_sha256: raises.last().map_or(audit.plan.sha256, Stored::sha256),
         allowance_usd: allowance,
         exact_owner_instruction: words,
-        first_segment: audit.now().ledgers + 1,
+        first_segment: audit.timeline.now().ledgers + 1,
         recorded_at: Time::now(),
     };
     writer.publish(&layout::raise(raises.len() as u32 + 1), &json::canonical(&raise))

@@ -1,4 +1,4 @@
-//! The loop of the one thread that writes: a gateway, its desk, and what else the thread hears of.
+//! What the one writing thread listens to: a gateway, its children's ends, and signals.
 
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
@@ -9,9 +9,7 @@ use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 use super::config::CallSettings;
-use super::desk::{Desk, DeskUser};
 use super::fence::{TrustFiles, proxy_variables};
-use super::shelf::Shelf;
 use crate::audit::Audit;
 use crate::gateway::{Caller, Gateway, GatewayMessage, Mailbox, Secrets};
 
@@ -24,75 +22,74 @@ const DESCRIPTORS_WANTED: u64 = 65_536;
 /// How a child ended, or else why that is not known.
 pub type ChildExit = Result<ExitStatus, String>;
 
-/// What the desk leaves to its user.
-pub enum Happening {
+pub enum SessionEvent {
+    Gateway(GatewayMessage),
     /// attestor was sent this signal.
     Signal(Signal),
     /// With what the child printed, if that was kept.
     Exited(Caller, ChildExit, Vec<u8>),
 }
 
-#[expect(clippy::large_enum_variant, reason = "half of all messages are the large one")]
-enum Notice {
-    Gateway(GatewayMessage),
-    Other(Happening),
-}
-
-pub struct Session<U> {
-    pub desk: Desk<U>,
+pub struct Session {
     gateway: Gateway,
     secrets: Secrets,
     trust: TrustFiles,
-    sender: Sender<Notice>,
-    inbox: Receiver<Notice>,
+    sender: Sender<SessionEvent>,
+    inbox: Receiver<SessionEvent>,
 }
 
-impl<U: DeskUser> Session<U> {
-    /// Starts the gateway, which may use this many `descriptors`. Only then is the `user` made, so
-    /// that a gateway which cannot start leaves no segment behind. From now on, the signals that
-    /// end a program are messages, and so are the `further_signals`.
+fn mailbox(sender: Sender<SessionEvent>) -> Mailbox {
+    Arc::new(move |message| drop(sender.send(SessionEvent::Gateway(message))))
+}
+
+impl Session {
+    /// Starts the gateway, which may use this many `descriptors`. Open the segment only afterwards, so that a
+    /// gateway which cannot start leaves none behind. From now on, the signals that end a program are events,
+    /// and so are the `further_signals`.
     pub fn start(
         settings: &CallSettings,
         audit: &Audit,
-        shelf: Shelf,
         descriptors: usize,
         further_signals: &[Signal],
-        user: impl FnOnce() -> Result<U>,
     ) -> Result<Self> {
-        let ((sender, inbox), secrets) = (mpsc::channel(), Secrets::default());
-        let to_desk = sender.clone();
-        let mailbox: Mailbox =
-            Arc::new(move |message| drop(to_desk.send(Notice::Gateway(message))));
+        let (sender, inbox) = mpsc::channel();
+        let secrets = Secrets::default();
         let gateway = Gateway::start(
             settings.for_gateway(audit)?,
             descriptors,
             secrets.clone(),
-            mailbox.clone(),
+            mailbox(sender.clone()),
         )?;
         let fence = &settings.fence;
         let trust = TrustFiles::write(&fence.surroundings, &fence.network, gateway.certificate())?;
         catch_signals(sender.clone(), further_signals).context("cannot catch Ctrl-C")?;
-        let mut desk = Desk::new(user()?, shelf, mailbox);
-        desk.warnings.extend(fence.warning());
-        Ok(Self { desk, gateway, secrets, trust, sender, inbox })
+        Ok(Self { gateway, secrets, trust, sender, inbox })
     }
 
-    /// Lets a child call, and leads it to the gateway.
-    pub fn welcome(
-        &mut self,
+    pub fn mailbox(&self) -> Mailbox {
+        mailbox(self.sender.clone())
+    }
+
+    /// Whether some request cannot reach the desk until others have been sent.
+    pub fn is_crowded(&self) -> bool {
+        self.gateway.is_crowded()
+    }
+
+    /// Gives a child that is about to start a secret, and the variables that lead it to the gateway.
+    pub fn lead_to_gateway(
+        &self,
         caller: Caller,
         settings: &CallSettings,
         child: &mut Command,
     ) -> Result<()> {
-        self.desk.welcome(caller);
-        let (address, secret) = (self.gateway.address, self.secrets.issue(caller)?);
+        let address = self.gateway.address;
+        let secret = self.secrets.issue(caller)?;
         let url = format!("http://{address}/{secret}");
-        child.envs(
-            settings
-                .upstreams
-                .client_variables(&format!("{url}/answer"), &settings.fence.surroundings),
-        );
-        child.envs(caller.map(|_| ("ATTESTOR_FORMATION_URL", format!("{url}/formation"))));
+        let surroundings = &settings.fence.surroundings;
+        child.envs(settings.upstreams.client_variables(&format!("{url}/answer"), surroundings));
+        if let Caller::Slot(_) = caller {
+            child.env("ATTESTOR_FORMATION_URL", format!("{url}/formation"));
+        }
         for (name, value) in proxy_variables(&format!("http://attestor:{secret}@{address}")) {
             match value {
                 Some(value) => child.env(name, value),
@@ -104,37 +101,31 @@ impl<U: DeskUser> Session<U> {
     }
 
     /// What to call, from any thread, when the caller's process has ended.
-    pub fn exit_reporter(&self, caller: Caller) -> impl FnOnce(ChildExit, Vec<u8>) + use<U> {
+    pub fn exit_reporter(&self, caller: Caller) -> impl FnOnce(ChildExit, Vec<u8>) + use<> {
         let sender = self.sender.clone();
-        move |exit, printed| {
-            drop(sender.send(Notice::Other(Happening::Exited(caller, exit, printed))))
-        }
+        move |exit, printed| drop(sender.send(SessionEvent::Exited(caller, exit, printed)))
     }
 
-    /// Has the desk deal with the messages that have come, and returns the others.
-    pub fn turn(&mut self) -> Vec<Happening> {
-        let (first, mut others) = (self.inbox.recv_timeout(TICK).ok(), Vec::new());
-        for notice in first.into_iter().chain(self.inbox.try_iter().take(BATCH_MAX)) {
-            match notice {
-                Notice::Gateway(message) => self.desk.handle(message),
-                Notice::Other(happening @ Happening::Exited(caller, ..)) => {
-                    self.secrets.revoke(caller);
-                    self.desk.dismiss(caller);
-                    others.push(happening);
-                }
-                // The calls behind a signal are not admitted until the desk's user has seen it.
-                Notice::Other(signal) => {
-                    others.push(signal);
-                    break;
-                }
+    /// The events that have come, in order. With none, it waits for a moment.
+    pub fn next_batch(&self) -> Vec<SessionEvent> {
+        let first = self.inbox.recv_timeout(TICK).ok();
+        let mut batch = Vec::new();
+        for event in first.into_iter().chain(self.inbox.try_iter().take(BATCH_MAX)) {
+            if let SessionEvent::Exited(caller, ..) = event {
+                self.secrets.revoke(caller);
+            }
+            // The calls behind a signal wait for the next batch, so that none is sent before it is acted on.
+            let ends_batch = matches!(event, SessionEvent::Signal(_));
+            batch.push(event);
+            if ends_batch {
+                break;
             }
         }
-        self.desk.commit(self.gateway.is_crowded());
-        others
+        batch
     }
 }
 
-fn catch_signals(sender: Sender<Notice>, further: &[Signal]) -> std::io::Result<()> {
+fn catch_signals(sender: Sender<SessionEvent>, further: &[Signal]) -> std::io::Result<()> {
     // A closed terminal stops the run in order too. Under `nohup` its signal must stay ignored.
     let hangup = (!is_hangup_ignored()).then_some(Signal::HUP);
     let caught = [Signal::INT, Signal::QUIT, Signal::TERM]
@@ -147,7 +138,7 @@ fn catch_signals(sender: Sender<Notice>, further: &[Signal]) -> std::io::Result<
         for signal in signals.forever().filter_map(Signal::from_named_raw) {
             // A closed terminal sends its signal more than once, which is not a second Ctrl-C.
             if signal != Signal::HUP || !std::mem::replace(&mut has_hung_up, true) {
-                let _ = sender.send(Notice::Other(Happening::Signal(signal)));
+                let _ = sender.send(SessionEvent::Signal(signal));
             }
         }
     })?;

@@ -86,7 +86,7 @@ fn unrecorded_replays(audit: &Audit, retraced: &Segment) -> Vec<Handover> {
     let choice = outcome
         .filter(|_| terms.is_some_and(|it| it.keys == ReplyKeyVersion::V1))
         .map(|it| it.replay);
-    let earlier = || audit.segments.iter().take_while(|it| it.number < retraced.number);
+    let earlier = || audit.timeline.segments.iter().take_while(|it| it.number < retraced.number);
     let own = earlier().filter(|it| {
         it.line() == retraced.line()
             && matches!(choice, Some(ReplayChoice::Own | ReplayChoice::All))
@@ -101,10 +101,11 @@ pub fn offered(audit: &Audit, rule: &ShelfRule, terms: &ReplayTerms) -> Vec<Shel
     if rule.choice == ReplayChoice::None {
         return Vec::new();
     }
-    let finished = audit.segments.iter().rfind(|it| it.is_finished_run()).map_or(0, |it| it.number);
+    let finished =
+        audit.timeline.segments.iter().rfind(|it| it.is_finished_run()).map_or(0, |it| it.number);
     // Each reply that some run got, with its rank if this run may have it.
     let mut delivered = HashMap::<Handover, Option<Rank>>::default();
-    for segment in &audit.segments {
+    for segment in &audit.timeline.segments {
         let is_allowed = match rule.choice {
             ReplayChoice::All => true,
             ReplayChoice::Own => segment.line() == Some(rule.line),
@@ -125,7 +126,7 @@ pub fn offered(audit: &Audit, rule: &ShelfRule, terms: &ReplayTerms) -> Vec<Shel
     }
     let mut replies = Vec::new();
     for (segment, account) in
-        audit.segments.iter().filter_map(|it| Some((it.number, it.account()?)))
+        audit.timeline.segments.iter().filter_map(|it| Some((it.number, it.account()?)))
     {
         let mut end = 0;
         for &(index, reply) in &account.replies {

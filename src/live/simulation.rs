@@ -15,22 +15,27 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::collect::{RunningAttempt, SlotCalls};
-use super::desk::{Desk, DeskUser};
-use super::run::CommandCalls;
+use super::desk::Desk;
+use super::meter::Meter;
+use super::run::{CommandCalls, PromptDrift};
 use super::shelf::{Shelf, ShelfRule};
-use crate::base::{Digest, Money, Severity, Time, json};
+use crate::base::{Digest, Money, Severity, Time, json, label};
 use crate::format::{
     Action, CommandOutcome, CommandPlan, CommandPlanVersion, Disposition, ErrorClass, Failure,
-    KeptReply, ReplayChoice, SegmentProtocol, SlotId, Stage,
+    KeptReply, ReplayChoice, SegmentSetup, SlotId, Stage, Usage,
 };
-use crate::gateway::{ArrivedCall, CallRequest, Caller, Clearance, GatewayMessage, Mailbox, ask};
+use crate::gateway::{
+    ArrivedCall, Caller, Clearance, GatewayMessage, Mailbox, PreparationMessage, Purchase,
+    TurnAnswer, TurnOutcome, ask,
+};
 use crate::record::{AttemptEnding, LiveSegment};
 use crate::recovery::{CheckedStore, RecoveryRequest, recover_with};
 use crate::report::{RecoverOptions, Verdict};
-use crate::rules::{CallEnding, Settlement};
+use crate::rules::{Booking, CallEnding};
 use crate::store::{Folder, Writer, fuse};
 use crate::testing::{self, TestStore, cents};
-use crate::wire::{HttpRefusal, OrRefusal, Reply, Usability};
+use crate::wire::preparation::Usability;
+use crate::wire::{OrRefusal, Refusal, ReplyText};
 
 const SEEDS: u64 = 40;
 const TROUBLED_ROUNDS: u32 = 6;
@@ -62,18 +67,18 @@ impl Provider {
     }
 
     /// Few prices, so that calls often cost the same and cannot be told apart by that.
-    fn take(&mut self, caller: Caller, stage: Stage) -> Settlement {
+    fn take(&mut self, slot: Option<SlotId>, stage: Stage) -> Booking {
         let cost = self.rng.i64(1..4) * 25;
-        let (refused, lost) = (self.chance(8), caller.is_some() && self.chance(6));
+        let (refused, lost) = (self.chance(8), slot.is_some() && self.chance(6));
         if !refused && (!lost || self.rng.bool()) {
             (self.bill, self.calls_billed) = (&self.bill + &cents(cost), self.calls_billed + 1);
-            if let Some(slot) = caller {
+            if let Some(slot) = slot {
                 *self.answers_billed[slot].last_mut().unwrap() |= stage == Stage::Answer;
             }
         }
         match (refused, lost) {
-            (true, _) => Settlement::Unbilled(CallEnding::default()),
-            (_, true) => Settlement::Uncertain(CallEnding::default()),
+            (true, _) => Booking::Unbilled(CallEnding::default()),
+            (_, true) => Booking::Uncertain(CallEnding::default()),
             _ => testing::answered(cost),
         }
     }
@@ -88,70 +93,107 @@ struct Client {
 
 impl Client {
     /// Returns the reply, which starts with its question. A call that is turned away is made again.
-    async fn call(&self, stage: Stage, question: u8) -> OrRefusal<Vec<u8>> {
-        let key = Digest::of([question]);
-        let bank_key = (stage == Stage::Formation).then_some(key);
+    async fn answer(&self, question: u8) -> OrRefusal<Vec<u8>> {
         loop {
-            let request = Ok(CallRequest {
-                reservation: testing::reservation(stage, 100),
-                identity: key,
-                bank_key,
-            });
-            let reply_keys = self.caller.map_or(vec![key], |_| Vec::new());
-            let call = ArrivedCall { reply_keys, request };
-            let mut reserved = match ask(&self.mailbox, |it| {
-                GatewayMessage::Admit(self.caller, call, it)
-            })
-            .await?
-            {
-                Clearance::Kept(frame) => return Ok(frame.bytes),
-                Clearance::Banked(_) => return Ok(Vec::new()),
-                Clearance::Send(reserved) => reserved,
-            };
-            reserved.sent = true;
-            let mut settlement = self.provider.borrow_mut().take(self.caller, stage);
-            let reply = vec![question, self.provider.borrow().calls_billed as u8];
-            let is_due = || self.provider.borrow_mut().rng.bool();
-            std::future::poll_fn(|_| if is_due() { Poll::Ready(()) } else { Poll::Pending }).await;
-            let is_answered = matches!(settlement, Settlement::Answered(..));
-            if is_answered && self.caller.is_none() {
-                let (sha256, delivered) =
-                    (Digest::of(&reply), !self.provider.borrow().has_no_client);
-                let kept = KeptReply { key, sha256, bytes: 2, delivered, ..KeptReply::default() };
-                settlement.ending_mut().reply = Some((kept, reply.as_slice().into()));
-            }
-            let is_lost = settlement.cost().is_none();
-            let usability = Usability::Reply { reply: Reply::default(), may_be_cut: false };
-            reserved.settle(settlement, None, is_answered.then_some(usability)).await?;
-            if is_answered || is_lost {
-                return is_answered.then_some(reply).ok_or(HttpRefusal::upstream("lost"));
+            match self.call(Stage::Answer, question).await? {
+                Got::Reply(reply, _) => return Ok(reply),
+                Got::TurnedAway => (),
+                Got::Lost => return Err(Refusal::ProviderFailed("lost".into())),
             }
         }
     }
 
-    /// A worker prepares with two calls, and answers with one.
-    async fn work(self) -> OrRefusal<Vec<u8>> {
-        self.call(Stage::Formation, 0).await?;
-        self.call(Stage::Formation, 1).await?;
-        let state = Ok(Digest::default());
-        ask(&self.mailbox, |it| GatewayMessage::Finish(self.caller, state, it)).await?;
-        self.call(Stage::Answer, 2).await
+    async fn prepare(&self, slot: SlotId, question: u8) -> OrRefusal<()> {
+        loop {
+            let request = |responder| {
+                let request = PreparationMessage::Request(Digest::of([question]), responder);
+                GatewayMessage::Preparation(slot, request)
+            };
+            let TurnAnswer::Record(turn) = ask(&self.mailbox, request).await? else {
+                return Ok(());
+            };
+            match self.call(Stage::Formation, question).await? {
+                Got::Reply(_, usage) => {
+                    let usability =
+                        Usability::Text { text: ReplyText::default(), may_be_cut: false };
+                    return turn.end(TurnOutcome::Answered(usage.unwrap(), usability)).await;
+                }
+                Got::TurnedAway => turn.end(TurnOutcome::Free).await?,
+                Got::Lost => {
+                    turn.end(TurnOutcome::Unknown).await?;
+                    return Err(Refusal::ProviderFailed("lost".into()));
+                }
+            }
+        }
     }
+
+    async fn call(&self, stage: Stage, question: u8) -> OrRefusal<Got> {
+        let key = Digest::of([question]);
+        let keeps_replies = self.caller == Caller::Command;
+        let call = ArrivedCall {
+            caller: self.caller,
+            stage,
+            model: label("m"),
+            reply_keys: if keeps_replies { vec![key] } else { Vec::new() },
+            purchase: Purchase::Priced(testing::reservation(stage, 100)),
+        };
+        let mut reserved = match ask(&self.mailbox, |it| GatewayMessage::Admit(call, it)).await? {
+            Clearance::Replay(frame) => return Ok(Got::Reply(frame.bytes, None)),
+            Clearance::Send(reserved) => reserved,
+            Clearance::FetchPriceList => panic!("the call was priced"),
+        };
+        reserved.mark_sent();
+        let mut booking = self.provider.borrow_mut().take(self.caller.slot(), stage);
+        let reply = vec![question, self.provider.borrow().calls_billed as u8];
+        let is_due = || self.provider.borrow_mut().rng.bool();
+        std::future::poll_fn(|_| if is_due() { Poll::Ready(()) } else { Poll::Pending }).await;
+        let got = match &booking {
+            Booking::Answered(usage, _) => Got::Reply(reply.clone(), Some(usage.clone())),
+            Booking::Unbilled(_) => Got::TurnedAway,
+            Booking::Uncertain(_) => Got::Lost,
+        };
+        if matches!(got, Got::Reply(..)) && keeps_replies {
+            let sha256 = Digest::of(&reply);
+            let delivered = !self.provider.borrow().has_no_client;
+            let kept = KeptReply { key, sha256, bytes: 2, delivered, ..KeptReply::default() };
+            booking.ending_mut().reply = Some((kept, reply.as_slice().into()));
+        }
+        reserved.book(booking, None).await?;
+        Ok(got)
+    }
+
+    /// A worker prepares with two calls, and answers with one.
+    async fn work(self, slot: SlotId) -> OrRefusal<Vec<u8>> {
+        self.prepare(slot, 0).await?;
+        self.prepare(slot, 1).await?;
+        let finish = |responder| {
+            let finish = PreparationMessage::Finish(Digest::default(), responder);
+            GatewayMessage::Preparation(slot, finish)
+        };
+        ask(&self.mailbox, finish).await?;
+        self.answer(2).await
+    }
+}
+
+enum Got {
+    /// With its usage, if it was bought.
+    Reply(Vec<u8>, Option<Usage>),
+    TurnedAway,
+    Lost,
 }
 
 type Task = Pin<Box<dyn Future<Output = OrRefusal<Vec<u8>>>>>;
 
-/// A desk, and the clients that are waiting on it.
-struct Office<U> {
-    desk: Desk<U>,
+/// The clients that are waiting on a desk.
+struct Clients {
     inbox: mpsc::Receiver<GatewayMessage>,
-    client: Client,
+    template: Client,
     tasks: Vec<(Caller, Task)>,
 }
 
-impl<U: DeskUser> Office<U> {
-    /// Moves every client on, and commits one batch. Returns what the clients that ended got.
-    fn turn(&mut self) -> Result<Vec<(Caller, Option<Vec<u8>>)>> {
+impl Clients {
+    /// Moves every client on. Returns what those that ended got.
+    fn advance(&mut self) -> Vec<(Caller, Option<Vec<u8>>)> {
         let mut ended = Vec::new();
         self.tasks.retain_mut(|(caller, task)| {
             let Poll::Ready(got) = task.as_mut().poll(&mut Context::from_waker(Waker::noop()))
@@ -161,9 +203,7 @@ impl<U: DeskUser> Office<U> {
             ended.push((*caller, got.ok()));
             false
         });
-        self.inbox.try_iter().for_each(|message| self.desk.handle(message));
-        self.desk.commit(false);
-        self.desk.failure.take().map_or(Ok(ended), Err)
+        ended
     }
 }
 
@@ -223,58 +263,65 @@ impl World {
             .ok()
     }
 
-    fn office<U: DeskUser>(&self, audit: &CheckedStore, user: U) -> Office<U> {
+    fn desk(&self, audit: &CheckedStore) -> (Desk, Clients) {
         let rule = ShelfRule { choice: ReplayChoice::All, ..ShelfRule::default() };
         let root = Folder::root(&self.store.paths.store).unwrap();
-        let shelf = Shelf::stock(audit, root, &rule, &Default::default());
+        let shelf = Shelf::stock(&audit.audit, root, &rule, &Default::default());
         let (sender, inbox) = mpsc::channel();
         let mailbox: Mailbox = Arc::new(move |message| drop(sender.send(message)));
-        let client =
-            Client { caller: None, mailbox: mailbox.clone(), provider: self.provider.clone() };
-        Office { desk: Desk::new(user, shelf, mailbox), inbox, client, tasks: Vec::new() }
+        let provider = self.provider.clone();
+        let template = Client { caller: Caller::Command, mailbox: mailbox.clone(), provider };
+        (
+            Desk::new(shelf, Meter::new(None), mailbox),
+            Clients { inbox, template, tasks: Vec::new() },
+        )
     }
 
     /// Returns the replies that the command got. It may be killed too.
     fn run(&self, audit: &CheckedStore, writer: Writer) -> Result<Vec<Vec<u8>>> {
-        let segment = LiveSegment::open(audit, writer, SegmentProtocol::default(), None)?;
-        let mut office =
-            self.office(audit, CommandCalls { segment: Some(segment), ..Default::default() });
+        let segment = LiveSegment::open(&audit.audit, writer, SegmentSetup::default(), None)?;
+        let (desk, mut clients) = self.desk(audit);
+        let mut calls = CommandCalls::new(desk, Some(segment), PromptDrift::default());
         let mut questions: Vec<_> = (0..CALLS as u8).map(|call| call % QUESTIONS).collect();
         self.provider.borrow_mut().rng.shuffle(&mut questions);
         self.provider.borrow_mut().has_no_client = false;
-        office.desk.welcome(None);
+        calls.desk.welcome(Caller::Command);
         let mut got = Vec::new();
-        while !(office.tasks.is_empty() && questions.is_empty()) {
-            while office.tasks.len() < CALLS_AT_ONCE
+        while !(clients.tasks.is_empty() && questions.is_empty()) {
+            while clients.tasks.len() < CALLS_AT_ONCE
                 && let Some(question) = questions.pop()
             {
-                let client = office.client.clone();
+                let client = clients.template.clone();
                 let task = async move {
-                    let reply = client.call(Stage::Answer, question).await?;
+                    let reply = client.answer(question).await?;
                     assert_eq!(reply[0], question, "it is another question's reply");
                     Ok(reply)
                 };
-                office.tasks.push((None, Box::pin(task)));
+                clients.tasks.push((Caller::Command, Box::pin(task)));
             }
-            got.extend(office.turn()?.into_iter().filter_map(|(_, reply)| reply));
+            got.extend(clients.advance().into_iter().filter_map(|(_, reply)| reply));
+            clients.inbox.try_iter().for_each(|message| calls.handle(message));
+            calls.commit(false);
+            calls.desk.failure.take().map_or(Ok(()), Err)?;
             if self.chance(4) {
                 self.provider.borrow_mut().has_no_client = true;
-                office.desk.dismiss(None);
+                calls.desk.dismiss(Caller::Command);
                 questions.clear();
             }
         }
         let distinct = BTreeSet::from_iter(&got).len();
         assert_eq!(distinct, got.len(), "seed {}: a reply was served twice", self.seed);
-        let mut segment = office.desk.user.segment.unwrap();
+        let mut segment = calls.segment.unwrap();
         segment.command = Some(CommandOutcome::default());
         segment.close(None, false).map(|_| got)
     }
 
     fn collect(&self, audit: &CheckedStore, writer: Writer) -> Result<()> {
-        let segment = LiveSegment::open(audit, writer, SegmentProtocol::default(), None)?;
-        let mut office = self.office(audit, SlotCalls::new(segment));
-        let failure = self.run_slots(&mut office).err();
-        let segment = office.desk.user.segment;
+        let segment = LiveSegment::open(&audit.audit, writer, SegmentSetup::default(), None)?;
+        let (desk, mut clients) = self.desk(audit);
+        let mut calls = SlotCalls::new(desk, segment);
+        let failure = self.run_slots(&mut calls, &mut clients).err();
+        let segment = calls.segment;
         // The disk was full rather than the process dead, so the segment can leave a note.
         if failure.is_some() && self.chance(20) {
             segment.journal.writer.fuse.disarm();
@@ -282,9 +329,9 @@ impl World {
         segment.close(failure, false).map(drop)
     }
 
-    fn run_slots(&self, office: &mut Office<SlotCalls>) -> Result<()> {
+    fn run_slots(&self, calls: &mut SlotCalls, clients: &mut Clients) -> Result<()> {
         loop {
-            let SlotCalls { segment, attempts, .. } = &mut office.desk.user;
+            let SlotCalls { desk, segment, attempts, .. } = calls;
             let is_free = |slot: &SlotId| {
                 segment.journal.may_start(*slot)
                     && attempts.keys().all(|it| it / ARMS != slot / ARMS)
@@ -298,16 +345,20 @@ impl World {
                     continue;
                 }
                 attempts.insert(slot, RunningAttempt::new(bank));
-                office.desk.welcome(Some(slot));
-                let client = Client { caller: Some(slot), ..office.client.clone() };
-                office.tasks.push((client.caller, Box::pin(client.work())));
+                desk.welcome(Caller::Slot(slot));
+                let client = Client { caller: Caller::Slot(slot), ..clients.template.clone() };
+                clients.tasks.push((client.caller, Box::pin(client.work(slot))));
             } else if attempts.is_empty() {
                 return Ok(());
             }
-            for (caller, got) in office.turn()? {
-                office.desk.forget(caller);
-                let (SlotCalls { segment, attempts, .. }, slot) =
-                    (&mut office.desk.user, caller.unwrap());
+            let ended = clients.advance();
+            clients.inbox.try_iter().for_each(|message| calls.handle(message));
+            calls.commit(false);
+            calls.desk.failure.take().map_or(Ok(()), Err)?;
+            for (caller, got) in ended {
+                let SlotCalls { desk, segment, attempts, .. } = calls;
+                desk.forget(caller);
+                let slot = caller.slot().unwrap();
                 let attempt = attempts.remove(&slot).unwrap();
                 if got.is_some() {
                     let row = segment.row(slot, attempt.preparation.replayed())?.encode(&json!({}));
@@ -346,8 +397,8 @@ impl World {
     fn check(&mut self) {
         let (evidence, provider) = (self.store.load(), self.provider.borrow());
         let (audit, seed) = (CheckedStore::of(&evidence), self.seed);
-        assert!(audit.verdict() <= Verdict::Open, "seed {seed}: {:#?}", audit.findings);
-        let accounts = || audit.segments.iter().filter_map(|segment| segment.account());
+        assert!(audit.verdict().is_intact(), "seed {seed}: {:#?}", audit.findings);
+        let accounts = || audit.timeline().segments.iter().filter_map(|segment| segment.account());
         let reported: Money = accounts().map(|it| &it.reported).sum();
         let (bill, exposure) = (&provider.bill, accounts().map(|it| it.exposure()).sum::<Money>());
         assert!(
@@ -363,7 +414,7 @@ impl World {
                 "seed {seed}: a reply was lost"
             );
         }
-        for slot in &audit.unfinished {
+        for slot in &audit.audit.unfinished {
             self.dispositions_seen.insert(slot.disposition);
             let billed = provider.answers_billed[slot.slot].last() == Some(&true);
             assert!(
@@ -376,6 +427,7 @@ impl World {
             provider.answers_billed.iter().enumerate().take(audit.plan.slots.len())
         {
             let resends = audit
+                .timeline()
                 .history
                 .steps(slot)
                 .iter()
@@ -387,8 +439,12 @@ impl World {
                 "seed {seed}: an answer was paid for again without the owner"
             );
         }
-        let files: BTreeMap<_, _> =
-            audit.files.iter().map(|file| (file.path.to_string(), file.sha256)).collect();
+        let files: BTreeMap<_, _> = audit
+            .timeline()
+            .files
+            .iter()
+            .map(|file| (file.path.to_string(), file.sha256))
+            .collect();
         assert!(
             self.originals.iter().all(|(path, digest)| files.get(path) == Some(digest)),
             "seed {seed}: an original changed"
@@ -420,7 +476,7 @@ fn every_death_leaves_true_books_and_a_matrix_that_can_be_finished() {
         let mut world = World::collected(seed);
         let evidence = world.store.load();
         let audit = CheckedStore::of(&evidence);
-        let state = (audit.verdict(), audit.history.done());
+        let state = (audit.verdict(), audit.timeline().history.done());
         assert_eq!(state, (Verdict::Sound, SLOTS), "seed {seed}: {:#?}", audit.findings);
         seen.append(&mut world.dispositions_seen);
     }
@@ -459,7 +515,7 @@ fn changing_or_removing_any_bound_file_gives_a_finding() {
         let mut world = World::collected(seed);
         // A last death and recovery bind all that came before.
         world.process(1, |_, audit, writer| {
-            LiveSegment::open(audit, writer, SegmentProtocol::default(), None).map(drop)
+            LiveSegment::open(&audit.audit, writer, SegmentSetup::default(), None).map(drop)
         });
         world.recover();
         let findings = || {

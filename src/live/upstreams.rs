@@ -13,9 +13,9 @@ use url::Url;
 
 use super::surroundings::Surroundings;
 use crate::base::Digest;
-use crate::format::SegmentProtocol;
+use crate::format::SegmentSetup;
 use crate::gateway::{ANTHROPIC, HostPattern, OPENAI, Upstream};
-use crate::wire::Place;
+use crate::wire::AddressDigest;
 
 /// Variables from which some SDK or harness takes a base URL are one of these prefixes, then `_`,
 /// then one of the endings below.
@@ -129,15 +129,20 @@ fn name_of(base: &Url) -> String {
     }
 }
 
-fn place_of(base: &Url) -> Place {
-    let place = Place::of(&base.origin().ascii_serialization()).join(base.path());
-    place.with_query(base.query().unwrap_or_default())
+fn address_digest_of(base: &Url) -> AddressDigest {
+    let address_digest = AddressDigest::of(&base.origin().ascii_serialization()).join(base.path());
+    address_digest.with_query(base.query().unwrap_or_default())
 }
 
-fn upstream(variable: String, name: String, place: Place, base: Option<Url>) -> (String, Upstream) {
+fn upstream(
+    variable: String,
+    name: String,
+    address_digest: AddressDigest,
+    base: Option<Url>,
+) -> (String, Upstream) {
     // Clients expect the version where their own base URL has one.
     let version = if name.ends_with("/v1") || variable == OPENAI { "/v1" } else { "" };
-    (variable, Upstream { base, name, place, version })
+    (variable, Upstream { base, name, address_digest, version })
 }
 
 pub struct Upstreams {
@@ -214,7 +219,9 @@ impl Upstreams {
         Ok(Self {
             by_variable: bases
                 .into_iter()
-                .map(|(it, base)| upstream(it, name_of(&base), place_of(&base), Some(base)))
+                .map(|(it, base)| {
+                    upstream(it, name_of(&base), address_digest_of(&base), Some(base))
+                })
                 .collect(),
             filled: table.filled.clone(),
             idle: seconds(table.idle_seconds.map_or(IDLE_SECONDS, u32::from)),
@@ -224,10 +231,11 @@ impl Upstreams {
 
     /// The upstreams that a segment recorded, to which nothing can be sent. The base URLs in attestor's
     /// own environment lead to the gateway as well, and no further.
-    pub fn offline(protocol: &SegmentProtocol) -> Self {
+    pub fn offline(protocol: &SegmentSetup) -> Self {
         let mut recorded = protocol.upstreams.clone();
-        let place =
-            |variable: &str| protocol.replay.as_ref()?.places.get(variable).copied().map(Place);
+        let address_digest = |variable: &str| {
+            protocol.replay.as_ref()?.places.get(variable).copied().map(AddressDigest)
+        };
         let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
         let is_providers_own = |variable| {
             protocol
@@ -243,7 +251,9 @@ impl Upstreams {
         Self {
             by_variable: recorded
                 .into_iter()
-                .map(|(it, name)| upstream(it.clone(), name, place(&it).unwrap_or_default(), None))
+                .map(|(it, name)| {
+                    upstream(it.clone(), name, address_digest(&it).unwrap_or_default(), None)
+                })
                 .collect(),
             filled: [OPENAI, ANTHROPIC].into_iter().filter(|it| is_providers_own(*it)).collect(),
             idle: Duration::from_secs(IDLE_SECONDS.into()),
@@ -299,8 +309,11 @@ impl Upstreams {
         self.by_variable.values().filter_map(|it| HostPattern::of(it.base.as_ref()?))
     }
 
-    pub fn places(&self) -> BTreeMap<String, Digest> {
-        self.by_variable.iter().map(|(variable, it)| (variable.clone(), it.place.0)).collect()
+    pub fn address_digests(&self) -> BTreeMap<String, Digest> {
+        self.by_variable
+            .iter()
+            .map(|(variable, it)| (variable.clone(), it.address_digest.0))
+            .collect()
     }
 
     /// Each variable's upstream, by its name.

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::openrouter;
 use super::rate::{RateKind, RateName};
-use super::sellers::{Habit, Market};
+use super::sellers::{Market, Quirk};
 use super::table::PriceTable;
 use crate::base::{Digest, Money, json, label};
 use crate::format::ChargeDoubt;
@@ -104,7 +104,7 @@ impl PriceList {
                 }
             }
         }
-        table.ignores_output_limit = market.has(Habit::ReasonsBeyondLimit)
+        table.ignores_output_limit = market.has(Quirk::ReasonsBeyondLimit)
             && entry["supports_reasoning"] == true
             && table.max_output_tokens.is_some();
         Some(table)
@@ -124,12 +124,12 @@ impl PriceList {
         let mut table = self.entry_in(&market.keys(model).into_iter().find(is_sellers)?, market)?;
         // LiteLLM's list has zeros for prices that it does not know.
         if market.seller.is_some()
-            && !market.has(Habit::StatesCharge)
+            && !market.has(Quirk::StatesCharge)
             && !table.rates.values().any(Money::is_positive)
         {
             return None;
         }
-        if market.has(Habit::HidesZone) {
+        if market.has(Quirk::HidesZone) {
             for zone in
                 ["eu", "us"].iter().filter_map(|it| self.entry(&format!("{name}/{it}/{model}")))
             {

@@ -17,11 +17,11 @@ pub struct Seller {
     paid_paths: &'static str,
     /// Its name in a price list: the prefix of its keys, and part of its entries' `litellm_provider`.
     pub name: &'static str,
-    habits: &'static [Habit],
+    quirks: &'static [Quirk],
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Habit {
+pub enum Quirk {
     /// It puts the usage in a Chat stream without being asked. Mistral rejects the request for it.
     ReportsUsageUnasked,
     /// It rejects `max_tokens` for newer models. Other servers ignore `max_completion_tokens`.
@@ -42,7 +42,7 @@ const BEDROCK: &str = "bedrock";
 pub const OPENROUTER: &str = "openrouter";
 
 const fn seller(name: &'static str, hosts: &'static [&'static str]) -> Seller {
-    Seller { hosts, paid_paths: "", name, habits: &[] }
+    Seller { hosts, paid_paths: "", name, quirks: &[] }
 }
 
 impl Seller {
@@ -50,8 +50,8 @@ impl Seller {
         Self { paid_paths, ..self }
     }
 
-    const fn with(self, habits: &'static [Habit]) -> Self {
-        Self { habits, ..self }
+    const fn with(self, quirks: &'static [Quirk]) -> Self {
+        Self { quirks, ..self }
     }
 
     pub fn at(host: &str) -> Option<&'static Self> {
@@ -76,7 +76,7 @@ impl Seller {
 }
 
 pub const SELLERS: &[Seller] = {
-    use Habit::*;
+    use Quirk::*;
     &[
         seller(OPENAI, &["api.openai.com", "*.api.openai.com"]).with(&[WantsCompletionLimit]),
         seller("anthropic", &["api.anthropic.com"]).under("/v1/"),
@@ -167,8 +167,8 @@ impl Market {
         self.seller.map_or("", |seller| seller.name)
     }
 
-    pub fn has(self, habit: Habit) -> bool {
-        self.seller.is_some_and(|seller| seller.habits.contains(&habit))
+    pub fn has(self, quirk: Quirk) -> bool {
+        self.seller.is_some_and(|seller| seller.quirks.contains(&quirk))
     }
 
     /// The keys that may price the model here, best first. A bare name counts only if its entry is this seller's.

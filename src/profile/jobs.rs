@@ -30,10 +30,10 @@ fn using<T>(path: &Utf8Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 fn derive_facts(db: &Editor, counts: EventCounts) -> Result<FactsReport> {
     let mut replay = Replay::default();
-    db.each_acceptance(|event| replay.add(event))?;
+    db.reader.each_acceptance(|event| replay.add(event))?;
     let mut report = replay.report(counts);
     db.replace_facts(&report.facts)?;
-    let opted_out = db.all_opt_outs()?;
+    let opted_out = db.reader.all_opt_outs()?;
     report
         .facts
         .retain(|fact| !opted_out.contains(&(fact.project_id.clone(), fact.user_id.clone())));
@@ -68,7 +68,7 @@ pub fn import(
 pub fn rebuild(path: &Utf8Path) -> Result<FactsReport> {
     using(path, || {
         let db = Editor::open(path)?;
-        let events = db.event_count()?;
+        let events = db.reader.event_count()?;
         let counts =
             EventCounts { event_lines: events, distinct_events: events, ..Default::default() };
         let report = derive_facts(&db, counts)?;
@@ -87,9 +87,9 @@ pub fn gate(path: &Utf8Path, question: Question) -> Result<GateReport> {
             return Ok(ask(&Reader::open(path, PATIENCE)?, question)?.0);
         }
         let db = Editor::open(path)?;
-        let (mut report, scene) = ask(&db, question)?;
+        let (mut report, scene) = ask(&db.reader, question)?;
         if let Some(scene) = scene.filter(|_| report.writes_skip_event) {
-            let seq_next = db.seq_next(&report.question.project_id, &scene.session_id)?;
+            let seq_next = db.reader.seq_next(&report.question.project_id, &scene.session_id)?;
             report.events =
                 gate::skip_events(&scene, seq_next, EventId::series(report.question.at));
             db.append(&report.events)?;
@@ -116,8 +116,8 @@ pub fn decide(
 ) -> Result<Result<DecisionReport, ProfileRefusal>> {
     using(path, || {
         let db = Editor::open(path)?;
-        let member_rows = db.member_rows(&request.project_id, Time::END)?;
-        let hypothesis = db.hypothesis(&request.project_id, &request.hypothesis_id)?;
+        let member_rows = db.reader.member_rows(&request.project_id, Time::END)?;
+        let hypothesis = db.reader.hypothesis(&request.project_id, &request.hypothesis_id)?;
         let verdict = decide::judge(request, &member_rows, hypothesis, EventId::series(request.at));
         if let Ok(report) = &verdict {
             db.append(&report.events)?;

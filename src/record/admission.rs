@@ -22,14 +22,17 @@ pub struct AdmittedSegment {
 
 /// Writes the next segment's admission, and before the first one the anchor.
 pub fn admit_segment(audit: &Audit, writer: &Writer) -> Result<AdmittedSegment> {
-    let (evidence, plan, number) = (audit.evidence, audit.plan, audit.now().ledgers + 1);
+    let (evidence, plan, number) = (audit.evidence, audit.plan, audit.timeline.now().ledgers + 1);
     // The reference collector, which the demo imitates, knows nothing of settlements.
-    let settlement = evidence.settlements.last().filter(|_| audit.is_native());
-    let maximum =
-        if settlement.is_some() { audit.remaining() } else { audit.remaining_by_ledgers() };
+    let booking = evidence.settlements.last().filter(|_| audit.timeline.is_native());
+    let maximum = if booking.is_some() {
+        audit.timeline.remaining()
+    } else {
+        audit.timeline.remaining_by_ledgers()
+    };
     ensure!(maximum.is_positive(), "nothing is left of the allowance");
     ensure!(
-        audit.segments.iter().all(|segment| segment.seal_holds),
+        audit.timeline.segments.iter().all(|segment| segment.seal_holds),
         "an earlier ledger is not sealed"
     );
     let anchor_sha256 = match &evidence.budget.anchor {
@@ -45,11 +48,11 @@ pub fn admit_segment(audit: &Audit, writer: &Writer) -> Result<AdmittedSegment> 
             Digest::of(anchor)
         }
     };
-    let last = audit.segments.last().filter(|_| audit.is_native());
+    let last = audit.timeline.segments.last().filter(|_| audit.timeline.is_native());
     let previous_admission_sha256 =
         last.and_then(|it| it.files.admission.as_ref()).map(Stored::sha256);
-    let unlisted = previous_admission_sha256.map_or(0, |_| audit.segments.len() - 1);
-    let previous = audit.segments[unlisted..]
+    let unlisted = previous_admission_sha256.map_or(0, |_| audit.timeline.segments.len() - 1);
+    let previous = audit.timeline.segments[unlisted..]
         .iter()
         .map(|it| (layout::file_name(&it.path()).to_owned(), it.sha256()));
     let admission = json::canonical(&Admission {
@@ -58,7 +61,7 @@ pub fn admit_segment(audit: &Audit, writer: &Writer) -> Result<AdmittedSegment> 
         previous: previous.collect(),
         previous_admission_sha256,
         raise_sha256: evidence.raises.last().map(Stored::sha256),
-        settlement_sha256: settlement.map(Stored::sha256),
+        settlement_sha256: booking.map(Stored::sha256),
     });
     writer.publish(&layout::admission(number), &admission)?;
     Ok(AdmittedSegment { number, maximum, admission_sha256: Digest::of(admission) })

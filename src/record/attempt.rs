@@ -13,7 +13,7 @@ use crate::format::{
     Action, AttemptRecord, AttemptState, BankCall, BankFile, BankVersion, Change, Failure,
     PendingHeader, PendingState, ProviderAttempt, RowFile, SlotId, SlotKey, Stage,
 };
-use crate::rules::{BankState, Call, Reservation, Settlement};
+use crate::rules::{BankState, Booking, Call, Reservation};
 
 /// How an attempt ends without a row.
 #[derive(Clone, Copy)]
@@ -64,20 +64,15 @@ impl LiveSegment {
         Ok(index)
     }
 
-    pub fn settle(
-        &mut self,
-        slot: Option<SlotId>,
-        index: u32,
-        settlement: Settlement,
-    ) -> Result<()> {
-        if let (Some(slot), Settlement::Answered(usage, _)) = (slot, &settlement)
+    pub fn book(&mut self, slot: Option<SlotId>, index: u32, booking: Booking) -> Result<()> {
+        if let (Some(slot), Booking::Answered(usage, _)) = (slot, &booking)
             && let Some(call) = self.ledger.account().call(index)
         {
             let answered =
                 ProviderAttempt::answered(call.provider, call.model, call.request, usage.clone());
             self.live(slot)?.answered.push(answered);
         }
-        self.ledger.settle(index, settlement)
+        self.ledger.book(index, booking)
     }
 
     fn begin_bank(&mut self, slot: SlotId) -> Result<()> {

@@ -31,14 +31,14 @@ pub struct Journal {
 impl Journal {
     /// `audit` must have been made while the writer's locks were held.
     pub fn resume(audit: &Audit, writer: Writer) -> Self {
-        let (evidence, events) = (audit.evidence, audit.now().events);
+        let (evidence, events) = (audit.evidence, audit.timeline.now().events);
         let banks = evidence.banks.iter().map(|(name, files)| {
             (*name, (files.state(), files.finished.as_ref().map(|bank| bank.sha256())))
         });
         Self {
             writer: writer.into(),
             plan: audit.plan.clone(),
-            history: audit.history.clone(),
+            history: audit.timeline.history.clone(),
             events,
             head: evidence.history_head(events).unwrap_or_default(),
             banks: banks.collect(),

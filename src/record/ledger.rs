@@ -5,7 +5,7 @@
 //!
 //! A sync takes as long for a hundred lines as for one, so records are gathered here and written
 //! together. The order of a commit is what makes a crash safe: a reply is on disk before the
-//! settlement that names it, and a settlement before its terminal record.
+//! booking that names it, and a booking before its terminal record.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
@@ -19,7 +19,7 @@ use crate::format::{
     Handover, LedgerLine, Outcome, ReachedHost, SlotKey, TerminalFile, TerminalVersion, layout,
 };
 use crate::pricing::Price;
-use crate::rules::{Account, Reservation, Settlement};
+use crate::rules::{Account, Booking, Reservation};
 use crate::store::{Log, Writer};
 
 /// A file that is created when there is first something to add to it.
@@ -127,12 +127,12 @@ impl LiveLedger {
         Ok(index)
     }
 
-    pub fn settle(&mut self, index: u32, mut settlement: Settlement) -> Result<()> {
+    pub fn book(&mut self, index: u32, mut booking: Booking) -> Result<()> {
         let call = self.account.call(index).filter(|call| call.outcome == Outcome::Reserved);
         let call = call.context("the call is not in flight")?;
         let (slot, request_sha256) = (call.slot, call.request);
-        let reply = settlement.ending_mut().reply.take();
-        let (mut line, event, facts) = settlement.into_records(call);
+        let reply = booking.ending_mut().reply.take();
+        let (mut line, event, facts) = booking.into_records(call);
         if let Some((reply, frame)) = reply {
             self.replies.add(&frame, true);
             line.reply = Some(reply);

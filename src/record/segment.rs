@@ -18,8 +18,7 @@ use crate::base::{Digest, Time, json};
 use crate::format::{
     AttemptRecord, AttemptState, BankCall, BankName, Change, CleanupFailure, CleanupVersion,
     CommandOutcome, NativeOperator, NativeOperatorVersion, ProviderAttempt, ReportState,
-    ReportVersion, SegmentProtocol, SegmentReport, SlotId, SlotKey, Unsealed, UnsealedVersion,
-    layout,
+    ReportVersion, SegmentReport, SegmentSetup, SlotId, SlotKey, Unsealed, UnsealedVersion, layout,
 };
 use crate::store::{Log, Writer};
 
@@ -99,7 +98,7 @@ impl LiveSegment {
     pub fn open(
         audit: &Audit,
         writer: Writer,
-        protocol: SegmentProtocol,
+        protocol: SegmentSetup,
         changed: Option<String>,
     ) -> Result<Self> {
         let AdmittedSegment { number, maximum, admission_sha256 } = admit_segment(audit, &writer)?;

@@ -45,7 +45,12 @@ pub fn slot_advice(audit: &Audit, verdict: Verdict, slot: &Unfinished) -> &'stat
 
 /// Whether the segment that ran the slot kept replies, so that each answer which it got is there.
 fn has_kept_its_answers(audit: &Audit, slot: &Unfinished) -> bool {
-    let segment = audit.attempts.of(slot.slot).last().and_then(|it| audit.segment(it.segment?));
+    let segment = audit
+        .timeline
+        .attempts
+        .of(slot.slot)
+        .last()
+        .and_then(|it| audit.timeline.segment(it.segment?));
     segment.and_then(|it| it.native_operator()).is_some_and(|it| it.protocol.replay.is_some())
 }
 
@@ -56,7 +61,7 @@ pub fn next_steps(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
     let in_reference_format = SuggestedCommand::RecoverInReferenceFormat(paths.clone());
     if let Some(recovery) = checked.recoveries.interrupted() {
         const FINISH: &str = "Finish the recovery that was interrupted:";
-        return vec![match recovery.id {
+        return vec![match recovery.stored.id {
             RecoveryId::Bounded | RecoveryId::Repair => NextStep::note(
                 "Finish the interrupted recovery with the reference collector, which began it.",
             ),
@@ -67,7 +72,7 @@ pub fn next_steps(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
             ),
         }];
     }
-    if collector::misfit(checked).is_none() {
+    if collector::misfit(&checked.audit).is_none() {
         return vec![
             NextStep::run(
                 "Draft your account of the stop (the assessment), and fill in what only you can know:",
@@ -82,17 +87,20 @@ pub fn next_steps(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
             ),
         ];
     }
-    let options =
-        RecoverOptions { general: !checked.is_native(), ..RecoverOptions::with_placeholder() };
+    let options = RecoverOptions {
+        general: !checked.timeline().is_native(),
+        ..RecoverOptions::with_placeholder()
+    };
     let record = checked.needs_recovery().then(|| {
         let command = SuggestedCommand::Recover(paths.clone(), options.clone());
         NextStep::run("Record a recovery. In place of TEXT, say what you have decided. Your words go on record:", command)
     });
-    let mut steps: Vec<_> = record.into_iter().chain(resend(checked, paths, options)).collect();
+    let mut steps: Vec<_> =
+        record.into_iter().chain(resend(&checked.audit, paths, options)).collect();
     if checked.plan.wraps_command && !steps.is_empty() {
         steps.insert(0, NextStep::note("To go on, run your `attestor run` line again with --resume. It records the recovery, so you need the next step only to close the store."));
     }
-    if !checked.is_native() && !steps.is_empty() {
+    if !checked.timeline().is_native() && !steps.is_empty() {
         steps.push(NextStep::note("After --general, the reference collector cannot reopen the store, and `collect` does not continue it."));
     }
     steps
@@ -110,9 +118,9 @@ fn resend(audit: &Audit, paths: &StorePaths, mut options: RecoverOptions) -> Opt
     options.resend_all.sort_by_key(|disposition| disposition.word());
     options.resend_all.dedup();
     let failed_for_free = |slot: &&Unfinished| {
-        let attempt = audit.attempts.of(slot.slot).last();
+        let attempt = audit.timeline.attempts.of(slot.slot).last();
         slot.disposition == Disposition::Failed
-            && attempt.is_some_and(|it| audit.billable_calls(it, u32::MAX).is_empty())
+            && attempt.is_some_and(|it| audit.timeline.billable_calls(it, u32::MAX).is_empty())
     };
     let why = if unproved.iter().all(failed_for_free) {
         let slots = count(unproved.len(), "failed slot");

@@ -52,25 +52,32 @@ fn apply(checked: &CheckedStore, writer: Writer, plan: &RecoveryPlan) -> Result<
         return Ok(());
     }
     // What a killed process wrote may not have reached the disk. It must, before it is bound.
-    let mut unsynced: Vec<_> =
-        checked.files.iter().filter_map(|file| Some(file.path.rsplit_once('/')?.0)).collect();
+    let mut unsynced: Vec<_> = checked
+        .timeline()
+        .files
+        .iter()
+        .filter_map(|file| Some(file.path.rsplit_once('/')?.0))
+        .collect();
     unsynced.dedup();
     unsynced.push("");
     let stopped = checked
+        .timeline()
         .segments
         .iter()
         .filter(|segment| !segment.seal_holds)
         .filter_map(|segment| segment.ledger());
     unsynced.extend(stopped.map(|ledger| ledger.path()));
     unsynced.extend(checked.evidence.side_files().map(|(_, path)| path));
-    let open = checked.attempts.all().iter().filter(|attempt| attempt.end.is_none());
+    let open = checked.timeline().attempts.all().iter().filter(|attempt| attempt.end.is_none());
     let banks: Vec<_> = open
         .map(|attempt| attempt.bank(checked.plan))
         .flat_map(|it| [it.path(), it.pending_path()])
         .collect();
-    unsynced.extend(banks.iter().map(String::as_str).filter(|path| checked.file(path).is_some()));
+    unsynced.extend(
+        banks.iter().map(String::as_str).filter(|path| checked.timeline().file(path).is_some()),
+    );
     writer.sync_existing(unsynced)?;
-    write_additions(&mut Journal::resume(checked, writer), &plan.additions)
+    write_additions(&mut Journal::resume(&checked.audit, writer), &plan.additions)
 }
 
 /// Adds files in order. Whatever was supplied must have been filled in.

@@ -18,23 +18,26 @@ pub struct AssessmentDraft {
 
 impl AssessmentDraft {
     pub fn at(audit: &Audit, moment: Moment, unfinished: &[Unfinished]) -> Self {
-        let done = |slot: &usize| audit.is_done_at(*slot, moment);
-        let calls = audit.segment(moment.ledgers).map(Segment::calls);
+        let done = |slot: &usize| audit.timeline.is_done_at(*slot, moment);
+        let calls = audit.timeline.segment(moment.ledgers).map(Segment::calls);
         let (mut reader_calls, mut reply_lost) = (None, false);
         let started = unfinished.iter().filter(|slot| slot.step.action == Action::Started);
-        for attempt in started.filter_map(|slot| audit.attempts.at(slot.slot, moment.events)) {
-            let calls = audit.billable_calls(attempt, moment.ledgers).len();
+        for attempt in
+            started.filter_map(|slot| audit.timeline.attempts.at(slot.slot, moment.events))
+        {
+            let calls = audit.timeline.billable_calls(attempt, moment.ledgers).len();
             match audit
+                .timeline
                 .own_bank(attempt)
                 .filter(|files| files.finished.is_none())
                 .and_then(|files| files.pending.as_ref())
             {
-                Some(pending) if calls > 0 => reply_lost |= pending.costs.len() < calls,
+                Some(pending) if calls > 0 => reply_lost |= pending.record.costs.len() < calls,
                 _ => {
                     let prepared =
-                        audit.own_bank(attempt).and_then(|files| files.finished.as_ref());
+                        audit.timeline.own_bank(attempt).and_then(|files| files.finished.as_ref());
                     *reader_calls.get_or_insert(0) +=
-                        calls.saturating_sub(prepared.map_or(0, |bank| bank.costs.len()));
+                        calls.saturating_sub(prepared.map_or(0, |bank| bank.record.costs.len()));
                 }
             }
         }

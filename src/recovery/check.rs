@@ -22,7 +22,7 @@ pub fn all<'e>(audit: &Audit<'e>, found: &mut Findings) -> Recoveries<'e> {
             );
             continue;
         };
-        let stored = StoredRecovery { id, moment: Moment::of(manifest), manifest, files };
+        let stored = StoredRecovery { id, moment: Moment::of(&manifest.record), manifest, files };
         recoveries.list.push(check_one(audit, &recoveries, stored, found));
     }
     check_coverage(audit, &recoveries, found);
@@ -52,7 +52,8 @@ fn check_one<'e>(
     found.extend(faults.into_iter().map(|fault| codes::RECOVERY_INVALID.at(path, fault)));
     let adds = additions.iter().map(|addition| addition.path.clone()).collect();
     let unwritten = check_written(audit, &stored, additions, found);
-    derived.retain(|report| audit.file(&stored.id.derived_report(report.segment)).is_some());
+    derived
+        .retain(|report| audit.timeline.file(&stored.id.derived_report(report.segment)).is_some());
     CheckedRecovery { stored, adds, unwritten, derived }
 }
 
@@ -61,12 +62,13 @@ fn check_coverage(audit: &Audit, recoveries: &Recoveries, found: &mut Findings) 
     let added: foldhash::HashSet<_> =
         recoveries.list.iter().flat_map(|it| &it.adds).map(String::as_str).collect();
     for event in &audit.evidence.events {
-        let sourced = event.change.source.is_some() && event.change.action != Action::ParentFailed;
+        let sourced = event.record.change.source.is_some()
+            && event.record.change.action != Action::ParentFailed;
         if sourced && !added.contains(event.path()) {
             found.add(codes::EVENT_ILLEGAL.at(event.path(), "no recovery accounts for this event"));
         }
     }
-    for attempt in audit.attempts.all().iter().filter(|it| !recoveries.is_reported(it)) {
+    for attempt in audit.timeline.attempts.all().iter().filter(|it| !recoveries.is_reported(it)) {
         if let Some(end) = attempt.end.filter(|end| end.action.is_done()) {
             let message = format!(
                 "{} finished, but its run died before reporting it",
@@ -76,11 +78,11 @@ fn check_coverage(audit: &Audit, recoveries: &Recoveries, found: &mut Findings) 
         }
     }
     if let Some(general) =
-        recoveries.list.iter().find(|it| it.id.is_general() && !audit.is_native())
+        recoveries.list.iter().find(|it| it.stored.id.is_general() && !audit.timeline.is_native())
     {
         let message =
             "the reference collector cannot reopen this store, and `collect` does not continue it";
-        found.add(codes::COLLECTOR_CANNOT_REOPEN.at(general.manifest.path(), message));
+        found.add(codes::COLLECTOR_CANNOT_REOPEN.at(general.stored.manifest.path(), message));
     }
 }
 
@@ -99,10 +101,10 @@ fn check_order(
     if let Some(id) = required.filter(|id| !audit.evidence.recoveries.contains_key(id)) {
         found.missing(&id.path(layout::MANIFEST), format!("{} follows it", recovery.id.folder()));
     }
-    let (moment, now) = (recovery.moment, audit.now());
+    let (moment, now) = (recovery.moment, audit.timeline.now());
     let ordered = moment.ledgers <= now.ledgers
         && before.list.last().is_none_or(|it| {
-            it.moment.events <= moment.events && it.moment.ledgers <= moment.ledgers
+            it.stored.moment.events <= moment.events && it.stored.moment.ledgers <= moment.ledgers
         });
     let path = recovery.manifest.path();
     let (events, ledgers) =
@@ -110,7 +112,7 @@ fn check_order(
     let message =
         format!("it claims {events} and {ledgers}, but the store never had that combination");
     found.require(ordered, &codes::RECOVERY_INVALID, path, &message);
-    let Some(predecessor) = recovery.manifest.predecessor() else { return };
+    let Some(predecessor) = recovery.manifest.record.predecessor() else { return };
     let follows = protocol_after(audit.evidence, |id, _| id < recovery.id) == Some(predecessor);
     let message = "the protocol that it claims to replace is not the one that was in force";
     found.require(follows, &codes::PROTOCOL_MISMATCH, path, message);
@@ -138,14 +140,15 @@ fn check_written(
     }
     let written = additions
         .iter()
-        .rposition(|addition| audit.file(&addition.path).is_some())
+        .rposition(|addition| audit.timeline.file(&addition.path).is_some())
         .map_or(0, |at| at + 1);
-    let overtaken = audit.now().ledgers > recovery.moment.ledgers
+    let overtaken = audit.timeline.now().ledgers > recovery.moment.ledgers
         || audit.evidence.recoveries.keys().any(|other| *other > recovery.id)
-        || audit.now().events > recovery.moment.events.saturating_add(event_count(&additions));
+        || audit.timeline.now().events
+            > recovery.moment.events.saturating_add(event_count(&additions));
     let unwritten = if overtaken { Vec::new() } else { additions.split_off(written) };
     for Addition { path, content } in &additions {
-        let Some(file) = audit.file(path) else {
+        let Some(file) = audit.timeline.file(path) else {
             found.missing(path, format!("the recovery in {source} wrote it"));
             continue;
         };
@@ -164,7 +167,7 @@ fn check_written(
                 holds
             }
             Content::Event(index, change) => {
-                audit.evidence.event(*index).is_some_and(|event| event.change == *change)
+                audit.evidence.event(*index).is_some_and(|event| event.record.change == *change)
             }
             Content::Transition(template) => recovery.files.successor().is_some_and(|successor| {
                 successor != template.predecessor_protocol_sha256

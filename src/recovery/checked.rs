@@ -1,16 +1,17 @@
 //! [`CheckedStore`]: the audit and the recoveries together, which is all that is known of a store.
 
-use std::ops::Deref;
-
 use super::stored::Recoveries;
 use super::{check, general_v1};
-use crate::audit::{Audit, Findings};
+use crate::audit::{Audit, Findings, Timeline};
 use crate::base::{Finding, codes};
+use crate::format::Plan;
 use crate::report::Verdict;
 use crate::store::Evidence;
 
 pub struct CheckedStore<'e> {
-    audit: Audit<'e>,
+    pub evidence: &'e Evidence,
+    pub plan: &'e Plan,
+    pub audit: Audit<'e>,
     pub recoveries: Recoveries<'e>,
     /// Worst first.
     pub findings: Vec<Finding>,
@@ -21,7 +22,11 @@ impl<'e> CheckedStore<'e> {
         let mut found = Findings::new(evidence);
         let audit = Audit::of(evidence, &mut found);
         let recoveries = check::all(&audit, &mut found);
-        Self { audit, recoveries, findings: found.finish() }
+        Self { evidence, plan: audit.plan, audit, recoveries, findings: found.finish() }
+    }
+
+    pub fn timeline(&self) -> &Timeline<'e> {
+        &self.audit.timeline
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -30,7 +35,7 @@ impl<'e> CheckedStore<'e> {
 
     /// Whether there is something to put on record even if the owner resends nothing.
     pub fn needs_recovery(&self) -> bool {
-        general_v1::is_due(self, &self.recoveries)
+        general_v1::is_due(&self.audit, &self.recoveries)
     }
 
     /// Why nothing is added to a damaged store, followed by the damage. `None` if there is none.
@@ -38,13 +43,5 @@ impl<'e> CheckedStore<'e> {
         let errors = self.findings.iter().filter(|finding| finding.is_error()).cloned();
         let refusal = std::iter::once(codes::STORE_DAMAGED.says(consequence));
         (self.verdict() == Verdict::Damaged).then(|| refusal.chain(errors).collect())
-    }
-}
-
-impl<'e> Deref for CheckedStore<'e> {
-    type Target = Audit<'e>;
-
-    fn deref(&self) -> &Audit<'e> {
-        &self.audit
     }
 }

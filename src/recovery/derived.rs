@@ -24,7 +24,7 @@ impl Derived {
         attempts.sort_by_key(|attempt| attempt.started);
         let entry = |attempt: &&Attempt| {
             let end = attempt.end.filter(|end| end.event <= moment.events);
-            let result_sha256 = audit.row_of(attempt).map(Stored::sha256);
+            let result_sha256 = audit.timeline.row_of(attempt).map(Stored::sha256);
             let state = match end.map(|end| end.action) {
                 Some(Action::Completed) => DerivedState::Completed,
                 Some(Action::Failed) => DerivedState::Failed,
@@ -41,7 +41,7 @@ impl Derived {
                 completed_event: completed.map(|end| end.event),
                 // Taken from the event, so that a lost row does not also discredit the report.
                 result_sha256: completed
-                    .and_then(|end| audit.evidence.event(end.event)?.change.result)
+                    .and_then(|end| audit.evidence.event(end.event)?.record.change.result)
                     .or(result_sha256),
             }
         };

@@ -33,8 +33,8 @@ pub fn unfinished_at(audit: &Audit, moment: Moment) -> Vec<Unfinished> {
 /// It goes by today's rule, since nothing is stored of this answer.
 pub fn is_due(audit: &Audit, before: &Recoveries) -> bool {
     audit.unfinished.iter().any(|slot| treatment(slot.disposition, false) != Treatment::Leave)
-        || !lacking_reports(audit, before, audit.now()).is_empty()
-        || !unacknowledged(audit, before, audit.now()).is_empty()
+        || !lacking_reports(audit, before, audit.timeline.now()).is_empty()
+        || !unacknowledged(audit, before, audit.timeline.now()).is_empty()
 }
 
 fn treatment(disposition: Disposition, named_by_owner: bool) -> Treatment {
@@ -102,7 +102,8 @@ impl GeneralRecovery {
             .map(|(segment, attempts)| Derived::of(audit, id, moment, segment, attempts))
             .collect();
         let segments = derived.iter().filter_map(|(report, content)| {
-            let (segment, seal) = (audit.segment(report.segment)?, layout::seal(report.segment));
+            let (segment, seal) =
+                (audit.timeline.segment(report.segment)?, layout::seal(report.segment));
             Some(SegmentEntry {
                 ledger_file: segment.path(),
                 ledger_sha256: segment.sha256(),
@@ -142,7 +143,7 @@ impl GeneralRecovery {
                 Treatment::Permit => Some(change(Action::ProvedRetry)),
                 Treatment::Resend => Some(change(Action::OwnerResend)),
                 Treatment::Complete => {
-                    let row = audit.plan.id(slot.key).and_then(|slot| audit.rows[slot]);
+                    let row = audit.plan.id(slot.key).and_then(|slot| audit.timeline.rows[slot]);
                     Some(
                         change(Action::Completed)
                             .result(row.map(|row| row.sha256()).unwrap_or_default()),
@@ -154,8 +155,8 @@ impl GeneralRecovery {
         let moment = Moment { events: manifest.history_events, ledgers: manifest.ledgers };
         additions.extend(Addition::events(moment, manifest.slots.iter().filter_map(change)));
         let sealed = manifest.segments.iter().filter(|entry| entry.derives_seal);
-        let segments =
-            sealed.filter_map(|entry| audit.segment(layout::segment_of(&entry.ledger_file)?));
+        let segments = sealed
+            .filter_map(|entry| audit.timeline.segment(layout::segment_of(&entry.ledger_file)?));
         additions.extend(
             segments.map(|segment| file(layout::seal(segment.number), &segment.seal_bytes())),
         );
@@ -174,15 +175,17 @@ fn lacking_reports<'a>(
     before: &Recoveries,
     moment: Moment,
 ) -> Vec<(&'a Segment<'a>, Vec<&'a Attempt<'a>>)> {
-    let mut lacking = vec![Vec::<&Attempt>::new(); audit.segments.len()];
-    for attempt in audit.attempts_until(moment).filter(|attempt| !before.is_reported(attempt)) {
-        if let Some(segment) = attempt.segment.and_then(|number| audit.segment(number))
-            && (before.lacks_report(segment) || audit.row_of(attempt).is_some())
+    let mut lacking = vec![Vec::<&Attempt>::new(); audit.timeline.segments.len()];
+    for attempt in
+        audit.timeline.attempts_until(moment).filter(|attempt| !before.is_reported(attempt))
+    {
+        if let Some(segment) = attempt.segment.and_then(|number| audit.timeline.segment(number))
+            && (before.lacks_report(segment) || audit.timeline.row_of(attempt).is_some())
         {
             lacking[segment.number as usize - 1].push(attempt);
         }
     }
-    let segments = audit.segments.iter().zip(lacking).take(moment.ledgers as usize);
+    let segments = audit.timeline.segments.iter().zip(lacking).take(moment.ledgers as usize);
     segments
         .filter(|(segment, attempts)| before.lacks_report(segment) || !attempts.is_empty())
         .collect()
@@ -190,17 +193,20 @@ fn lacking_reports<'a>(
 
 fn unacknowledged(audit: &Audit, before: &Recoveries, moment: Moment) -> Vec<Acknowledgement> {
     let ledgers = audit
+        .timeline
         .segments
         .iter()
         .take(moment.ledgers as usize)
         .flat_map(|segment| segment.irregularities());
-    let torn =
-        audit.attempts_until(moment).filter(|it| audit.own_bank(it).is_some_and(|bank| bank.torn));
+    let torn = audit
+        .timeline
+        .attempts_until(moment)
+        .filter(|it| audit.timeline.own_bank(it).is_some_and(|bank| bank.torn));
     let banks = torn.map(|attempt| Acknowledgement {
         kind: Irregularity::TornBank,
         path: attempt.bank(audit.plan).path(),
     });
-    let earlier = || before.list.iter().flat_map(|it| it.manifest.acknowledged());
+    let earlier = || before.list.iter().flat_map(|it| it.stored.manifest.record.acknowledged());
     let mut all: Vec<_> =
         ledgers.chain(banks).filter(|entry| !earlier().any(|known| known == entry)).collect();
     all.sort();
@@ -240,7 +246,7 @@ pub fn expected(
     let checks = [
         (recovery.id == RecoveryId::General(stored.number), "its number differs from its folder's"),
         (
-            [owner_bytes, assessment_bytes].map(Digest::of) == recovery.manifest.supplied(),
+            [owner_bytes, assessment_bytes].map(Digest::of) == recovery.manifest.record.supplied(),
             "the decision or the assessment inside it does not match its recorded digest",
         ),
         (

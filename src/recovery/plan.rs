@@ -22,17 +22,20 @@ pub fn plan(
     {
         return Err(RecoveryRefusal { findings, next: Vec::new() });
     }
-    let repeated = |it: &&CheckedRecovery| it.id >= RecoveryId::Collector && request.repeats(it);
+    let repeated = |it: &&CheckedRecovery| {
+        it.stored.id >= RecoveryId::Collector && request.repeats(&it.stored)
+    };
     let mut plan = if let Some(recovery) = checked.recoveries.interrupted() {
         finish(checked, request, recovery)?
     } else if let Some(recovery) = checked.recoveries.list.iter().rfind(repeated) {
         return repeat(checked, request, recovery);
     } else if !is_wanted(checked, request) {
-        let standing = checked.recoveries.list.iter().find(|it| it.id == RecoveryId::Collector);
+        let standing =
+            checked.recoveries.list.iter().find(|it| it.stored.id == RecoveryId::Collector);
         let has_inputs = request.options.owner.is_some() || request.options.successor.is_some();
         let stands = standing.filter(|_| has_inputs).map(|recovery| {
             codes::RECOVERY_STANDS.at(
-                recovery.manifest.path(),
+                recovery.stored.manifest.path(),
                 "this recovery was made with other inputs, and the recorded ones still apply",
             )
         });
@@ -41,7 +44,7 @@ pub fn plan(
             next: next_steps(checked, &request.paths),
             ..RecoveryPlan::new(RecoveryOutcome::NothingToDo, None, Vec::new())
         });
-    } else if request.options.general || checked.is_native() {
+    } else if request.options.general || checked.timeline().is_native() {
         plan_general::plan(checked, request)?
     } else {
         plan_reference(checked, request)?
@@ -50,11 +53,12 @@ pub fn plan(
         let message = format!("the run's deadline passed at {expired}, so no more slots can run");
         plan.warnings.push(codes::DEADLINE_PASSED.says(message));
     }
-    if !checked.is_native() && plan.recovery.is_some_and(RecoveryId::is_general) {
+    if !checked.timeline().is_native() && plan.recovery.is_some_and(RecoveryId::is_general) {
         let message = "the reference collector cannot reopen the store after this, and `collect` does not continue it";
         plan.warnings.push(codes::COLLECTOR_CANNOT_REOPEN.says(message));
     }
-    let parents = checked.evidence.budget.anchor.as_ref().map_or(0, |anchor| anchor.parents.len());
+    let parents =
+        checked.evidence.budget.anchor.as_ref().map_or(0, |anchor| anchor.record.parents.len());
     if parents > 0 && checked.evidence.parents.is_none() {
         plan.warnings.push(
             codes::PARENTS_UNCHECKED
@@ -80,14 +84,18 @@ fn seals_after(checked: &CheckedStore, plan: &RecoveryPlan) -> Vec<SealView> {
             held_usd: Some(account.map_or(Money::ZERO, |it| it.held.clone())),
         }
     };
-    checked.segments.iter().map(view).collect()
+    checked.timeline().segments.iter().map(view).collect()
 }
 
 /// There is something to put on record, or the owner names slots.
 fn is_wanted(checked: &CheckedStore, request: &RecoveryRequest) -> bool {
     let resends = request.owner.as_ref().map(|owner| &owner.record).is_some_and(|owner| {
         !owner.resend.is_empty()
-            || checked.unfinished.iter().any(|slot| owner.resend_all.contains(&slot.disposition))
+            || checked
+                .audit
+                .unfinished
+                .iter()
+                .any(|slot| owner.resend_all.contains(&slot.disposition))
     });
     resends || checked.needs_recovery()
 }
@@ -98,25 +106,25 @@ fn finish(
     recovery: &CheckedRecovery,
 ) -> Result<RecoveryPlan, RecoveryRefusal> {
     let refuse = |code: &Code, message: String| {
-        RecoveryRefusal::from(code.at(recovery.manifest.path(), message))
+        RecoveryRefusal::from(code.at(recovery.stored.manifest.path(), message))
             .then(next_steps(checked, &request.paths))
     };
-    if recovery.id < RecoveryId::Collector {
+    if recovery.stored.id < RecoveryId::Collector {
         let finding = codes::RECOVERY_UNFINISHED.at(
-            recovery.manifest.path(),
+            recovery.stored.manifest.path(),
             "this recovery was interrupted, and is not of a kind that attestor makes",
         );
         return Err(finding.hint("finish it with the reference collector, which began it").into());
     }
-    if recovery.id == RecoveryId::Collector {
+    if recovery.stored.id == RecoveryId::Collector {
         refuse_strays(checked, request)?;
     }
     let same_successor = request
         .options
         .successor
-        .zip(recovery.files.successor())
+        .zip(recovery.stored.files.successor())
         .is_none_or(|(given, bound)| given == bound);
-    if !request.agrees_with(recovery.manifest) || !same_successor {
+    if !request.agrees_with(&recovery.stored.manifest.record) || !same_successor {
         return Err(refuse(
             &codes::RECOVERY_UNFINISHED,
             "this recovery was interrupted, and had other inputs".into(),
@@ -128,10 +136,10 @@ fn finish(
             format!("writing {path} needs the inputs that this recovery was begun with"),
         )
     })?;
-    let slots = treated(&recovery.manifest.record);
+    let slots = treated(&recovery.stored.manifest.record);
     Ok(RecoveryPlan {
         slots,
-        ..RecoveryPlan::new(RecoveryOutcome::Finished, Some(recovery.id), additions)
+        ..RecoveryPlan::new(RecoveryOutcome::Finished, Some(recovery.stored.id), additions)
     })
 }
 
@@ -140,22 +148,27 @@ fn repeat(
     request: &RecoveryRequest,
     recovery: &CheckedRecovery,
 ) -> Result<RecoveryPlan, RecoveryRefusal> {
-    let later_events = checked.evidence.events.iter().skip(recovery.moment.events as usize);
+    let later_events = checked.evidence.events.iter().skip(recovery.stored.moment.events as usize);
     let failed = later_events
-        .filter(|event| event.change.action == Action::Failed)
+        .filter(|event| event.record.change.action == Action::Failed)
         .map(|event| event.path().to_owned());
     // A segment that reported, yet left an attempt open, has stopped too.
-    let later =
-        checked.attempts.all().iter().filter(|attempt| attempt.started > recovery.moment.events);
+    let later = checked
+        .timeline()
+        .attempts
+        .all()
+        .iter()
+        .filter(|attempt| attempt.started > recovery.stored.moment.events);
     let open =
         later.filter(|attempt| attempt.end.is_none()).map(|attempt| layout::event(attempt.started));
     let stopped = checked
+        .timeline()
         .segments
         .iter()
-        .skip(recovery.moment.ledgers as usize)
+        .skip(recovery.stored.moment.ledgers as usize)
         .filter(|segment| segment.report.is_none());
     let for_another_reason =
-        checked.needs_recovery().then(|| layout::ledger(checked.now().ledgers));
+        checked.needs_recovery().then(|| layout::ledger(checked.timeline().now().ledgers));
     if let Some(path) = failed
         .chain(stopped.map(|segment| segment.path()))
         .chain(open)
@@ -164,18 +177,19 @@ fn repeat(
     {
         let message = format!(
             "this decision was used in {}, and a later run has since failed, stopped or overrun",
-            recovery.id.folder()
+            recovery.stored.id.folder()
         );
         return Err(RecoveryRefusal::from(codes::DECISION_CONSUMED.at(path, message))
             .then(next_steps(checked, &request.paths)));
     }
-    let mut plan = RecoveryPlan::new(RecoveryOutcome::Repeated, Some(recovery.id), Vec::new());
+    let mut plan =
+        RecoveryPlan::new(RecoveryOutcome::Repeated, Some(recovery.stored.id), Vec::new());
     if request.options.successor.is_some()
-        && request.options.successor != recovery.files.successor()
+        && request.options.successor != recovery.stored.files.successor()
     {
         plan.warnings.push(
             codes::SUCCESSOR_IGNORED
-                .at(recovery.manifest.path(), "it was recorded with another successor"),
+                .at(recovery.stored.manifest.path(), "it was recorded with another successor"),
         );
     }
     Ok(plan)

@@ -23,13 +23,13 @@ fn general_manifest(
             .says("a recovery needs the owner's decision, as --instruction TEXT or --owner FILE")
             .into());
     };
-    let (moment, number) = (checked.now(), checked.recoveries.next_number());
-    let unfinished = general_v1::unfinished_at(checked, moment);
+    let (moment, number) = (checked.timeline().now(), checked.recoveries.next_number());
+    let unfinished = general_v1::unfinished_at(&checked.audit, moment);
     RecoveryRefusal::unless_empty(
         &codes::DECISION_INVALID,
-        general_v1::objections(checked, &unfinished, &owner.record),
+        general_v1::objections(&checked.audit, &unfinished, &owner.record),
     )?;
-    let draft = AssessmentDraft::at(checked, moment, &unfinished);
+    let draft = AssessmentDraft::at(&checked.audit, moment, &unfinished);
     let assessment = match &request.assessment {
         Some(supplied) => {
             RecoveryRefusal::unless_empty(
@@ -41,9 +41,9 @@ fn general_manifest(
         None => json::pretty(&draft.claims),
     };
     let id = RecoveryId::General(number);
-    let artifacts = artifacts_now(checked, &checked.recoveries, id);
+    let artifacts = artifacts_now(&checked.audit, &checked.recoveries, id);
     let derived = GeneralRecovery::of(
-        checked,
+        &checked.audit,
         &checked.recoveries,
         id,
         moment,
@@ -85,7 +85,7 @@ pub fn plan(
         }
     })?;
     let (id, bytes) = (RecoveryId::General(manifest.number), json::canonical(&manifest));
-    let rest = derived.additions(checked, &manifest, Digest::of(&bytes)).additions;
+    let rest = derived.additions(&checked.audit, &manifest, Digest::of(&bytes)).additions;
     let mut additions =
         vec![Addition { path: id.path(layout::MANIFEST), content: Content::Bytes(bytes) }];
     additions.extend(rest);
@@ -100,7 +100,7 @@ pub fn plan(
 /// that the process has stopped, since those are warnings which the evidence cannot give.
 pub fn general_alternative(checked: &CheckedStore, request: &RecoveryRequest) -> Option<NextStep> {
     let mut same = request.clone();
-    same.options.general = !checked.is_native();
+    same.options.general = !checked.timeline().is_native();
     let warns = request.assessment.as_ref().is_some_and(|supplied| {
         let weighty = Assessment {
             all_new_calls_have_completed_cost_records: None,
@@ -108,7 +108,7 @@ pub fn general_alternative(checked: &CheckedStore, request: &RecoveryRequest) ->
             other_incomplete_reader: None,
             ..supplied.record.clone()
         };
-        !AssessmentDraft::at(checked, checked.now(), &checked.unfinished)
+        !AssessmentDraft::at(&checked.audit, checked.timeline().now(), &checked.audit.unfinished)
             .contradictions(&weighty)
             .is_empty()
     });

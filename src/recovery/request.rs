@@ -100,8 +100,11 @@ impl RecoveryRequest {
             )
         };
         let decided = recovery.owner_bytes().and_then(|bytes| json::decode_saved(bytes).ok());
-        let assessed =
-            recovery.files.assessment.as_ref().and_then(|file| json::decode_saved(file).ok());
+        let assessed = recovery
+            .files
+            .assessment
+            .as_ref()
+            .and_then(|file| json::decode_saved(&file.record).ok());
         self.owner
             .as_ref()
             .zip(decided)

@@ -80,7 +80,7 @@ pub fn plan(checked: &CheckedStore, request: &SettleRequest, now: Time) -> Settl
     if let Some(recovery) = checked.recoveries.interrupted() {
         return SettlePlan::Refuse(vec![
             codes::RECOVERY_UNFINISHED
-                .at(recovery.manifest.path(), "this recovery was interrupted"),
+                .at(recovery.stored.manifest.path(), "this recovery was interrupted"),
         ]);
     }
     let earlier = &checked.evidence.settlements;
@@ -103,7 +103,7 @@ pub fn plan(checked: &CheckedStore, request: &SettleRequest, now: Time) -> Settl
             _ => SettlementVersion::V1,
         },
         previous_sha256: earlier.last().map_or(checked.plan.sha256, Stored::sha256),
-        first_segment: checked.now().ledgers + 1,
+        first_segment: checked.timeline().now().ledgers + 1,
         recorded_at: now,
         exact_owner_instruction: request.instruction.clone(),
         evidence_base64: request.evidence.clone(),
@@ -127,8 +127,9 @@ fn by_hand(
     given: &HandCost,
     evidence: &[Embedded],
 ) -> Result<(SettlementBasis, Vec<Finding>), SettlePlan> {
-    let call = settlements::held_call(checked, ledger, index).map_err(|reason| {
-        let mut parents = checked.evidence.budget.anchor.iter().flat_map(|anchor| &anchor.parents);
+    let call = settlements::held_call(checked.timeline(), ledger, index).map_err(|reason| {
+        let mut parents =
+            checked.evidence.budget.anchor.iter().flat_map(|anchor| &anchor.record.parents);
         let is_unread = checked.evidence.parents.is_none() && parents.any(|it| it.name == ledger);
         let finding = refusal(reason);
         SettlePlan::Refuse(vec![if is_unread {
@@ -137,13 +138,13 @@ fn by_hand(
             finding
         }])
     })?;
-    if let Some(earlier) = checked.holds.call(call.ledger, call.index)
+    if let Some(earlier) = checked.timeline().holds.call(call.ledger, call.index)
         && let Some(cost) = &earlier.cost
     {
         let path = layout::settlement(earlier.settlement);
         let stored = checked.evidence.settlements.iter().find(|it| it.path() == path);
         let has_new_evidence =
-            !evidence.is_empty() && stored.is_some_and(|it| !embeds(it, evidence));
+            !evidence.is_empty() && stored.is_some_and(|it| !embeds(&it.record, evidence));
         if *cost == given.cost && !(given.may_replace && has_new_evidence) {
             return Err(SettlePlan::Repeat(path));
         }
@@ -171,16 +172,20 @@ fn by_status(
     let refuse = |finding| SettlePlan::Refuse(vec![finding]);
     let parents = checked.evidence.parents.iter().flat_map(|it| it.ledgers.iter().flatten());
     let (mut calls, mut earlier) = (Vec::new(), None);
-    for ledger in parents.chain(checked.segments.iter().filter_map(|segment| segment.ledger())) {
+    for ledger in
+        parents.chain(checked.timeline().segments.iter().filter_map(|segment| segment.ledger()))
+    {
         let ended_so = ledger
+            .record
             .account
             .calls
             .iter()
             .filter(|call| call.is_unresolved() && call.http_status() == Some(status));
         for call in ended_so {
-            let call = settlements::held_call(checked, ledger.path(), call.index)
+            let call = settlements::held_call(checked.timeline(), ledger.path(), call.index)
                 .map_err(|reason| refuse(refusal(reason)))?;
             match checked
+                .timeline()
                 .holds
                 .call(call.ledger, call.index)
                 .and_then(|it| Some((it.settlement, it.cost.as_ref()?)))
@@ -223,19 +228,25 @@ fn by_usage(
     now: Time,
 ) -> Result<(SettlementBasis, Vec<Finding>), SettlePlan> {
     let pages = &request.evidence;
-    let proof = settlements::prove(checked, pages, checked.now().ledgers, now, &checked.holds)
-        .map_err(|reason| {
-            // The same report is a repeat only while no segment has been added for it to cover.
-            let mut current = checked
-                .evidence
-                .settlements
-                .iter()
-                .filter(|it| it.first_segment > checked.now().ledgers);
-            match current.find(|it| embeds(it, pages)) {
-                Some(earlier) => SettlePlan::Repeat(earlier.path().to_owned()),
-                None => SettlePlan::Refuse(vec![refusal(reason)]),
-            }
-        })?;
+    let proof = settlements::prove(
+        checked.timeline(),
+        pages,
+        checked.timeline().now().ledgers,
+        now,
+        &checked.timeline().holds,
+    )
+    .map_err(|reason| {
+        // The same report is a repeat only while no segment has been added for it to cover.
+        let mut current = checked
+            .evidence
+            .settlements
+            .iter()
+            .filter(|it| it.record.first_segment > checked.timeline().now().ledgers);
+        match current.find(|it| embeds(&it.record, pages)) {
+            Some(earlier) => SettlePlan::Repeat(earlier.path().to_owned()),
+            None => SettlePlan::Refuse(vec![refusal(reason)]),
+        }
+    })?;
     let UsageProof { groups, unproved, last_call_at, other_upstreams } = proof;
     let mut warnings: Vec<_> =
         unproved.into_iter().map(|why| codes::HOLDS_UNPROVED.says(why)).collect();

@@ -1,7 +1,5 @@
 //! A recovery that is on disk, and what the recoveries so far have put on record.
 
-use std::ops::Deref;
-
 use serde::Deserialize;
 
 use super::addition::Addition;
@@ -58,14 +56,6 @@ pub struct CheckedRecovery<'e> {
     pub derived: Vec<Derived>,
 }
 
-impl<'e> Deref for CheckedRecovery<'e> {
-    type Target = StoredRecovery<'e>;
-
-    fn deref(&self) -> &StoredRecovery<'e> {
-        &self.stored
-    }
-}
-
 /// Oldest first.
 #[derive(Default)]
 pub struct Recoveries<'e> {
@@ -80,11 +70,15 @@ impl<'e> Recoveries<'e> {
     /// The owner's words in the formation repair. The reference collector has them built in, and
     /// accepts no others in the recovery that follows.
     pub fn repair_words(&self) -> Option<String> {
-        self.list.iter().find(|recovery| recovery.id == RecoveryId::Repair)?.owner_words()
+        self.list
+            .iter()
+            .find(|recovery| recovery.stored.id == RecoveryId::Repair)?
+            .stored
+            .owner_words()
     }
 
     pub fn next_number(&self) -> u32 {
-        self.list.iter().filter(|recovery| recovery.id.is_general()).count() as u32 + 1
+        self.list.iter().filter(|recovery| recovery.stored.id.is_general()).count() as u32 + 1
     }
 
     /// The recovery whose derived report lists the attempt.
@@ -93,7 +87,10 @@ impl<'e> Recoveries<'e> {
             attempt.segment == Some(report.segment)
                 && report.started.binary_search(&attempt.started).is_ok()
         };
-        self.list.iter().rfind(|recovery| recovery.derived.iter().any(lists_it)).map(|it| it.id)
+        self.list
+            .iter()
+            .rfind(|recovery| recovery.derived.iter().any(lists_it))
+            .map(|it| it.stored.id)
     }
 
     /// Whether its segment's own report, or a derived one, vouches for the attempt.
@@ -109,7 +106,8 @@ impl<'e> Recoveries<'e> {
 
     /// Whether a general recovery lists the file. Later ones need not list it again.
     pub fn lists(&self, path: &str) -> bool {
-        let mut general = self.list.iter().filter(|recovery| recovery.id.is_general());
-        general.any(|recovery| recovery.manifest.binding().artifacts.contains_key(path))
+        let mut general = self.list.iter().filter(|recovery| recovery.stored.id.is_general());
+        general
+            .any(|recovery| recovery.stored.manifest.record.binding().artifacts.contains_key(path))
     }
 }

@@ -12,15 +12,14 @@ use super::{money, slots, verification};
 use crate::base::Dollars::Rounded;
 use crate::base::{DollarColumns, Meant, Money, Time, place};
 use crate::report::{
-    Reconciliation, ReviewItem, Run, RunCall, RunLedger, SlotsReport, Subtotal, Verdict,
-    Verification,
+    CallView, Dossier, LedgerView, Reconciliation, ReviewItem, SlotsReport, Subtotal, Verification,
 };
 
 /// The entries of one list that a page shows. `export` has them all.
 const LISTED_MAX: usize = 500;
 
 struct Bar<'a> {
-    ledger: &'a RunLedger,
+    ledger: &'a LedgerView,
     /// In percent of the longest bar.
     reported: f64,
     held: f64,
@@ -47,7 +46,7 @@ struct Html<'a> {
     /// What someone needs who has only this page.
     facts: Vec<(&'static str, String)>,
     /// The first of those that may have been billed.
-    calls: Vec<RunCall>,
+    calls: Vec<CallView>,
     /// The totals by task, by model and by host.
     subtotals: Vec<(&'static str, &'a [Subtotal])>,
     columns: DollarColumns,
@@ -65,7 +64,7 @@ impl Html<'_> {
     }
 }
 
-fn ids(call: &RunCall) -> String {
+fn ids(call: &CallView) -> String {
     let ids: Vec<_> = call.ids().map(|id| plain(id)).collect();
     ids.join(" ")
 }
@@ -130,9 +129,9 @@ fn figures(money: &Reconciliation) -> Vec<Figure> {
     figures
 }
 
-pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<String> {
-    let money = &Reconciliation::of(run);
-    let exposure = |it: &RunLedger| {
+pub fn page(subject: &str, dossier: &Dossier, verification: &Verification) -> Result<String> {
+    let money = &Reconciliation::of(dossier);
+    let exposure = |it: &LedgerView| {
         [&it.reported_usd, &it.held_usd].into_iter().flatten().map(Money::approximate).sum()
     };
     let longest = money.ledgers.iter().map(exposure).fold(0.0, f64::max);
@@ -148,7 +147,7 @@ pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<Str
     ];
     subtotals.retain(|(_, groups)| !groups.is_empty());
     let (mut calls, mut span, mut answered_by) = (Vec::new(), None, BTreeSet::new());
-    for call in run.records.calls() {
+    for call in dossier.records.calls() {
         span = call
             .not_before
             .map(|at| {
@@ -181,7 +180,7 @@ pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<Str
         ("Hosts reached", hosts.join(", ")),
         ("Signed by", signer.unwrap_or("nobody, as far as this page was shown".into())),
         ("Reviewed by", Vec::from_iter(reviewers).join(", ")),
-        ("Digest of the evidence", run.evidence_sha256().to_string()),
+        ("Digest of the evidence", dossier.evidence_sha256().to_string()),
         (
             "Page made",
             format!("{} by attestor {}", Time::now().with_digits(0), env!("CARGO_PKG_VERSION")),
@@ -197,8 +196,8 @@ pub fn page(subject: &str, run: &Run, verification: &Verification) -> Result<Str
         subject,
         verification,
         money,
-        slots: &SlotsReport::of(run, false),
-        matrix: Matrix::of(&run.records.slots()),
+        slots: &SlotsReport::of(dossier, false),
+        matrix: Matrix::of(&dossier.records.slots()),
         figures: figures(money),
         bars: bars.collect(),
         columns: Rounded.columns(of_ledgers.chain(of_groups).flatten()),

@@ -4,7 +4,7 @@
 use std::fmt::Write as _;
 
 use crate::format::{Action, Disposition};
-use crate::report::RunSlot;
+use crate::report::SlotView;
 
 /// Unfinished slots that get a mark large enough to find. The rest are still drawn as cells.
 const MARKS_MAX: usize = 1000;
@@ -31,7 +31,7 @@ const SHADES: [(&str, &str); 5] = [
     ("unproved", "unfinished, needs a decision"),
 ];
 
-fn shade(slot: &RunSlot) -> Shade {
+fn shade(slot: &SlotView) -> Shade {
     match (slot.disposition, slot.state) {
         (Some(Disposition::NoRecord), _) => Shade::Unproved,
         (Some(disposition), _) if disposition.needs_owner() => Shade::Unproved,
@@ -68,7 +68,7 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    pub fn of(slots: &[RunSlot]) -> Self {
+    pub fn of(slots: &[SlotView]) -> Self {
         let mut sizes = slots.chunk_by(|a, b| a.key.scenario() == b.key.scenario()).map(<[_]>::len);
         // Groups that are long or uneven, such as Inspect AI's tasks, do not make columns.
         let arms = sizes.next().filter(|first| *first <= ARMS_MAX && sizes.all(|it| it == *first));

@@ -7,7 +7,7 @@ use super::table::Table;
 use crate::base::Meant::{About, AtLeast, AtMost};
 use crate::base::{Dollars, Money, count, place};
 use crate::format::Outcome;
-use crate::report::{Attribution, MoneyTotals, Reconciliation, RunCall, Subtotal, Verdict};
+use crate::report::{Attribution, CallView, MoneyTotals, Reconciliation, Subtotal, Verdict};
 
 /// The answer to "what was spent?".
 pub fn spend(totals: &MoneyTotals, dollars: Dollars) -> String {
@@ -101,7 +101,7 @@ impl View for Reconciliation {
         page.caveat(self.verdict, "these figures may be wrong");
         let totals = &self.totals;
         let is_certain =
-            totals.calls_unknown == 0 && self.verdict <= Verdict::Open && !totals.is_lower_bound();
+            totals.calls_unknown == 0 && self.verdict.is_intact() && !totals.is_lower_bound();
         page.headline(Tone::good_if(is_certain), &spend(totals, dollars));
         for line in
             ceiling(totals, self.verdict, dollars).into_iter().chain(allowance(self, dollars))
@@ -248,7 +248,7 @@ impl Reconciliation {
     }
 }
 
-fn uncertain_call(page: &mut Page, call: &RunCall) {
+fn uncertain_call(page: &mut Page, call: &CallView) {
     let model: Vec<_> = [call.provider, call.model].into_iter().flatten().collect();
     let facts = [
         Some(model.join("/")).filter(|model| !model.is_empty()),

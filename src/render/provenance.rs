@@ -7,7 +7,7 @@ use super::parts::{table_id, text_or};
 use super::print::View;
 use super::table::Table;
 use crate::base::{Dollars, count};
-use crate::report::{Basis, ProvenanceReport, RunRow, Verdict};
+use crate::report::{Basis, ProvenanceReport, RowView};
 
 /// How many origins a brief page shows.
 const GROUPS_SHOWN: usize = 4;
@@ -29,7 +29,7 @@ impl View for ProvenanceReport {
         let [derived, reported, imported] = [Basis::Derived, Basis::Report, Basis::Import]
             .map(|basis| self.rows.iter().filter(|row| row.basis == basis).count());
         let rows = count(self.rows.len(), "row");
-        let tone = Tone::good_if(derived == 0 && self.verdict <= Verdict::Open);
+        let tone = Tone::good_if(derived == 0 && self.verdict.is_intact());
         page.headline(
             tone,
             &format!(
@@ -39,7 +39,7 @@ impl View for ProvenanceReport {
         if derived > 0 {
             page.line("A derived row finished just before its run died, so it is in no original segment report. Its events and ledger lines prove it, but its timing is missing.");
         }
-        let mut groups = BTreeMap::<_, Vec<&RunRow>>::new();
+        let mut groups = BTreeMap::<_, Vec<&RowView>>::new();
         for row in &self.rows {
             let origin = (row.basis, &row.ledger, &row.report, row.protocol_sha256);
             groups.entry(origin).or_default().push(row);
@@ -61,7 +61,7 @@ impl View for ProvenanceReport {
 }
 
 /// Rows that have one origin.
-fn group(page: &mut Page, rows: &[&RunRow]) {
+fn group(page: &mut Page, rows: &[&RowView]) {
     let Some(first) = rows.first() else { return };
     let ledger = first.ledger.as_deref().unwrap_or("a ledger that was not read");
     let protocol = first.protocol_sha256.map(|digest| format!("protocol {}", digest.short()));
@@ -75,7 +75,7 @@ fn group(page: &mut Page, rows: &[&RunRow]) {
     page.table(row_table(rows));
 }
 
-fn row_table(rows: &[&RunRow]) -> Table<7> {
+fn row_table(rows: &[&RowView]) -> Table<7> {
     let mut table = Table::new(["slot", ">basis", ">events", ">row", ">bank", "calls", ">seconds"]);
     for row in rows {
         let events = runs(&row.events[row.events.len().saturating_sub(2)..]);
@@ -87,7 +87,7 @@ fn row_table(rows: &[&RunRow]) -> Table<7> {
     table
 }
 
-fn remarks(row: &RunRow, dollars: Dollars) -> impl Iterator<Item = String> {
+fn remarks(row: &RowView, dollars: Dollars) -> impl Iterator<Item = String> {
     let key = row.key;
     let fallback = (row.fallback == Some(true))
         .then(|| format!("{key} used a fallback, because its preparation hit the token limit"));

@@ -11,8 +11,8 @@ use rusqlite::{Connection, params_from_iter};
 use crate::base::{Digest, Money, Severity, Time};
 use crate::format::{Action, Disposition, HostTreatment, Outcome, SlotKey, Stage};
 use crate::report::{
-    Attribution, Basis, CommandState, Reconciliation, ReviewDecision, ReviewKind, Run, SealState,
-    Verdict, Verification,
+    Attribution, Basis, CommandState, Dossier, Reconciliation, ReviewDecision, ReviewKind,
+    SealState, Verdict, Verification,
 };
 
 const TABLES: &str = include_str!("export.sql");
@@ -65,15 +65,15 @@ macro_rules! insert {
     }};
 }
 
-pub fn write(path: &Path, run: &Run, verification: &Verification) -> Result<()> {
+pub fn write(path: &Path, dossier: &Dossier, verification: &Verification) -> Result<()> {
     let db = Connection::open(path)?;
     // The file is a temporary one until it is whole, so SQLite need not guard it.
     db.execute_batch(
         "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA user_version = 1; BEGIN;",
     )?;
     db.execute_batch(TABLES)?;
-    money(&db, run, verification)?;
-    work(&db, run)?;
+    money(&db, dossier, verification)?;
+    work(&db, dossier)?;
     for it in &verification.findings {
         insert!(db, "findings": it.code, it.severity, it.path, it.line, it.message, it.hint);
     }
@@ -89,14 +89,14 @@ pub fn write(path: &Path, run: &Run, verification: &Verification) -> Result<()> 
     Ok(db.close().map_err(|(_, error)| error)?)
 }
 
-fn money(db: &Connection, run: &Run, verification: &Verification) -> Result<()> {
-    let spending = &run.spending;
-    insert!(db, "summary": run.verdict, spending.reported().figure(), spending.held().figure(),
+fn money(db: &Connection, dossier: &Dossier, verification: &Verification) -> Result<()> {
+    let spending = &dossier.spending;
+    insert!(db, "summary": dossier.verdict, spending.reported().figure(), spending.held().figure(),
         spending.exposure().exact(), spending.allowance, spending.remaining,
-        run.progress.history_sha256, spending.settled, run.evidence_sha256(),
+        dossier.progress.history_sha256, spending.settled, dossier.evidence_sha256(),
         verification.attestation.as_ref().and_then(|it| it.signer.clone()),
         super::money::blind_spots(&verification.totals), Time::now());
-    for it in Reconciliation::of(run).by_model {
+    for it in Reconciliation::of(dossier).by_model {
         insert!(db, "models": it.name, it.calls_answered, it.calls_unknown, it.reported_usd,
             it.held_usd);
     }
@@ -110,7 +110,7 @@ fn money(db: &Connection, run: &Run, verification: &Verification) -> Result<()> 
         insert!(db, "ledgers": position, it.name, it.sha256, it.calls, it.reported_usd, it.held_usd,
             it.seal);
     }
-    for it in run.records.calls() {
+    for it in dossier.records.calls() {
         insert!(db, "calls": it.ledger, it.index, it.line, it.key, it.stage, it.provider, it.model,
             it.request_sha256, it.ids().next().cloned(), it.not_before, it.outcome, it.reservation_usd,
             it.cost_usd, it.unbilled, it.error_class, it.http_status, it.input_tokens,
@@ -121,8 +121,8 @@ fn money(db: &Connection, run: &Run, verification: &Verification) -> Result<()> 
     Ok(())
 }
 
-fn work(db: &Connection, run: &Run) -> Result<()> {
-    for it in run.progress.runs.iter().flatten() {
+fn work(db: &Connection, dossier: &Dossier) -> Result<()> {
+    for it in dossier.progress.runs.iter().flatten() {
         insert!(db, "runs": it.number, it.ledger, it.command_sha256, it.started_at, it.state,
             it.exit_code, it.signal, it.bought_calls, it.replayed_calls, it.saved_usd,
             it.refused_calls);
@@ -133,22 +133,22 @@ fn work(db: &Connection, run: &Run) -> Result<()> {
             insert!(db, "results": it.number, path, sha256);
         }
     }
-    let mut totals = totals_by_slot(run);
-    for (position, it) in (1_u32..).zip(run.records.slots()) {
+    let mut totals = totals_by_slot(dossier);
+    for (position, it) in (1_u32..).zip(dossier.records.slots()) {
         let [reported, held] = totals.remove(&it.key).unwrap_or(NOTHING);
         insert!(db, "slots": position, it.key, it.key.json(), it.key.scenario(), it.state,
             it.attempts, it.disposition, reported, held);
     }
-    for it in run.records.events() {
+    for it in dossier.records.events() {
         insert!(db, "events": it.index, it.key, it.action, it.recorded_at, it.error_class,
             it.sha256, it.source_sha256);
     }
-    for slot in &run.progress.unfinished {
+    for slot in &dossier.progress.unfinished {
         for it in &slot.proof {
             insert!(db, "proofs": slot.key, it.path, it.line, it.fact);
         }
     }
-    for it in run.records.rows() {
+    for it in dossier.records.rows() {
         insert!(db, "rows": it.key, it.result_sha256, it.path, it.basis, it.report, it.wall_seconds,
             it.bank_sha256, it.fallback, it.ledger, it.cost_usd, it.protocol_sha256,
             it.earlier_attempts.len());
@@ -159,9 +159,9 @@ fn work(db: &Connection, run: &Run) -> Result<()> {
 const NOTHING: [Option<Money>; 2] = [const { Some(Money::ZERO) }; 2];
 
 /// Reported and held. SQL cannot add decimal text exactly, so the commonest sum is made here.
-fn totals_by_slot(run: &Run) -> HashMap<SlotKey, [Option<Money>; 2]> {
+fn totals_by_slot(dossier: &Dossier) -> HashMap<SlotKey, [Option<Money>; 2]> {
     let mut totals = HashMap::default();
-    for (key, call) in run.records.calls().filter_map(|call| Some((call.key?, call))) {
+    for (key, call) in dossier.records.calls().filter_map(|call| Some((call.key?, call))) {
         let [reported, held] = totals.entry(key).or_insert(NOTHING);
         if call.settled_usd.is_some() {
             continue;

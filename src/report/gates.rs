@@ -1,101 +1,178 @@
-//! Conditions that a CI job can put on the evidence. Limits are exact, and inclusive.
+//! Every condition that a CI job or an auditor can put on the evidence, and whether it is met. It is pure.
+//!
+//! A gate passes or fails. Where the evidence can do neither, that is an error, and never a pass. Limits are
+//! exact, and inclusive.
 
 use anyhow::Result;
 
 use super::commands::CommandState;
-use super::model::{Run, RunProgress};
+use super::model::{Dossier, SlotProgress, Spending};
 use super::money::Amount;
+use super::review::ReviewDecision;
 use super::verdict::Verdict;
-use super::verification::Gate;
+use super::verification::{AttestationCheck, Gate, Verification, decided};
 use crate::base::Dollars::Exact;
-use crate::base::{Money, unable};
+use crate::base::{Money, count, unable};
 
+/// What is asked of evidence that was added after its attestation was made.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum LaterEvidence {
+    #[default]
+    Fails,
+    /// The same, and the user has said so, so the gate is listed even if it passes.
+    FailsByRequest,
+    Allowed,
+}
+
+/// The gates that options ask for. Supplying a review or a result asks for one too.
+#[derive(Default)]
 pub struct Gates {
     pub require_complete: bool,
     pub max_exposure: Option<Money>,
     pub max_held: Option<Money>,
+    pub later_evidence: LaterEvidence,
 }
 
 impl Gates {
-    /// `Err` if the evidence can neither pass nor fail a gate.
-    pub fn judge(&self, run: &Run, verdict: Verdict) -> Result<Vec<Gate>> {
+    /// `report` has the checks of the attestation, the reviews and the results.
+    pub fn judge(&self, dossier: &Dossier, report: &Verification) -> Result<Vec<Gate>> {
+        let spending = &dossier.spending;
         let mut gates = Vec::new();
-        if self.require_complete && run.spending.is_bare {
-            return Err(unable(
-                "--require-complete cannot be judged: bare ledgers have no plan",
-                "leave it out; --max-exposure and --max-held work on them",
-            ));
-        }
         if self.require_complete {
-            let (passed, detail) = completeness(&run.progress);
-            gates.push(Gate { name: "--require-complete", passed, detail });
+            gates.push(completeness(dossier)?);
         }
-        // The anchor has only the parents' sum, not how much of it is held.
-        let spending = &run.spending;
-        let held = if spending.unread_parents.is_some() {
-            Amount::Unknown
-        } else {
-            spending.held_or_none_needed()
-        };
-        for (name, what, limit, amount) in [
-            ("--max-exposure", "exposure", &self.max_exposure, spending.exposure()),
-            ("--max-held", "held", &self.max_held, held),
-        ] {
-            let Some(limit) = limit else { continue };
-            let against = |amount: &Money| {
-                format!(
-                    "{}, and the limit is {}",
-                    Exact.about(&amount.denoised()),
-                    Exact.about(limit)
-                )
+        if let Some(limit) = &self.max_exposure {
+            let exposure = MoneyGate { name: "--max-exposure", what: "exposure", limit };
+            gates.push(exposure.judge(spending.exposure(), spending, report.verdict)?);
+        }
+        if let Some(limit) = &self.max_held {
+            // The anchor has only the parents' sum, not how much of it is held.
+            let amount = match spending.unread_parents {
+                Some(_) => Amount::Unknown,
+                None => spending.held_or_none_needed(),
             };
-            let spot = spending.blind_spots.iter().find(|spot| spot.makes_lower_bound());
-            let (passed, state) = match (amount, spot) {
-                (Amount::Exact(amount), Some(spot)) if amount <= *limit => {
-                    (false, format!("not known, because {}", spot.words(3)))
-                }
-                (Amount::Exact(amount), _) => (amount <= *limit, against(&amount)),
-                (Amount::AtLeast(amount), _) if amount > *limit => {
-                    (false, format!("at least {}", against(&amount)))
-                }
-                _ if verdict == Verdict::Damaged => (false, "not known".into()),
-                (Amount::AtLeast(_), _) => {
-                    return Err(unable(
-                        format!(
-                            "{name} cannot be judged: calls may be missing, so the amount is only a lower bound"
-                        ),
-                        "run `attestor reconcile` on the same files; its findings say which evidence is missing",
-                    ));
-                }
-                (Amount::Unknown, _) => {
-                    return Err(unable(
-                        format!("{name} cannot be judged: part of the amount is not known"),
-                        "supply a store's parent ledgers with --parents DIR, or give Inspect AI logs --prices and --max-call-usd",
-                    ));
-                }
-            };
-            gates.push(Gate { name, passed, detail: format!("{what} is {state}") });
+            let held = MoneyGate { name: "--max-held", what: "held", limit };
+            gates.push(held.judge(amount, spending, report.verdict)?);
+        }
+        if let Some(check) = &report.attestation {
+            gates.extend(coverage(check, self.later_evidence));
+        }
+        if let Some(faults) = &report.review_faults {
+            gates.push(review(faults, spending, report)?);
+        }
+        for result in &report.results {
+            let passed = result.run.is_some();
+            gates.push(Gate { name: "--result", passed, detail: result.detail.clone() });
+        }
+        for result in &report.results {
+            if self.require_complete && result.run.is_some() && !result.is_complete {
+                let detail = format!("the run that wrote {} did not finish", result.path);
+                gates.push(Gate { name: "--require-complete", passed: false, detail });
+            }
         }
         Ok(gates)
     }
 }
 
-fn completeness(progress: &RunProgress) -> (bool, String) {
-    let RunProgress { rows_complete, slots, .. } = *progress;
-    match progress.runs.as_deref() {
-        None => (
-            rows_complete == slots && slots > 0,
-            format!("{rows_complete} of {slots} slots are done"),
-        ),
-        Some(runs) => match runs.iter().rfind(|run| run.made_calls) {
-            None => (false, "no run has made a call".into()),
-            Some(run) => (
-                run.state == CommandState::Complete,
-                format!(
-                    "in run {}, the latest that made a call, the command {}",
-                    run.number, run.ending
-                ),
-            ),
-        },
+fn completeness(dossier: &Dossier) -> Result<Gate> {
+    if dossier.spending.is_bare {
+        return Err(unable(
+            "--require-complete cannot be judged: bare ledgers have no plan",
+            "leave it out; --max-exposure and --max-held work on them",
+        ));
     }
+    let gate = |passed, detail| Ok(Gate { name: "--require-complete", passed, detail });
+    let SlotProgress { rows_complete, slots, .. } = dossier.progress;
+    let Some(runs) = &dossier.progress.runs else {
+        let detail = format!("{rows_complete} of {slots} slots are done");
+        return gate(rows_complete == slots && slots > 0, detail);
+    };
+    let Some(latest) = runs.iter().rfind(|it| it.made_calls) else {
+        return gate(false, "no run has made a call".into());
+    };
+    let detail = format!(
+        "in run {}, the latest that made a call, the command {}",
+        latest.number, latest.ending
+    );
+    gate(latest.state == CommandState::Complete, detail)
+}
+
+struct MoneyGate<'a> {
+    name: &'static str,
+    /// What the amount is called.
+    what: &'static str,
+    limit: &'a Money,
+}
+
+impl MoneyGate<'_> {
+    fn judge(&self, amount: Amount, spending: &Spending, verdict: Verdict) -> Result<Gate> {
+        let Self { name, what, limit } = *self;
+        let gate = |passed, state| Ok(Gate { name, passed, detail: format!("{what} is {state}") });
+        let beside_limit = |amount: &Money| {
+            format!("{}, and the limit is {}", Exact.about(&amount.denoised()), Exact.about(limit))
+        };
+        match amount {
+            Amount::Exact(amount) if amount > *limit => gate(false, beside_limit(&amount)),
+            Amount::Exact(amount) => {
+                match spending.blind_spots.iter().find(|spot| spot.makes_lower_bound()) {
+                    Some(spot) => gate(false, format!("not known, because {}", spot.words(3))),
+                    None => gate(true, beside_limit(&amount)),
+                }
+            }
+            Amount::AtLeast(amount) if amount > *limit => {
+                gate(false, format!("at least {}", beside_limit(&amount)))
+            }
+            _ if verdict == Verdict::Damaged => gate(false, "not known".into()),
+            Amount::AtLeast(_) => Err(unable(
+                format!(
+                    "{name} cannot be judged: calls may be missing, so the amount is only a lower bound"
+                ),
+                "run `attestor reconcile` on the same files; its findings say which evidence is missing",
+            )),
+            Amount::Unknown => Err(unable(
+                format!("{name} cannot be judged: part of the amount is not known"),
+                "supply a store's parent ledgers with --parents DIR, or give Inspect AI logs --prices and --max-call-usd",
+            )),
+        }
+    }
+}
+
+/// Whether the attestation covers all of the evidence.
+fn coverage(check: &AttestationCheck, later: LaterEvidence) -> Option<Gate> {
+    let later_files = check.since.files_since;
+    let name = match later {
+        LaterEvidence::FailsByRequest => "--require-attested",
+        // A gate that nobody named is listed only when it fails. A mismatch is damage already.
+        LaterEvidence::Fails if check.holds && later_files > 0 => "--attestation",
+        LaterEvidence::Fails | LaterEvidence::Allowed => return None,
+    };
+    let detail = match (check.holds, later_files) {
+        (false, _) => "the attestation does not match the evidence".into(),
+        (true, 0) => "the attestation covers all the evidence".into(),
+        (true, files) => format!(
+            "the attestation does not cover {}; ask for a new one, or accept them with --allow-later",
+            count(files, "later file")
+        ),
+    };
+    Some(Gate { name, passed: check.holds && later_files == 0, detail })
+}
+
+/// A review that cannot be believed is among the `faults`, and fails the gate, since it may have held a rejection.
+fn review(faults: &[String], spending: &Spending, report: &Verification) -> Result<Gate> {
+    if spending.unread_parents.is_some() && report.verdict != Verdict::Damaged {
+        return Err(unable(
+            "--review cannot be judged: the parent ledgers have review items too",
+            "supply them with --parents DIR",
+        ));
+    }
+    let items = &report.review;
+    let accepted = decided(items, Some(ReviewDecision::Accepted));
+    let tally = format!(
+        "of {}, {accepted} accepted, {} rejected and {} not reviewed",
+        count(items.len(), "item"),
+        decided(items, Some(ReviewDecision::Rejected)),
+        decided(items, None),
+    );
+    let passed = faults.is_empty() && accepted == items.len();
+    Ok(Gate { name: "--review", passed, detail: [faults, &[tally]].concat().join("; ") })
 }

@@ -1,6 +1,6 @@
 //! What any source of evidence comes to, and the answers that are built from it.
 //!
-//! A store, bare ledgers and the logs of Inspect AI all become one model, [`Run`]. Start at
+//! A store, bare ledgers and the logs of Inspect AI all become one model, [`Dossier`]. Start at
 //! `model.rs`. Each command's answer is built from that once. Text, JSON, JUnit, HTML, SQLite and the
 //! exit code all derive from the answer, so they cannot disagree.
 //!

@@ -1,32 +1,34 @@
-//! [`Run`]: what some evidence shows, and how completely.
+//! [`Dossier`]: what some evidence shows, and how completely.
 
 use anyhow::{Context, Result};
 
 use super::blind_spots::BlindSpot;
 use super::claims::{Claims, LedgerClaim, LookBack, SlotClaim};
 use super::commands::CommandRun;
-use super::money::{Amount, ParentName, RunCall, RunLedger, SettlementView, Subtotal, TokenTotals};
+use super::money::{
+    Amount, CallView, LedgerView, ParentName, SettlementView, Subtotal, TokenTotals,
+};
 use super::next::NextStep;
 use super::review::ReviewItem;
-use super::slots::{Explanation, RunEvent, RunRow, RunSlot, UnfinishedSlot};
+use super::slots::{EventView, Explanation, RowView, SlotView, UnfinishedSlot};
 use super::verdict::Verdict;
 use crate::base::{Digest, Digests, Finding, Hasher, Money, unable};
 use crate::format::{ReachedHost, SlotKey, layout};
 use crate::store::File;
 
-pub struct Run<'a> {
+pub struct Dossier<'a> {
     pub verdict: Verdict,
     pub findings: &'a [Finding],
     /// Every file that was read, sorted by name.
     pub files: &'a [&'a File],
-    pub progress: RunProgress,
+    pub progress: SlotProgress,
     pub spending: Spending,
     pub next: NextSteps,
-    pub records: &'a dyn RunRecords,
+    pub records: &'a dyn DossierLists,
 }
 
 #[derive(Default)]
-pub struct RunProgress {
+pub struct SlotProgress {
     pub events: usize,
     /// The digest of the last event, where events are chained.
     pub history_sha256: Option<Digest>,
@@ -43,7 +45,7 @@ pub struct RunProgress {
 #[derive(Default)]
 pub struct Spending {
     /// Parents first.
-    pub ledgers: Vec<RunLedger>,
+    pub ledgers: Vec<LedgerView>,
     /// The ledgers lie in no store, so there are no slots and no seals.
     pub is_bare: bool,
     /// Calls may have been made that no ledger shows, so every total is only a lower bound.
@@ -82,20 +84,20 @@ pub struct NextSteps {
 
 /// The long lists of a run. They can have millions of entries, so each is made only when asked for.
 /// A source that has no slots implements only `calls`.
-pub trait RunRecords {
+pub trait DossierLists {
     /// In the order of the ledgers.
-    fn calls(&self) -> Box<dyn Iterator<Item = RunCall> + '_>;
+    fn calls(&self) -> Box<dyn Iterator<Item = CallView> + '_>;
 
     /// Every planned slot, in the plan's order.
-    fn slots(&self) -> Vec<RunSlot> {
+    fn slots(&self) -> Vec<SlotView> {
         Vec::new()
     }
 
-    fn events(&self) -> Vec<RunEvent> {
+    fn events(&self) -> Vec<EventView> {
         Vec::new()
     }
 
-    fn rows(&self) -> Vec<RunRow> {
+    fn rows(&self) -> Vec<RowView> {
         Vec::new()
     }
 
@@ -163,7 +165,7 @@ impl Spending {
     }
 }
 
-impl<'a> Run<'a> {
+impl<'a> Dossier<'a> {
     /// The files that say which run this is: a store's plan, or else all the evidence.
     pub fn identity(&self) -> Vec<&'a File> {
         let plan = self.files.iter().copied().find(|file| &*file.path == layout::PLAN);

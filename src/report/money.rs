@@ -70,7 +70,7 @@ impl Subtotal {
         }
     }
 
-    pub fn add(&mut self, call: &RunCall) {
+    pub fn add(&mut self, call: &CallView) {
         let sum = |a: &Option<Money>, b: &Option<Money>| Some(a.as_ref()? + b.as_ref()?);
         if call.is_held() {
             self.calls_unknown += 1;
@@ -90,7 +90,7 @@ impl Subtotal {
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct RunLedger {
+pub struct LedgerView {
     pub name: String,
     pub sha256: Digest,
     pub calls: usize,
@@ -134,7 +134,7 @@ named! {
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct RunCall {
+pub struct CallView {
     pub ledger: &'static str,
     /// Of its last record.
     pub line: Option<u32>,
@@ -200,14 +200,14 @@ pub struct SealView {
     pub held_usd: Option<Money>,
 }
 
-impl From<&RunLedger> for SealView {
-    fn from(ledger: &RunLedger) -> Self {
-        let RunLedger { name, seal, reported_usd, held_usd, .. } = ledger.clone();
+impl From<&LedgerView> for SealView {
+    fn from(ledger: &LedgerView) -> Self {
+        let LedgerView { name, seal, reported_usd, held_usd, .. } = ledger.clone();
         Self { ledger: name, seal, reported_usd, held_usd }
     }
 }
 
-impl RunCall {
+impl CallView {
     /// Its cost is not known, from the ledger or from a settlement.
     pub fn is_held(&self) -> bool {
         self.outcome.is_unresolved() && self.settled_usd.is_none()

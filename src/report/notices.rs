@@ -5,12 +5,7 @@ use serde::Serialize;
 
 use super::next::NextStep;
 use super::verdict::Verdict;
-use crate::base::{Code, Exit, Finding};
-
-/// The exit code of a command that only describes.
-pub fn describing_exit(findings: &[Finding]) -> Exit {
-    if findings.iter().any(Finding::is_error) { Exit::Failed } else { Exit::Done }
-}
+use crate::base::{Code, Finding};
 
 /// The result of a command whose answer is in files.
 #[derive(Serialize, JsonSchema)]

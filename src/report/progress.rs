@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::commands::CommandRun;
-use super::model::Run;
+use super::model::Dossier;
 use super::next::NextStep;
-use super::slots::{RunRow, RunSlot, UnfinishedSlot};
+use super::slots::{RowView, SlotView, UnfinishedSlot};
 use super::verdict::Verdict;
 use crate::base::Finding;
 
@@ -20,7 +20,7 @@ pub struct SlotsReport {
     /// Every planned slot, with `--all`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(default)]
-    pub all: Vec<RunSlot>,
+    pub all: Vec<SlotView>,
     /// Inspect AI only: the samples whose every epoch is safe to run again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub safe_sample_ids: Option<Vec<String>>,
@@ -32,19 +32,19 @@ pub struct SlotsReport {
 }
 
 impl SlotsReport {
-    pub fn of(run: &Run, list_all: bool) -> Self {
-        let progress = &run.progress;
+    pub fn of(dossier: &Dossier, list_all: bool) -> Self {
+        let progress = &dossier.progress;
         Self {
-            verdict: run.verdict,
+            verdict: dossier.verdict,
             events: progress.events,
             slots: progress.slots,
             rows_complete: progress.rows_complete,
             unfinished: progress.unfinished.clone(),
-            all: if list_all { run.records.slots() } else { Vec::new() },
+            all: if list_all { dossier.records.slots() } else { Vec::new() },
             safe_sample_ids: progress.safe_sample_ids.clone(),
-            runs: run.progress.runs.clone(),
-            next: run.next.after_slots.clone(),
-            findings: run.findings.to_vec(),
+            runs: dossier.progress.runs.clone(),
+            next: dossier.next.after_slots.clone(),
+            findings: dossier.findings.to_vec(),
         }
     }
 }
@@ -52,6 +52,6 @@ impl SlotsReport {
 #[derive(Serialize, JsonSchema)]
 pub struct ProvenanceReport {
     pub verdict: Verdict,
-    pub rows: Vec<RunRow>,
+    pub rows: Vec<RowView>,
     pub findings: Vec<Finding>,
 }

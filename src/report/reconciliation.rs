@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::commands::CommandRun;
-use super::model::Run;
+use super::model::Dossier;
 use super::money::{
-    Attribution, ParentName, RunCall, RunLedger, SettlementView, Subtotal, TokenTotals,
+    Attribution, CallView, LedgerView, ParentName, SettlementView, Subtotal, TokenTotals,
 };
 use super::next::NextStep;
 use super::totals::MoneyTotals;
@@ -20,7 +20,7 @@ use crate::format::ReachedHost;
 pub struct Reconciliation {
     pub verdict: Verdict,
     /// Parents first.
-    pub ledgers: Vec<RunLedger>,
+    pub ledgers: Vec<LedgerView>,
     /// The parent ledgers that the anchor names, whether or not they were read.
     pub parents: Vec<ParentName>,
     #[serde(flatten)]
@@ -45,10 +45,10 @@ pub struct Reconciliation {
     /// What rows attribute to replayed banks. It was paid once, and is no part of any total.
     pub replayed_usd: Option<Money>,
     /// Those that a settlement has closed are left out.
-    pub uncertain_calls: Vec<RunCall>,
+    pub uncertain_calls: Vec<CallView>,
     pub settlements: Vec<SettlementView>,
     /// Settled charges that are in no row.
-    pub leftovers: Vec<RunCall>,
+    pub leftovers: Vec<CallView>,
     /// Only for a store that `attestor run` made, which has no slots.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runs: Option<Vec<CommandRun>>,
@@ -57,12 +57,12 @@ pub struct Reconciliation {
 }
 
 impl Reconciliation {
-    pub fn of(run: &Run) -> Self {
+    pub fn of(dossier: &Dossier) -> Self {
         let (mut uncertain_calls, mut leftovers, mut totals) =
-            (Vec::new(), Vec::new(), MoneyTotals::of(run));
+            (Vec::new(), Vec::new(), MoneyTotals::of(dossier));
         let (mut groups, mut by_model, mut by_host) =
             (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-        for call in run.records.calls() {
+        for call in dossier.records.calls() {
             totals.count(&call);
             for (subtotals, name) in [(&mut by_model, call.model), (&mut by_host, call.host)] {
                 if let Some(name) = name {
@@ -74,17 +74,17 @@ impl Reconciliation {
             let group = groups.entry(attribution).or_insert(empty);
             group.calls += 1;
             if call.outcome.is_unresolved() {
-                uncertain_calls.extend(Some(call).filter(RunCall::is_held));
+                uncertain_calls.extend(Some(call).filter(CallView::is_held));
                 continue;
             }
             let amounts = group.reported_usd.as_ref().zip(call.cost_usd.as_ref());
             group.reported_usd = amounts.map(|(sum, cost)| sum + cost);
 
-            leftovers.extend(Some(call).filter(RunCall::is_leftover));
+            leftovers.extend(Some(call).filter(CallView::is_leftover));
         }
-        let spending = &run.spending;
+        let spending = &dossier.spending;
         Self {
-            verdict: run.verdict,
+            verdict: dossier.verdict,
             ledgers: spending.ledgers.clone(),
             parents: spending.parents.clone(),
             totals,
@@ -105,9 +105,9 @@ impl Reconciliation {
             settlements: spending.settlements.clone(),
 
             leftovers,
-            runs: run.progress.runs.clone(),
-            next: run.next.after_totals.clone(),
-            findings: run.findings.to_vec(),
+            runs: dossier.progress.runs.clone(),
+            next: dossier.next.after_totals.clone(),
+            findings: dossier.findings.to_vec(),
         }
     }
 }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::commands::{CommandRun, CommandState};
-use super::model::Run;
+use super::model::Dossier;
 use crate::base::{Digest, count, unable};
 
 #[derive(Serialize, JsonSchema)]
@@ -24,8 +24,8 @@ pub struct ResultCheck {
 }
 
 impl ResultCheck {
-    pub fn of(run: &Run, path: &str, sha256: Digest) -> Result<Self> {
-        let runs = run.progress.runs.as_ref().ok_or_else(|| {
+    pub fn of(dossier: &Dossier, path: &str, sha256: Digest) -> Result<Self> {
+        let runs = dossier.progress.runs.as_ref().ok_or_else(|| {
             unable(
                 "--result is for a store that `attestor run` made",
                 "bind other files with `attest --include`",

@@ -36,7 +36,7 @@ impl Proof {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct RunSlot {
+pub struct SlotView {
     pub key: SlotKey,
     /// Its last event. Null if it has none.
     pub state: Option<Action>,
@@ -80,7 +80,7 @@ named! {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct RunEvent {
+pub struct EventView {
     pub index: u32,
     pub sha256: Option<Digest>,
     pub recorded_at: Option<Time>,
@@ -91,7 +91,7 @@ pub struct RunEvent {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct RunRow {
+pub struct RowView {
     pub key: SlotKey,
     pub result_sha256: Digest,
     /// The file that holds its bytes.

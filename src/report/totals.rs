@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::blind_spots::BlindSpot;
-use super::model::Run;
-use super::money::RunCall;
+use super::model::Dossier;
+use super::money::CallView;
 use super::verdict::Verdict;
 use crate::base::Money;
 
@@ -35,8 +35,8 @@ pub struct MoneyTotals {
 
 impl MoneyTotals {
     /// With no call counted yet. Each report has its own pass over the calls, and counts them there.
-    pub(super) fn of(run: &Run) -> Self {
-        let spending = &run.spending;
+    pub(super) fn of(dossier: &Dossier) -> Self {
+        let spending = &dossier.spending;
         Self {
             reported_usd: spending.reported().figure(),
             held_usd: spending.held().figure(),
@@ -51,7 +51,7 @@ impl MoneyTotals {
         }
     }
 
-    pub(super) fn count(&mut self, call: &RunCall) {
+    pub(super) fn count(&mut self, call: &CallView) {
         self.calls_answered += usize::from(call.is_answered());
         self.calls_unknown += usize::from(call.is_held());
         self.calls_in_flight += usize::from(call.in_flight);
@@ -63,7 +63,7 @@ impl MoneyTotals {
 
     /// The most that the bill can be. Damaged or growing evidence bounds nothing.
     pub fn ceiling(&self, verdict: Verdict) -> Option<&Money> {
-        self.exposure_usd.as_ref().filter(|_| verdict <= Verdict::Open && !self.is_lower_bound())
+        self.exposure_usd.as_ref().filter(|_| verdict.is_intact() && !self.is_lower_bound())
     }
 
     /// Whether nothing was spent beyond what is reported and settled.

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::commands::CommandRun;
-use super::model::Run;
-use super::money::{RunCall, SealView};
+use super::model::Dossier;
+use super::money::{CallView, SealView};
 use super::next::NextStep;
 use super::results::ResultCheck;
 use super::review::{ReviewDecision, ReviewItem, ReviewKind};
@@ -39,9 +39,10 @@ pub struct Verification {
     pub results: Vec<ResultCheck>,
     /// The conditions that were asked for.
     pub gates: Vec<Gate>,
-    /// Signed reviews were given, so an item with no decision is one that nobody has reviewed.
+    /// What is wrong with the signed reviews themselves. It is `None` unless some were given, and only then is
+    /// an item with no decision one that nobody has reviewed.
     #[serde(skip)]
-    pub is_review_checked: bool,
+    pub review_faults: Option<Vec<String>>,
     /// What passes, but needs a person's eye.
     pub review: Vec<ReviewItem>,
     /// Only for a store that `attestor run` made, which has no slots.
@@ -92,34 +93,34 @@ pub fn decided(items: &[ReviewItem], decision: Option<ReviewDecision>) -> usize 
 
 impl Verification {
     /// Without the gates and the attestation, which are asked for separately.
-    pub fn of(run: &Run) -> Self {
-        let mut totals = MoneyTotals::of(run);
-        let calls = run.records.calls().inspect(|call| totals.count(call));
-        let of_slots = run.progress.unfinished.iter().filter_map(review_slot);
-        let mut review = run.records.review_items();
+    pub fn of(dossier: &Dossier) -> Self {
+        let mut totals = MoneyTotals::of(dossier);
+        let calls = dossier.records.calls().inspect(|call| totals.count(call));
+        let of_slots = dossier.progress.unfinished.iter().filter_map(review_slot);
+        let mut review = dossier.records.review_items();
         review.splice(..0, calls.filter_map(review_call).chain(of_slots));
         // Unlike the plain sort, this one needs no second copy of the items.
         review.sort_by_cached_key(|item| item.kind);
         Self {
-            verdict: run.verdict,
-            files: run.files.len(),
-            events: run.progress.events,
-            history_sha256: run.progress.history_sha256,
-            slots: run.progress.slots,
-            rows_complete: run.progress.rows_complete,
-            ledgers: run.spending.ledgers.len(),
-            calls: run.spending.ledgers.iter().map(|ledger| ledger.calls).sum(),
-            recoveries: run.progress.recoveries,
-            seals: run.spending.ledgers.iter().map(SealView::from).collect(),
+            verdict: dossier.verdict,
+            files: dossier.files.len(),
+            events: dossier.progress.events,
+            history_sha256: dossier.progress.history_sha256,
+            slots: dossier.progress.slots,
+            rows_complete: dossier.progress.rows_complete,
+            ledgers: dossier.spending.ledgers.len(),
+            calls: dossier.spending.ledgers.iter().map(|ledger| ledger.calls).sum(),
+            recoveries: dossier.progress.recoveries,
+            seals: dossier.spending.ledgers.iter().map(SealView::from).collect(),
             totals,
             attestation: None,
             results: Vec::new(),
             gates: Vec::new(),
-            is_review_checked: false,
+            review_faults: None,
             review,
-            runs: run.progress.runs.clone(),
-            next: run.next.after_verdict.clone(),
-            findings: run.findings.to_vec(),
+            runs: dossier.progress.runs.clone(),
+            next: dossier.next.after_verdict.clone(),
+            findings: dossier.findings.to_vec(),
         }
     }
 
@@ -128,8 +129,8 @@ impl Verification {
         findings.sort_by_key(|finding| finding.code);
         self.findings.splice(..0, findings);
         self.findings.sort_by_key(|finding| finding.severity);
-        if self.findings.iter().any(Finding::is_error) {
-            self.verdict = Verdict::Damaged;
+        self.verdict = Verdict::of(&self.findings, self.verdict == Verdict::Running);
+        if self.verdict == Verdict::Damaged {
             self.next.clear();
         }
     }
@@ -151,7 +152,7 @@ pub struct Gate {
     pub detail: String,
 }
 
-fn review_call(call: RunCall) -> Option<ReviewItem> {
+fn review_call(call: CallView) -> Option<ReviewItem> {
     let kind = if call.outcome.is_unresolved() {
         ReviewKind::UncertainCall
     } else {

@@ -167,7 +167,7 @@ impl Account {
         } else {
             Ok(())
         };
-        self.held = &self.held + &line.reservation_usd;
+        self.held += &line.reservation_usd;
         if let Some(rates) = line.rates.take() {
             self.rates.entry((line.model, line.host)).or_default().push((self.lines, rates));
         }
@@ -225,8 +225,8 @@ impl Account {
             return Err("a call's cost does not fit its outcome and its reservation");
         }
         if let Some(cost) = &line.actual_cost_usd {
-            self.held = &self.held - &line.reservation_usd;
-            self.reported = &self.reported + cost;
+            self.held -= &line.reservation_usd;
+            self.reported += cost;
         }
         if line.outcome == Outcome::Overrun {
             self.overrun.get_or_insert(self.lines);

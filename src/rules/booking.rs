@@ -26,8 +26,9 @@ pub struct Reservation {
     pub outline: Option<RequestOutline>,
 }
 
+/// What a call comes to in the books, once it has ended. The owner may later *settle* one that is uncertain.
 #[derive(Clone)]
-pub enum Settlement {
+pub enum Booking {
     Answered(Usage, CallEnding),
     /// It never connected, or was turned away at no cost.
     Unbilled(CallEnding),
@@ -38,7 +39,7 @@ pub enum Settlement {
 /// Whatever is known of how a call ended.
 #[derive(Clone, Default)]
 pub struct CallEnding {
-    /// `usage` is filled in from the settlement.
+    /// `usage` is filled in from the booking.
     pub facts: TerminalFacts,
     pub http_status: Option<u16>,
     pub provider_code: Option<Label>,
@@ -61,7 +62,7 @@ impl CallEnding {
     }
 }
 
-impl Settlement {
+impl Booking {
     pub fn ending(&self) -> &CallEnding {
         let (Self::Answered(_, ending) | Self::Unbilled(ending) | Self::Uncertain(ending)) = self;
         ending

@@ -9,7 +9,7 @@ pub mod history;
 mod holds;
 
 pub use account::{Account, Call};
-pub use booking::{CANCELLED, CallEnding, Reservation, Settlement, is_free_status, is_rejection};
+pub use booking::{Booking, CANCELLED, CallEnding, Reservation, is_free_status, is_rejection};
 pub use finish::Shortfall;
 pub use history::{BankState, History, Step};
 pub use holds::SettledHolds;

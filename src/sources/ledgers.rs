@@ -7,16 +7,16 @@ use crate::audit;
 use crate::base::{Digests, codes, label, outfile, text_of};
 use crate::format::layout;
 use crate::report::{
-    Attribution, NextSteps, Run, RunCall, RunLedger, RunProgress, RunRecords, SealState, Spending,
-    Verdict,
+    Attribution, CallView, Dossier, DossierLists, LedgerView, NextSteps, SealState, SlotProgress,
+    Spending, Verdict,
 };
 use crate::rules::Call;
 use crate::store::{self, Ledger, SetAside, Stored};
 
 struct BareLedgers(Vec<Stored<Ledger>>);
 
-impl RunRecords for BareLedgers {
-    fn calls(&self) -> Box<dyn Iterator<Item = RunCall> + '_> {
+impl DossierLists for BareLedgers {
+    fn calls(&self) -> Box<dyn Iterator<Item = CallView> + '_> {
         Box::new(self.0.iter().flat_map(|ledger| run_calls(ledger).map(|(_, call)| call)))
     }
 }
@@ -39,7 +39,7 @@ pub fn examine<T>(
     paths: &[Utf8PathBuf],
     base: Option<&Utf8Path>,
     digests: Digests,
-    read: impl FnOnce(&Run) -> Result<T>,
+    read: impl FnOnce(&Dossier) -> Result<T>,
 ) -> Result<T> {
     let mut set_aside = SetAside::default();
     let ledgers = paths.iter().map(|path| {
@@ -70,21 +70,21 @@ pub fn examine<T>(
     let mut files: Vec<_> = ledgers.iter().map(|ledger| &ledger.file).collect();
     files.sort_by_key(|file| &file.path);
     let ledgers = ledgers.iter().map(|ledger| run_ledger(ledger, SealState::Unsealed)).collect();
-    read(&Run {
+    read(&Dossier {
         verdict: Verdict::of(&findings, false),
         findings: &findings,
         files: &files,
-        progress: RunProgress::default(),
+        progress: SlotProgress::default(),
         spending: Spending { ledgers, is_bare: true, ..Spending::default() },
         next: NextSteps::default(),
         records: &records,
     })
 }
 
-pub fn run_ledger(ledger: &Stored<Ledger>, seal: SealState) -> RunLedger {
-    let account = &ledger.account;
+pub fn run_ledger(ledger: &Stored<Ledger>, seal: SealState) -> LedgerView {
+    let account = &ledger.record.account;
     let unresolved = account.calls.iter().filter(|call| call.is_unresolved());
-    RunLedger {
+    LedgerView {
         name: ledger.path().to_owned(),
         sha256: ledger.sha256(),
         calls: account.calls.len(),
@@ -92,17 +92,17 @@ pub fn run_ledger(ledger: &Stored<Ledger>, seal: SealState) -> RunLedger {
         held_usd: Some(account.held.clone()),
         unresolved: unresolved.map(|call| call.index).collect(),
         seal,
-        torn_bytes: ledger.torn_bytes,
+        torn_bytes: ledger.record.torn_bytes,
     }
 }
 
 /// Each call, with what the ledger alone says of it.
-pub fn run_calls(ledger: &Stored<Ledger>) -> impl Iterator<Item = (&Call, RunCall)> {
+pub fn run_calls(ledger: &Stored<Ledger>) -> impl Iterator<Item = (&Call, CallView)> {
     let name = text_of(label(ledger.path()));
     ledger.record.account.calls.iter().map(move |call| {
         let details = call.details.as_deref();
         let ids = call.ids.iter().flat_map(|ids| ids.split(' '));
-        let run_call = RunCall {
+        let run_call = CallView {
             ledger: name,
             line: Some(call.last_line),
             index: call.index,

@@ -52,7 +52,7 @@ macro_rules! record_table {
 
             /// The records that say which segment they belong to, with its number.
             pub fn dated_files(&self) -> impl Iterator<Item = (u32, &File)> {
-                std::iter::empty()$($(.chain(self.$field.iter().map(|it| (it.$segment, &it.file))))?)*
+                std::iter::empty()$($(.chain(self.$field.iter().map(|it| (it.record.$segment, &it.file))))?)*
             }
         }
 
@@ -103,15 +103,17 @@ record_table! {
 
 impl Evidence {
     pub fn event(&self, index: u32) -> Option<&Stored<Event>> {
-        let direct =
-            self.events.get((index as usize).checked_sub(1)?).filter(|event| event.index == index);
-        let searched = || self.events.binary_search_by_key(&index, |event| event.index).ok();
+        let direct = self
+            .events
+            .get((index as usize).checked_sub(1)?)
+            .filter(|event| event.record.index == index);
+        let searched = || self.events.binary_search_by_key(&index, |event| event.record.index).ok();
         direct.or_else(|| Some(&self.events[searched()?]))
     }
 
     /// The number of the last event.
     pub fn history_events(&self) -> u32 {
-        self.events.last().map_or(0, |event| event.index)
+        self.events.last().map_or(0, |event| event.record.index)
     }
 
     /// The digest that event `events + 1` must name.
@@ -137,7 +139,7 @@ impl Evidence {
 
     /// What the settlements made before a segment come to.
     pub fn holds_before(&self, segment: u32) -> SettledHolds {
-        let made = self.settlements.iter().take_while(|it| it.first_segment <= segment);
+        let made = self.settlements.iter().take_while(|it| it.record.first_segment <= segment);
         SettledHolds::after(made.map(|it| &it.record))
     }
 
@@ -152,9 +154,9 @@ impl Evidence {
 
     /// The files of replies, handovers and hosts, each with the segment that appends to it.
     pub fn side_files(&self) -> impl Iterator<Item = (u32, &str)> {
-        (self.replies.iter().map(|it| (it.segment, it.path())))
-            .chain(self.handovers.iter().map(|it| (it.segment, it.path())))
-            .chain(self.hosts.iter().map(|it| (it.segment, it.path())))
+        (self.replies.iter().map(|it| (it.record.segment, it.path())))
+            .chain(self.handovers.iter().map(|it| (it.record.segment, it.path())))
+            .chain(self.hosts.iter().map(|it| (it.record.segment, it.path())))
     }
 
     pub fn last_segment(&self) -> u32 {
@@ -162,8 +164,9 @@ impl Evidence {
     }
 
     pub fn terminal(&self, segment: u32, call: u32) -> Option<&Stored<Terminal>> {
-        let found =
-            self.terminals.binary_search_by_key(&(segment, call), |it| (it.segment, it.index));
+        let found = self
+            .terminals
+            .binary_search_by_key(&(segment, call), |it| (it.record.segment, it.record.index));
         Some(&self.terminals[found.ok()?])
     }
 
@@ -173,11 +176,11 @@ impl Evidence {
 
     /// With the owner's raises.
     pub fn allowance(&self) -> &Money {
-        self.raises.last().map_or(&self.plan.allowance, |raise| &raise.allowance_usd)
+        self.raises.last().map_or(&self.plan.allowance, |raise| &raise.record.allowance_usd)
     }
 
     pub fn expires_at(&self) -> Option<Time> {
-        self.plan.expires_at.or(self.deadline.as_ref().map(|deadline| deadline.expires_at))
+        self.plan.expires_at.or(self.deadline.as_ref().map(|deadline| deadline.record.expires_at))
     }
 
     /// As a recovery's manifest claims. The recovery checks derive each such claim afresh.
@@ -192,6 +195,6 @@ impl Evidence {
 }
 
 fn lines_of<T>(logs: &[Stored<SegmentLog<T>>], segment: u32) -> &[T] {
-    let found = logs.binary_search_by_key(&segment, |log| log.segment);
+    let found = logs.binary_search_by_key(&segment, |log| log.record.segment);
     found.map_or(&[], |position| &logs[position].record.lines)
 }

@@ -18,8 +18,8 @@ pub fn find(
     digests: Digests,
     set_aside: &mut SetAside,
 ) -> Result<Parents> {
-    let anchored = evidence.budget.anchor.as_ref().map_or(&[][..], |anchor| &anchor.parents);
-    let banks: HashSet<Digest> = evidence.rows.iter().filter_map(|row| row.bank).collect();
+    let anchored = evidence.budget.anchor.as_ref().map_or(&[][..], |anchor| &anchor.record.parents);
+    let banks: HashSet<Digest> = evidence.rows.iter().filter_map(|row| row.record.bank).collect();
     let is_ledger = |digest: Digest| anchored.iter().any(|parent| parent.sha256 == digest);
 
     let found = candidates(folders)?.into_par_iter().map(|path| {

@@ -101,7 +101,7 @@ pub fn events(loader: &mut Loader) -> Result<Vec<Stored<Event>>> {
         require(event.index == number, "its index is not the number in its name")?;
         Ok(event)
     })?;
-    events.sort_unstable_by_key(|event| event.index);
+    events.sort_unstable_by_key(|event| event.record.index);
     Ok(events)
 }
 
@@ -125,7 +125,7 @@ pub fn terminals(loader: &mut Loader) -> Result<Vec<Stored<Terminal>>> {
         require(named, "it is not about the call in its name")?;
         Ok(terminal)
     })?;
-    terminals.sort_unstable_by_key(|terminal| (terminal.segment, terminal.index));
+    terminals.sort_unstable_by_key(|terminal| (terminal.record.segment, terminal.record.index));
     Ok(terminals)
 }
 
@@ -190,8 +190,10 @@ pub fn budget(loader: &mut Loader) -> Result<Budget> {
             if claim(names, &ledger).is_some()
                 && let Some(file) = folder.open(&ledger, bytes_max)?
             {
-                let maximum =
-                    segment.admission.as_ref().map(|admission| admission.maximum_usd.clone());
+                let maximum = segment
+                    .admission
+                    .as_ref()
+                    .map(|admission| admission.record.maximum_usd.clone());
                 let path = folder.path(&ledger);
                 segment.ledger =
                     Some(ledger::read(path, file, maximum, loader.digests, &mut loader.set_aside)?);
@@ -221,7 +223,7 @@ fn segment_logs<T: DeserializeOwned + Send>(
             .take_while(|line| !json::is_torn(line) && !line.contains(&0));
         Ok(SegmentLog { segment, lines: lines.map(json::decode).collect::<Result<_, _>>()? })
     })?;
-    logs.sort_unstable_by_key(|log| log.segment);
+    logs.sort_unstable_by_key(|log| log.record.segment);
     Ok(logs)
 }
 

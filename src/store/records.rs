@@ -1,7 +1,6 @@
 //! Records as they were read, each with the file that it came from. Nothing is judged yet.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Deref;
 
 use foldhash::HashMap;
 
@@ -31,14 +30,6 @@ impl<T> Stored<T> {
 
     pub fn sha256(&self) -> Digest {
         self.file.sha256
-    }
-}
-
-impl<T> Deref for Stored<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.record
     }
 }
 
@@ -87,7 +78,9 @@ impl BankFiles {
     pub fn state(&self) -> BankState {
         match (&self.finished, &self.pending) {
             (Some(_), _) => BankState::Finished,
-            (None, Some(pending)) => BankState::Pending { started_event: pending.started_event },
+            (None, Some(pending)) => {
+                BankState::Pending { started_event: pending.record.started_event }
+            }
             (None, None) => BankState::Absent,
         }
     }
@@ -112,7 +105,7 @@ impl RecoveryFiles {
     pub fn successor(&self) -> Option<Digest> {
         match &self.manifest.as_ref()?.record {
             Manifest::General(manifest) => manifest.successor_protocol_sha256,
-            _ => Some(self.transition.as_ref()?.successor_protocol_sha256),
+            _ => Some(self.transition.as_ref()?.record.successor_protocol_sha256),
         }
     }
 }

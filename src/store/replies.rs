@@ -22,7 +22,7 @@ pub fn check_all(loader: &mut Loader, budget: &Budget) -> Result<Vec<Stored<Repl
         };
         let Some((source, _)) = folder.open(&name, u64::MAX)? else { continue };
         let ledger = budget.segments.get(segment as usize - 1).and_then(|it| it.ledger.as_ref());
-        let expected = ledger.map_or(&[][..], |ledger| &ledger.account.replies);
+        let expected = ledger.map_or(&[][..], |ledger| &ledger.record.account.replies);
         let (path, mut whole) = (folder.path(&name), Hasher::new(loader.digests));
         let mut source = BufReader::with_capacity(1 << 18, source);
         let changed_call = first_changed(&mut source, expected, &mut whole)

@@ -7,7 +7,7 @@
 //! dollars. A refusal names only members and types, so that no prompt reaches a diagnostic.
 
 use super::demand::{Demand, OutputLimit};
-use super::refusal::{HttpRefusal, OrRefusal};
+use super::refusal::{OrRefusal, Refusal};
 use super::request::ProviderRequest;
 use super::servers;
 use crate::base::{Label, Money};
@@ -115,12 +115,7 @@ impl Estimate {
 }
 
 pub fn estimate(request: &ProviderRequest, price: &Price) -> OrRefusal<Estimate> {
-    let refuse = |why: String| {
-        HttpRefusal::bad_request(
-            "unbounded_cost",
-            format!("the cost of a request to {} cannot be bounded: {why}", request.facts.model),
-        )
-    };
+    let refuse = |why| Refusal::Unbounded { model: request.facts.model.clone(), why };
     if let Some(bar) = request.facts.demand.bar {
         return Err(refuse(format!("{bar}; no setting admits that")));
     }
@@ -279,7 +274,7 @@ mod tests {
                 .map(|member| (CHAT, json!({ member: [{}] }), member, dollars.clone())),
         );
         for (protocol, more, feature, settings) in cases {
-            let message = estimated(protocol, &more, &json!({})).err().unwrap().message;
+            let message = estimated(protocol, &more, &json!({})).err().unwrap().to_string();
             let names_settings =
                 settings.as_object().unwrap().keys().all(|key| message.contains(key));
             assert!(message.contains(feature) && names_settings, "{message}");

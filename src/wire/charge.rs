@@ -9,14 +9,14 @@ use super::bound::{Estimate, estimate};
 use super::fields::is_identifier;
 use super::protocol::HttpFailure;
 use super::reading::Reading;
-use super::refusal::{HttpRefusal, OrRefusal};
+use super::refusal::{OrRefusal, Refusal};
 use super::request::{ProviderRequest, RequestFacts};
 use super::servers;
 use super::usage::ReportedUsage;
 use crate::base::{Label, Money, label};
 use crate::format::{ChargeDoubt, OverrunCause, Tokens, Usage};
-use crate::pricing::{Habit, Market, Price, PriceBook};
-use crate::rules::{CANCELLED, CallEnding, Settlement};
+use crate::pricing::{Market, Price, PriceBook, Quirk};
+use crate::rules::{Booking, CANCELLED, CallEnding};
 
 /// What was known of a call before it was sent.
 pub struct CallTerms {
@@ -24,19 +24,19 @@ pub struct CallTerms {
     pub estimate: Estimate,
     pub price: Arc<Price>,
     /// `None` if the server charges nothing.
-    shop: Option<Shop>,
+    pricing: Option<PriceContext>,
     /// How often the client's SDK says that it has tried this request before.
     pub retries: u32,
 }
 
-/// Where a call is bought.
+/// The prices, and the market that chooses among them, by which one call is priced.
 #[derive(Clone)]
-pub struct Shop {
+pub struct PriceContext {
     pub prices: Arc<PriceBook>,
     pub market: Market,
 }
 
-impl Shop {
+impl PriceContext {
     pub fn price(&self, model: &str) -> Result<Arc<Price>, String> {
         self.prices.price(model, self.market)
     }
@@ -66,6 +66,11 @@ pub enum Break {
 }
 
 impl Break {
+    /// Whether the request is known not to have reached a model.
+    pub fn is_before_provider(&self) -> bool {
+        matches!(self, Self::NeverConnected(_) | Self::NotProcessed)
+    }
+
     fn class(&self) -> &'static str {
         match self {
             Self::NeverConnected(_) | Self::NotProcessed | Self::Cut => "ConnectionError",
@@ -95,7 +100,7 @@ impl Break {
             Self::TimedOut => "the provider fell silent for longer than upstream.idle_seconds".into(),
             Self::Abandoned => "the call was abandoned".into(),
             Self::Unreadable(why) => format!("a reply cannot be read, because {why}"),
-}
+        }
     }
 }
 
@@ -135,39 +140,41 @@ impl CallTerms {
     /// Prices and bounds a request, and adds to it what it lacks. `Err` if it cannot be sent.
     pub fn of(
         request: &mut ProviderRequest,
-        shop: Option<Shop>,
+        pricing: Option<PriceContext>,
         is_signed: bool,
         retries: u32,
     ) -> OrRefusal<Self> {
-        let price = match &shop {
-            Some(shop) => shop.price(&request.facts.model).map_err(HttpRefusal::no_price)?,
+        let price = match &pricing {
+            Some(pricing) => pricing
+                .price(&request.facts.model)
+                .map_err(|why| Refusal::NoPrice { why, nearby_host: None })?,
             None => Price::free().into(),
         };
-        let estimate = match &shop {
-            Some(shop) => {
+        let estimate = match &pricing {
+            Some(pricing) => {
                 if !is_signed {
-                    request.complete(shop.market, price.table.default_output_tokens);
+                    request.complete(pricing.market, price.table.default_output_tokens);
                 }
                 estimate(request, &price)?
             }
             None => Estimate::free(&price),
         };
-        Ok(Self { request: request.facts.clone(), estimate, price, shop, retries })
+        Ok(Self { request: request.facts.clone(), estimate, price, pricing, retries })
     }
 
-    pub fn settlement(&self, received: &Received) -> Settlement {
-        let Some(shop) = &self.shop else { return self.at_no_cost(received) };
-        self.bought(shop, received)
+    pub fn booking(&self, received: &Received) -> Booking {
+        let Some(pricing) = &self.pricing else { return self.at_no_cost(received) };
+        self.bought(pricing, received)
     }
 
-    fn at_no_cost(&self, received: &Received) -> Settlement {
+    fn at_no_cost(&self, received: &Received) -> Booking {
         let ending = received.ending(self.retries);
         match (received.is_success(), &received.broken) {
             (true, None) if received.failure().is_none() => {
                 let tokens = received.reading.tokens().unwrap_or_default();
-                Settlement::Answered(self.usage(tokens, Money::ZERO, "config"), ending)
+                Booking::Answered(self.usage(tokens, Money::ZERO, "config"), ending)
             }
-            (_, broken) => Settlement::Unbilled(
+            (_, broken) => Booking::Unbilled(
                 ending.failed(broken.as_ref().map_or("StatusError", Break::class), "transient"),
             ),
         }
@@ -184,11 +191,11 @@ impl CallTerms {
         }
     }
 
-    fn bought(&self, shop: &Shop, received: &Received) -> Settlement {
+    fn bought(&self, pricing: &PriceContext, received: &Received) -> Booking {
         let (reading, ending) = (&received.reading, received.ending(self.retries));
         match (received.status.map(|status| status.as_u16()), &received.broken) {
-            (None, Some(broken @ (Break::NeverConnected(_) | Break::NotProcessed))) => {
-                Settlement::Unbilled(ending.failed(broken.class(), "transient"))
+            (None, Some(broken)) if broken.is_before_provider() => {
+                Booking::Unbilled(ending.failed(broken.class(), "transient"))
             }
             (Some(status), _) if !received.is_success() => {
                 let class = if status == 429 { "RateLimitError" } else { "StatusError" };
@@ -197,32 +204,37 @@ impl CallTerms {
                 let is_azure = received.headers.contains_key("apim-request-id")
                     || reading.provider_code == Some(label("content_filter"));
                 let failure = HttpFailure { status, is_azure, is_providers_own: reading.is_error };
-                let is_billed = status == 403 && shop.market.has(Habit::BillsForbidden);
+                let is_billed = status == 403 && pricing.market.has(Quirk::BillsForbidden);
                 match self.request.protocol.is_unbilled(&failure) && !is_billed {
-                    true => Settlement::Unbilled(ending.failed(class, kind)),
-                    false => Settlement::Uncertain(ending.failed(class, kind)),
+                    true => Booking::Unbilled(ending.failed(class, kind)),
+                    false => Booking::Uncertain(ending.failed(class, kind)),
                 }
             }
             _ if reading.was_overloaded && reading.tokens().is_none() => {
-                Settlement::Unbilled(ending.failed("OverloadedError", "transient"))
+                Booking::Unbilled(ending.failed("OverloadedError", "transient"))
             }
-            (_, None) if received.failure().is_none() => self.answered(shop, reading, ending),
+            (_, None) if received.failure().is_none() => self.answered(pricing, reading, ending),
             (_, broken) => {
                 let ending = match broken {
                     Some(broken) => ending.failed(broken.class(), "transient"),
                     None => ending.failed("ModelProtocolError", "protocol"),
                 };
                 match reading.has_final_usage(broken.is_some()) && reading.tokens().is_some() {
-                    true => self.answered(shop, reading, ending),
-                    false => Settlement::Uncertain(ending),
+                    true => self.answered(pricing, reading, ending),
+                    false => Booking::Uncertain(ending),
                 }
             }
         }
     }
 
-    fn answered(&self, shop: &Shop, reading: &Reading, mut ending: CallEnding) -> Settlement {
+    fn answered(
+        &self,
+        pricing: &PriceContext,
+        reading: &Reading,
+        mut ending: CallEnding,
+    ) -> Booking {
         let hold = |ending: CallEnding, class, doubt| {
-            Settlement::Uncertain(CallEnding {
+            Booking::Uncertain(CallEnding {
                 doubts: vec![doubt],
                 ..ending.failed(class, "protocol")
             })
@@ -251,7 +263,7 @@ impl CallTerms {
             .filter(|_| reading.tiers.is_empty()));
         ending.doubts = self.missing_rates(&tokens, tier);
         let other_price = reading.served_model.and_then(|served| {
-            self.price_of_served(shop, served).map_err(|doubt| ending.doubts.push(doubt)).ok()?
+            self.price_of_served(pricing, served).map_err(|doubt| ending.doubts.push(doubt)).ok()?
         });
         let ours = [&self.price]
             .into_iter()
@@ -262,13 +274,13 @@ impl CallTerms {
         // The provider's own figure settles what no rate could.
         ending.doubts.retain(|_| own_charge.is_none());
         let (cost, source) = match own_charge {
-            Some(theirs) if theirs > ours || shop.market.has(Habit::StatesCharge) => {
+            Some(theirs) if theirs > ours || pricing.market.has(Quirk::StatesCharge) => {
                 (theirs, "provider")
             }
             _ => (ours, "config"),
         };
         let usage = self.usage(tokens, cost, source);
-        Settlement::Answered(
+        Booking::Answered(
             usage,
             CallEnding { overrun_cause: Some(self.overrun_cause(&tokens)), ..ending },
         )
@@ -293,7 +305,7 @@ impl CallTerms {
     /// The price of the model that the reply names, if that is not the one that was asked for.
     fn price_of_served(
         &self,
-        shop: &Shop,
+        pricing: &PriceContext,
         served: Label,
     ) -> Result<Option<Arc<Price>>, ChargeDoubt> {
         let asked = &self.request.model;
@@ -301,13 +313,13 @@ impl CallTerms {
         if asked.rsplit_once(':').is_some_and(|(model, _)| model == *served) {
             return Ok(None);
         }
-        match (is_same_model(&served, asked), shop.prices.has_own_rates(asked)) {
+        match (is_same_model(&served, asked), pricing.prices.has_own_rates(asked)) {
             // A dated name is the same model, and the config's own rates for that must stand.
             (true, true) => Ok(None),
             (false, false) => {
-                shop.price(&served).map(Some).map_err(|_| ChargeDoubt::UnpricedModel(served))
+                pricing.price(&served).map(Some).map_err(|_| ChargeDoubt::UnpricedModel(served))
             }
-            _ => Ok(shop.price(&served).ok()),
+            _ => Ok(pricing.price(&served).ok()),
         }
     }
 

@@ -1,16 +1,13 @@
 //! OpenAI Chat Completions, and the plain Completions, which differ only in where the text is.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::demand::Demand;
-use super::fields::{is_usage_chunk, items, openai_usage};
-use super::protocol::{Bankable, Endpoint, Protocol, endpoint_by_ending};
-use super::reading::{END_TURN, MAX_TOKENS, REASONING, Reading, Reply, TOOL_USE};
+use super::fields::{is_usage_chunk, items};
+use super::protocol::{ConversationFormat, Endpoint, Protocol, endpoint_by_ending};
+use super::reading::{END_TURN, MAX_TOKENS, REASONING, Reading, TOOL_USE};
 use super::usage::ReportedUsage;
-use crate::format::Tokens;
-use crate::pricing::{Habit, Market};
-
-const SIDES: [&str; 2] = ["prompt", "completion"];
+use crate::pricing::{Market, Quirk};
 
 const ENDPOINT: &str = "chat/completions";
 /// The two differ only in their path, and in where a request has its text and its limit.
@@ -53,7 +50,7 @@ impl Protocol for OpenAiText {
     }
 
     fn limit_member(&self, market: Market) -> Option<&'static str> {
-        let is_newer = market.has(Habit::WantsCompletionLimit);
+        let is_newer = market.has(Quirk::WantsCompletionLimit);
         Some(if is_newer && *self == Self::Chat { "max_completion_tokens" } else { "max_tokens" })
     }
 
@@ -61,8 +58,8 @@ impl Protocol for OpenAiText {
         true
     }
 
-    fn bankable(&self) -> Option<&dyn Bankable> {
-        (*self == Self::Chat).then_some(self)
+    fn conversation_format(&self) -> Option<ConversationFormat> {
+        (*self == Self::Chat).then_some(ConversationFormat::Chat)
     }
 }
 
@@ -107,33 +104,5 @@ fn read(reply: &Value, member: &str, reading: &mut Reading) {
         reading.report_usage(usage);
     } else {
         reading.forget_usage();
-    }
-}
-
-impl Bankable for OpenAiText {
-    fn name(&self) -> &'static str {
-        ENDPOINT
-    }
-
-    fn render(&self, reply: &Reply, tokens: &Tokens, usage_chunk: bool) -> (Value, Vec<Value>) {
-        let wrap = |object: &str, choices: Value, usage: Value| json!({ "id": reply.id, "object": object, "created": reply.created, "model": reply.model, "choices": choices, "usage": usage });
-        let chunk = |choices, usage| wrap("chat.completion.chunk", choices, usage);
-        let (message, usage) = (
-            json!({ "role": "assistant", "content": reply.texts.concat() }),
-            openai_usage(tokens, SIDES),
-        );
-        let mut chunks = vec![
-            chunk(json!([{ "index": 0, "delta": message, "finish_reason": null }]), Value::Null),
-            chunk(json!([{ "index": 0, "delta": {}, "finish_reason": "stop" }]), Value::Null),
-        ];
-        chunks.extend(usage_chunk.then(|| chunk(json!([]), usage.clone())));
-        (
-            wrap(
-                "chat.completion",
-                json!([{ "index": 0, "message": message, "finish_reason": "stop" }]),
-                usage,
-            ),
-            chunks,
-        )
     }
 }

@@ -1,22 +1,9 @@
-//! Reading and writing the fields that several protocols share.
+//! Reading the fields that several protocols share.
 
 use serde_json::Value;
 
 use crate::base::{Label, label};
-use crate::format::{TEXT_CHARS_MAX, Tokens};
-
-pub fn openai_usage(tokens: &Tokens, [input, output]: [&str; 2]) -> Value {
-    serde_json::json!({
-        format!("{input}_tokens"): tokens.input_tokens,
-        format!("{input}_tokens_details"): {
-            "cached_tokens": tokens.cached_input_tokens,
-            "cache_write_tokens": tokens.cache_write_input_tokens,
-        },
-        format!("{output}_tokens"): tokens.output_tokens,
-        format!("{output}_tokens_details"): { "reasoning_tokens": tokens.reasoning_tokens.unwrap_or(0) },
-        "total_tokens": tokens.input_tokens.saturating_add(tokens.output_tokens),
-    })
-}
+use crate::format::TEXT_CHARS_MAX;
 
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()

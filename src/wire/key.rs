@@ -38,12 +38,12 @@ const HEADER_WORDS: [&str; 9] = [
 ];
 const OUTLINE_MEMBERS_MAX: usize = 40;
 
-/// An origin and a path, as a digest that can be taken further. So a base URL's place can be stored
-/// without the URL, and a request has one key however its client reached the gateway.
+/// An origin and a path, as a digest that can be taken further. So a base URL can be stored
+/// without its text, and a request has one key however its client reached the gateway.
 #[derive(Clone, Copy, Default)]
-pub struct Place(pub Digest);
+pub struct AddressDigest(pub Digest);
 
-impl Place {
+impl AddressDigest {
     /// `origin` is a scheme, a host, and a port unless that is the scheme's own.
     pub fn of(origin: &str) -> Self {
         Self(blake3::hash(origin.as_bytes()).into())
@@ -56,7 +56,7 @@ impl Place {
         let counted = before
             .zip(segments)
             .filter(|(before, _)| !(*before == "projects" && path.contains("/locations/")));
-        counted.fold(self, |place, (_, segment)| place.then(b'/', segment))
+        counted.fold(self, |digest, (_, segment)| digest.then(b'/', segment))
     }
 
     /// Credentials, and the order of parameters, play no part.
@@ -66,7 +66,7 @@ impl Place {
         pairs.sort_by_key(|(name, _)| *name);
         pairs
             .into_iter()
-            .fold(self, |place, (name, value)| place.then(b'&', name).then(b'=', value))
+            .fold(self, |digest, (name, value)| digest.then(b'&', name).then(b'=', value))
     }
 
     fn then(self, kind: u8, text: &str) -> Self {
@@ -79,7 +79,7 @@ impl Place {
 /// All that a request's key covers beside its body.
 pub struct RequestAddress<'a> {
     /// With the query.
-    pub place: Place,
+    pub digest: AddressDigest,
     pub headers: &'a HeaderMap,
     /// For version 1: the name of the upstream, and the path under it.
     pub upstream_and_path: Option<(&'a str, &'a str)>,
@@ -147,7 +147,7 @@ impl KeyMaker {
                     self.add_value(&mut hasher, &request.value_as_first_read(), &recipe.patterns);
                 }
                 ReplyKeyVersion::V2 => {
-                    add(&mut hasher, b'2', address.place.0.as_bytes());
+                    add(&mut hasher, b'2', address.digest.0.as_bytes());
                     add(&mut hasher, b's', model.as_bytes());
                     add_headers(&mut hasher, address.headers, &recipe.headers);
                     for (name, member) in members(&request.value) {
@@ -348,9 +348,9 @@ mod tests {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let header =
             header.split_once(": ").map(|(name, it)| (name.parse().unwrap(), it.parse().unwrap()));
-        let place = Place::of("https://a").join(path).with_query(query);
+        let digest = AddressDigest::of("https://a").join(path).with_query(query);
         let address = RequestAddress {
-            place,
+            digest,
             headers: &header.into_iter().collect(),
             upstream_and_path: None,
         };

@@ -1,13 +1,12 @@
 //! Anthropic Messages.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::demand::Demand;
 use super::fields::items;
-use super::protocol::{Bankable, Endpoint, HttpFailure, Protocol, endpoint_by_ending};
-use super::reading::{END_TURN, REASONING, Reading, Reply, TEXT};
+use super::protocol::{ConversationFormat, Endpoint, HttpFailure, Protocol, endpoint_by_ending};
+use super::reading::{REASONING, Reading, TEXT};
 use super::usage::ReportedUsage;
-use crate::format::Tokens;
 use crate::pricing::Market;
 
 const ENDPOINT: &str = "messages";
@@ -80,8 +79,8 @@ impl Protocol for Messages {
         Some("max_tokens")
     }
 
-    fn bankable(&self) -> Option<&dyn Bankable> {
-        Some(self)
+    fn conversation_format(&self) -> Option<ConversationFormat> {
+        Some(ConversationFormat::Messages)
     }
 }
 
@@ -108,47 +107,5 @@ fn block(block: &Value, reading: &mut Reading) {
         "thinking" | "redacted_thinking" => reading.part(REASONING),
         kind if kind.ends_with("tool_use") => reading.tool_calls += 1,
         kind => reading.part(kind),
-    }
-}
-
-impl Bankable for Messages {
-    fn name(&self) -> &'static str {
-        ENDPOINT
-    }
-
-    fn render(&self, reply: &Reply, tokens: &Tokens, _: bool) -> (Value, Vec<Value>) {
-        let written =
-            tokens.cache_write_input_tokens.saturating_add(tokens.cache_write_1h_input_tokens);
-        let usage = json!({
-            "input_tokens": tokens.input_tokens.saturating_sub(tokens.cached_input_tokens).saturating_sub(written),
-            "cache_read_input_tokens": tokens.cached_input_tokens,
-            "cache_creation_input_tokens": written,
-            "output_tokens": tokens.output_tokens,
-            "output_tokens_details": tokens.reasoning_tokens.map(|thinking| json!({ "thinking_tokens": thinking })),
-        });
-        let message = |content: Vec<Value>, stop_reason: Option<&str>| {
-            json!({
-                "id": reply.id, "type": "message", "role": "assistant", "model": reply.model, "content": content,
-                "stop_reason": stop_reason, "stop_sequence": null, "usage": usage,
-            })
-        };
-        let mut events =
-            vec![json!({ "type": "message_start", "message": message(Vec::new(), None) })];
-        for (index, text) in reply.texts.iter().enumerate() {
-            events.extend([
-            json!({ "type": "content_block_start", "index": index, "content_block": { "type": TEXT, "text": "" } }),
-            json!({ "type": "content_block_delta", "index": index, "delta": { "type": "text_delta", "text": text } }),
-            json!({ "type": "content_block_stop", "index": index }),
-        ]);
-        }
-        events.push(json!({ "type": "message_delta", "delta": { "stop_reason": END_TURN, "stop_sequence": null }, "usage": usage }));
-        events.push(json!({ "type": "message_stop" }));
-        (
-            message(
-                reply.texts.iter().map(|text| json!({ "type": TEXT, "text": text })).collect(),
-                Some(END_TURN),
-            ),
-            events,
-        )
     }
 }

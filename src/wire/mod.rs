@@ -3,10 +3,11 @@
 //! Each protocol is one file that implements [`Protocol`], and one line in [`PROTOCOLS`]. The other
 //! files hold what protocols share, in the order in which a call meets them: `request` parses, `bound`
 //! works out the most that it can cost, `key` says which kept reply is its own, `framing` cuts the
-//! reply into events, `reader` has the protocol read them, and `charge` says what to book.
+//! reply into events, `reader` has the protocol read them, and `charge` says what to book. A call that
+//! gets no further has a `refusal`. `preparation` is for `collect` alone.
 //!
 //! Providers add fields and values without notice, so their JSON is read as `Value`, and whatever
-//! is not understood counts against a call being bounded, settled or banked.
+//! is not understood counts against a call being bounded or booked at a cost.
 
 mod bedrock;
 mod bound;
@@ -24,6 +25,7 @@ mod key;
 mod lenient;
 mod messages;
 mod ollama;
+pub mod preparation;
 mod protocol;
 mod reader;
 mod reading;
@@ -31,22 +33,20 @@ mod refusal;
 mod request;
 mod responses;
 pub mod servers;
-#[cfg(test)]
-mod tests;
 mod usage;
 mod vertex_claude;
 
-pub use charge::{Break, CallTerms, Received, Shop};
+pub use charge::{Break, CallTerms, PriceContext, Received};
 pub use credentials::Credentials;
 pub use encoding::decoded;
 pub use fields::is_identifier;
 pub use framing::UsageFilter;
 use http::Method;
-pub use key::{KeyMaker, Place, RequestAddress};
+pub use key::{AddressDigest, KeyMaker, RequestAddress};
 pub use protocol::Protocol;
 pub use reader::ReplyReader;
-pub use reading::{Reply, Usability};
-pub use refusal::{HttpRefusal, OrRefusal};
+pub use reading::{ReplyProgress, ReplyText};
+pub use refusal::{OrRefusal, Refusal};
 pub use request::{ProviderRequest, RequestFacts};
 
 use self::protocol::Endpoint;

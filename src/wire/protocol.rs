@@ -5,9 +5,8 @@ use serde_json::Value;
 
 use super::demand::Demand;
 use super::framing::{Framing, Sse};
-use super::reading::{Reading, Reply};
+use super::reading::Reading;
 use super::usage::ReportedUsage;
-use crate::format::Tokens;
 use crate::pricing::Market;
 use crate::rules::is_free_status;
 
@@ -77,19 +76,17 @@ pub trait Protocol: Sync {
         false
     }
 
-    /// `None` if a preparation cannot use it.
-    fn bankable(&self) -> Option<&dyn Bankable> {
+    /// Which of the three common formats for a conversation it is, if any.
+    fn conversation_format(&self) -> Option<ConversationFormat> {
         None
     }
 }
 
-/// A protocol whose replies can be rebuilt from their text, which is all that a bank keeps.
-pub trait Bankable {
-    /// It is part of a bank's keys, and so can never change.
-    fn name(&self) -> &'static str;
-
-    /// The reply whole, and as the events of a stream.
-    fn render(&self, reply: &Reply, tokens: &Tokens, wants_usage: bool) -> (Value, Vec<Value>);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ConversationFormat {
+    Chat,
+    Responses,
+    Messages,
 }
 
 /// For OpenAI's and Anthropic's paths, which servers put under many things, such as a version or

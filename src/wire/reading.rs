@@ -16,38 +16,33 @@ pub const MAX_TOKENS: &str = "max_tokens";
 pub const TOOL_USE: &str = "tool_use";
 const PARTS_MAX: usize = 64;
 
-/// All that a bank keeps of a reply: no reasoning, and no continuation state.
+/// What a reply says, without its reasoning and its continuation state. It is stored as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Reply {
+pub struct ReplyText {
     pub id: String,
     pub model: String,
     pub created: u64,
     pub texts: Vec<String>,
 }
 
-/// What a bank can make of a reply.
-#[derive(Debug, PartialEq)]
-pub enum Usability {
-    Reply {
-        reply: Reply,
-        /// It used its whole output limit, yet is marked as complete.
-        may_be_cut: bool,
-    },
-    /// With the number of tries that the worker's SDK had made before.
-    TokenLimit {
-        retries: u32,
-    },
-    /// The worker had stopped waiting for it, so it is no part of what the worker formed.
-    Undelivered,
-    Unusable(String),
+/// How far a reply has got, going by what it says.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReplyProgress {
+    Generating,
+    /// Every choice has stopped, so a client could take what has come for the whole reply. Usage may follow.
+    Stopped,
+    /// The provider has reported an error, and nothing more is due.
+    Failed,
+    /// The protocol's last event has come.
+    Terminated,
 }
 
 #[derive(Default)]
 pub struct Reading {
-    /// Only a preparation's text is kept.
+    /// The text is content, so it is gathered only for a caller that asks for it.
     keeps_text: bool,
-    pub(super) is_stream: bool,
-    reply: Reply,
+    pub is_stream: bool,
+    text: ReplyText,
     /// The first stop reason and the last. They differ if the provider contradicts itself.
     stop_reasons: Option<[Label; 2]>,
     /// How many choices have stopped, and how many were asked for.
@@ -85,10 +80,10 @@ impl Reading {
         self.id = self.id.take().or_else(|| identifier("id").map(String::from));
         self.served_model = identifier("model").map(label).or(self.served_model);
         self.note_tiers(reply);
-        if self.keeps_text && self.reply.id.is_empty() {
+        if self.keeps_text && self.text.id.is_empty() {
             let text = |key: &str| reply[key].as_str().unwrap_or_default().to_owned();
-            (self.reply.id, self.reply.model) = (text("id"), text("model"));
-            self.reply.created = reply[created].as_f64().unwrap_or(0.0) as u64;
+            (self.text.id, self.text.model) = (text("id"), text("model"));
+            self.text.created = reply[created].as_f64().unwrap_or(0.0) as u64;
         }
     }
 
@@ -179,10 +174,10 @@ impl Reading {
 
     pub(super) fn text(&mut self, text: &str, starts_part: bool) {
         self.part(TEXT);
-        match self.reply.texts.last_mut() {
+        match self.text.texts.last_mut() {
             _ if !self.keeps_text => (),
             Some(last) if !starts_part => last.push_str(text),
-            _ => self.reply.texts.push(text.to_owned()),
+            _ => self.text.texts.push(text.to_owned()),
         }
     }
 
@@ -194,7 +189,7 @@ impl Reading {
     }
 
     /// Some servers report a natural end for a reply that its limit cut off.
-    fn may_be_cut(&self, limit: Option<u64>) -> bool {
+    pub(super) fn may_be_cut(&self, limit: Option<u64>) -> bool {
         self.stop_reasons.is_some_and(|[_, last]| *last == END_TURN)
             && self.tokens().zip(limit).is_some_and(|(tokens, limit)| tokens.output_tokens >= limit)
     }
@@ -214,14 +209,20 @@ impl Reading {
         self.terminated || self.stop_reasons.is_some() || self.has_failed()
     }
 
-    /// Whether every choice has stopped, so that a client could take what has come for the whole reply.
-    pub fn has_stopped(&self) -> bool {
+    pub(super) fn has_stopped(&self) -> bool {
         self.stops >= self.choices
     }
 
-    /// Whether nothing more is due.
-    pub fn is_over(&self) -> bool {
-        self.terminated || self.has_failed()
+    pub fn progress(&self) -> ReplyProgress {
+        if self.terminated {
+            ReplyProgress::Terminated
+        } else if self.has_failed() {
+            ReplyProgress::Failed
+        } else if self.has_stopped() {
+            ReplyProgress::Stopped
+        } else {
+            ReplyProgress::Generating
+        }
     }
 
     /// Why the generation failed, going by all of the reply that came.
@@ -242,29 +243,19 @@ impl Reading {
         }
     }
 
-    pub fn usability(&self, retries: u32, limit: Option<u64>) -> Usability {
-        let only = |kinds: &[&str]| self.parts.iter().all(|part| kinds.contains(&part.as_str()));
-        let reason = self
-            .stop_reasons
-            .filter(|[first, last]| first == last)
-            .map(|[reason, _]| reason.as_ref().as_str());
-        let flaw = match reason {
-            _ if self.why_unfinished().is_some() => "did not end properly",
-            _ if self.tokens().is_none() => "has no usage",
-            _ if self.tool_calls > 0 => "calls a tool",
-            Some(END_TURN | "stop_sequence") if only(&[TEXT, REASONING]) => {
-                return Usability::Reply {
-                    reply: self.reply.clone(),
-                    may_be_cut: self.may_be_cut(limit),
-                };
-            }
-            Some(MAX_TOKENS) if only(&[TEXT]) => return Usability::TokenLimit { retries },
-            Some(END_TURN | "stop_sequence" | MAX_TOKENS) => "has parts other than text",
-            Some(other) => &format!("stopped with {other}"),
-            None => "has no one stop reason",
-        };
-        Usability::Unusable(format!(
-            "a reply in the preparation {flaw}, so it cannot be kept for the scenario's other slots"
-        ))
+    /// `None` if there is no stop reason, or if the provider gave two that differ.
+    pub(super) fn sole_stop_reason(&self) -> Option<Label> {
+        let [first, last] = self.stop_reasons?;
+        (first == last).then_some(first)
+    }
+
+    /// Whether each part of the reply is of one of these kinds.
+    pub(super) fn has_only(&self, kinds: &[&str]) -> bool {
+        self.parts.iter().all(|part| kinds.contains(&part.as_str()))
+    }
+
+    /// Empty, unless the reading was made to keep it.
+    pub fn kept_text(&self) -> &ReplyText {
+        &self.text
     }
 }

@@ -1,121 +1,160 @@
-//! The gateway's own answers to a worker. None holds anything from a prompt or a reply.
+//! Every reason for which a client gets attestor's own answer in place of a provider's.
+//!
+//! Code decides by the variant. The words are for people, and the gateway's door alone turns a refusal
+//! into HTTP. No variant holds anything from a prompt or a reply.
 
-use http::StatusCode;
-use serde_json::json;
+use std::fmt;
 
+use super::preparation::PreparationRefusal;
 use crate::base::{Dollars, Money};
 
 /// A value, or else what the client is told.
-pub type OrRefusal<T> = Result<T, HttpRefusal>;
+pub type OrRefusal<T> = Result<T, Refusal>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct HttpRefusal {
-    pub status: StatusCode,
-    pub code: &'static str,
-    pub message: String,
+pub enum Refusal {
+    /// The request has no secret, or that of a process which has ended.
+    UnknownCaller,
+    /// The body is no request of its protocol, for this reason.
+    Unreadable(String),
+    TooLarge,
+    /// The request is for a usual upstream, which the config would name under this key.
+    NoUpstream(&'static str),
+    /// The endpoint may cost money, and no protocol knows it.
+    UnknownEndpoint {
+        /// The method, and the plain words of the path.
+        endpoint: String,
+        host: Option<String>,
+    },
+    /// Calls over a WebSocket could cost money unseen.
+    WebSocket,
+    /// The client broke off the TLS handshake with the gateway.
+    CertificateRejected {
+        host: String,
+        cause: String,
+    },
+    NoPrice {
+        why: String,
+        /// The server, if it is near enough to be the user's own.
+        nearby_host: Option<String>,
+    },
+    /// Nothing shows the most that the request can cost.
+    Unbounded {
+        model: String,
+        why: String,
+    },
+
+    /// A call that reserves this much could not fit, even if all calls in flight cost nothing.
+    OverAllowance(Money),
+    OverSlotLimit {
+        amount: Money,
+        limit: Money,
+    },
+    /// A call cost more than its reservation, so no reservation can be trusted any more.
+    Overrun,
+    PastDeadline,
+    /// The run was interrupted, or its store cannot be written.
+    Stopping,
+
+    /// The run is offline, and no kept reply matches this model call.
+    NotKept,
+    /// The run is offline, so a request that is no model call is not passed on either.
+    Offline,
+    KeptReplyDamaged,
+    /// The provider gave nothing that can be passed on, for this reason.
+    ProviderFailed(String),
+    /// The worker's slot has failed for this reason, whatever the worker does next.
+    SlotFailed(String),
+    Preparation(PreparationRefusal),
 }
 
-impl HttpRefusal {
-    pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into() }
-    }
-
-    pub fn bad_request(code: &'static str, message: impl Into<String>) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, code, message)
-    }
-
-    pub fn no_price(why: String) -> Self {
-        Self::bad_request("no_price", why)
-    }
-
-    pub fn lacks_price(&self) -> bool {
-        self.code == "no_price"
-    }
-
-    /// No client gets it. The gateway fetches a price list, and asks again.
-    pub fn needs_price_list() -> Self {
-        Self::bad_request("no_price_list", "no price list has been fetched")
-    }
-
-    /// The slot has failed.
-    pub fn conflict(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::CONFLICT, "preparation_conflict", message)
-    }
-
-    pub fn no_money(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::PAYMENT_REQUIRED, "allowance_exhausted", message)
-    }
-
-    pub fn over_allowance(amount: &Money) -> Self {
-        let amount = Dollars::Exact.at_most(amount);
-        Self::no_money(format!("the allowance cannot cover a call that may cost {amount}"))
-    }
-
-    pub fn overrun() -> Self {
-        Self::no_money("a call cost more than its reservation, so no more are sent")
-    }
-
-    pub fn expired() -> Self {
-        Self::new(StatusCode::FORBIDDEN, "deadline_passed", "the store's deadline has passed")
-    }
-
-    pub fn stopping() -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "run_stopping", "the run is stopping")
-    }
-
-    pub fn offline() -> Self {
-        Self::bad_request(
-            "not_kept",
-            "no kept reply matches the request, and with --offline nothing is sent",
-        )
-    }
-
-    pub fn offline_free() -> Self {
-        Self::new(StatusCode::NOT_FOUND, "not_kept", "with --offline nothing is sent")
-    }
-
-    /// Clients that try a WebSocket first fall back to HTTP on this status.
-    pub fn no_websocket() -> Self {
-        Self::new(
-            StatusCode::UPGRADE_REQUIRED,
-            "use_http",
-            "calls over a WebSocket cannot be metered; use HTTP",
-        )
-    }
-
-    pub fn damaged(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::CONFLICT, "store_damaged", message)
-    }
-
-    pub fn no_attempt() -> Self {
-        Self::new(
-            StatusCode::NOT_FOUND,
-            "no_such_attempt",
-            "this URL belongs to no running attempt",
-        )
-    }
-
-    /// The same bytes whether it is recorded or replayed.
-    pub fn token_limit() -> Self {
-        Self::new(
-            StatusCode::UNPROCESSABLE_ENTITY,
-            "token_limit_refusal",
-            "the preparation was cut at its token limit",
-        )
-    }
-
-    pub fn upstream(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::BAD_GATEWAY, "upstream_failure", message)
-    }
-
-    /// In a shape that the official SDKs raise on.
-    pub fn body(&self) -> String {
-        let message = format!("attestor: {}", self.message);
-        let mut body = json!({ "type": "error", "error": { "type": self.code, "code": self.code, "message": message } });
-        // AWS's SDKs look for it here. A worker may have hashed the token limit's refusal, so that cannot change.
-        if *self != Self::token_limit() {
-            body["message"] = message.into();
+impl Refusal {
+    /// The name by which a client's code can tell the reasons apart.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::UnknownCaller => "no_such_attempt",
+            Self::Unreadable(_) => "invalid_request",
+            Self::TooLarge => "request_too_large",
+            Self::NoUpstream(_) => "no_upstream",
+            Self::UnknownEndpoint { .. } => "unmetered_endpoint",
+            Self::WebSocket => "use_http",
+            Self::CertificateRejected { .. } => "cannot_be_opened",
+            Self::NoPrice { .. } => "no_price",
+            Self::Unbounded { .. } => "unbounded_cost",
+            Self::OverAllowance(_) | Self::OverSlotLimit { .. } | Self::Overrun => {
+                "allowance_exhausted"
+            }
+            Self::PastDeadline => "deadline_passed",
+            Self::Stopping => "run_stopping",
+            Self::NotKept | Self::Offline => "not_kept",
+            Self::KeptReplyDamaged => "store_damaged",
+            Self::ProviderFailed(_) => "upstream_failure",
+            Self::SlotFailed(_) => "preparation_conflict",
+            Self::Preparation(refusal) => refusal.code(),
         }
-        body.to_string()
+    }
+
+    /// Whether a summary may count the two as one. Each call that does not fit names another amount.
+    pub fn has_same_cause(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::OverAllowance(_), Self::OverAllowance(_)) => true,
+            _ => self == other,
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnknownCaller => write!(f, "this URL belongs to no running attempt"),
+            Self::Unreadable(why) => write!(f, "the request cannot be read: {why}"),
+            Self::TooLarge => write!(f, "the request is above the limit of 64 MiB"),
+            Self::NoUpstream(key) => write!(f, "the config has no upstream.{key}"),
+            Self::UnknownEndpoint { endpoint, host } => {
+                write!(f, "{endpoint} is not passed on, because its cost cannot be metered")?;
+                if let Some(host) = host {
+                    write!(
+                        f,
+                        "; to pass all calls to that host on with no cap, use --unmetered {host}"
+                    )?;
+                }
+                Ok(())
+            }
+            Self::WebSocket => write!(f, "calls over a WebSocket cannot be metered; use HTTP"),
+            Self::CertificateRejected { host, cause } => write!(
+                f,
+                "a client of {host} would not talk to the gateway ({cause}); it may trust only its own \
+                 certificates, or need gRPC; to pass its calls on with no cap, use --unmetered {host}"
+            ),
+            Self::NoPrice { why, nearby_host: None } => write!(f, "{why}"),
+            Self::NoPrice { why, nearby_host: Some(host) } => {
+                write!(f, "{why}; or, if that server charges nothing, use --free {host}")
+            }
+            Self::Unbounded { model, why } => {
+                write!(f, "the cost of a request to {model} cannot be bounded: {why}")
+            }
+            Self::OverAllowance(amount) => {
+                let amount = Dollars::Exact.at_most(amount);
+                write!(f, "the allowance cannot cover a call that may cost {amount}")
+            }
+            Self::OverSlotLimit { amount, limit } => {
+                write!(
+                    f,
+                    "a call that may cost ${amount} does not fit the slot's limit of ${limit}"
+                )
+            }
+            Self::Overrun => {
+                write!(f, "a call cost more than its reservation, so no more are sent")
+            }
+            Self::PastDeadline => write!(f, "the store's deadline has passed"),
+            Self::Stopping => write!(f, "the run is stopping"),
+            Self::NotKept => {
+                write!(f, "no kept reply matches the request, and with --offline nothing is sent")
+            }
+            Self::Offline => write!(f, "with --offline nothing is sent"),
+            Self::KeptReplyDamaged => write!(f, "a kept reply cannot be unpacked"),
+            Self::ProviderFailed(why) | Self::SlotFailed(why) => write!(f, "{why}"),
+            Self::Preparation(refusal) => write!(f, "{refusal}"),
+        }
     }
 }

@@ -9,14 +9,12 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::demand::{Demand, OutputLimit};
-use super::framing::sse_event;
 use super::protocol::Protocol;
-use super::reading::Reply;
-use super::refusal::{HttpRefusal, OrRefusal};
+use super::refusal::{OrRefusal, Refusal};
 use super::{encoding, lenient, servers};
-use crate::base::{Digest, json};
-use crate::format::{TEXT_CHARS_MAX, Tokens};
-use crate::pricing::{Habit, Market};
+use crate::base::json;
+use crate::format::TEXT_CHARS_MAX;
+use crate::pricing::{Market, Quirk};
 
 /// What must be remembered of a request once it has been sent. None of it is content.
 #[derive(Clone)]
@@ -26,7 +24,7 @@ pub struct RequestFacts {
     pub model: String,
     pub stream: bool,
     /// The client itself asked for a stream's usage chunk.
-    wants_usage: bool,
+    pub(super) wants_usage: bool,
     /// The gateway has asked for it instead.
     pub added_usage: bool,
     /// The output limit that the gateway has added.
@@ -43,8 +41,8 @@ pub struct ProviderRequest {
     pub(super) strict: (Bytes, bool),
 }
 
-fn invalid(reason: impl std::fmt::Display) -> HttpRefusal {
-    HttpRefusal::bad_request("invalid_request", format!("the request cannot be read: {reason}"))
+fn invalid(reason: impl std::fmt::Display) -> Refusal {
+    Refusal::Unreadable(reason.to_string())
 }
 
 impl ProviderRequest {
@@ -98,7 +96,7 @@ impl ProviderRequest {
         if protocol.streams_chunks()
             && stream
             && !wants_usage
-            && !market.has(Habit::ReportsUsageUnasked)
+            && !market.has(Quirk::ReportsUsageUnasked)
         {
             let mut options = self.value["stream_options"].as_object().cloned().unwrap_or_default();
             options.insert("include_usage".into(), true.into());
@@ -128,34 +126,11 @@ impl ProviderRequest {
         self.body = [&self.body[..start], text.as_bytes(), &self.body[end..]].concat().into();
         Some(())
     }
-
-    /// What a bank knows the request by. Spacing and the order of keys do not matter. `Err` if a bank,
-    /// which keeps the text of one reply to a conversation, cannot keep its reply.
-    pub fn bank_key(&self) -> OrRefusal<Digest> {
-        let bankable =
-            self.facts.protocol.bankable().filter(|_| self.facts.demand.choices == Some(1));
-        let message = "a preparation can keep only one reply to a conversation: no embeddings, plain completions or several choices";
-        let name =
-            bankable.ok_or_else(|| HttpRefusal::bad_request("cannot_be_banked", message))?.name();
-        Ok(blake3::hash(&json::presorted(&(name, self.value_as_first_read()))).into())
-    }
 }
 
 impl RequestFacts {
     /// Whether the gateway has changed the body.
     pub fn has_additions(&self) -> bool {
         self.added_usage || self.added_limit.is_some()
-    }
-
-    /// A banked reply, as the body that this request asks for.
-    pub fn render(&self, reply: &Reply, tokens: &Tokens) -> String {
-        let rendered =
-            self.protocol.bankable().map(|it| it.render(reply, tokens, self.wants_usage));
-        let (whole, events) = rendered.unwrap_or_default();
-        if !self.stream {
-            return whole.to_string();
-        }
-        let events = events.iter().map(|it| sse_event(it["type"].as_str(), &it.to_string()));
-        events.chain(self.protocol.streams_chunks().then(|| sse_event(None, "[DONE]"))).collect()
     }
 }

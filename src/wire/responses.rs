@@ -1,16 +1,14 @@
 //! OpenAI Responses. A stream's terminal event carries the whole reply again.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::demand::Demand;
-use super::fields::{items, openai_usage};
-use super::protocol::{Bankable, Endpoint, Protocol, endpoint_by_ending};
-use super::reading::{END_TURN, MAX_TOKENS, Reading, Reply, TOOL_USE};
+use super::fields::items;
+use super::protocol::{ConversationFormat, Endpoint, Protocol, endpoint_by_ending};
+use super::reading::{END_TURN, MAX_TOKENS, Reading, TOOL_USE};
 use super::usage::ReportedUsage;
-use crate::format::Tokens;
 use crate::pricing::Market;
 
-const SIDES: [&str; 2] = ["input", "output"];
 const ENDPOINT: &str = "responses";
 
 pub struct Responses;
@@ -78,51 +76,7 @@ impl Protocol for Responses {
         Some("max_output_tokens")
     }
 
-    fn bankable(&self) -> Option<&dyn Bankable> {
-        Some(self)
-    }
-}
-
-impl Bankable for Responses {
-    fn name(&self) -> &'static str {
-        ENDPOINT
-    }
-
-    fn render(&self, reply: &Reply, tokens: &Tokens, _: bool) -> (Value, Vec<Value>) {
-        let item_id = format!("msg_{}", reply.id);
-        let part = |text: &str| json!({ "type": "output_text", "text": text, "annotations": [], "logprobs": [] });
-        let item = |status: &str, content: Vec<Value>| json!({ "type": "message", "id": item_id, "role": "assistant", "status": status, "content": content });
-        let response = |status: &str, output: Value, usage: Value| {
-            json!({
-                "id": reply.id, "object": "response", "created_at": reply.created, "model": reply.model, "status": status,
-                "output": output, "usage": usage, "parallel_tool_calls": true, "tool_choice": "auto", "tools": [],
-            })
-        };
-        let message = item("completed", reply.texts.iter().map(|text| part(text)).collect());
-        let whole = response("completed", json!([message]), openai_usage(tokens, SIDES));
-        let begun = response("in_progress", json!([]), Value::Null);
-        let mut events = vec![
-            json!({ "type": "response.created", "response": begun }),
-            json!({ "type": "response.in_progress", "response": begun }),
-            json!({ "type": "response.output_item.added", "output_index": 0, "item": item("in_progress", Vec::new()) }),
-        ];
-        for (index, text) in reply.texts.iter().enumerate() {
-            let about = |kind: &str, key: &str, value: Value| json!({ "type": kind, "item_id": item_id, "output_index": 0, "content_index": index, "logprobs": [], key: value });
-            events.extend([
-                about("response.content_part.added", "part", part("")),
-                about("response.output_text.delta", "delta", json!(text)),
-                about("response.output_text.done", "text", json!(text)),
-                about("response.content_part.done", "part", part(text)),
-            ]);
-        }
-        events.push(
-            json!({ "type": "response.output_item.done", "output_index": 0, "item": message }),
-        );
-        events.push(json!({ "type": "response.completed", "response": whole }));
-        events
-            .iter_mut()
-            .enumerate()
-            .for_each(|(number, event)| event["sequence_number"] = number.into());
-        (whole, events)
+    fn conversation_format(&self) -> Option<ConversationFormat> {
+        Some(ConversationFormat::Responses)
     }
 }

@@ -1,4 +1,4 @@
-//! What providers, proxies and SDKs do differently, as data. A new server's habit belongs here.
+//! What providers, proxies and SDKs do differently, as data. A new server's quirk belongs here.
 
 use crate::base::{Label, label};
 

@@ -210,6 +210,22 @@ mod tests {
     }
 
     #[test]
+    fn anthropic_counts_its_cache_beside_the_input() {
+        let usage = json!({
+            "input_tokens": 10, "cache_read_input_tokens": 200, "cache_creation_input_tokens": 70, "output_tokens": 1,
+            "cache_creation": { "ephemeral_5m_input_tokens": 50, "ephemeral_1h_input_tokens": 20 },
+        });
+        let tokens = ReportedUsage::anthropic(&usage).tokens().unwrap();
+        let input = [
+            tokens.input_tokens,
+            tokens.cached_input_tokens,
+            tokens.cache_write_input_tokens,
+            tokens.cache_write_1h_input_tokens,
+        ];
+        assert_eq!(input, [280, 200, 50, 20]);
+    }
+
+    #[test]
     fn anthropics_own_steps_are_added_to_its_totals() {
         let step = |kind: &str, input: u64| json!({ "type": kind, "input_tokens": input, "output_tokens": 5 });
         let usage = json!({ "input_tokens": 10, "output_tokens": 5, "iterations": [step("compaction", 300), step("message", 10)] });

@@ -15,11 +15,13 @@ pub fn check(timeline: &Timeline, found: &mut Findings) -> ImportedCalls {
     let mut imported = ImportedCalls::default();
     let evidence = timeline.evidence;
     check_import(timeline, found);
-    for event in evidence.events.iter().filter(|event| event.change.action == Action::ParentFailed)
+    for event in
+        evidence.events.iter().filter(|event| event.record.change.action == Action::ParentFailed)
     {
         check_approval(timeline, event, found);
     }
-    let Some(anchor) = evidence.budget.anchor.as_ref().filter(|anchor| !anchor.parents.is_empty())
+    let Some(anchor) =
+        evidence.budget.anchor.as_ref().filter(|anchor| !anchor.record.parents.is_empty())
     else {
         return imported;
     };
@@ -31,7 +33,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) -> ImportedCalls {
         }
         None => found.add(codes::NOT_CHECKED.says(format!(
             "{} were not read; the store's own record of their total is used for the exposure, unchecked",
-            count(anchor.parents.len(), "parent ledger"),
+            count(anchor.record.parents.len(), "parent ledger"),
         ))),
     }
     let note = "the parent run's archive, the protocol files and the scratch databases were not checked: they lie outside the store";
@@ -42,7 +44,7 @@ pub fn check(timeline: &Timeline, found: &mut Findings) -> ImportedCalls {
 /// Says whether all were found.
 fn check_ledgers(anchor: &Stored<Anchor>, parents: &Parents, found: &mut Findings) -> bool {
     let mut names = foldhash::HashSet::default();
-    for (parent, ledger) in anchor.parents.iter().zip(&parents.ledgers) {
+    for (parent, ledger) in anchor.record.parents.iter().zip(&parents.ledgers) {
         let message = "two parents share a name";
         found.require(names.insert(&parent.name), &codes::RECORD_MISMATCH, anchor.path(), message);
         let Some(ledger) = ledger else {
@@ -59,19 +61,22 @@ fn check_ledgers(anchor: &Stored<Anchor>, parents: &Parents, found: &mut Finding
             found.add(codes::PARENT_MISSING.at(&parent.name, message));
             continue;
         };
-        let whole = ledger.account.overrun.is_none() && ledger.torn_bytes.is_none();
+        let whole = ledger.record.account.overrun.is_none() && ledger.record.torn_bytes.is_none();
         let message = "a parent ledger is overrun or cut short";
         found.require(whole, &codes::LEDGER_INVALID, ledger.path(), message);
     }
-    let all: Option<Vec<_>> =
-        parents.ledgers.iter().map(|ledger| Some(ledger.as_ref()?.account.exposure())).collect();
+    let all: Option<Vec<_>> = parents
+        .ledgers
+        .iter()
+        .map(|ledger| Some(ledger.as_ref()?.record.account.exposure()))
+        .collect();
     let Some(exposure) = all.map(|all| all.iter().sum::<Money>()) else { return false };
     let message = format!(
         "it records {} for the parent runs, but their ledgers add up to {exposure}",
-        anchor.prior_exposure_usd
+        anchor.record.prior_exposure_usd
     );
     found.require(
-        exposure == anchor.prior_exposure_usd,
+        exposure == anchor.record.prior_exposure_usd,
         &codes::RECORD_MISMATCH,
         anchor.path(),
         &message,
@@ -92,16 +97,20 @@ fn match_imported_charges(
         .collect();
     let matches = parents.ledgers.iter().flatten().enumerate().map(|(position, ledger)| {
         let mut unclaimed = BTreeMap::<Charge, Vec<u32>>::new();
-        for call in ledger.account.calls.iter().rev() {
+        for call in ledger.record.account.calls.iter().rev() {
             if let Some(charge) = call.charge() {
                 unclaimed.entry(charge).or_default().push(call.index);
             }
         }
         let (mut paired, mut short) = (Vec::new(), Vec::new());
         for (slot, row) in &rows {
-            let calls: Vec<_> =
-                row.charges.iter().filter_map(|charge| unclaimed.get_mut(charge)?.pop()).collect();
-            short.extend((calls.len() < row.charges.len()).then_some(row.path()));
+            let calls: Vec<_> = row
+                .record
+                .charges
+                .iter()
+                .filter_map(|charge| unclaimed.get_mut(charge)?.pop())
+                .collect();
+            short.extend((calls.len() < row.record.charges.len()).then_some(row.path()));
             paired.push((*slot, (position, calls)));
         }
         (ledger, paired, short)
@@ -120,7 +129,8 @@ fn match_imported_charges(
 
 fn check_import(timeline: &Timeline, found: &mut Findings) {
     let (evidence, plan) = (timeline.evidence, timeline.plan);
-    let imports = || evidence.events.iter().filter(|event| event.change.action == Action::Imported);
+    let imports =
+        || evidence.events.iter().filter(|event| event.record.change.action == Action::Imported);
     let Some(import) = &evidence.parent_import else {
         if !evidence.budget.segments.is_empty() && imports().next().is_some() {
             found.missing(layout::PARENT_IMPORT, "rows were imported");
@@ -131,18 +141,18 @@ fn check_import(timeline: &Timeline, found: &mut Findings) {
         found.require(holds, &codes::RECORD_MISMATCH, import.path(), message)
     };
     let named = (
-        import.plan_sha256,
-        import.measurement_identity_sha256,
-        Some(import.parent_archive_sha256),
+        import.record.plan_sha256,
+        import.record.measurement_identity_sha256,
+        Some(import.record.parent_archive_sha256),
     );
     let message = "it does not name this plan and its parent";
     require(named == (plan.sha256, plan.identity, plan.parent_archive), message);
     let listed: foldhash::HashMap<_, _> =
-        import.rows.iter().map(|row| (row.slot, row.raw_sha256)).collect();
+        import.record.rows.iter().map(|row| (row.slot, row.raw_sha256)).collect();
     let message = "it miscounts its rows";
-    require([listed.len(), import.rows.len()] == [import.selected_rows; 2], message);
-    for event in
-        imports().filter(|event| listed.get(&event.change.key) != event.change.result.as_ref())
+    require([listed.len(), import.record.rows.len()] == [import.record.selected_rows; 2], message);
+    for event in imports()
+        .filter(|event| listed.get(&event.record.change.key) != event.record.change.result.as_ref())
     {
         require(false, &format!("it does not list the row that {} imported", event.path()));
     }
@@ -151,7 +161,7 @@ fn check_import(timeline: &Timeline, found: &mut Findings) {
 }
 
 fn check_approval(timeline: &Timeline, event: &Stored<Event>, found: &mut Findings) {
-    let (evidence, change) = (timeline.evidence, &event.change);
+    let (evidence, change) = (timeline.evidence, &event.record.change);
     let path =
         layout::addressed(layout::FAILURES, change.source.as_deref().copied().unwrap_or_default());
     let Some(file) = evidence.failures.iter().find(|file| file.path() == path) else {
@@ -165,17 +175,20 @@ fn check_approval(timeline: &Timeline, event: &Stored<Event>, found: &mut Findin
         && Some(approval.parent_archive_sha256) == timeline.plan.parent_archive
         && change.ledger.as_deref() == Some(&approval.ledger_sha256)
         && change.failure.is_some_and(|failure| failure.class == approval.error_class)
-        && evidence
-            .budget
-            .anchor
-            .as_ref()
-            .is_none_or(|it| it.parents.iter().any(|it| it.sha256 == approval.ledger_sha256));
+        && evidence.budget.anchor.as_ref().is_none_or(|it| {
+            it.record.parents.iter().any(|it| it.sha256 == approval.ledger_sha256)
+        });
     let message = "it is not about the failure that names it";
     found.require(matches, &codes::RECORD_MISMATCH, &path, message);
     let mut ledgers = evidence.parents.iter().flat_map(|parents| parents.ledgers.iter().flatten());
     if let Some(ledger) = ledgers.find(|ledger| ledger.sha256() == approval.ledger_sha256) {
-        let unresolved =
-            ledger.account.calls.iter().filter(|call| call.is_unresolved()).map(|call| call.index);
+        let unresolved = ledger
+            .record
+            .account
+            .calls
+            .iter()
+            .filter(|call| call.is_unresolved())
+            .map(|call| call.index);
         let only = unresolved.eq([approval.call_index]);
         let message = "its call is not the parent ledger's only unresolved one";
         found.require(only, &codes::RECORD_MISMATCH, &path, message);

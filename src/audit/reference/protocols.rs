@@ -12,9 +12,10 @@ use crate::store::Evidence;
 pub fn check(timeline: &Timeline, found: &mut Findings) {
     let (evidence, plan) = (timeline.evidence, timeline.plan);
     if let Some(deadline) = &evidence.deadline {
-        let coherent = deadline.plan_sha256 == plan.sha256
-            && (1..=Deadline::SECONDS_MAX).contains(&deadline.duration_seconds)
-            && deadline.started_at.plus_seconds(deadline.duration_seconds) == deadline.expires_at;
+        let coherent = deadline.record.plan_sha256 == plan.sha256
+            && (1..=Deadline::SECONDS_MAX).contains(&deadline.record.duration_seconds)
+            && deadline.record.started_at.plus_seconds(deadline.record.duration_seconds)
+                == deadline.record.expires_at;
         let message = "its plan, start, duration and end do not agree";
         found.require(coherent, &codes::RECORD_MISMATCH, deadline.path(), message);
     }
@@ -34,9 +35,9 @@ pub fn protocol_after(
     evidence: &Evidence,
     came_before: impl Fn(RecoveryId, &Manifest) -> bool,
 ) -> Option<Digest> {
-    let earlier = evidence.manifests().filter(|(id, manifest)| came_before(*id, manifest));
+    let earlier = evidence.manifests().filter(|(id, manifest)| came_before(*id, &manifest.record));
     let latest = earlier.filter_map(|(id, _)| evidence.recoveries.get(&id)?.successor()).last();
-    latest.or(evidence.deadline.as_ref().map(|deadline| deadline.protocol_sha256))
+    latest.or(evidence.deadline.as_ref().map(|deadline| deadline.record.protocol_sha256))
 }
 
 fn check_protocol(

@@ -24,13 +24,14 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
     let (repair, deadline) = (execution_repair(timeline.evidence), &timeline.evidence.deadline);
     for attempt in timeline.attempts.all() {
         let Some(row) = timeline.row_of(attempt) else { continue };
-        let sent = CALLS.contains(&row.charges.len()) && row.bank.is_some();
+        let sent = CALLS.contains(&row.record.charges.len()) && row.record.bank.is_some();
         let message = "a row has a bank, and from 1 to 130 calls";
         found.require(sent, &codes::ROW_INVALID, row.path(), message);
         let last_event = attempt.end.map_or(attempt.started, |end| end.event);
         let mark = repair.as_ref().filter(|(events, _)| last_event > *events).map(|(_, mark)| mark);
-        let in_time =
-            deadline.iter().all(|it| (it.started_at..=it.expires_at).contains(&row.observed_at));
+        let in_time = deadline.iter().all(|it| {
+            (it.record.started_at..=it.record.expires_at).contains(&row.record.observed_at)
+        });
         check_circumstances(row, mark, in_time, found);
     }
 }

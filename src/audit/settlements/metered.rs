@@ -48,7 +48,7 @@ pub fn calls<'a>(
             };
             let terminal = timeline.evidence.terminal(segment.number, call.index);
             let tokens =
-                terminal.map_or(call.tokens, |it| it.tokens).filter(|_| call.cost.is_some());
+                terminal.map_or(call.tokens, |it| it.record.tokens).filter(|_| call.cost.is_some());
             let upstream = upstream(segment, call);
             calls.push(MeteredCall {
                 segment,
@@ -81,7 +81,7 @@ fn attempts_span(timeline: &Timeline, segment: u32, call: &Call) -> (Time, Time)
         .and_then(|key| timeline.plan.id(key))
         .map_or(&[][..], |slot| timeline.attempts.of(slot));
     let attempt = attempts.iter().find(|attempt| attempt.ledgers.contains(&segment));
-    let time = |event: Option<u32>| Some(timeline.evidence.event(event?)?.recorded_at);
+    let time = |event: Option<u32>| Some(timeline.evidence.event(event?)?.record.recorded_at);
     let from = time(attempt.map(|it| it.started)).unwrap_or(Time::START);
     (from, time(attempt.and_then(|it| Some(it.end?.event))).unwrap_or(Time::END))
 }

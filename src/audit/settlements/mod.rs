@@ -21,17 +21,17 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
         if stored.path() != layout::settlement(number) {
             found.missing(&layout::settlement(number), "a later settlement exists");
         }
-        let follows = stored.previous_sha256 == previous
+        let follows = stored.record.previous_sha256 == previous
             && (first_segment..=timeline.evidence.last_segment() + 1)
-                .contains(&stored.first_segment);
+                .contains(&stored.record.first_segment);
         let fault = if follows {
-            fault(timeline, stored, &before)
+            fault(timeline, &stored.record, &before)
         } else {
             Some("it does not follow from the plan and the settlements before it".into())
         };
         found.extend(fault.map(|fault| codes::SETTLEMENT_INVALID.at(stored.path(), fault)));
-        before.apply(&stored.basis);
-        (previous, first_segment) = (stored.sha256(), stored.first_segment);
+        before.apply(&stored.record.basis);
+        (previous, first_segment) = (stored.sha256(), stored.record.first_segment);
     }
 }
 
@@ -79,8 +79,9 @@ fn was_held(
     if is_in_unread_parent(timeline, call) {
         return Ok(true);
     }
-    let ended_in =
-        || timeline.evidence.ledger_named(&call.ledger)?.account.call(call.index)?.http_status();
+    let ended_in = || {
+        timeline.evidence.ledger_named(&call.ledger)?.record.account.call(call.index)?.http_status()
+    };
     Ok(held_call(timeline, &call.ledger, call.index)? == *call
         && layout::segment_of(&call.ledger) < Some(settlement.first_segment)
         && status.is_none_or(|status| ended_in() == Some(status)))
@@ -88,7 +89,8 @@ fn was_held(
 
 /// Such a settlement lowers nothing, and a note says that the parents were not checked.
 fn is_in_unread_parent(timeline: &Timeline, call: &HeldCall) -> bool {
-    let mut parents = timeline.evidence.budget.anchor.iter().flat_map(|anchor| &anchor.parents);
+    let mut parents =
+        timeline.evidence.budget.anchor.iter().flat_map(|anchor| &anchor.record.parents);
     timeline.evidence.ledger_named(&call.ledger).is_none()
         && parents.any(|parent| parent.name == *call.ledger && parent.sha256 == call.ledger_sha256)
 }
@@ -103,7 +105,7 @@ pub fn held_call(timeline: &Timeline, name: &str, index: u32) -> Result<HeldCall
     if segment.is_some_and(|segment| !segment.seal_holds) {
         return Err(format!("{name} is not sealed; record a recovery first"));
     }
-    match ledger.account.call(index) {
+    match ledger.record.account.call(index) {
         Some(call) if call.is_unresolved() => Ok(HeldCall {
             ledger: label(name),
             ledger_sha256: ledger.sha256(),

@@ -99,7 +99,7 @@ fn invent(rng: &mut Rng, provider: &str, has_other_traffic: bool) -> History {
         };
         if is_billed {
             history.counted.push((rng.i64(sent..=last_moment) + rng.i64(-30..30), tokens));
-            history.bill = &history.bill + &cost(&tokens);
+            history.bill += &cost(&tokens);
         }
     }
     let others = if has_other_traffic { rng.usize(1..20) } else { 0 };
@@ -231,7 +231,7 @@ fn no_settlement_by_a_report_takes_the_exposure_below_the_bill() {
         let evidence = store.load();
         let checked = CheckedStore::of(&evidence);
         assert_eq!(checked.findings, [], "seed {seed}");
-        let exposure = evidence.allowance() - &checked.remaining();
+        let exposure = evidence.allowance() - &checked.timeline().remaining();
         assert!(
             exposure >= history.bill,
             "seed {seed}: {exposure} against a bill of {}",

@@ -18,7 +18,7 @@ use crate::format::{ErrorClass, SlotId, Stage};
 const FRESH: SlotId = TROUBLED + 2 * ARMS;
 
 fn open(incident: &Incident) -> Result<ImitatedSegment> {
-    incident.with_store(|audit, writer| ImitatedSegment::open(audit, writer))
+    incident.with_store(|audit, writer| ImitatedSegment::open(&audit.audit, writer))
 }
 
 pub fn run_until_it_dies(incident: &mut Incident) -> Result<()> {

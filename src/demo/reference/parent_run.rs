@@ -85,7 +85,7 @@ pub fn inherit(incident: &mut Incident) -> Result<FinishedBank> {
         let anchor =
             Anchor { plan_sha256: audit.plan.sha256, allocation_usd, parents, prior_exposure_usd };
         writer.publish(layout::ANCHOR, &json::canonical(&anchor))?;
-        let mut journal = Journal::resume(audit, writer);
+        let mut journal = Journal::resume(&audit.audit, writer);
         import(&mut journal, rows)?;
         replace_cancelled(&mut journal, ledger_sha256, cancelled)
     })?;

@@ -21,13 +21,13 @@ const SOURCES: [&str; 2] = ["FORMATION_SECONDS = 20\n", "FORMATION_SECONDS = 600
 
 /// The claim for the slot's last attempt, if its failure was reported.
 fn claim(audit: &CheckedStore, slot: SlotId, stage: Stage) -> Option<Claim> {
-    let attempt = audit.attempts.of(slot).last()?;
-    let segment = audit.segment(attempt.segment?)?;
+    let attempt = audit.timeline().attempts.of(slot).last()?;
+    let segment = audit.timeline().segment(attempt.segment?)?;
     let failed = audit.evidence.event(attempt.end?.event)?;
     Some(Claim {
         key: audit.plan.slots[slot],
         stage,
-        failed_event: failed.index,
+        failed_event: failed.record.index,
         failed_event_sha256: failed.sha256(),
         ledger_file: segment.path(),
         report_file: segment.report?.path().into(),
@@ -36,14 +36,14 @@ fn claim(audit: &CheckedStore, slot: SlotId, stage: Stage) -> Option<Claim> {
 }
 
 pub fn bounded_recovery(audit: &CheckedStore, writer: Writer) -> Result<()> {
-    let events = audit.now().events;
+    let events = audit.timeline().now().events;
     let mut manifest = BoundedManifest {
         version: BoundedVersion::V1,
         plan_sha256: audit.plan.sha256,
         history_events: events,
         history_sha256: audit.evidence.history_head(events).unwrap_or_default(),
         assessment_sha256: Digest::default(),
-        artifacts: artifacts_now(audit, &audit.recoveries, RecoveryId::Bounded),
+        artifacts: artifacts_now(&audit.audit, &audit.recoveries, RecoveryId::Bounded),
         predecessor_protocol_sha256: protocol(1),
         parent_archive_sha256: audit.plan.parent_archive.unwrap_or_default(),
         owner_authorization_sha256: Digest::default(),
@@ -67,7 +67,7 @@ pub fn bounded_recovery(audit: &CheckedStore, writer: Writer) -> Result<()> {
 }
 
 pub fn formation_repair(audit: &CheckedStore, writer: Writer) -> Result<()> {
-    let (events, rows) = (audit.now().events, audit.history.done());
+    let (events, rows) = (audit.timeline().now().events, audit.timeline().history.done());
     let claim = claim(audit, TROUBLED, Stage::Formation).context(NO_FAILURE)?;
     let [mut owner, assessment] = earlier::repair_statements(rows);
     owner["exact_owner_instruction"] = OWNER_WORDS.into();
@@ -78,7 +78,7 @@ pub fn formation_repair(audit: &CheckedStore, writer: Writer) -> Result<()> {
         history_events: events,
         history_sha256: audit.evidence.history_head(events).unwrap_or_default(),
         assessment_sha256: Digest::of(&assessment),
-        artifacts: artifacts_now(audit, &audit.recoveries, RecoveryId::Repair),
+        artifacts: artifacts_now(&audit.audit, &audit.recoveries, RecoveryId::Repair),
         predecessor_protocol_sha256: protocol(2),
         owner_sha256: Digest::of(&owner),
         completed_rows: rows,
@@ -108,9 +108,9 @@ fn record(
     let sha256 = Digest::of(&files[0]);
     let mut additions = opening_files(audit.evidence, id, manifest, sha256);
     let permits = permits.iter().map(|permit| permit.clone().source(sha256));
-    additions.extend(Addition::events(audit.now(), permits));
-    let successor = Some(protocol(audit.now().ledgers + 1));
+    additions.extend(Addition::events(audit.timeline().now(), permits));
+    let successor = Some(protocol(audit.timeline().now().ledgers + 1));
     let files: Vec<_> = files.iter().collect();
     let additions = Addition::fill(additions, &files, successor).map_err(anyhow::Error::msg)?;
-    write_additions(&mut Journal::resume(audit, writer), &additions)
+    write_additions(&mut Journal::resume(&audit.audit, writer), &additions)
 }

@@ -1,12 +1,15 @@
 //! What is known of a running attempt, and whether that attempt makes a row.
 
+use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::preparation::Preparation;
+use crate::base::Digest;
 use crate::format::ErrorClass;
+use crate::gateway::{Responder, TurnAnswer};
 use crate::live::session::ChildExit;
 use crate::record::FinishedBank;
-use crate::wire::{HttpRefusal, OrRefusal};
+use crate::wire::{OrRefusal, Refusal};
 
 const REFUSALS_KEPT: usize = 5;
 
@@ -29,14 +32,18 @@ pub enum Standing {
 pub struct RunningAttempt {
     pub standing: Standing,
     pub preparation: Preparation,
-    /// When one of its calls was last settled, or its worker ended.
+    /// The keys of the preparation's requests that wait for their turn to be recorded, oldest first.
+    waiting_for_turn: VecDeque<(Digest, Responder<TurnAnswer>)>,
+    /// One of the preparation's calls has its turn.
+    pub is_recording_a_call: bool,
+    /// When one of its calls was last booked, or its worker ended.
     pub idle_since: Instant,
     /// Its answer calls that got a kept reply.
     pub replayed_answers: u32,
     /// The calls that the gateway has refused it.
     pub refused_calls: u32,
     /// Why, for the first few that were wrong in themselves.
-    pub refusals: Vec<String>,
+    pub refusals: Vec<Refusal>,
     /// The last thing that went wrong with a call, which may be why its worker fails.
     pub last_problem: Option<Cause>,
 }
@@ -47,8 +54,9 @@ impl RunningAttempt {
         Self {
             standing: Standing::Running,
             preparation: Preparation::Untouched(bank),
+            waiting_for_turn: VecDeque::new(),
+            is_recording_a_call: false,
             idle_since: Instant::now(),
-
             replayed_answers: 0,
             refused_calls: 0,
             refusals: Vec::new(),
@@ -57,11 +65,11 @@ impl RunningAttempt {
     }
 
     /// The first cause stands. Returns what to tell the worker.
-    pub fn mark_failing(&mut self, class: ErrorClass, reason: String) -> HttpRefusal {
+    pub fn mark_failing(&mut self, class: ErrorClass, reason: String) -> Refusal {
         if !matches!(self.standing, Standing::Failing(_)) {
             self.standing = Standing::Failing(Cause { class, reason: reason.clone() });
         }
-        HttpRefusal::conflict(reason)
+        Refusal::SlotFailed(reason)
     }
 
     pub fn cut_short(&mut self) {
@@ -74,12 +82,64 @@ impl RunningAttempt {
         self.last_problem = Some(Cause { class, reason });
     }
 
-    pub fn note_wrong_request(&mut self, refusal: &HttpRefusal) {
-        self.note_problem(ErrorClass::Value, format!("a refused request ({})", refusal.code));
+    /// An orderly stop has refused it a call.
+    pub fn note_stopped_call(&mut self, class: ErrorClass, refusal: &Refusal) {
+        self.cut_short();
         self.refused_calls += 1;
-        if self.refusals.len() < REFUSALS_KEPT && !self.refusals.contains(&refusal.message) {
-            self.refusals.push(refusal.message.clone());
+        self.note_problem(class, format!("being told that {refusal}"));
+    }
+
+    pub fn note_wrong_request(&mut self, refusal: &Refusal) {
+        self.note_problem(ErrorClass::Value, format!("a refused request ({})", refusal.code()));
+        self.refused_calls += 1;
+        if self.refusals.len() < REFUSALS_KEPT && !self.refusals.contains(refusal) {
+            self.refusals.push(refusal.clone());
         }
+    }
+
+    /// A worker that goes on with a preparation that a stop has cut short is at no fault, so it is only stopped.
+    fn refuse_if_preparation_was_cut(&self) -> OrRefusal<()> {
+        if self.standing == Standing::CutShort && self.preparation.is_under_way() {
+            return Err(Refusal::Stopping);
+        }
+        Ok(())
+    }
+
+    /// The worker makes an answer call, so its preparation must be over.
+    pub fn begin_answer(&mut self) -> OrRefusal<()> {
+        self.refuse_if_preparation_was_cut()?;
+        self.preparation.answer().map_err(|reason| self.mark_failing(ErrorClass::Value, reason))
+    }
+
+    /// Answers a preparation's request from the bank, or has it wait for its turn to be recorded.
+    pub fn request_preparation(&mut self, key: Digest, responder: Responder<TurnAnswer>) {
+        if let Err(refusal) = self.refuse_if_preparation_was_cut() {
+            return responder.send(Err(refusal));
+        }
+        match self.preparation.request(key) {
+            Ok(Some(banked)) => responder.send(Ok(TurnAnswer::Banked(banked.into()))),
+            Ok(None) => self.waiting_for_turn.push_back((key, responder)),
+            Err(reason) => responder.send(Err(self.mark_failing(ErrorClass::Value, reason))),
+        }
+    }
+
+    /// The request whose turn has come, if any.
+    pub fn next_to_record(&mut self) -> Option<(Digest, Responder<TurnAnswer>)> {
+        if self.is_recording_a_call {
+            return None;
+        }
+        self.waiting_for_turn.retain(|(_, responder)| !responder.has_client_left());
+        self.waiting_for_turn.pop_front()
+    }
+
+    pub fn begin_recording_a_call(&mut self) -> OrRefusal<()> {
+        self.refuse_if_failing()?;
+        if !self.preparation.has_room() {
+            let reason = "a preparation has at most 128 calls, all before /finish";
+            return Err(self.mark_failing(ErrorClass::Value, reason.into()));
+        }
+        self.is_recording_a_call = true;
+        Ok(())
     }
 
     /// Its worker gave up on so many calls while they waited for room. That is a refusal too.
@@ -95,7 +155,7 @@ impl RunningAttempt {
 
     pub fn refuse_if_failing(&self) -> OrRefusal<()> {
         let Standing::Failing(cause) = &self.standing else { return Ok(()) };
-        Err(HttpRefusal::conflict(format!("the slot has failed: {}", cause.reason)))
+        Err(Refusal::SlotFailed(format!("the slot has failed: {}", cause.reason)))
     }
 
     /// Why it makes no row, now that its worker has ended like this.

@@ -10,6 +10,7 @@ catalogue! {
     ALLOWANCE_CHANGED = Error, "allowance-changed", "The config's allowance differs from the store's", "to raise it, add --raise-allowance with the owner's words; it cannot be lowered";
     DEADLINE_OVER = Error, "deadline-over", "The run's deadline has passed", "it cannot be extended; collect the remaining slots into a new store";
     CALL_REFUSED = Warning, "call-refused", "The gateway refused a worker's request", "nothing was sent for it; docs/gateway.md lists the gateway's refusals";
+    REPLY_MAY_BE_CUT = Warning, "reply-may-be-cut", "A reply in a preparation used its whole output limit, yet is marked as complete", "some servers do not report a cut; raise the limit if the text should be whole";
     SLOT_FAILED = Warning, "slot-failed", "A slot failed", "`attestor explain` shows what happened to it";
     ROW_WITHOUT_ANSWER = Warning, "row-without-answer", "A worker gave a result without an answered call", "either the worker ignored an error, or it went round the gateway, and then its spending is not recorded";
     ROW_AFTER_REFUSAL = Warning, "row-after-refusal", "A worker gave a result although the gateway had refused one of its calls", "the row may be incomplete, and is on the review list; have the worker exit non-zero when a call fails";

@@ -13,13 +13,13 @@ use crate::store::file_digest;
 
 /// A file that must not change while the segment runs.
 #[derive(Clone)]
-pub struct Watched {
+pub struct PinnedFile {
     path: Utf8PathBuf,
     stamp: Option<(SystemTime, u64)>,
     sha256: Digest,
 }
 
-impl Watched {
+impl PinnedFile {
     pub fn has_changed(&mut self) -> bool {
         let stamp = file_stamp(&self.path);
         std::mem::replace(&mut self.stamp, stamp) != stamp
@@ -28,14 +28,14 @@ impl Watched {
 }
 
 /// The worker is its command, its program, each argument that is a file, and the config's `pin`.
-pub fn pin(config: &ConfigFile, command: &[String]) -> Result<(WorkerIdentity, Vec<Watched>)> {
+pub fn pin(config: &ConfigFile, command: &[String]) -> Result<(WorkerIdentity, Vec<PinnedFile>)> {
     let name = command.first().context("no worker was given")?;
     let program = find_program(name.as_ref(), "worker", "python3 worker.py")?.try_into()?;
     let mut arguments = command[1..]
         .iter()
         .filter(|word| Utf8Path::new(word).is_file())
         .map(|word| (word.clone(), Utf8PathBuf::from(word)));
-    let (mut worker, mut watched) = (
+    let (mut worker, mut pinned_files) = (
         WorkerIdentity {
             command_sha256: Digest::of(json::canonical(&command)),
             ..Default::default()
@@ -48,10 +48,10 @@ pub fn pin(config: &ConfigFile, command: &[String]) -> Result<(WorkerIdentity, V
     {
         let (stamp, sha256) = (file_stamp(&path), file_digest(&path)?);
         worker.files.insert(name, sha256);
-        watched.push(Watched { path, stamp, sha256 });
+        pinned_files.push(PinnedFile { path, stamp, sha256 });
     }
     for (name, path) in arguments {
         worker.files.insert(name, file_digest(path)?);
     }
-    Ok((worker, watched))
+    Ok((worker, pinned_files))
 }

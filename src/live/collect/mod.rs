@@ -9,43 +9,75 @@ mod identity;
 mod output;
 mod plan;
 mod preparation;
-mod request;
 mod scheduler;
 mod start;
 mod summary;
 mod worker;
 
 use anyhow::Result;
-pub use request::CollectRequest;
+use camino::Utf8PathBuf;
 
 #[cfg(test)]
 pub use self::attempt::RunningAttempt;
 pub use self::calls::SlotCalls;
 use self::scheduler::Scheduler;
-use self::start::CollectJob;
+use self::start::CollectSetup;
 use crate::base::{Digests, unable};
 use crate::live::desk::Desk;
+use crate::live::fence::FenceOptions;
 use crate::live::open::Opened;
 use crate::live::{fence, open};
 use crate::recovery::CheckedStore;
 use crate::report::CollectOutcome::{Busy, Refused};
-use crate::report::{CollectReport, RecoverOptions, Stop, SuggestedCommand};
-use crate::store;
+use crate::report::{Approvals, CollectReport, RecoverOptions, Stop, SuggestedCommand};
+use crate::store::{self, StorePaths};
+
+/// What the user asked `collect` to do.
+pub struct CollectRequest {
+    pub store: Utf8PathBuf,
+    pub config: Utf8PathBuf,
+    pub worker: Vec<String>,
+    pub limit: Option<usize>,
+    pub changed: Option<String>,
+    pub raise: Option<String>,
+    pub fence: FenceOptions,
+}
+
+impl CollectRequest {
+    pub fn paths(&self) -> StorePaths {
+        StorePaths::without_parents(&self.store)
+    }
+
+    /// The command that continues the run. The worker is spelled out only if all its arguments are
+    /// files, because any other may be a credential.
+    pub fn command(&self, approvals: Approvals) -> SuggestedCommand {
+        let harmless = self.worker.iter().skip(1).all(|word| std::path::Path::new(word).is_file());
+        let (store, config) = (self.store.clone(), self.config.clone());
+        SuggestedCommand::Collect {
+            store,
+            config,
+            approvals,
+            worker: harmless.then(|| self.worker.clone()),
+        }
+    }
+}
 
 pub fn collect(request: &CollectRequest) -> Result<CollectReport> {
-    let job = CollectJob::read(request)?;
-    let decide = |checked: &CheckedStore| start::first_step(checked, &job);
-    let start = |checked: &CheckedStore, writer| job.start(checked, writer);
+    let setup = CollectSetup::read(request)?;
+    let decide = |checked: &CheckedStore| start::first_step(checked, &setup);
+    let start = |checked: &CheckedStore, writer| setup.start(checked, writer);
     let mut scheduler =
-        match open::open(&request.paths(), || Ok(job.slots.bytes.clone()), decide, start)? {
-            Opened::Started((session, before)) => Scheduler::new(session, &job, before),
+        match open::open(&request.paths(), || Ok(setup.slots.bytes.clone()), decide, start)? {
+            Opened::Started((session, calls, before)) => {
+                Scheduler::new(session, calls, &setup, before)
+            }
             Opened::Stopped(report) => return Ok(*report),
             Opened::RecoveryRefused(findings) => return Ok(summary::report(Refused, findings)),
             Opened::Busy => return Ok(summary::report(Busy, vec![open::busy()])),
         };
     scheduler.run();
-    let Scheduler { session, tally, mut warnings, .. } = scheduler;
-    let Desk { user: SlotCalls { segment, stop, .. }, failure, .. } = session.desk;
+    let Scheduler { calls, tally, mut warnings, .. } = scheduler;
+    let SlotCalls { desk: Desk { failure, .. }, segment, stop, .. } = calls;
     if failure.is_none() && stop == Some(Stop::Aborted) {
         return Ok(summary::aborted(request, tally, warnings));
     }

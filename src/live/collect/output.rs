@@ -22,7 +22,9 @@ struct Measurement<T> {
 }
 
 fn encode(evidence: &RowFile, attempt: &RunningAttempt, output: impl Serialize) -> Vec<u8> {
-    let (refused_calls, refusal) = (attempt.refused_calls, attempt.refusals.join("; also "));
+    let refusals: Vec<_> = attempt.refusals.iter().map(ToString::to_string).collect();
+    let refusal = refusals.join("; also ");
+    let refused_calls = attempt.refused_calls;
     let replayed_answers = NonZeroU32::new(attempt.replayed_answers);
     evidence.encode(&Measurement { refused_calls, refusal, replayed_answers, output })
 }

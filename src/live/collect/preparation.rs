@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::base::{Digest, json};
 use crate::format::{BankCall, RequestKey, Usage, bank};
 use crate::record::FinishedBank;
-use crate::wire::Usability;
+use crate::wire::preparation::Usability;
 
 /// Room in a bank for all but its calls.
 const FRAME_BYTES: u64 = 1024;
@@ -98,8 +98,8 @@ impl Preparation {
             return Err("a reply came after the preparation had ended".into());
         };
         let reply = match usability {
-            Usability::Reply { reply, .. } => {
-                Some(serde_json::to_value(reply).map_err(|error| error.to_string())?)
+            Usability::Text { text, .. } => {
+                Some(serde_json::to_value(text).map_err(|error| error.to_string())?)
             }
             Usability::TokenLimit { retries }
                 if retries as usize

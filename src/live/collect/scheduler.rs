@@ -9,13 +9,14 @@ use indicatif::ProgressBar;
 
 use super::attempt::{Cause, RunningAttempt, Standing};
 use super::calls::SlotCalls;
-use super::identity::Watched;
-use super::start::CollectJob;
+use super::identity::PinnedFile;
+use super::start::CollectSetup;
 use super::worker::{OUTPUT_BYTES_MAX, WorkerProcess};
 use super::{codes, output};
 use crate::base::{Dollars, Finding, Time, count, label, progress_bar};
 use crate::format::{ErrorClass, Failure, SlotId, Stage};
-use crate::live::session::{ChildExit, Happening, Session};
+use crate::gateway::Caller;
+use crate::live::session::{ChildExit, Session, SessionEvent};
 use crate::record::AttemptEnding;
 use crate::render::{Page, Tone};
 use crate::report::{SegmentTally, Stop, StoreTotals};
@@ -37,10 +38,20 @@ struct Worker {
     printed: Vec<u8>,
 }
 
+impl Worker {
+    /// With all that it has left running.
+    fn kill(&mut self) {
+        if let Some(process) = &mut self.process {
+            process.kill();
+        }
+    }
+}
+
 pub struct Scheduler<'a> {
-    pub session: Session<SlotCalls>,
-    job: &'a CollectJob<'a>,
-    watched: Vec<Watched>,
+    session: Session,
+    pub calls: SlotCalls,
+    setup: &'a CollectSetup<'a>,
+    pinned_files: Vec<PinnedFile>,
     /// The slots that are still to be started, in order.
     queue: VecDeque<SlotId>,
     starts_left: usize,
@@ -56,14 +67,20 @@ pub struct Scheduler<'a> {
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(session: Session<SlotCalls>, job: &'a CollectJob, earlier: StoreTotals) -> Self {
-        let journal = &session.desk.user.segment.journal;
+    pub fn new(
+        session: Session,
+        calls: SlotCalls,
+        setup: &'a CollectSetup,
+        earlier: StoreTotals,
+    ) -> Self {
+        let journal = &calls.segment.journal;
         Self {
             queue: (0..earlier.slots).filter(|slot| journal.may_start(*slot)).collect(),
             session,
-            job,
-            watched: job.watched.clone(),
-            starts_left: job.request.limit.unwrap_or(usize::MAX),
+            calls,
+            setup,
+            pinned_files: setup.pinned_files.clone(),
+            starts_left: setup.request.limit.unwrap_or(usize::MAX),
             workers: HashMap::default(),
             tally: SegmentTally::default(),
             warnings: Vec::new(),
@@ -76,24 +93,25 @@ impl<'a> Scheduler<'a> {
 
     /// Runs until nothing is left to do. `Stop::Aborted` leaves the segment as a kill would.
     pub fn run(&mut self) {
-        while self.calls().stop != Some(Stop::Aborted) {
+        while self.calls.stop != Some(Stop::Aborted) {
             self.keep_time();
             let stepped = self.end_attempts().and_then(|()| self.start_attempts());
-            let _ = self.session.desk.note_failure(stepped);
+            let _ = self.calls.desk.note_failure(stepped);
             if self.workers.is_empty() {
                 break;
             }
             self.show_progress();
-            for happening in self.session.turn() {
-                match happening {
-                    Happening::Exited(Some(slot), exit, printed) => {
-                        self.exited(slot, exit, printed)
+            for event in self.session.next_batch() {
+                match event {
+                    SessionEvent::Gateway(message) => self.calls.handle(message),
+                    SessionEvent::Exited(caller, exit, printed) => {
+                        self.exited(caller, exit, printed)
                     }
-                    Happening::Exited(None, ..) => (),
-                    Happening::Signal(_) => self.interrupt(),
+                    SessionEvent::Signal(_) => self.interrupt(),
                 }
             }
-            for finding in std::mem::take(&mut self.session.desk.warnings) {
+            self.calls.commit(self.session.is_crowded());
+            for finding in std::mem::take(&mut self.calls.desk.warnings) {
                 self.warn(finding);
             }
         }
@@ -101,15 +119,11 @@ impl<'a> Scheduler<'a> {
         self.bar.finish_and_clear();
     }
 
-    fn calls(&mut self) -> &mut SlotCalls {
-        &mut self.session.desk.user
-    }
-
     fn interrupt(&mut self) {
-        if self.calls().stop >= Some(Stop::Interrupted) {
-            return self.calls().stop_starting(Stop::Aborted);
+        if self.calls.stop >= Some(Stop::Interrupted) {
+            return self.calls.stop_starting(Stop::Aborted);
         }
-        self.calls().stop_starting(Stop::Interrupted);
+        self.calls.stop_starting(Stop::Interrupted);
         self.say("stopping", "answers in flight are kept; press Ctrl-C again to stop at once, which needs a recovery");
     }
 
@@ -132,7 +146,7 @@ impl<'a> Scheduler<'a> {
         if self.bar.is_hidden() && !is_due {
             return;
         }
-        let account = self.session.desk.user.segment.ledger.account();
+        let account = self.calls.segment.ledger.account();
         let reported =
             &(&self.earlier.reported_usd + &self.earlier.settled_usd) + &account.reported;
         let (held, failed) = (&self.earlier.held_usd + &account.held, self.tally.failed);
@@ -156,23 +170,23 @@ impl<'a> Scheduler<'a> {
     fn start_attempts(&mut self) -> Result<()> {
         let mut position = 0;
         while let Some(&slot) = self.queue.get(position)
-            && self.calls().stop.is_none()
-            && self.session.desk.failure.is_none()
-            && self.workers.len() < self.job.slots.workers
+            && self.calls.stop.is_none()
+            && self.calls.desk.failure.is_none()
+            && self.workers.len() < self.setup.slots.workers
         {
-            let journal = &self.session.desk.user.segment.journal;
+            let journal = &self.calls.segment.journal;
             let family = journal.plan.family(slot);
             let may_record = |(live, attempt): (&SlotId, &RunningAttempt)| {
                 family.contains(live) && !attempt.preparation.is_over()
             };
             if journal.bank_state(slot) != BankState::Finished
-                && self.session.desk.user.attempts.iter().any(may_record)
+                && self.calls.attempts.iter().any(may_record)
             {
                 position += 1;
             } else if !journal.may_start(slot) {
                 self.queue.remove(position);
             } else if self.starts_left == 0 {
-                self.calls().stop_starting(Stop::Limit);
+                self.calls.stop_starting(Stop::Limit);
             } else {
                 self.starts_left -= 1;
                 self.queue.remove(position);
@@ -183,28 +197,31 @@ impl<'a> Scheduler<'a> {
     }
 
     fn start(&mut self, slot: SlotId) -> Result<()> {
-        let (edited, now) = (self.watched.iter_mut().any(Watched::has_changed), Time::now());
-        if edited || self.calls().segment.is_past_deadline(now) {
-            self.calls().stop_starting(if edited { Stop::WorkerChanged } else { Stop::Deadline });
+        let (edited, now) =
+            (self.pinned_files.iter_mut().any(PinnedFile::has_changed), Time::now());
+        if edited || self.calls.segment.is_past_deadline(now) {
+            self.calls.stop_starting(if edited { Stop::WorkerChanged } else { Stop::Deadline });
             return Ok(());
         }
-        let (words, settings) = (&self.job.request.worker, &self.job.settings);
+        let (words, settings) = (&self.setup.request.worker, &self.setup.settings);
         let mut command = std::process::Command::new(&words[0]);
-        self.session.welcome(Some(slot), settings, command.args(&words[1..]))?;
-        let ended = self.session.exit_reporter(Some(slot));
+        let caller = Caller::Slot(slot);
+        self.calls.desk.welcome(caller);
+        self.session.lead_to_gateway(caller, settings, command.args(&words[1..]))?;
+        let ended = self.session.exit_reporter(caller);
         let is_free = |number: &u32| self.workers.values().all(|worker| worker.number != *number);
         let number = (1..).find(is_free).unwrap_or(0);
-        let segment = &mut self.session.desk.user.segment;
+        let segment = &mut self.calls.segment;
         let bank = segment.journal.finished_bank(slot)?;
         segment.start(slot, number, now)?;
         let input =
-            (segment.key(slot), &*self.job.slots.inputs[segment.journal.plan.scenario_of(slot)]);
+            (segment.key(slot), &*self.setup.slots.inputs[segment.journal.plan.scenario_of(slot)]);
         let (process, exit) =
             match WorkerProcess::start(command, &settings.fence.spawner, input, ended) {
                 Ok(process) => (Some(process), None),
                 Err(error) => (None, Some(Err(format!("could not be started: {error:#}")))),
             };
-        self.calls().attempts.insert(slot, RunningAttempt::new(bank));
+        self.calls.attempts.insert(slot, RunningAttempt::new(bank));
         self.workers.insert(
             slot,
             Worker { number, began: Instant::now(), process, exit, printed: Vec::new() },
@@ -213,52 +230,56 @@ impl<'a> Scheduler<'a> {
         Ok(())
     }
 
-    fn exited(&mut self, slot: SlotId, exit: ChildExit, printed: Vec<u8>) {
-        self.session.desk.user.attempts.entry(slot).and_modify(|it| it.idle_since = Instant::now());
+    fn exited(&mut self, caller: Caller, exit: ChildExit, printed: Vec<u8>) {
+        self.calls.desk.dismiss(caller);
+        let Caller::Slot(slot) = caller else { return };
+        if let Some(attempt) = self.calls.attempts.get_mut(&slot) {
+            attempt.idle_since = Instant::now();
+        }
         if let Some(worker) = self.workers.get_mut(&slot) {
-            (worker.exit, worker.printed) = (Some(exit), printed);
-            worker.process.iter_mut().for_each(WorkerProcess::kill);
+            worker.exit = Some(exit);
+            worker.printed = printed;
+            worker.kill();
         }
     }
 
     /// Kills the workers whose time is up, and stops waiting for the calls of those long gone.
     fn keep_time(&mut self) {
-        let desk = &mut self.session.desk;
-        let limit = desk.user.segment.journal.plan.limits.slot_seconds;
+        let SlotCalls { desk, segment, attempts, stop } = &mut self.calls;
+        let limit = segment.journal.plan.limits.slot_seconds;
         for (&slot, worker) in &mut self.workers {
-            let may_release =
-                desk.user.stop == Some(Stop::Interrupted) && desk.user.segment.may_release(slot);
-            let Some(attempt) = desk.user.attempts.get_mut(&slot) else { continue };
-            let (idle, seconds) = (attempt.idle_since.elapsed(), worker.began.elapsed().as_secs());
+            let Some(attempt) = attempts.get_mut(&slot) else { continue };
+            let idle = attempt.idle_since.elapsed();
             if worker.exit.is_some() {
-                if idle >= self.job.settings.upstreams.drain {
-                    desk.abandon(Some(slot));
+                if idle >= self.setup.settings.upstreams.drain {
+                    desk.abandon(Caller::Slot(slot));
                 }
                 continue;
             }
+            let seconds = worker.began.elapsed().as_secs();
+            let may_release = *stop == Some(Stop::Interrupted) && segment.may_release(slot);
             if let Some(limit) = limit.filter(|limit| seconds >= u64::from(*limit)) {
-                attempt.mark_failing(
-                    ErrorClass::Timeout,
-                    format!("it passed its limit of {limit} seconds"),
-                );
+                let reason = format!("it passed its limit of {limit} seconds");
+                attempt.mark_failing(ErrorClass::Timeout, reason);
+                worker.kill();
             } else if may_release && idle > GRACE {
                 attempt.cut_short();
-            } else if desk.failure.is_none() {
-                continue;
+                worker.kill();
+            } else if desk.failure.is_some() {
+                worker.kill();
             }
-            worker.process.iter_mut().for_each(WorkerProcess::kill);
         }
     }
 
-    /// An attempt ends when its worker has, and its last call is settled.
+    /// An attempt ends when its worker has, and its last call is booked.
     fn end_attempts(&mut self) -> Result<()> {
         let is_over = |slot: &SlotId, worker: &mut Worker| {
-            worker.exit.is_some() && self.session.desk.meter.in_flight(Some(*slot)) == 0
+            worker.exit.is_some() && !self.calls.has_call_in_flight(*slot)
         };
         for (slot, worker) in self.workers.extract_if(is_over).collect::<Vec<_>>() {
-            let starved = self.session.desk.forget(Some(slot));
-            if let Some(mut attempt) = self.calls().attempts.remove(&slot)
-                && self.session.desk.failure.is_none()
+            let starved = self.calls.desk.forget(Caller::Slot(slot));
+            if let Some(mut attempt) = self.calls.attempts.remove(&slot)
+                && self.calls.desk.failure.is_none()
             {
                 attempt.note_starved(starved);
                 self.end(slot, &attempt, worker)?;
@@ -268,7 +289,7 @@ impl<'a> Scheduler<'a> {
     }
 
     fn end(&mut self, slot: SlotId, attempt: &RunningAttempt, worker: Worker) -> Result<()> {
-        let segment = &mut self.session.desk.user.segment;
+        let segment = &mut self.calls.segment;
         if attempt.standing == Standing::CutShort && segment.may_release(slot) {
             self.tally.released += 1;
             return segment.end(slot, AttemptEnding::Released);
@@ -296,14 +317,16 @@ impl<'a> Scheduler<'a> {
                 if segment.has_sent_an_answer(slot) { finding.hint(held) } else { finding };
             self.warn(finding);
         }
-        doubt.into_iter().for_each(|finding| self.warn(finding));
+        if let Some(finding) = doubt {
+            self.warn(finding);
+        }
         if attempt.refused_calls > 0 {
             let message = format!("{key} gave a result although one of its calls was refused");
             self.warn(codes::ROW_AFTER_REFUSAL.says(message));
         }
         self.tally.completed += 1;
         self.bar.inc(1);
-        self.session.desk.user.segment.complete(slot, &row)
+        self.calls.segment.complete(slot, &row)
     }
 
     fn fail(
@@ -312,15 +335,15 @@ impl<'a> Scheduler<'a> {
         attempt: &RunningAttempt,
         Cause { class, reason }: Cause,
     ) -> Result<()> {
-        let key = self.session.desk.user.segment.key(slot);
+        let key = self.calls.segment.key(slot);
         self.warn(codes::SLOT_FAILED.says(format!("{key} failed: {reason}")));
         self.tally.failed += 1;
-        if self.tally.failed >= self.job.slots.max_failures {
-            self.calls().stop_starting(Stop::Failures);
+        if self.tally.failed >= self.setup.slots.max_failures {
+            self.calls.stop_starting(Stop::Failures);
         }
         let stage =
             if attempt.preparation.is_under_way() { Stage::Formation } else { Stage::Answer };
         let ending = AttemptEnding::Failed(Failure { stage, class }, Some(label(&reason)));
-        self.session.desk.user.segment.end(slot, ending)
+        self.calls.segment.end(slot, ending)
     }
 }

@@ -2,13 +2,15 @@
 
 use anyhow::Result;
 
+use super::CollectRequest;
 use super::calls::SlotCalls;
-use super::identity::{self, Watched};
+use super::identity::{self, PinnedFile};
 use super::plan::SlotPlan;
-use super::request::CollectRequest;
 use super::{codes, summary, worker};
 use crate::format::{Plan, ReplayChoice, WorkerIdentity};
 use crate::live::config::{CallSettings, ConfigFile};
+use crate::live::desk::Desk;
+use crate::live::meter::Meter;
 use crate::live::open::{self, FirstStep};
 use crate::live::session::{Session, descriptor_limit};
 use crate::live::shelf::{Shelf, ShelfRule};
@@ -18,17 +20,17 @@ use crate::report::{Approvals, CollectReport, NextStep, Stop, StoreTotals};
 use crate::store::{Folder, Writer};
 
 /// A request, with what its config adds.
-pub struct CollectJob<'a> {
+pub struct CollectSetup<'a> {
     pub request: &'a CollectRequest,
     pub slots: SlotPlan,
     pub settings: CallSettings,
     worker: WorkerIdentity,
-    pub watched: Vec<Watched>,
+    pub pinned_files: Vec<PinnedFile>,
     /// Those that the workers leave for the gateway.
     descriptors: usize,
 }
 
-impl<'a> CollectJob<'a> {
+impl<'a> CollectSetup<'a> {
     pub fn read(request: &'a CollectRequest) -> Result<Self> {
         let mut file = ConfigFile::read(Some(&request.config), "docs/collecting.md")?;
         if file.upstream.names_none() {
@@ -36,9 +38,9 @@ impl<'a> CollectJob<'a> {
         }
         let mut slots = SlotPlan::of(&file)?;
         let settings = file.call_settings(None, &request.fence, &request.worker)?;
-        let (worker, watched) = identity::pin(&file, &request.worker)?;
+        let (worker, pinned_files) = identity::pin(&file, &request.worker)?;
         let descriptors = worker::make_room(&mut slots.workers, descriptor_limit());
-        Ok(Self { request, slots, settings, worker, watched, descriptors })
+        Ok(Self { request, slots, settings, worker, pinned_files, descriptors })
     }
 
     /// Also returns the store's totals before the run.
@@ -46,24 +48,27 @@ impl<'a> CollectJob<'a> {
         &self,
         checked: &CheckedStore,
         writer: Writer,
-    ) -> Result<(Session<SlotCalls>, StoreTotals)> {
+    ) -> Result<(Session, SlotCalls, StoreTotals)> {
         let changed = worker_change(checked, &self.worker).and(self.request.changed.clone());
         let protocol = self.settings.protocol(self.worker.clone())?;
         let choice = if protocol.replay.is_some() { ReplayChoice::All } else { ReplayChoice::None };
         let rule = ShelfRule { choice, ..ShelfRule::default() };
         let terms = protocol.replay.clone().unwrap_or_default();
-        let shelf = Shelf::stock(checked, Folder::root(&self.request.store)?, &rule, &terms);
-        let calls = || LiveSegment::open(checked, writer, protocol, changed).map(SlotCalls::new);
-        let session = Session::start(&self.settings, checked, shelf, self.descriptors, &[], calls)?;
-        Ok((session, summary::totals(checked)))
+        let shelf = Shelf::stock(&checked.audit, Folder::root(&self.request.store)?, &rule, &terms);
+        let session = Session::start(&self.settings, &checked.audit, self.descriptors, &[])?;
+        let meter = Meter::new(checked.plan.limits.slot_cost_usd.clone());
+        let mut desk = Desk::new(shelf, meter, session.mailbox());
+        desk.warnings.extend(self.settings.fence.warning());
+        let segment = LiveSegment::open(&checked.audit, writer, protocol, changed)?;
+        Ok((session, SlotCalls::new(desk, segment), summary::totals(checked)))
     }
 }
 
 pub fn first_step(
     checked: &CheckedStore,
-    job: &CollectJob,
+    setup: &CollectSetup,
 ) -> Result<FirstStep, Box<CollectReport>> {
-    let CollectJob { request, worker, .. } = job;
+    let CollectSetup { request, worker, .. } = setup;
     let refuse_with = |findings, next| Err(summary::refused(checked, findings, next).into());
     let refuse = |finding| refuse_with(vec![finding], Vec::new());
     // No slot can be started, so no segment is opened.
@@ -72,7 +77,7 @@ pub fn first_step(
     if let Some(findings) = checked.damage("nothing is collected into a damaged store") {
         return refuse_with(findings, Vec::new());
     }
-    if !checked.is_native() {
+    if !checked.timeline().is_native() {
         return refuse(codes::NOT_NATIVE.says("this store was made by the reference collector"));
     }
     if checked.plan.wraps_command {
@@ -86,16 +91,16 @@ pub fn first_step(
         let finding = codes::RECOVERY_NEEDED.says("the last run did not end cleanly");
         return refuse_with(vec![finding], next_steps(checked, &request.paths()));
     }
-    if let Some(difference) = difference(checked.plan, &job.slots.plan) {
+    if let Some(difference) = difference(checked.plan, &setup.slots.plan) {
         return refuse(codes::PLAN_CHANGED.says(format!(
             "the config's {difference} differ from those that the store was made with"
         )));
     }
     let startable = |slot| {
-        checked.history.may_start(
+        checked.timeline().history.may_start(
             checked.plan,
             slot,
-            checked.evidence.bank_state(checked.history.bank(checked.plan, slot)),
+            checked.evidence.bank_state(checked.timeline().history.bank(checked.plan, slot)),
         )
     };
     if !(0..checked.plan.slots.len()).any(startable) {
@@ -116,7 +121,7 @@ pub fn first_step(
         );
         approvals.changed_worker = true;
     }
-    let (wanted, allowed) = (&job.slots.plan.allowance, checked.evidence.allowance());
+    let (wanted, allowed) = (&setup.slots.plan.allowance, checked.evidence.allowance());
     if wanted < allowed || (wanted > allowed && request.raise.is_none()) {
         findings.push(
             codes::ALLOWANCE_CHANGED
@@ -133,7 +138,7 @@ pub fn first_step(
         Some(instruction) if wanted > allowed => {
             Ok(FirstStep::Raise(wanted.clone(), instruction.clone()))
         }
-        _ if !checked.remaining().is_positive() => idle(Some(Stop::Allowance)),
+        _ if !checked.timeline().remaining().is_positive() => idle(Some(Stop::Allowance)),
         _ => Ok(FirstStep::Start),
     }
 }
@@ -149,7 +154,14 @@ fn difference(stored: &Plan, wanted: &Plan) -> Option<&'static str> {
 
 /// How the worker differs from the last segment's.
 fn worker_change(checked: &CheckedStore, worker: &WorkerIdentity) -> Option<String> {
-    let last = &checked.segments.iter().rev().find_map(|it| it.native_operator())?.protocol.worker;
+    let last = &checked
+        .timeline()
+        .segments
+        .iter()
+        .rev()
+        .find_map(|it| it.native_operator())?
+        .protocol
+        .worker;
     let mut names = worker.files.keys().chain(last.files.keys());
     match names.find(|name| worker.files.get(*name) != last.files.get(*name)) {
         _ if last.command_sha256 != worker.command_sha256 => Some("its command differs".into()),

@@ -1,6 +1,6 @@
 //! What `collect` says at the end, and which command comes next.
 
-use super::request::CollectRequest;
+use super::CollectRequest;
 use crate::audit::Segment;
 use crate::base::Finding;
 use crate::recovery::{CheckedStore, next_steps};
@@ -10,15 +10,15 @@ use crate::report::{
 };
 
 pub fn totals(checked: &CheckedStore) -> StoreTotals {
-    let accounts = || checked.segments.iter().filter_map(Segment::account);
+    let accounts = || checked.timeline().segments.iter().filter_map(Segment::account);
     StoreTotals {
         slots: checked.plan.slots.len(),
-        rows_complete: checked.history.done(),
-        unfinished: checked.unfinished.len(),
+        rows_complete: checked.timeline().history.done(),
+        unfinished: checked.audit.unfinished.len(),
         reported_usd: accounts().map(|account| &account.reported).sum(),
-        held_usd: checked.held(),
-        settled_usd: checked.holds.settled(|_| true),
-        remaining_usd: checked.remaining(),
+        held_usd: checked.timeline().held(),
+        settled_usd: checked.timeline().holds.settled(|_| true),
+        remaining_usd: checked.timeline().remaining(),
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Chosen {
 
 /// The runs that made a call, newest first.
 fn runs<'a, 'e>(audit: &'a Audit<'e>) -> impl Iterator<Item = &'a Segment<'e>> {
-    audit.segments.iter().rev().filter(|segment| segment.has_made_a_call(audit.evidence))
+    audit.timeline.segments.iter().rev().filter(|segment| segment.has_made_a_call(audit.evidence))
 }
 
 /// Whether a run had this line, and these files. A file that the run itself wrote has not changed since.
@@ -67,8 +67,12 @@ pub fn choose(
     let Some(question) = question else {
         return chosen(given.unwrap_or(ReplayChoice::Undelivered), None);
     };
-    let of_line =
-        audit.segments.iter().rev().filter(|run| run.line() == Some(command.command_sha256));
+    let of_line = audit
+        .timeline
+        .segments
+        .iter()
+        .rev()
+        .filter(|run| run.line() == Some(command.command_sha256));
     let mut answers =
         of_line.filter_map(|run| run.native_operator()?.protocol.replay.as_ref()?.answered);
     match given {
@@ -93,7 +97,7 @@ fn is_remembered(question: ReplayQuestion, choice: ReplayChoice) -> bool {
 /// the store's latest, which may have finished its work.
 pub fn to_retrace<'a, 'e>(audit: &'a Audit<'e>, line: Digest) -> Option<&'a Segment<'e>> {
     let own = runs(audit).find(|run| run.line() == Some(line)).filter(|run| run.is_finished_run());
-    own.or(runs(audit).next()).or(audit.segments.last())
+    own.or(runs(audit).next()).or(audit.timeline.segments.last())
 }
 
 /// The latest run that wrote a file which passes the test, by its name and its digest.

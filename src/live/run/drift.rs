@@ -7,7 +7,6 @@ use super::codes;
 use crate::audit::Audit;
 use crate::base::{Finding, count};
 use crate::format::RequestOutline;
-use crate::live::shelf::Lookup;
 
 /// So many unknown requests, with most replies still unused, are not just another order.
 const UNKNOWN_REQUESTS_MAX: usize = 10;
@@ -26,8 +25,13 @@ pub struct PromptDrift {
 
 impl PromptDrift {
     pub fn new(audit: &Audit, expected: usize) -> Self {
-        let outlines =
-            audit.segments.iter().rev().filter_map(|it| it.account()).flat_map(|it| &it.outlines);
+        let outlines = audit
+            .timeline
+            .segments
+            .iter()
+            .rev()
+            .filter_map(|it| it.account())
+            .flat_map(|it| &it.outlines);
         Self {
             expected,
             earlier: outlines.take(EARLIER_OUTLINES_MAX).cloned().collect(),
@@ -35,10 +39,13 @@ impl PromptDrift {
         }
     }
 
-    /// Notes what was found for a request. The warning is returned only once.
-    pub fn note(&mut self, lookup: &Lookup, outline: Option<&RequestOutline>) -> Option<Finding> {
-        self.served += usize::from(matches!(lookup, Lookup::Found(reply) if !reply.is_undelivered));
-        let Lookup::Unknown = lookup else { return None };
+    /// A request got a reply that an earlier run had got.
+    pub fn note_served(&mut self) {
+        self.served += 1;
+    }
+
+    /// A request is to be bought, and no kept reply ever matched it. The warning is returned only once.
+    pub fn note_unknown(&mut self, outline: Option<&RequestOutline>) -> Option<Finding> {
         self.unknown_requests += 1;
         if let Some(now) = outline {
             let differences = self.earlier.iter().map(|then| {
@@ -57,16 +64,14 @@ impl PromptDrift {
             "{new} so far, while {unused} of the {} kept for this run are unused",
             count(self.expected, "reply")
         );
-        match self
-            .nearest
-            .as_ref()
-            .map(|members| members.iter().map(|it| format!("`{it}`")).collect::<Vec<_>>())
-        {
+        match &self.nearest {
             Some(members) if members.is_empty() => {
-                message += "; the requests differ in their address or a header"
+                message += "; the requests differ in their address or a header";
             }
             Some(members) => {
-                message += &format!("; the most alike requests differ in {}", members.join(" and "))
+                let members: Vec<_> = members.iter().map(|it| format!("`{it}`")).collect();
+                message +=
+                    &format!("; the most alike requests differ in {}", members.join(" and "));
             }
             None => (),
         }

@@ -17,7 +17,7 @@ const CLOCK_SLACK: Duration = Duration::from_millis(20);
 /// What is looked at before a run, and again after it.
 pub struct WatchedFiles {
     pub named: NamedFiles,
-    pub results: ResultPlaces,
+    pub results: ResultPaths,
 }
 
 pub struct NamedFiles {
@@ -47,12 +47,12 @@ impl NamedFiles {
 }
 
 /// The files and folders in which a run is expected to leave its results.
-pub struct ResultPlaces {
+pub struct ResultPaths {
     paths: Vec<Utf8PathBuf>,
     at_start: BTreeMap<String, Digest>,
 }
 
-impl ResultPlaces {
+impl ResultPaths {
     /// Beside those that are `given`, lm-eval's `--output_path` and promptfoo's `outputPath` count.
     pub fn of(given: &[Utf8PathBuf], surroundings: &Surroundings) -> Self {
         let words =

@@ -3,6 +3,7 @@
 //! The store has the ledgers, seals and recoveries of `collect`, and no slots. Each run of a command
 //! is one segment.
 
+mod calls;
 mod choice;
 pub mod codes;
 mod command;
@@ -10,6 +11,7 @@ mod drift;
 mod files;
 mod harness;
 mod request;
+mod signals;
 mod start;
 mod summary;
 
@@ -18,8 +20,11 @@ use camino::{Utf8Path, Utf8PathBuf};
 pub use request::RunRequest;
 
 #[cfg(test)]
-pub use self::command::CommandCalls;
-use self::start::RunJob;
+pub use self::calls::CommandCalls;
+use self::command::CommandSession;
+#[cfg(test)]
+pub use self::drift::PromptDrift;
+use self::start::RunSetup;
 use crate::audit::{Audit, Segment};
 use crate::base::{Digest, Digests, unable};
 use crate::format::{HostTreatment, ReplayChoice};
@@ -35,13 +40,13 @@ use crate::report::RunSummary;
 use crate::store;
 
 pub fn online(request: &RunRequest) -> Result<RunSummary> {
-    let job = RunJob::read(request)?;
+    let setup = RunSetup::read(request)?;
     request.find_program()?;
-    let decide = |checked: &CheckedStore| start::first_step(checked, &job);
-    let start = |checked: &CheckedStore, writer| job.start(checked, writer);
-    Ok(match open::open(&request.paths(), || job.plan(), decide, start)? {
+    let decide = |checked: &CheckedStore| start::first_step(checked, &setup);
+    let start = |checked: &CheckedStore, writer| setup.start(checked, writer);
+    Ok(match open::open(&request.paths(), || setup.plan(), decide, start)? {
         Opened::Started((session, before)) => {
-            summary::run_and_close(request, &job.settings, session, Some((before, &job.files)))
+            summary::run_and_close(request, &setup.settings, session, Some((before, &setup.files)))
         }
         Opened::Stopped(summary) => *summary,
         Opened::RecoveryRefused(findings) => summary::refused(findings),
@@ -86,8 +91,8 @@ pub fn offline(request: &RunRequest) -> Result<RunSummary> {
         return Ok(summary::refused(findings));
     }
     let line = request.command_sha256();
-    let writer = writer_of_results(&checked, &request.results)?;
-    let retraced = writer.or(choice::to_retrace(&checked, line));
+    let writer = writer_of_results(&checked.audit, &request.results)?;
+    let retraced = writer.or(choice::to_retrace(&checked.audit, line));
     let protocol = retraced
         .and_then(|it| it.native_operator())
         .map(|it| it.protocol.clone())
@@ -97,8 +102,11 @@ pub fn offline(request: &RunRequest) -> Result<RunSummary> {
     // Whatever may have been paid for is opened, so that nothing is sent there.
     let mut options = request.fence.clone();
     options.meter.append(&mut options.unmetered);
-    for host in
-        evidence.hosts.iter().flat_map(|log| &log.lines).collect::<std::collections::BTreeSet<_>>()
+    for host in evidence
+        .hosts
+        .iter()
+        .flat_map(|log| &log.record.lines)
+        .collect::<std::collections::BTreeSet<_>>()
     {
         match host.treatment {
             HostTreatment::Free => options.free.push(host.name.to_string()),
@@ -116,7 +124,7 @@ pub fn offline(request: &RunRequest) -> Result<RunSummary> {
         prices: Default::default(),
         replay: protocol.replay,
     };
-    let session = command::session(request, &settings, &checked, &rule, || Ok(None))?;
+    let session = CommandSession::start(request, &settings, &checked.audit, &rule, || Ok(None))?;
     drop(checked);
     drop(evidence);
     Ok(summary::run_and_close(request, &settings, session, None))

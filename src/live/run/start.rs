@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 
 use super::choice::{self, Chosen};
-use super::command::{self, CommandSession};
-use super::files::{NamedFiles, ResultPlaces, WatchedFiles};
+use super::command::CommandSession;
+use super::files::{NamedFiles, ResultPaths, WatchedFiles};
 use super::request::RunRequest;
 use super::{codes, harness, summary};
 use crate::base::{Finding, Money, Time, count, json, unable};
@@ -22,7 +22,7 @@ use crate::store::{Writer, file_digest};
 const DRAIN_SECONDS: u32 = 1800;
 
 /// A request, with what its config adds.
-pub struct RunJob<'a> {
+pub struct RunSetup<'a> {
     request: &'a RunRequest,
     allowance: Option<Money>,
     deadline_seconds: Option<u32>,
@@ -31,7 +31,7 @@ pub struct RunJob<'a> {
     pub settings: CallSettings,
 }
 
-impl<'a> RunJob<'a> {
+impl<'a> RunSetup<'a> {
     /// An option comes before the file's key of the same meaning.
     pub fn read(request: &'a RunRequest) -> Result<Self> {
         let mut file = ConfigFile::read(request.config.as_deref(), "docs/wrapping.md")?;
@@ -60,7 +60,7 @@ impl<'a> RunJob<'a> {
             },
             files: WatchedFiles {
                 named,
-                results: ResultPlaces::of(&request.results, &settings.fence.surroundings),
+                results: ResultPaths::of(&request.results, &settings.fence.surroundings),
             },
             settings,
         })
@@ -84,7 +84,7 @@ impl<'a> RunJob<'a> {
     fn choose(&self, checked: &CheckedStore) -> Result<Chosen, ReplayQuestion> {
         let restart = harness::recognise(&self.request.words()).map(|harness| harness.restart);
         let terms = self.settings.replay.clone().unwrap_or_default();
-        choice::choose(checked, &self.command, restart, self.request.replay, &terms)
+        choice::choose(&checked.audit, &self.command, restart, self.request.replay, &terms)
     }
 
     /// Also returns the store's figures before the run.
@@ -97,10 +97,11 @@ impl<'a> RunJob<'a> {
             self.choose(checked).ok().context("no replies were chosen")?;
         let mut protocol = self.settings.protocol(self.command.clone())?;
         protocol.replay.iter_mut().for_each(|terms| terms.answered = answered);
-        let segment = || LiveSegment::open(checked, writer, protocol, None).map(Some);
+        let segment = || LiveSegment::open(&checked.audit, writer, protocol, None).map(Some);
 
-        let session = command::session(self.request, &self.settings, checked, &rule, segment)?;
-        Ok((session, summary::opening_balance(checked)))
+        let session =
+            CommandSession::start(self.request, &self.settings, &checked.audit, &rule, segment)?;
+        Ok((session, summary::opening_balance(&checked.audit)))
     }
 }
 
@@ -115,11 +116,11 @@ pub fn check_store(checked: &CheckedStore) -> Result<(), Vec<Finding>> {
 
 /// The question about replies comes before anything is written, and beside any other refusal that the same
 /// line could answer.
-pub fn first_step(checked: &CheckedStore, job: &RunJob) -> Result<FirstStep, Box<RunSummary>> {
-    let step = step_for_books(checked, job);
+pub fn first_step(checked: &CheckedStore, setup: &RunSetup) -> Result<FirstStep, Box<RunSummary>> {
+    let step = step_for_books(checked, setup);
     let needs_resume = |findings: &Vec<Finding>| findings[0].code == codes::RESUME_NEEDED.name;
     let question =
-        step.as_ref().err().is_none_or(needs_resume).then(|| job.choose(checked).err()).flatten();
+        step.as_ref().err().is_none_or(needs_resume).then(|| setup.choose(checked).err()).flatten();
     let Some(question) = question else {
         return step.map_err(|findings| summary::refused(findings).into());
     };
@@ -144,16 +145,16 @@ pub fn first_step(checked: &CheckedStore, job: &RunJob) -> Result<FirstStep, Box
     };
     let mut summary = summary::refused(step.err().unwrap_or_default());
     summary.findings.push(codes::REPLAY_UNDECIDED.says(message));
-    let line = |choice| job.request.with_replay(choice, open::needs_recovery(checked));
+    let line = |choice| setup.request.with_replay(choice, open::needs_recovery(checked));
     summary.next = choices.map(|(why, choice)| NextStep::run(why, line(choice))).into();
     Err(summary.into())
 }
 
-fn step_for_books(checked: &CheckedStore, config: &RunJob) -> Result<FirstStep, Vec<Finding>> {
+fn step_for_books(checked: &CheckedStore, setup: &RunSetup) -> Result<FirstStep, Vec<Finding>> {
     check_store(checked)?;
     let refuse = |finding| Err(vec![finding]);
     let allowed = checked.evidence.allowance();
-    let wanted = config.allowance.as_ref().unwrap_or(allowed);
+    let wanted = setup.allowance.as_ref().unwrap_or(allowed);
     if wanted < allowed {
         return refuse(
             codes::ALLOWANCE_LOWERED
@@ -165,22 +166,22 @@ fn step_for_books(checked: &CheckedStore, config: &RunJob) -> Result<FirstStep, 
             codes::RUN_EXPIRED.says(format!("the store's deadline passed at {expired}")),
         );
     }
-    if config.deadline_seconds.is_some()
-        && config.deadline_seconds != checked.plan.limits.deadline_seconds
+    if setup.deadline_seconds.is_some()
+        && setup.deadline_seconds != checked.plan.limits.deadline_seconds
     {
         let finding = codes::DEADLINE_CHANGED
             .says("the config's deadline_seconds is not the one that the store was made with");
         return refuse(finding);
     }
     if open::needs_recovery(checked) {
-        let words = format!("{BY_OPTION} --resume after run {}", checked.now().ledgers);
-        return if config.request.resume {
+        let words = format!("{BY_OPTION} --resume after run {}", checked.timeline().now().ledgers);
+        return if setup.request.resume {
             Ok(FirstStep::Recover(words))
         } else {
             Err(why_resume_is_needed(checked))
         };
     }
-    match checked.remaining() {
+    match checked.timeline().remaining() {
         _ if wanted > allowed => {
             Ok(FirstStep::Raise(wanted.clone(), format!("{BY_OPTION} an allowance of {wanted}")))
         }
@@ -192,7 +193,7 @@ fn step_for_books(checked: &CheckedStore, config: &RunJob) -> Result<FirstStep, 
 }
 
 fn why_resume_is_needed(checked: &CheckedStore) -> Vec<Finding> {
-    let last = checked.segments.last();
+    let last = checked.timeline().segments.last();
     let overrun = last.and_then(|segment| crate::audit::overrun(segment.ledger()?));
     let calls = last.map_or(&[][..], |segment| segment.calls());
     let message = match calls.iter().filter(|call| call.is_unresolved()).count() {

@@ -15,13 +15,13 @@ use super::{codes, harness};
 use crate::audit::{self, Audit};
 use crate::base::{Dollars, Finding, Money, count};
 use crate::format::{CommandOutcome, DirectAccess, ReplayChoice, layout};
+use crate::gateway::Caller;
 use crate::live::config::CallSettings;
-use crate::live::desk::Desk;
+use crate::live::desk::{CallTally, Desk};
 use crate::live::fence;
-use crate::live::tally::{CallTally, lacks_money};
 use crate::report::{NextStep, Purchases, RunSummary, SuggestedCommand};
 use crate::rules::{Account, Call, Shortfall};
-use crate::wire::HttpRefusal;
+use crate::wire::Refusal;
 
 const FENCE_MAY_BE_THE_CAUSE: &str = "If it could not connect, a client in it may ignore HTTPS_PROXY. \
     Have it read its address from OPENAI_BASE_URL, or let its calls out with no cap, with --no-fence.";
@@ -36,9 +36,12 @@ pub fn refused(findings: Vec<Finding>) -> RunSummary {
 pub fn opening_balance(audit: &Audit) -> Purchases {
     Purchases {
         bought: (0, Money::ZERO),
-        held: (audit.segments.iter().flat_map(|it| audit.held_calls(it)).count(), audit.held()),
+        held: (
+            audit.timeline.segments.iter().flat_map(|it| audit.timeline.held_calls(it)).count(),
+            audit.timeline.held(),
+        ),
         turned_away: 0,
-        remaining: audit.remaining(),
+        remaining: audit.timeline.remaining(),
         allowance: audit.evidence.allowance().clone(),
     }
 }
@@ -67,19 +70,19 @@ pub fn run_and_close(
 ) -> RunSummary {
     let (began, words) = (SystemTime::now(), request.words());
     let ending = command.run(request, settings);
-    let CommandSession { session, shown, was_interrupted, choice } = command;
-    let Desk { user, shelf, tally, mut starving, mut failure, .. } = session.desk;
+    let CommandSession { calls, shown, was_interrupted, choice, .. } = command;
+    let Desk { shelf, tally, mut queue, mut failure, .. } = calls.desk;
     let status = ending.as_ref().ok();
     let (exit_code, signal) =
         (status.and_then(ExitStatus::code), status.and_then(ExitStatus::signal));
     // A shell, and Python, exit with 130 after Ctrl-C.
     let was_cut_short = was_interrupted || signal.is_some() || exit_code > Some(128);
-    let starved = if was_cut_short { 0 } else { starving.take(None) };
+    let starved = if was_cut_short { 0 } else { queue.take_starved(Caller::Command) };
     let logs = files::inspect_logs(
         &words,
         files::log_folders(&settings.fence.surroundings),
         began,
-        &user.models,
+        &calls.models,
     );
     let end_status = harness::recognise(&words).and_then(|harness| harness.end_status);
     let outcome = CommandOutcome {
@@ -98,13 +101,13 @@ pub fn run_and_close(
             .collect(),
         may_have_resumed: false,
     };
-    let account = user.segment.as_ref().map(|segment| segment.ledger.account());
+    let account = calls.segment.as_ref().map(|segment| segment.ledger.account());
     let mut summary = refused(Vec::new());
     summary.shortfall = Shortfall::of(&outcome, account);
     let has_failed_call =
         summary.shortfall.is_some() && account.is_some_and(Shortfall::has_unanswered_request);
     summary.purchases = before.zip(account).map(|((before, _), it)| closing_balance(before, it));
-    if let Some(mut segment) = user.segment {
+    if let Some(mut segment) = calls.segment {
         let account = segment.ledger.account();
         summary.findings.extend(fence::unseen(segment.ledger.reached()));
         summary.findings.extend(audit::overrun_in(&layout::ledger(segment.number), account));
@@ -130,7 +133,7 @@ pub fn run_and_close(
         summary.next.push(NextStep::note(FENCE_MAY_BE_THE_CAUSE));
     }
     if let Some(purchases) = summary.purchases.as_ref().filter(|_| starved > 0) {
-        findings.push(starvation(starved, &(&purchases.allowance + &starving.shortage)));
+        findings.push(starvation(starved, &(&purchases.allowance + &queue.shortage)));
     }
     if shelf.has_guessed() {
         findings.push(codes::REPLIES_IN_SURPLUS.says(SURPLUS));
@@ -178,15 +181,13 @@ fn starvation(calls: usize, allowance_needed: &Money) -> Finding {
 fn refusals(tally: &CallTally) -> impl Iterator<Item = Finding> {
     tally.causes.iter().filter_map(|(refusal, calls)| {
         let code = match refusal {
-            it if [HttpRefusal::overrun(), HttpRefusal::stopping()].contains(it) => {
-                return None;
-            }
-            it if *it == HttpRefusal::offline() => &codes::REPLY_NOT_KEPT,
-            it if *it == HttpRefusal::expired() => &codes::RUN_EXPIRED,
-            it if lacks_money(it) => &codes::ALLOWANCE_SPENT,
+            Refusal::Overrun | Refusal::Stopping => return None,
+            Refusal::NotKept => &codes::REPLY_NOT_KEPT,
+            Refusal::PastDeadline => &codes::RUN_EXPIRED,
+            Refusal::OverAllowance(_) => &codes::ALLOWANCE_SPENT,
             _ => &codes::REQUEST_REFUSED,
         };
-        Some(code.says(format!("{} refused: {}", count(*calls, "call"), refusal.message)))
+        Some(code.says(format!("{} refused: {refusal}", count(*calls, "call"))))
     })
 }
 

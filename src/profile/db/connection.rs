@@ -1,7 +1,6 @@
 //! Opens the database, for reading or for one transaction, and explains what SQLite refuses.
 
 use std::fs::Permissions;
-use std::ops::Deref;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
@@ -22,14 +21,8 @@ pub struct Reader {
     pub(super) connection: Connection,
 }
 
-pub struct Editor(Reader);
-
-impl Deref for Editor {
-    type Target = Reader;
-
-    fn deref(&self) -> &Reader {
-        &self.0
-    }
+pub struct Editor {
+    pub reader: Reader,
 }
 
 impl Reader {
@@ -80,7 +73,7 @@ impl Editor {
     pub fn open(path: &Utf8Path) -> Result<Self> {
         let reader = Reader::begin(path, false, PATIENCE, "BEGIN IMMEDIATE")?;
         reader.check_schema(path)?;
-        Ok(Self(reader))
+        Ok(Self { reader })
     }
 
     pub fn open_or_create(path: &Utf8Path) -> Result<Self> {
@@ -96,11 +89,11 @@ impl Editor {
         reader.check_schema(path)?;
         // An earlier release left it readable by all. Only its owner can change that.
         let _ = keep_private(path);
-        Ok(Self(reader))
+        Ok(Self { reader })
     }
 
     pub fn commit(self) -> Result<()> {
-        Ok(self.connection.execute_batch("COMMIT")?)
+        Ok(self.reader.connection.execute_batch("COMMIT")?)
     }
 }
 

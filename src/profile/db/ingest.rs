@@ -36,7 +36,7 @@ impl Editor {
         self.replace::<rows::Project>(export, &mut found)?;
         self.replace::<rows::WorkspaceMember>(export, &mut found)?;
         self.replace::<rows::ProjectMember>(export, &mut found)?;
-        self.connection.execute_batch(
+        self.reader.connection.execute_batch(
             "CREATE TEMP TABLE earlier_opt_outs AS SELECT * FROM anamnese_opt_outs",
         )?;
         self.replace::<rows::OptOut>(export, &mut found)?;
@@ -76,7 +76,7 @@ impl Editor {
     /// The index holds all that the gate reads, so it never visits rows scattered through the log.
     /// Sorting loaded events once, in small runs, is faster than keeping them sorted.
     pub(super) fn index_events(&self) -> Result<()> {
-        Ok(self.connection.execute_batch(
+        Ok(self.reader.connection.execute_batch(
             "PRAGMA cache_size = -4096;
             PRAGMA threads = 2;
             CREATE INDEX IF NOT EXISTS events_by_session
@@ -85,7 +85,7 @@ impl Editor {
     }
 
     fn replace<R: TableRow>(&self, export: &ExportFolder, found: &mut Vec<Finding>) -> Result<()> {
-        let had = self.connection.execute(&format!("DELETE FROM {}", R::TABLE), ())?;
+        let had = self.reader.connection.execute(&format!("DELETE FROM {}", R::TABLE), ())?;
         let loaded = self.add::<R>(export, found, |_| ())?;
         if had > 0 && loaded.lines == 0 {
             let message = format!("is empty, where the database had {}", count(had, "row"));
@@ -132,9 +132,9 @@ impl Editor {
     /// An export lifts an opt-out only if it shows that it knew of it: it is no older than the last one, has other
     /// opt-outs, and `reaches` past that one's time.
     fn keep_opt_outs(&self, is_older: bool, reaches: Time) -> Result<Option<Finding>> {
-        let is_empty: bool = self.one("SELECT count(*) = 0 FROM anamnese_opt_outs", ())?;
+        let is_empty: bool = self.reader.one("SELECT count(*) = 0 FROM anamnese_opt_outs", ())?;
         let sql = "INSERT OR IGNORE INTO anamnese_opt_outs SELECT * FROM earlier_opt_outs WHERE ?1 OR opted_out_at > ?2";
-        let kept = self.connection.execute(sql, (is_older || is_empty, reaches))?;
+        let kept = self.reader.connection.execute(sql, (is_older || is_empty, reaches))?;
         let message =
             format!("lacks {}, which the database has kept", count(kept, "earlier opt-out"));
         Ok((kept > 0).then(|| codes::OPT_OUTS_KEPT.at(file_name(rows::OptOut::TABLE), message)))
@@ -142,7 +142,7 @@ impl Editor {
 
     fn older_export(&self, newest: Option<EventId>) -> Result<Option<Finding>> {
         let sql = "SELECT id FROM session_events WHERE NOT local ORDER BY id DESC LIMIT 1";
-        let stored: Option<EventId> = self.one(sql, ()).optional()?;
+        let stored: Option<EventId> = self.reader.one(sql, ()).optional()?;
         let behind = newest.zip(stored).filter(|(newest, stored)| newest < stored);
         Ok(behind.map(|(newest, stored)| {
             let message = format!("its last event is {newest}, but the database has {stored}");
@@ -154,7 +154,7 @@ impl Editor {
         let sql = "SELECT id, d.status, h.status
             FROM local_decisions d JOIN psychologist_hypotheses h ON h.id = d.hypothesis_id
             WHERE h.status NOT IN (?1, d.status) ORDER BY id";
-        Ok(self.all(sql, [HypothesisStatus::Proposed], |row| {
+        Ok(self.reader.all(sql, [HypothesisStatus::Proposed], |row| {
             let (id, here, there): (Id, String, String) = row.try_into()?;
             let message = format!("hypothesis {id} was {here} here, but {there} in the export");
             Ok(codes::DECISION_CONFLICT.at(file_name(rows::Hypothesis::TABLE), message))
@@ -166,7 +166,7 @@ impl Editor {
             FROM (SELECT DISTINCT session_id FROM session_events)
             WHERE session_id NOT IN (SELECT id FROM sessions)";
         let (sessions, first): (u32, Option<Id>) =
-            self.connection.query_row(sql, (), |row| row.try_into())?;
+            self.reader.connection.query_row(sql, (), |row| row.try_into())?;
         Ok(first.map(|first| {
             let sessions = count(sessions as usize, "session");
             let message = format!("lacks {sessions} that events belong to, starting with {first}");
@@ -212,9 +212,11 @@ impl<'db> Table<'db> {
         Ok(Self {
             columns,
             key_first: R::KEY[0],
-            insert: db.connection.prepare(&insert)?,
-            compare: db.connection.prepare(&compare)?,
-            rowid_before: db.one(&format!("SELECT coalesce(max(rowid), 0) FROM {table}"), ())?,
+            insert: db.reader.connection.prepare(&insert)?,
+            compare: db.reader.connection.prepare(&compare)?,
+            rowid_before: db
+                .reader
+                .one(&format!("SELECT coalesce(max(rowid), 0) FROM {table}"), ())?,
         })
     }
 

@@ -251,7 +251,8 @@ mod tests {
             FACTS_TOTAL,
             NEWEST_FACTS,
         ] {
-            let mut explain = db.connection.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
+            let mut explain =
+                db.reader.connection.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
             let steps = explain.raw_query().mapped(|row| row.get::<_, String>(3));
             let plan: Vec<_> = steps.map(Result::unwrap).collect();
             let mut reads =

@@ -10,9 +10,9 @@ use crate::profile::values::HypothesisStatus;
 
 impl Editor {
     pub fn replace_facts(&self, facts: &[Fact]) -> Result<()> {
-        self.connection.execute("DELETE FROM facts", ())?;
+        self.reader.connection.execute("DELETE FROM facts", ())?;
         let sql = "INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
-        let mut insert = self.connection.prepare(sql)?;
+        let mut insert = self.reader.connection.prepare(sql)?;
         for fact in facts {
             insert.execute((
                 &fact.hypothesis_id,
@@ -30,7 +30,7 @@ impl Editor {
 
     pub fn append(&self, events: &[LocalEvent]) -> Result<()> {
         let sql = "INSERT INTO session_events VALUES (?, ?, ?, ?, ?, ?, ?, ?, TRUE)";
-        let mut insert = self.connection.prepare(sql)?;
+        let mut insert = self.reader.connection.prepare(sql)?;
         for event in events {
             insert.execute((
                 &event.id,
@@ -48,13 +48,13 @@ impl Editor {
 
     pub fn add_decision(&self, request: &DecisionRequest, status: HypothesisStatus) -> Result<()> {
         let row = (&request.hypothesis_id, &request.project_id, status, request.at);
-        self.connection.execute("INSERT INTO local_decisions VALUES (?, ?, ?, ?)", row)?;
+        self.reader.connection.execute("INSERT INTO local_decisions VALUES (?, ?, ?, ?)", row)?;
         self.apply_decisions()
     }
 
     /// A queue row that the source already has is kept, since it may have been consumed there.
     pub(super) fn apply_decisions(&self) -> Result<()> {
-        Ok(self.connection.execute_batch(
+        Ok(self.reader.connection.execute_batch(
             "UPDATE psychologist_hypotheses AS h SET status = d.status
                 FROM local_decisions d WHERE d.hypothesis_id = h.id;
             INSERT INTO anamnese_queue

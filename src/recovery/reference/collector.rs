@@ -24,18 +24,18 @@ const CAP: Money = Money::new(300, 0);
 /// Why the store's present incident cannot be recovered in this format, if it cannot.
 pub fn misfit(audit: &Audit) -> Option<String> {
     let fits = || {
-        require(!audit.is_native(), "this store was made by `collect`")?;
+        require(!audit.timeline.is_native(), "this store was made by `collect`")?;
         let message = "that format can be used only once, and before any other";
         require(audit.evidence.manifests().all(|(id, _)| id < ID), message)?;
         let parents =
-            audit.evidence.budget.anchor.as_ref().map_or(0, |anchor| anchor.parents.len());
+            audit.evidence.budget.anchor.as_ref().map_or(0, |anchor| anchor.record.parents.len());
         let capped = &audit.plan.prior_exposure + &audit.plan.allowance <= CAP;
         let standard = (audit.plan.scenarios.len(), parents, capped) == (SCENARIOS, PARENTS, true);
         require(
             standard,
             "that format needs 400 scenarios, eight parent ledgers and at most $300 in all",
         )?;
-        manifest(audit, audit.now(), Artifacts::new(), Default::default())
+        manifest(audit, audit.timeline.now(), Artifacts::new(), Default::default())
     };
     fits().err()
 }
@@ -45,7 +45,10 @@ fn require(holds: bool, otherwise: &str) -> Result<(), String> {
 }
 
 fn attempts_in<'a>(audit: &'a Audit, moment: Moment) -> impl Iterator<Item = &'a Attempt<'a>> {
-    audit.attempts_until(moment).filter(move |attempt| attempt.segment == Some(moment.ledgers))
+    audit
+        .timeline
+        .attempts_until(moment)
+        .filter(move |attempt| attempt.segment == Some(moment.ledgers))
 }
 
 /// The manifest that the evidence at that moment gives, or how the incident differs from the shape.
@@ -63,12 +66,12 @@ pub fn manifest(
     });
     let (repair, predecessor) =
         repair.ok_or("the store has had no formation repair, which that format must follow")?;
-    let segment = audit.segment(moment.ledgers).filter(|segment| segment.report.is_none());
+    let segment = audit.timeline.segment(moment.ledgers).filter(|segment| segment.report.is_none());
     let (segment, ledger) = segment
         .and_then(|it| Some((it, it.ledger()?)))
         .ok_or("the last segment ended normally, with a segment report")?;
-    require(ledger.torn_bytes.is_none(), "the last line of the last ledger is cut short")?;
-    let settled = ledger.account.calls.iter().all(|call| call.outcome == Outcome::Completed);
+    require(ledger.record.torn_bytes.is_none(), "the last line of the last ledger is cut short")?;
+    let settled = ledger.record.account.calls.iter().all(|call| call.outcome == Outcome::Completed);
     require(
         settled,
         "the last ledger has a call of unknown outcome, or one that cost more than its reservation",
@@ -77,7 +80,7 @@ pub fn manifest(
     let first =
         attempts_in(audit, moment).map(|attempt| attempt.started).min().unwrap_or(moment.events);
     let mut events = (first..=moment.events)
-        .map(|index| audit.evidence.event(index).map(|event| event.change.action));
+        .map(|index| audit.evidence.event(index).map(|event| event.record.change.action));
     require(
         events.all(|action| matches!(action, Some(Action::Started | Action::Completed))),
         "the last segment has other events than starts and completions",
@@ -100,8 +103,10 @@ pub fn manifest(
     };
     let (formation_key, reader_key) =
         (audit.plan.slots[formation.slot], audit.plan.slots[reader.slot]);
-    let attempt = audit.attempts.at(formation.slot, moment.events);
-    let torn = attempt.and_then(|attempt| audit.own_bank(attempt)).is_some_and(|files| files.torn);
+    let attempt = audit.timeline.attempts.at(formation.slot, moment.events);
+    let torn = attempt
+        .and_then(|attempt| audit.timeline.own_bank(attempt))
+        .is_some_and(|files| files.torn);
     require(!torn, "the failed preparation left a torn bank")?;
     let bank = attempt.map(|attempt| attempt.bank(audit.plan));
     let bank = bank.filter(|bank| {
@@ -112,8 +117,8 @@ pub fn manifest(
     let message = "both unfinished slots are in one scenario";
     require(formation_key.scenario() != reader_key.scenario(), message)?;
     let message = "the unsent slot has calls in the ledger";
-    require(ledger.account.calls.iter().all(|call| call.slot != Some(reader_key)), message)?;
-    let has_row = |slot| audit.is_done_at(slot, moment);
+    require(ledger.record.account.calls.iter().all(|call| call.slot != Some(reader_key)), message)?;
+    let has_row = |slot| audit.timeline.is_done_at(slot, moment);
     let message = "the failed preparation's scenario has a row";
     require(!audit.plan.family(formation.slot).any(has_row), message)?;
     Ok(CollectorManifest {
@@ -143,7 +148,8 @@ pub fn additions(audit: &Audit, manifest: &Manifest, sha256: Digest) -> Vec<Addi
 
 fn planned(audit: &Audit, manifest: &Manifest, sha256: Digest) -> Expected {
     let moment = Moment::of(manifest);
-    let (Manifest::Collector(own), Some(segment)) = (manifest, audit.segment(moment.ledgers))
+    let (Manifest::Collector(own), Some(segment)) =
+        (manifest, audit.timeline.segment(moment.ledgers))
     else {
         return Expected::default();
     };
@@ -180,13 +186,19 @@ pub fn expected(
     stored: &CollectorManifest,
     faults: &mut Vec<String>,
 ) -> Expected {
-    match manifest(audit, recovery.moment, stored.artifacts.clone(), recovery.manifest.supplied()) {
+    match manifest(
+        audit,
+        recovery.moment,
+        stored.artifacts.clone(),
+        recovery.manifest.record.supplied(),
+    ) {
         Ok(derived) if json::canonical(&derived) == json::canonical(stored) => (),
         Ok(_) => faults.push("its account of the stop does not match the evidence".into()),
         Err(reason) => faults.push(format!("the incident did not fit its format: {reason}")),
     }
     if let Some(file) = &recovery.files.owner {
-        let owner = json::decode_saved::<OwnerDecision>(file).map_err(|reason| reason.to_string());
+        let owner =
+            json::decode_saved::<OwnerDecision>(&file.record).map_err(|reason| reason.to_string());
         faults.extend(
             owner
                 .and_then(|owner| check_owner(&owner))
@@ -200,9 +212,9 @@ pub fn expected(
             recovery.moment,
             &audit.unfinished_at(recovery.moment, disposition::v1),
         );
-        let reasons = json::decode_saved(file)
+        let reasons = json::decode_saved(&file.record)
             .map_or_else(|it| vec![it.to_string()], |it| draft.unmet_reference_claims(&it));
         faults.extend(reasons.iter().map(|reason| format!("assessment.json: {reason}")));
     }
-    planned(audit, recovery.manifest, recovery.manifest.sha256())
+    planned(audit, &recovery.manifest.record, recovery.manifest.sha256())
 }

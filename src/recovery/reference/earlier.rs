@@ -85,8 +85,11 @@ pub fn bounded(
         .filter(|(_, failure)| bound && failure.stage == claim.stage)
     };
     let cancelled = proved(formation).is_some_and(|(attempt, failure)| {
-        let mut unsettled =
-            audit.attempts.calls(attempt).filter(|it| it.call.outcome != Outcome::Completed);
+        let mut unsettled = audit
+            .timeline
+            .attempts
+            .calls(attempt)
+            .filter(|it| it.call.outcome != Outcome::Completed);
         let class = unsettled.next().and_then(|it| it.call.details.as_ref()?.error_class);
         let interrupts =
             [ErrorClass::Cancelled, ErrorClass::Timeout].map(|class| class.to_string());
@@ -104,7 +107,12 @@ pub fn bounded(
     let rejected = proved(answer).is_some_and(|(attempt, failure)| {
         failure == Failure { stage: Stage::Answer, class: ErrorClass::Value }
             && answer.bank_file.is_none()
-            && audit.attempts.calls(attempt).map(|it| it.call.outcome).eq([Outcome::Completed])
+            && audit
+                .timeline
+                .attempts
+                .calls(attempt)
+                .map(|it| it.call.outcome)
+                .eq([Outcome::Completed])
     });
     require(rejected, "its second claim is not a proved failure after one answered call");
     check_statements(
@@ -147,7 +155,8 @@ pub fn repair(
 
 fn permits(audit: &Audit, recovery: &StoredRecovery, action: Action, keys: &[SlotKey]) -> Expected {
     let sha256 = recovery.manifest.sha256();
-    let mut additions = opening_files(audit.evidence, recovery.id, recovery.manifest, sha256);
+    let mut additions =
+        opening_files(audit.evidence, recovery.id, &recovery.manifest.record, sha256);
     additions.extend(Addition::events(
         recovery.moment,
         keys.iter().map(|key| Change::new(*key, action).source(sha256)),
@@ -163,15 +172,15 @@ fn proved_failure<'a>(
     event: u32,
     [ledger_file, report_file]: [&String; 2],
 ) -> Option<(&'a Attempt<'a>, Failure)> {
-    let attempt = audit.attempts.at(audit.plan.id(key)?, recovery.moment.events)?;
-    let segment = audit.segment(attempt.segment?)?;
+    let attempt = audit.timeline.attempts.at(audit.plan.id(key)?, recovery.moment.events)?;
+    let segment = audit.timeline.segment(attempt.segment?)?;
     let proved = attempt.end?.event == event
         && event <= recovery.moment.events
         && attempt.record.is_some()
         && segment.seal_holds
         && segment.account()?.overrun.is_none()
         && (segment.path().as_str(), segment.report?.path()) == (ledger_file, report_file);
-    Some((attempt, audit.evidence.event(event)?.change.failure?)).filter(|_| proved)
+    Some((attempt, audit.evidence.event(event)?.record.change.failure?)).filter(|_| proved)
 }
 
 fn is_cancelled_preparation(
@@ -182,7 +191,8 @@ fn is_cancelled_preparation(
     generation: Generation,
     bank_file: Option<&str>,
 ) -> bool {
-    let (bank, artifacts) = (attempt.bank(audit.plan), recovery.manifest.binding().artifacts);
+    let (bank, artifacts) =
+        (attempt.bank(audit.plan), recovery.manifest.record.binding().artifacts);
     failure.stage == Stage::Formation
         && failure.class.is_interrupt()
         && audit.plan.is_first(attempt.slot)
@@ -209,7 +219,7 @@ fn check_statements(
         [(layout::OWNER, &recovery.files.owner), (layout::ASSESSMENT, &recovery.files.assessment)];
     for ((name, file), needed) in files.into_iter().zip(needed) {
         let Some(file) = file else { continue };
-        let given: Value = json::decode_saved(file).unwrap_or_default();
+        let given: Value = json::decode_saved(&file.record).unwrap_or_default();
         if !covers(&given, &needed) || (name == layout::OWNER && !given[words].is_string()) {
             faults.push(format!("{name} does not state what this recovery needs"));
         }

@@ -25,7 +25,7 @@ pub fn plan_reference(
         )
         .then(steps)
     };
-    if let Some(reason) = collector::misfit(checked) {
+    if let Some(reason) = collector::misfit(&checked.audit) {
         return Err(needs_general(&reason));
     }
     if request.options.instruction.is_some() {
@@ -43,12 +43,12 @@ pub fn plan_reference(
             RecoveryRefusal::from(needed.hint(SUCCESSOR)).then(next_steps(checked, &request.paths))
         );
     };
-    let unfinished = general_v1::unfinished_at(checked, checked.now());
-    let mut objections = general_v1::objections(checked, &unfinished, &owner.record);
+    let unfinished = general_v1::unfinished_at(&checked.audit, checked.timeline().now());
+    let mut objections = general_v1::objections(&checked.audit, &unfinished, &owner.record);
     objections
         .extend(collector::check_owner(&owner.record).err().filter(|_| objections.is_empty()));
     RecoveryRefusal::unless_empty(&codes::DECISION_INVALID, objections)?;
-    let draft = AssessmentDraft::at(checked, checked.now(), &unfinished);
+    let draft = AssessmentDraft::at(&checked.audit, checked.timeline().now(), &unfinished);
     RecoveryRefusal::unless_empty(
         &codes::ASSESSMENT_REFUSED,
         draft.contradictions(&assessment.record),
@@ -62,16 +62,16 @@ pub fn plan_reference(
     refuse_strays(checked, request)?;
     let supplied = [&owner.bytes, &assessment.bytes].map(Digest::of);
     let manifest = collector::manifest(
-        checked,
-        checked.now(),
-        artifacts_now(checked, &checked.recoveries, id),
+        &checked.audit,
+        checked.timeline().now(),
+        artifacts_now(&checked.audit, &checked.recoveries, id),
         supplied,
     )
     .map_err(|it| needs_general(&it))?;
     let bytes = json::canonical(&manifest);
     let manifest = Manifest::Collector(manifest);
     let additions = request
-        .fill(collector::additions(checked, &manifest, Digest::of(&bytes)), Some(&bytes))
+        .fill(collector::additions(&checked.audit, &manifest, Digest::of(&bytes)), Some(&bytes))
         .map_err(|_| {
             codes::DECISION_INVALID
                 .says(format!("--successor is {successor}, the protocol that has just stopped"))

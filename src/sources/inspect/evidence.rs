@@ -43,15 +43,15 @@ pub struct TaskEvidence {
 impl TaskEvidence {
     /// Every record of a sample: the logs' in the order written, then the buffers'.
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
-        let logs = self.logs.iter().map(|log| (log.path(), false, Some(log), &log.samples));
+        let logs = self.logs.iter().map(|log| (log.path(), false, Some(log), &log.record.samples));
         let buffers = self.buffers.iter().map(|buffer| {
             let is_its_log = |log: &&Stored<EvalLog>| {
-                buffer.log.as_ref().is_some_and(|name| log.run_wrote(name))
+                buffer.record.log.as_ref().is_some_and(|name| log.record.run_wrote(name))
             };
-            (buffer.path(), true, self.logs.iter().find(is_its_log), &buffer.samples)
+            (buffer.path(), true, self.logs.iter().find(is_its_log), &buffer.record.samples)
         });
         logs.chain(buffers).flat_map(|(witness, buffered, log, samples)| {
-            let run_created = log.map(|log| log.spec.created);
+            let run_created = log.map(|log| log.record.spec.created);
             samples.iter().map(move |sample| Record { witness, buffered, run_created, sample })
         })
     }

@@ -1,7 +1,7 @@
 //! Inspect AI runs: logs, sample buffers and trace logs, joined into one run.
 //!
 //! `read` turns the files into `evidence` and changes none of them. `judge` is pure: it counts each
-//! call once, and decides what silence proves. `report` gives the result as a [`Run`].
+//! call once, and decides what silence proves. `report` gives the result as a [`Dossier`].
 
 pub mod codes;
 mod evidence;
@@ -14,14 +14,14 @@ use anyhow::Result;
 
 pub use self::read::{WrittenLog, is_log, is_log_folder, logs_written_since};
 use crate::base::{Digests, Money};
-use crate::report::{InspectFiles, Run};
+use crate::report::{Dossier, InspectFiles};
 
 /// `call_usd_max` is the most that one call can cost.
 pub fn examine<T>(
     named: &InspectFiles,
     call_usd_max: Option<Money>,
     digests: Digests,
-    read: impl FnOnce(&Run) -> Result<T>,
+    read: impl FnOnce(&Dossier) -> Result<T>,
 ) -> Result<T> {
     let list = named.prices.as_deref().map(crate::store::read_price_list).transpose()?;
     let prices = judge::GivenPrices::new(call_usd_max, list);

@@ -4,7 +4,7 @@ use super::fence;
 use crate::audit::Audit;
 use crate::base::{Dollars, Money, Time, count, label};
 use crate::format::{HoldGroup, HoldSettlement, Outcome, SettlementBasis, layout};
-use crate::report::{Attribution, ParentName, RunCall, SealState, SettlementView, Spending};
+use crate::report::{Attribution, CallView, ParentName, SealState, SettlementView, Spending};
 use crate::rules::Call;
 use crate::sources::ledgers::{run_calls, run_ledger};
 use crate::store::{Ledger, Stored};
@@ -15,14 +15,16 @@ fn parent_ledgers<'e>(audit: &Audit<'e>) -> impl Iterator<Item = &'e Stored<Ledg
 
 pub fn spending(audit: &Audit) -> Spending {
     let parents = parent_ledgers(audit).map(|ledger| run_ledger(ledger, SealState::Parent));
-    let segments = audit.segments.iter().filter_map(|it| Some(run_ledger(it.ledger()?, it.seal)));
+    let segments =
+        audit.timeline.segments.iter().filter_map(|it| Some(run_ledger(it.ledger()?, it.seal)));
     let anchor = &audit.evidence.budget.anchor;
-    let anchored = anchor.iter().flat_map(|anchor| &anchor.parents);
+    let anchored = anchor.iter().flat_map(|anchor| &anchor.record.parents);
     // The anchor vouches for the parents' sum, so whatever part of it was not read is known too.
-    let prior = anchor.as_ref().map_or(&audit.plan.prior_exposure, |it| &it.prior_exposure_usd);
-    let read: Money = parent_ledgers(audit).map(|ledger| ledger.account.exposure()).sum();
+    let prior =
+        anchor.as_ref().map_or(&audit.plan.prior_exposure, |it| &it.record.prior_exposure_usd);
+    let read: Money = parent_ledgers(audit).map(|ledger| ledger.record.account.exposure()).sum();
     let unread = if read.is_positive() { prior - &read } else { prior.clone() };
-    let rows = audit.rows.iter().flatten();
+    let rows = audit.timeline.rows.iter().flatten();
     let was_read = |ledger: &str| audit.evidence.ledger_named(ledger).is_some();
     Spending {
         ledgers: parents.chain(segments).collect(),
@@ -33,38 +35,38 @@ pub fn spending(audit: &Audit) -> Spending {
         hosts: fence::hosts(audit),
         unread_parents: Some(unread).filter(Money::is_positive),
         allowance: Some(audit.evidence.allowance().clone()),
-        remaining: Some(audit.remaining()),
-        replayed: Some(rows.map(|row| &row.attributed_cost - &row.cost()).sum()),
+        remaining: Some(audit.timeline.remaining()),
+        replayed: Some(rows.map(|row| &row.record.attributed_cost - &row.record.cost()).sum()),
         settlements: audit
             .evidence
             .settlements
             .iter()
-            .map(|it| settlement_view(it.path(), it))
+            .map(|it| settlement_view(it.path(), &it.record))
             .collect(),
-        settled: audit.holds.settled(was_read),
-        released: audit.holds.released(was_read),
+        settled: audit.timeline.holds.settled(was_read),
+        released: audit.timeline.holds.released(was_read),
         ..Spending::default()
     }
 }
 
-pub fn all<'a>(audit: &'a Audit) -> impl Iterator<Item = RunCall> + 'a {
+pub fn all<'a>(audit: &'a Audit) -> impl Iterator<Item = CallView> + 'a {
     let parents = parent_ledgers(audit).enumerate().flat_map(|(position, ledger)| {
         let imported = audit.imported.values().filter(|(ledger, _)| *ledger == position);
         let in_rows: foldhash::HashSet<_> = imported.flat_map(|(_, calls)| calls).collect();
         run_calls(ledger).map(move |(call, run_call)| match in_rows.contains(&call.index) {
-            true => RunCall { attribution: Attribution::Row, ..run_call },
+            true => CallView { attribution: Attribution::Row, ..run_call },
             false => run_call,
         })
     });
-    let segments =
-        audit.segments.iter().zip(&audit.attributions).flat_map(move |(segment, attributions)| {
+    let segments = audit.timeline.segments.iter().zip(&audit.attributions).flat_map(
+        move |(segment, attributions)| {
             let calls = segment.ledger().into_iter().flat_map(run_calls).zip(attributions);
             calls.map(move |((call, run_call), &attribution)| {
                 let tokens = audit
                     .evidence
                     .terminal(segment.number, call.index)
-                    .map_or(call.tokens, |it| it.tokens);
-                RunCall {
+                    .map_or(call.tokens, |it| it.record.tokens);
+                CallView {
                     not_before: call
                         .reserved_at
                         .or_else(|| attempt_began(audit, segment.number, call)),
@@ -72,15 +74,20 @@ pub fn all<'a>(audit: &'a Audit) -> impl Iterator<Item = RunCall> + 'a {
                     cached_input_tokens: tokens.map(|it| it.cache_reads.into()),
                     output_tokens: tokens.map(|it| it.output.into()),
                     attribution,
-                    in_flight: call.outcome == Outcome::Reserved && audit.is_live(segment.number),
+                    in_flight: call.outcome == Outcome::Reserved
+                        && audit.timeline.is_live(segment.number),
                     ..run_call
                 }
             })
-        });
+        },
+    );
     parents.chain(segments).map(|call| {
         let is_unresolved = call.outcome.is_unresolved();
-        match is_unresolved.then(|| audit.holds.call(label(call.ledger), call.index)).flatten() {
-            Some(settled) => RunCall {
+        match is_unresolved
+            .then(|| audit.timeline.holds.call(label(call.ledger), call.index))
+            .flatten()
+        {
+            Some(settled) => CallView {
                 settlement: Some(layout::settlement(settled.settlement)),
                 settled_usd: settled.cost.clone(),
                 ..call
@@ -129,9 +136,10 @@ pub fn settlement_view(path: &str, settlement: &HoldSettlement) -> SettlementVie
 
 fn attempt_began(audit: &Audit, segment: u32, call: &Call) -> Option<Time> {
     let attempt = audit
+        .timeline
         .attempts
         .of(audit.plan.id(call.slot?)?)
         .iter()
         .find(|it| it.ledgers.contains(&segment))?;
-    Some(audit.evidence.event(attempt.started)?.recorded_at)
+    Some(audit.evidence.event(attempt.started)?.record.recorded_at)
 }

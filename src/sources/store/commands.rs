@@ -7,7 +7,7 @@ use crate::report::{CommandRun, CommandState, command_ending};
 use crate::rules::Shortfall;
 
 pub fn runs(audit: &Audit) -> Vec<CommandRun> {
-    audit.segments.iter().map(|segment| run(audit, segment)).collect()
+    audit.timeline.segments.iter().map(|segment| run(audit, segment)).collect()
 }
 
 fn run(audit: &Audit, segment: &Segment) -> CommandRun {
@@ -19,7 +19,9 @@ fn run(audit: &Audit, segment: &Segment) -> CommandRun {
             (CommandState::Complete, command_ending(outcome, None))
         }
         Some(outcome) => (CommandState::Incomplete, command_ending(outcome, shortfall)),
-        None if audit.is_live(segment.number) => (CommandState::Running, "is still running".into()),
+        None if audit.timeline.is_live(segment.number) => {
+            (CommandState::Running, "is still running".into())
+        }
         None => (CommandState::Stopped, "was cut off when attestor stopped".into()),
     };
     CommandRun {

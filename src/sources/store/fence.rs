@@ -9,7 +9,7 @@ use crate::report::{BlindSpot, ReviewItem, ReviewKind, unseen_hosts};
 
 /// Each with its least watched treatment in any run.
 pub fn hosts(audit: &Audit) -> Vec<ReachedHost> {
-    let all: BTreeSet<_> = audit.evidence.hosts.iter().flat_map(|log| &log.lines).collect();
+    let all: BTreeSet<_> = audit.evidence.hosts.iter().flat_map(|log| &log.record.lines).collect();
     all.into_iter()
         .map(|host| (host.name, *host))
         .collect::<BTreeMap<_, _>>()
@@ -35,13 +35,13 @@ fn spots_beside_hosts<'a>(segments: &'a [Segment]) -> impl Iterator<Item = Blind
 }
 
 pub fn blind_spots(audit: &Audit) -> Vec<BlindSpot> {
-    unseen_hosts(&hosts(audit)).chain(spots_beside_hosts(&audit.segments)).collect()
+    unseen_hosts(&hosts(audit)).chain(spots_beside_hosts(&audit.timeline.segments)).collect()
 }
 
 /// A host is listed for the first run that reached it so.
 pub fn review_items(audit: &Audit) -> Vec<ReviewItem> {
     let (mut items, mut known) = (Vec::new(), BTreeSet::new());
-    for segment in &audit.segments {
+    for segment in &audit.timeline.segments {
         let reached = audit.evidence.reached_by(segment.number).iter().copied();
         let new: Vec<_> = reached.filter(|host| known.insert(*host)).collect();
         let of_hosts = unseen_hosts(&new).map(|spot| (layout::hosts(segment.number), spot));

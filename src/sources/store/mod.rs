@@ -13,4 +13,4 @@ mod whole;
 
 pub use banks::banks_report;
 pub use calls::settlement_view;
-pub use whole::store_run;
+pub use whole::store_dossier;

@@ -21,7 +21,7 @@ fn kept(segment: &Segment) -> impl Iterator<Item = (u32, bool, [Digest; 2])> {
 }
 
 pub fn review_items(audit: &Audit) -> Vec<ReviewItem> {
-    if !audit.plan.wraps_command || audit.segments.len() < 2 {
+    if !audit.plan.wraps_command || audit.timeline.segments.len() < 2 {
         return Vec::new();
     }
     let (mut items, mut names) = (Vec::new(), HashMap::default());
@@ -29,7 +29,7 @@ pub fn review_items(audit: &Audit) -> Vec<ReviewItem> {
     let mut counts = HashMap::default();
     // The replies of each run that left a result without finishing.
     let mut partial = HashMap::<u32, Vec<Handover>>::default();
-    for run in &audit.segments {
+    for run in &audit.timeline.segments {
         let outcome = run.command_outcome();
         // After a crash, buying again is normal, unless the replies were turned down.
         let turned_down = outcome.is_some_and(|it| it.replay == ReplayChoice::None);

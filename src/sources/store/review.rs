@@ -20,31 +20,32 @@ pub fn list(checked: &CheckedStore) -> Vec<ReviewItem> {
     let mut items = recoveries(checked);
     items.extend(other_decisions(checked));
     items.extend(changed_terms(checked));
-    items.extend(fence::review_items(checked));
-    items.extend(reruns::review_items(checked));
+    items.extend(fence::review_items(&checked.audit));
+    items.extend(reruns::review_items(&checked.audit));
     items.extend((0..checked.plan.slots.len()).flat_map(|slot| of_row(checked, slot)));
-    items.extend(checked.segments.iter().filter_map(of_segment));
+    items.extend(checked.timeline().segments.iter().filter_map(of_segment));
     items
 }
 
 fn of_row(checked: &CheckedStore, slot: SlotId) -> Vec<ReviewItem> {
-    let done = checked.history.steps(slot).last().filter(|step| step.action.is_done());
+    let done = checked.timeline().history.steps(slot).last().filter(|step| step.action.is_done());
     let Some(done) = done else { return Vec::new() };
-    let (key, row, mut items) = (checked.plan.slots[slot], checked.rows[slot], Vec::new());
+    let (key, row, mut items) =
+        (checked.plan.slots[slot], checked.timeline().rows[slot], Vec::new());
     let mut add = |kind, topic: &str, detail: String| {
         let facts = (topic, row.map(|row| row.sha256()));
         items.push(ReviewItem::new(kind, Some(key), layout::event(done.event), facts, detail));
     };
-    if rows::basis(checked.attempts.of(slot).last()) == Basis::Derived {
+    if rows::basis(checked.timeline().attempts.of(slot).last()) == Basis::Derived {
         add(DerivedRow, "derived", "its timing is missing".into());
     }
-    if let Some(row) = row.filter(|row| row.refused_calls > 0) {
-        let why = row.refusal.map_or(String::new(), |why| format!(": {why}"));
-        let calls = count(row.refused_calls as usize, "call");
+    if let Some(row) = row.filter(|row| row.record.refused_calls > 0) {
+        let why = row.record.refusal.map_or(String::new(), |why| format!(": {why}"));
+        let calls = count(row.record.refused_calls as usize, "call");
         add(FallbackRow, "refused", format!("its worker was refused {calls}, and went on{why}"));
     }
-    if let Some(bank) = checked.bank_of(slot).filter(|bank| bank.refusals > 0) {
-        let refusals = count(bank.refusals as usize, "token-limit refusal");
+    if let Some(bank) = checked.timeline().bank_of(slot).filter(|bank| bank.record.refusals > 0) {
+        let refusals = count(bank.record.refusals as usize, "token-limit refusal");
         add(FallbackRow, "token-limit", format!("its preparation had {refusals}"));
     }
     items
@@ -57,7 +58,7 @@ fn of_segment(segment: &Segment) -> Option<ReviewItem> {
                 if segment.seal == SealState::Unconfirmed { ", or who sealed it" } else { "" };
             ("stopped", format!("nothing records why this run stopped{seal}"))
         }
-        Some(report) if report.command.as_ref()?.may_have_resumed => {
+        Some(report) if report.record.command.as_ref()?.may_have_resumed => {
             let run = segment.number;
             (
                 "resumed",
@@ -74,9 +75,9 @@ fn of_segment(segment: &Segment) -> Option<ReviewItem> {
 fn recoveries(checked: &CheckedStore) -> Vec<ReviewItem> {
     let mut items = Vec::new();
     for recovery in &checked.recoveries.list {
-        let (path, sha256) = (recovery.manifest.path(), recovery.manifest.sha256());
-        let (words, after) = (recovery.owner_words(), recovery.moment.events);
-        let what = match &recovery.manifest.record {
+        let (path, sha256) = (recovery.stored.manifest.path(), recovery.stored.manifest.sha256());
+        let (words, after) = (recovery.stored.owner_words(), recovery.stored.moment.events);
+        let what = match &recovery.stored.manifest.record {
             Manifest::Bounded(_) => {
                 format!("after event {after}, bounded recovery of two failed slots")
             }
@@ -118,7 +119,7 @@ fn recoveries(checked: &CheckedStore) -> Vec<ReviewItem> {
             }
         };
         // A reference recovery names its successor in a file of its own.
-        let facts = ("recovery", sha256, recovery.files.successor());
+        let facts = ("recovery", sha256, recovery.stored.files.successor());
         items.push(ReviewItem::new(Recovery, None, path, facts, what).with_words(words));
     }
     items
@@ -127,13 +128,15 @@ fn recoveries(checked: &CheckedStore) -> Vec<ReviewItem> {
 fn other_decisions(checked: &CheckedStore) -> Vec<ReviewItem> {
     let mut items = Vec::new();
     for raise in &checked.evidence.raises {
-        let detail = format!("the allowance was raised to ${}", raise.allowance_usd);
+        let detail = format!("the allowance was raised to ${}", raise.record.allowance_usd);
         let item =
             ReviewItem::new(OwnerOverride, None, raise.path(), ("raise", raise.sha256()), detail);
-        items.push(item.with_words(Some(&raise.exact_owner_instruction)));
+        items.push(item.with_words(Some(&raise.record.exact_owner_instruction)));
     }
-    for operator in checked.segments.iter().filter_map(|segment| segment.files.operator.as_ref()) {
-        if let Some(reason) = operator.native().and_then(|record| record.changed.as_ref()) {
+    for operator in
+        checked.timeline().segments.iter().filter_map(|segment| segment.files.operator.as_ref())
+    {
+        if let Some(reason) = operator.record.native().and_then(|record| record.changed.as_ref()) {
             let detail = format!("the worker changed: {reason}");
             items.push(ReviewItem::new(
                 OwnerOverride,
@@ -145,7 +148,7 @@ fn other_decisions(checked: &CheckedStore) -> Vec<ReviewItem> {
         }
     }
     for settlement in &checked.evidence.settlements {
-        let view = calls::settlement_view(settlement.path(), settlement);
+        let view = calls::settlement_view(settlement.path(), &settlement.record);
         let item = ReviewItem::new(
             Settlement,
             None,
@@ -163,9 +166,11 @@ fn other_decisions(checked: &CheckedStore) -> Vec<ReviewItem> {
 fn changed_terms(checked: &CheckedStore) -> Vec<ReviewItem> {
     let (mut items, mut prices, mut upstreams) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
     let mut ignored: &[String] = &[];
-    for segment in &checked.segments {
+    for segment in &checked.timeline().segments {
         let Some(operator) = &segment.files.operator else { continue };
-        let Some(protocol) = operator.native().map(|record| &record.protocol) else { continue };
+        let Some(protocol) = operator.record.native().map(|record| &record.protocol) else {
+            continue;
+        };
         let configured = protocol
             .prices
             .iter()

@@ -15,12 +15,12 @@ fn episode(kind: EpisodeKind, path: impl Into<String>, line: Option<u32>, fact: 
 
 pub fn explain(checked: &CheckedStore, slot: SlotId) -> Explanation {
     let mut story = Vec::new();
-    for step in checked.history.steps(slot) {
+    for step in checked.timeline().history.steps(slot) {
         if step.action.is_done() {
             story.extend(row(checked, slot));
         }
         story.extend(checked.evidence.event(step.event).map(|it| event(checked, it)));
-        for attempt in checked.attempts.of(slot) {
+        for attempt in checked.timeline().attempts.of(slot) {
             if attempt.started == step.event {
                 tell_attempt(checked, attempt, &mut story);
             }
@@ -29,16 +29,16 @@ pub fn explain(checked: &CheckedStore, slot: SlotId) -> Explanation {
             }
         }
     }
-    let unfinished = checked.unfinished.iter().find(|unfinished| unfinished.slot == slot);
+    let unfinished = checked.audit.unfinished.iter().find(|unfinished| unfinished.slot == slot);
     let disposition = unfinished.map(|unfinished| unfinished.disposition);
     Explanation {
         key: checked.plan.slots[slot],
-        state: checked.history.state(slot),
+        state: checked.timeline().history.state(slot),
         disposition,
-        running: checked.is_running(slot),
+        running: checked.timeline().is_running(slot),
         rule: disposition.map(|disposition| rule(disposition).to_owned()),
         proof: unfinished.map_or(Vec::new(), |unfinished| unfinished.proof.clone()),
-        next: unfinished.map(|it| slot_advice(checked, checked.verdict(), it).to_owned()),
+        next: unfinished.map(|it| slot_advice(&checked.audit, checked.verdict(), it).to_owned()),
         story,
         findings: checked.findings.clone(),
     }
@@ -67,20 +67,22 @@ fn rule(disposition: Disposition) -> &'static str {
 }
 
 fn event(checked: &CheckedStore, event: &Stored<Event>) -> Episode {
-    let change = &event.change;
-    let mut fact = format!("`{}` at {}", change.action, event.recorded_at);
+    let change = &event.record.change;
+    let mut fact = format!("`{}` at {}", change.action, event.record.recorded_at);
     if let Some(failure) = change.failure {
-        let attempt =
-            checked.plan.id(change.key).and_then(|slot| checked.attempts.at(slot, event.index));
+        let attempt = checked
+            .plan
+            .id(change.key)
+            .and_then(|slot| checked.timeline().attempts.at(slot, event.record.index));
         fact += &format!(", {}", describe_failure(failure, attempt));
     }
     if let Some(recovery) = checked
         .recoveries
         .list
         .iter()
-        .find(|it| change.source.as_deref() == Some(&it.manifest.sha256()))
+        .find(|it| change.source.as_deref() == Some(&it.stored.manifest.sha256()))
     {
-        fact += &format!(", by {}", recovery.manifest.path());
+        fact += &format!(", by {}", recovery.stored.manifest.path());
     }
     episode(EpisodeKind::Event, event.path(), None, fact)
 }
@@ -105,10 +107,12 @@ fn call(ledger: &str, call: &Call) -> Episode {
 }
 
 fn bank(verb: &str, bank: &Stored<Bank>) -> Episode {
-    let state =
-        bank.version.map_or("unfinished bank".into(), |version| format!("version {version} bank"));
+    let state = bank
+        .record
+        .version
+        .map_or("unfinished bank".into(), |version| format!("version {version} bank"));
     let (calls, refusals) =
-        (count(bank.costs.len(), "call"), count(bank.refusals as usize, "refusal"));
+        (count(bank.record.costs.len(), "call"), count(bank.record.refusals as usize, "refusal"));
     episode(
         EpisodeKind::Bank,
         bank.path(),
@@ -118,17 +122,19 @@ fn bank(verb: &str, bank: &Stored<Bank>) -> Episode {
 }
 
 fn tell_attempt(checked: &CheckedStore, attempt: &Attempt, story: &mut Vec<Episode>) {
-    let own = checked.own_bank(attempt);
-    let replayed = checked
-        .finished_bank(attempt.bank(checked.plan))
-        .or_else(|| checked.row_of(attempt).and(checked.bank_of(attempt.slot)));
+    let own = checked.timeline().own_bank(attempt);
+    let replayed = checked.timeline().finished_bank(attempt.bank(checked.plan)).or_else(|| {
+        checked.timeline().row_of(attempt).and(checked.timeline().bank_of(attempt.slot))
+    });
     story.extend(replayed.filter(|_| own.is_none()).map(|it| bank("replayed", it)));
-    for it in checked.attempts.calls(attempt) {
+    for it in checked.timeline().attempts.calls(attempt) {
         story.push(call(&layout::ledger(it.segment), it.call));
         if let Some(terminal) = checked.evidence.terminal(it.segment, it.call.index) {
-            let tokens =
-                terminal.tokens.map(|it| format!(", {} tokens in and {} out", it.input, it.output));
-            let fact = format!("{}{}", terminal.ending, tokens.unwrap_or_default());
+            let tokens = terminal
+                .record
+                .tokens
+                .map(|it| format!(", {} tokens in and {} out", it.input, it.output));
+            let fact = format!("{}{}", terminal.record.ending, tokens.unwrap_or_default());
             story.push(episode(EpisodeKind::Terminal, terminal.path(), None, fact));
         }
     }
@@ -136,9 +142,13 @@ fn tell_attempt(checked: &CheckedStore, attempt: &Attempt, story: &mut Vec<Episo
     if let Some(pending) =
         own.filter(|files| files.finished.is_none()).and_then(|files| files.pending.as_ref())
     {
-        let paid: Vec<_> =
-            checked.attempts.calls(attempt).filter(|it| it.call.charge().is_some()).collect();
-        for it in paid.iter().skip(pending.costs.len()) {
+        let paid: Vec<_> = checked
+            .timeline()
+            .attempts
+            .calls(attempt)
+            .filter(|it| it.call.charge().is_some())
+            .collect();
+        for it in paid.iter().skip(pending.record.costs.len()) {
             let fact =
                 format!("call {} was paid for, and its reply is not in the bank", it.call.index);
             story.push(episode(EpisodeKind::Bank, pending.path(), None, fact));
@@ -150,12 +160,12 @@ fn tell_attempt(checked: &CheckedStore, attempt: &Attempt, story: &mut Vec<Episo
 }
 
 fn row(checked: &CheckedStore, slot: SlotId) -> Vec<Episode> {
-    let Some(row) = checked.rows[slot] else { return Vec::new() };
+    let Some(row) = checked.timeline().rows[slot] else { return Vec::new() };
     let mut fact = format!(
         "{} of its own for ${}, and {} replayed",
-        count(row.charges.len(), "call"),
-        row.cost(),
-        row.replayed_calls
+        count(row.record.charges.len(), "call"),
+        row.record.cost(),
+        row.record.replayed_calls
     );
     if let Some((ledger, _)) = rows::imported_calls(checked, slot) {
         fact += &format!("; paid for in {ledger}");

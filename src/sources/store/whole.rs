@@ -5,39 +5,39 @@ use crate::audit::settlements;
 use crate::format::SlotId;
 use crate::recovery::{CheckedStore, next_steps, slot_advice};
 use crate::report::{
-    Explanation, LookBack, NextStep, NextSteps, ReviewItem, Run, RunCall, RunEvent, RunProgress,
-    RunRecords, RunRow, RunSlot, SuggestedCommand, UnfinishedSlot, Verdict,
+    CallView, Dossier, DossierLists, EventView, Explanation, LookBack, NextStep, NextSteps,
+    ReviewItem, RowView, SlotProgress, SlotView, SuggestedCommand, UnfinishedSlot,
 };
 use crate::store::{HoldsFiles, StorePaths};
 
 /// `paths` are the store's as the user gave them, for the commands that are suggested.
-pub fn store_run<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Run<'a> {
+pub fn store_dossier<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Dossier<'a> {
     let (evidence, verdict) = (checked.evidence, checked.verdict());
-    let unfinished = checked.unfinished.iter().map(|slot| UnfinishedSlot {
+    let unfinished = checked.audit.unfinished.iter().map(|slot| UnfinishedSlot {
         key: checked.plan.slots[slot.slot],
         state: Some(slot.step.action),
         started_event: slot.started,
         disposition: slot.disposition,
-        running: checked.is_running(slot.slot),
+        running: checked.timeline().is_running(slot.slot),
         proof: slot.proof.clone(),
-        next: slot_advice(checked, verdict, slot).to_owned(),
+        next: slot_advice(&checked.audit, verdict, slot).to_owned(),
     });
     let steps = next_steps(checked, paths);
-    Run {
+    Dossier {
         verdict,
         findings: &checked.findings,
-        files: &checked.files,
-        progress: RunProgress {
+        files: &checked.timeline().files,
+        progress: SlotProgress {
             events: evidence.events.len(),
             history_sha256: evidence.history_head(evidence.history_events()),
             slots: checked.plan.slots.len(),
-            rows_complete: checked.history.done(),
+            rows_complete: checked.timeline().history.done(),
             recoveries: checked.recoveries.list.len(),
             unfinished: unfinished.collect(),
             safe_sample_ids: None,
-            runs: checked.plan.wraps_command.then(|| commands::runs(checked)),
+            runs: checked.plan.wraps_command.then(|| commands::runs(&checked.audit)),
         },
-        spending: calls::spending(checked),
+        spending: calls::spending(&checked.audit),
         next: NextSteps {
             after_totals: settling(checked, paths).into_iter().collect(),
             after_slots: steps.clone(),
@@ -48,9 +48,10 @@ pub fn store_run<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Run<'a> {
 }
 
 fn settling(checked: &CheckedStore, paths: &StorePaths) -> Option<NextStep> {
-    let is_sealed =
-        |call: &RunCall| settlements::held_call(checked, call.ledger, call.index).is_ok();
-    let call = calls::all(checked).filter(RunCall::is_held).find(is_sealed)?;
+    let is_sealed = |call: &CallView| {
+        settlements::held_call(checked.timeline(), call.ledger, call.index).is_ok()
+    };
+    let call = calls::all(&checked.audit).filter(CallView::is_held).find(is_sealed)?;
     let (paths, ledger) = (paths.clone(), call.ledger.to_owned());
     let command = SuggestedCommand::SettleByHand {
         paths,
@@ -59,7 +60,7 @@ fn settling(checked: &CheckedStore, paths: &StorePaths) -> Option<NextStep> {
         cost: "USD".into(),
         instruction: "TEXT".into(),
     };
-    (checked.verdict() <= Verdict::Open).then(|| {
+    (checked.verdict().is_intact()).then(|| {
         NextStep::run(
             "Once the invoice shows what a held call cost, record that. For example:",
             command,
@@ -67,39 +68,39 @@ fn settling(checked: &CheckedStore, paths: &StorePaths) -> Option<NextStep> {
     })
 }
 
-impl RunRecords for CheckedStore<'_> {
-    fn calls(&self) -> Box<dyn Iterator<Item = RunCall> + '_> {
-        Box::new(calls::all(self))
+impl DossierLists for CheckedStore<'_> {
+    fn calls(&self) -> Box<dyn Iterator<Item = CallView> + '_> {
+        Box::new(calls::all(&self.audit))
     }
 
-    fn slots(&self) -> Vec<RunSlot> {
-        let slots = self.plan.slots.iter().enumerate().map(|(slot, &key)| RunSlot {
+    fn slots(&self) -> Vec<SlotView> {
+        let slots = self.plan.slots.iter().enumerate().map(|(slot, &key)| SlotView {
             key,
-            state: self.history.state(slot),
-            attempts: self.attempts.of(slot).len(),
+            state: self.timeline().history.state(slot),
+            attempts: self.timeline().attempts.of(slot).len(),
             disposition: None,
         });
         let mut slots: Vec<_> = slots.collect();
-        for unfinished in &self.unfinished {
+        for unfinished in &self.audit.unfinished {
             slots[unfinished.slot].disposition = Some(unfinished.disposition);
         }
         slots
     }
 
-    fn events(&self) -> Vec<RunEvent> {
-        let events = self.evidence.events.iter().map(|event| RunEvent {
-            index: event.index,
+    fn events(&self) -> Vec<EventView> {
+        let events = self.evidence.events.iter().map(|event| EventView {
+            index: event.record.index,
             sha256: Some(event.sha256()),
-            recorded_at: Some(event.recorded_at),
-            key: event.change.key,
-            action: event.change.action,
-            error_class: event.change.failure.map(|failure| failure.class.to_string()),
-            source_sha256: event.change.source.as_deref().copied(),
+            recorded_at: Some(event.record.recorded_at),
+            key: event.record.change.key,
+            action: event.record.change.action,
+            error_class: event.record.change.failure.map(|failure| failure.class.to_string()),
+            source_sha256: event.record.change.source.as_deref().copied(),
         });
         events.collect()
     }
 
-    fn rows(&self) -> Vec<RunRow> {
+    fn rows(&self) -> Vec<RowView> {
         (0..self.plan.slots.len()).filter_map(|slot| rows::row(self, slot)).collect()
     }
 
@@ -115,7 +116,7 @@ impl RunRecords for CheckedStore<'_> {
         let mut evidence = self.evidence.clone();
         evidence.keep(existed);
         let then = CheckedStore::of(&evidence);
-        let claims = store_run(&then, &StorePaths::default()).claims();
-        Some(LookBack { claims, explained: added_since::files(self, then.now()) })
+        let claims = store_dossier(&then, &StorePaths::default()).claims();
+        Some(LookBack { claims, explained: added_since::files(self, then.timeline().now()) })
     }
 }

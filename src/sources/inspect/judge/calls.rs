@@ -165,7 +165,10 @@ impl<'e> CallCounter<'e> {
     }
 
     fn run_and_model(&self, event: &ModelEvent) -> (usize, Label) {
-        (self.evidence.logs.partition_point(|log| Some(log.spec.created) <= event.at), event.model)
+        (
+            self.evidence.logs.partition_point(|log| Some(log.record.spec.created) <= event.at),
+            event.model,
+        )
     }
 
     /// Each request of the event that may have been billed, or else the last one.

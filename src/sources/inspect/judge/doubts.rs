@@ -63,18 +63,23 @@ pub fn of(
 
 /// The last log of each run: a crashed log and its recovered copy are one run.
 fn runs(evidence: &TaskEvidence) -> impl Iterator<Item = &Stored<EvalLog>> {
-    evidence.logs.chunk_by(|a, b| a.spec.stamp == b.spec.stamp).filter_map(<[_]>::last)
+    evidence
+        .logs
+        .chunk_by(|a, b| a.record.spec.stamp == b.record.spec.stamp)
+        .filter_map(<[_]>::last)
 }
 
 /// The task's runs whose logs were not read. Those that can still be named come first.
 fn unread_runs(evidence: &TaskEvidence) -> Vec<Finding> {
     let Some(first) = evidence.logs.first() else { return Vec::new() };
-    let finding =
-        |path: &str, what: &str, lies_beside: bool| match first.spec.in_eval_set && !lies_beside {
-            true => codes::LOG_DELETED
-                .at(path, format!("{what}, whose log `inspect eval-set` has deleted")),
-            false => codes::LOG_NOT_GIVEN.at(path, format!("{what}, whose log was not named")),
-        };
+    let finding = |path: &str, what: &str, lies_beside: bool| match first.record.spec.in_eval_set
+        && !lies_beside
+    {
+        true => {
+            codes::LOG_DELETED.at(path, format!("{what}, whose log `inspect eval-set` has deleted"))
+        }
+        false => codes::LOG_NOT_GIVEN.at(path, format!("{what}, whose log was not named")),
+    };
     let others = evidence.other_logs.iter();
     let mut findings: Vec<_> = others
         .map(|(name, beside)| finding(name, "this is another run of the task", beside.is_some()))
@@ -83,39 +88,43 @@ fn unread_runs(evidence: &TaskEvidence) -> Vec<Finding> {
     // A retry copies the samples of the run before it, but not all that the run sent.
     let is_older = |sample: &Sample| {
         let first_call = sample.retried_calls.iter().chain(&sample.calls).find_map(|call| call.at);
-        sample.started_at.into_iter().chain(first_call).any(|at| at < first.spec.created)
+        sample.started_at.into_iter().chain(first_call).any(|at| at < first.record.spec.created)
     };
-    if findings.is_empty() && first.samples.iter().any(is_older) {
+    if findings.is_empty() && first.record.samples.iter().any(is_older) {
         findings.push(finding(first.path(), "it retries an earlier run", false));
     }
     findings
 }
 
 fn missing_traces(evidence: &TaskEvidence, evals: &[Eval]) -> Vec<Finding> {
-    let untraced = runs(evidence).filter(|log| evals.iter().all(|eval| !log.run_wrote(eval.log)));
+    let untraced =
+        runs(evidence).filter(|log| evals.iter().all(|eval| !log.record.run_wrote(eval.log)));
     let message = "no usable trace of its run was found";
     untraced.map(|log| codes::TRACE_MISSING.at(log.path(), message)).collect()
 }
 
 fn missing_buffers(evidence: &TaskEvidence) -> impl Iterator<Item = Finding> {
     let has_buffer = |log: &EvalLog| {
-        evidence.buffers.iter().any(|it| it.log.as_ref().is_none_or(|name| log.run_wrote(name)))
+        evidence
+            .buffers
+            .iter()
+            .any(|it| it.record.log.as_ref().is_none_or(|name| log.run_wrote(name)))
     };
-    let crashed =
-        runs(evidence).filter(move |log| log.ending == LogEnding::None && !has_buffer(log));
+    let crashed = runs(evidence)
+        .filter(move |log| log.record.ending == LogEnding::None && !has_buffer(&log.record));
     let message = "no sample buffer was found, so samples since its last write have no record";
     crashed.map(move |log| codes::BUFFER_MISSING.at(log.path(), message))
 }
 
 fn cut(eval: &Eval) -> Option<Finding> {
     let message = "this line is cut short or damaged, or a line before it is missing";
-    Some(codes::TRACE_INCOMPLETE.at(eval.trace.path(), message).line(eval.trace.flaw?))
+    Some(codes::TRACE_INCOMPLETE.at(eval.trace.path(), message).line(eval.trace.record.flaw?))
 }
 
 fn ends_early(evidence: &TaskEvidence, eval: &Eval) -> Option<Finding> {
-    let has_ended =
-        runs(evidence).any(|log| log.run_wrote(eval.log) && log.ending == LogEnding::Own);
-    let is_cut = has_ended && eval.span.last_line.is_none() && eval.trace.flaw.is_none();
+    let has_ended = runs(evidence)
+        .any(|log| log.record.run_wrote(eval.log) && log.record.ending == LogEnding::Own);
+    let is_cut = has_ended && eval.span.last_line.is_none() && eval.trace.record.flaw.is_none();
     is_cut.then(|| {
         codes::TRACE_INCOMPLETE.at(eval.trace.path(), "it stops before the end of its run")
     })
@@ -129,7 +138,7 @@ fn ambiguous(eval: &Eval) -> Option<Finding> {
 
 fn shared(eval: &Eval) -> Option<Finding> {
     let finding = |message: String| codes::TRACE_SHARED.at(eval.trace.path(), message);
-    match eval.trace.evals.len() {
+    match eval.trace.record.evals.len() {
         _ if eval.ambiguous > 0 => None,
         1 => {
             let send = eval.sends.iter().find(|send| send.key.is_none())?;
@@ -162,8 +171,8 @@ fn lacking_tokens(
     calls: &[CountedCall],
 ) -> Option<Finding> {
     let recorded = recorded_tokens(calls);
-    let log = evidence.logs.iter().find(|log| log.tokens > recorded)?;
-    let eval = evals.iter().find(|eval| log.run_wrote(eval.log))?;
+    let log = evidence.logs.iter().find(|log| log.record.tokens > recorded)?;
+    let eval = evals.iter().find(|eval| log.record.run_wrote(eval.log))?;
 
     let shows_more = calls.iter().any(|call| call.standing == CallStanding::TraceOnly);
     let message = "it does not account for the tokens in the log's header";
@@ -174,13 +183,13 @@ fn lacking_tokens(
 fn record_gap(evidence: &TaskEvidence, calls: &[CountedCall]) -> Option<Finding> {
     let tokens = recorded_tokens(calls);
     evidence.logs.iter().find_map(|log| {
-        let why = match log.ending {
+        let why = match log.record.ending {
             LogEnding::None | LogEnding::Recovered => "its run did not end".into(),
-            _ if !log.whole => "part of it cannot be read".into(),
-            _ if log.tokens > tokens => {
-                format!("its calls hold {tokens} of its {} tokens", log.tokens)
+            _ if !log.record.whole => "part of it cannot be read".into(),
+            _ if log.record.tokens > tokens => {
+                format!("its calls hold {tokens} of its {} tokens", log.record.tokens)
             }
-            _ if log.samples.iter().any(|sample| sample.retries > 0) => {
+            _ if log.record.samples.iter().any(|sample| sample.retries > 0) => {
                 "Inspect keeps only the last call of an attempt that it retried".into()
             }
 

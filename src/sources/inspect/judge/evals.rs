@@ -19,16 +19,16 @@ pub struct Eval<'a> {
 }
 
 pub fn of<'a>(evidence: &'a TaskEvidence, findings: &mut Vec<Finding>) -> Vec<Eval<'a>> {
-    let Some(spec) = evidence.logs.last().map(|log| &log.spec) else { return Vec::new() };
+    let Some(spec) = evidence.logs.last().map(|log| &log.record.spec) else { return Vec::new() };
     let mut evals = Vec::<Eval>::new();
     for trace in &evidence.traces {
-        let ours = trace.writes.iter().filter(|(name, _)| {
-            spec.task_wrote(name) || evidence.logs.iter().any(|log| log.run_wrote(name))
+        let ours = trace.record.writes.iter().filter(|(name, _)| {
+            spec.task_wrote(name) || evidence.logs.iter().any(|log| log.record.run_wrote(name))
         });
         for eval in ours.filter_map(|(log, line)| eval(trace, spec, log, *line)) {
             // Two copies of one trace must not count its calls twice.
             match evals.iter_mut().find(|known| known.span.id == eval.span.id) {
-                Some(known) if known.trace.lines < trace.lines => *known = eval,
+                Some(known) if known.trace.record.lines < trace.record.lines => *known = eval,
                 Some(_) => (),
                 None => evals.push(eval),
             }
@@ -36,7 +36,7 @@ pub fn of<'a>(evidence: &'a TaskEvidence, findings: &mut Vec<Finding>) -> Vec<Ev
     }
     evals.sort_by_key(|eval| eval.span.at);
     for eval in &evals {
-        let outside = eval.trace.lines_outside_evals();
+        let outside = eval.trace.record.lines_outside_evals();
         if let Some(&first) = outside.first() {
             let message = format!("it shows {} outside the eval", count(outside.len(), "call"));
             findings.push(codes::TRACE_OUTSIDE.at(eval.trace.path(), message).line(first));
@@ -48,14 +48,14 @@ pub fn of<'a>(evidence: &'a TaskEvidence, findings: &mut Vec<Finding>) -> Vec<Ev
 /// The eval that wrote `log` at `line`.
 fn eval<'a>(trace: &'a Stored<Trace>, spec: &Spec, log: &'a str, line: u32) -> Option<Eval<'a>> {
     let title = format!("task: {} ({})", spec.task, spec.model);
-    let open: Vec<_> = trace.evals.iter().filter(|span| span.covers(line)).collect();
+    let open: Vec<_> = trace.record.evals.iter().filter(|span| span.covers(line)).collect();
     let span = *open.iter().max_by_key(|span| span.title == title)?;
     // Evals that differ only in their arguments have one title.
     let certain = open.len() == 1 || open.iter().filter(|span| span.title == title).count() == 1;
     let overlaps = |it: &&TracedEval| it.covers(span.first_line) || span.covers(it.first_line);
-    let others: Vec<_> = trace.evals.iter().filter(overlaps).collect();
+    let others: Vec<_> = trace.record.evals.iter().filter(overlaps).collect();
     let (mut sends, mut ambiguous) = (Vec::new(), 0);
-    for send in trace.sends.iter().filter(|send| span.covers(send.line)) {
+    for send in trace.record.sends.iter().filter(|send| span.covers(send.line)) {
         let beside = || others.iter().filter(|other| other.covers(send.line));
         match (may_be_of(send, span), beside().any(|other| may_be_of(send, other))) {
             _ if !certain => ambiguous += 1,

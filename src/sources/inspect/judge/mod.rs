@@ -159,7 +159,7 @@ impl<'a> Task<'a> {
         let complete = doubts.complete && findings.iter().all(|it| !uncounted.contains(&it.code));
         let mut task = Self {
             evidence,
-            name: evidence.logs.last().map(|log| log.spec.task.clone()).unwrap_or_default(),
+            name: evidence.logs.last().map(|log| log.record.spec.task.clone()).unwrap_or_default(),
             slots,
             steps,
             first_step: 0,
@@ -169,7 +169,7 @@ impl<'a> Task<'a> {
             ids_are_shuffled: evidence
                 .logs
                 .iter()
-                .any(|log| rerun::are_positions_in_a_shuffle(&log.spec)),
+                .any(|log| rerun::are_positions_in_a_shuffle(&log.record.spec)),
             complete,
             safe_sample_ids: Vec::new(),
             findings: Vec::new(),
@@ -195,23 +195,26 @@ impl<'a> Task<'a> {
     /// Whether the newest log is the complete one.
     pub fn is_finished(&self) -> bool {
         let has_every_row = || self.slots.iter().all(|slot| slot.row().is_some());
-        self.evidence
-            .logs
-            .last()
-            .is_some_and(|log| log.succeeded && (!log.spec.logs_samples || has_every_row()))
+        self.evidence.logs.last().is_some_and(|log| {
+            log.record.succeeded && (!log.record.spec.logs_samples || has_every_row())
+        })
     }
 
     fn open_business(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
-        if let Some(log) = self.evidence.logs.last().filter(|log| log.ending == LogEnding::None)
+        if let Some(log) =
+            self.evidence.logs.last().filter(|log| log.record.ending == LogEnding::None)
             && !self.evidence.running
         {
             findings.push(codes::LOG_UNENDED.at(log.path(), "it has no final status"));
         }
         let waiting = self.slots.iter().filter(|slot| self.ruling(slot) == Ruling::Waiting).count();
         let never_run = waiting.saturating_add(self.unlisted_slots());
-        if let Some(log) =
-            self.evidence.logs.last().filter(|log| log.ending != LogEnding::None && !log.succeeded)
+        if let Some(log) = self
+            .evidence
+            .logs
+            .last()
+            .filter(|log| log.record.ending != LogEnding::None && !log.record.succeeded)
             && never_run > 0
         {
             let message =
@@ -222,11 +225,12 @@ impl<'a> Task<'a> {
             let message = "its samples were numbered after a shuffle, so another run gives each id to another question";
             findings.push(codes::IDS_SHUFFLED.at(self.newest_log(), message));
         }
-        for log in self.evidence.logs.iter().filter(|log| log.ending == LogEnding::Recovered) {
+        for log in self.evidence.logs.iter().filter(|log| log.record.ending == LogEnding::Recovered)
+        {
             let message = "Inspect's recovery wrote it, and gave every running sample an error";
             findings.push(codes::LOG_RECOVERED.at(log.path(), message));
         }
-        for log in self.evidence.logs.iter().filter(|log| !log.spec.logs_samples) {
+        for log in self.evidence.logs.iter().filter(|log| !log.record.spec.logs_samples) {
             let message = "it was written with --no-log-samples, so it has no results and no costs";
             findings.push(codes::LOG_WITHOUT_SAMPLES.at(log.path(), message));
         }

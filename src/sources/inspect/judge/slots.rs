@@ -56,8 +56,8 @@ fn ending(record: Record) -> Option<Action> {
 /// The planned slots, and then any that a task added while it ran.
 pub fn of<'a>(evidence: &'a TaskEvidence, evals: &[Eval]) -> Vec<Slot<'a>> {
     let planned = evidence.logs.iter().flat_map(|log| {
-        let epochs = move |id| (1..=log.spec.epochs).map(move |epoch| (id, epoch));
-        log.spec.sample_ids.iter().flat_map(epochs)
+        let epochs = move |id| (1..=log.record.spec.epochs).map(move |epoch| (id, epoch));
+        log.record.spec.sample_ids.iter().flat_map(epochs)
     });
     let planned = planned.map(|(id, epoch)| SlotKey::new([id.clone(), epoch.to_string()]));
     let recorded = evidence.records().map(|record| record.sample.key);

@@ -36,14 +36,20 @@ impl<'a> Task<'a> {
     }
 
     pub fn newest_spec(&self) -> Option<&'a Spec> {
-        self.evidence.logs.last().map(|log| &log.spec)
+        self.evidence.logs.last().map(|log| &log.record.spec)
     }
 
     /// How many slots a log planned without listing them, and no record shows.
     pub fn unlisted_slots(&self) -> usize {
-        let Some(log) = self.evidence.logs.last().filter(|log| !log.succeeded) else { return 0 };
-        let planned =
-            log.spec.unlisted_samples.unwrap_or(0).saturating_mul(log.spec.epochs as usize);
+        let Some(log) = self.evidence.logs.last().filter(|log| !log.record.succeeded) else {
+            return 0;
+        };
+        let planned = log
+            .record
+            .spec
+            .unlisted_samples
+            .unwrap_or(0)
+            .saturating_mul(log.record.spec.epochs as usize);
         planned.saturating_sub(self.slots.len())
     }
 

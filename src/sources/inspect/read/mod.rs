@@ -81,7 +81,7 @@ impl Loader {
                 read => read?,
             };
             self.evidence.files.push(log.file.clone());
-            let task = tasks.entry(log.spec.task_id.clone()).or_default();
+            let task = tasks.entry(log.record.spec.task_id.clone()).or_default();
             task.logs.push(log);
             task.findings.extend(findings);
         }
@@ -98,7 +98,8 @@ impl Loader {
         let read_names: BTreeSet<_> = paths.iter().map(|path| bare_name(path)).collect();
         unread.retain(|path| !read_names.contains(bare_name(path)));
         for task in &mut tasks {
-            task.logs.sort_by_key(|log| (log.spec.created, log.ending != LogEnding::None));
+            task.logs
+                .sort_by_key(|log| (log.record.spec.created, log.record.ending != LogEnding::None));
             // It may be a log of any task.
             task.findings.extend(unreadable.iter().cloned());
             for path in &unread {
@@ -108,7 +109,7 @@ impl Loader {
                 }
             }
         }
-        tasks.sort_by_key(|task| task.logs.first().map(|log| log.spec.created));
+        tasks.sort_by_key(|task| task.logs.first().map(|log| log.record.spec.created));
         self.evidence.tasks = tasks;
         Ok(())
     }
@@ -128,14 +129,17 @@ impl Loader {
             let pulse = Pulse::take(pid, [path.clone()].into_iter().chain(sidecars));
             let mut findings = Vec::new();
             let buffer = buffer::read(&path, &mut self.names, self.digests, &mut findings)?;
-            self.evidence.files.extend(buffer.sidecars.iter().chain([&buffer.file]).cloned());
+            self.evidence
+                .files
+                .extend(buffer.record.sidecars.iter().chain([&buffer.file]).cloned());
             let task = owner(&mut self.evidence.tasks, &buffer)?;
             task.findings.extend(findings);
             watch(task, buffer.path(), &pulse, true);
             // Inspect recovers no buffer for a JSON log.
-            let newest = task.logs.iter().rev().find(|log| log.ending != LogEnding::Recovered);
+            let newest =
+                task.logs.iter().rev().find(|log| log.record.ending != LogEnding::Recovered);
             if newest.is_some_and(|log| {
-                !log.is_json() && machine::is_buffer_in_place(&path, &log.location)
+                !log.record.is_json() && machine::is_buffer_in_place(&path, &log.record.location)
             }) {
                 task.buffers_for_retry.push(buffer.path().to_owned());
             }
@@ -155,8 +159,9 @@ impl Loader {
             };
             let mut shown_tasks = Vec::new();
             for task in &mut self.evidence.tasks {
-                let named_runs = trace.writes.iter().filter(|(log, _)| notice(task, log)).count();
-                let any_run = trace.writes.iter().any(|(log, _)| is_of_task(task, log));
+                let named_runs =
+                    trace.record.writes.iter().filter(|(log, _)| notice(task, log)).count();
+                let any_run = trace.record.writes.iter().any(|(log, _)| is_of_task(task, log));
                 if named_runs > 0 || (any_run && !searching) {
                     shown_tasks.push(task);
                 }
@@ -172,7 +177,7 @@ impl Loader {
             }
             let trace = Rc::new(trace);
             for task in shown_tasks {
-                let may_run = may_be_running(task, &trace);
+                let may_run = may_be_running(task, &trace.record);
                 watch(task, trace.path(), &pulse, may_run);
                 task.traces.push(Rc::clone(&trace));
             }
@@ -182,14 +187,14 @@ impl Loader {
 }
 
 fn planned_slots(task: &TaskEvidence) -> u64 {
-    let ids: BTreeSet<_> = task.logs.iter().flat_map(|log| &log.spec.sample_ids).collect();
-    let epochs = task.logs.iter().map(|log| log.spec.epochs).max().unwrap_or_default();
+    let ids: BTreeSet<_> = task.logs.iter().flat_map(|log| &log.record.spec.sample_ids).collect();
+    let epochs = task.logs.iter().map(|log| log.record.spec.epochs).max().unwrap_or_default();
     (ids.len() as u64).saturating_mul(epochs.into())
 }
 
 /// Whether a log of this name is of a run that was named. Notes any other run of the task.
 fn notice(task: &mut TaskEvidence, name: &str) -> bool {
-    let given = task.logs.iter().any(|log| log.run_wrote(name));
+    let given = task.logs.iter().any(|log| log.record.run_wrote(name));
     if !given && is_of_task(task, name) {
         task.other_logs.entry(name.to_owned()).or_default();
     }
@@ -197,7 +202,7 @@ fn notice(task: &mut TaskEvidence, name: &str) -> bool {
 }
 
 fn is_of_task(task: &TaskEvidence, name: &str) -> bool {
-    task.logs.iter().any(|log| log.run_wrote(name) || log.spec.task_wrote(name))
+    task.logs.iter().any(|log| log.record.run_wrote(name) || log.record.spec.task_wrote(name))
 }
 
 /// The task whose buffer this is. That of any other is refused, or its calls would be added.
@@ -205,15 +210,15 @@ fn owner<'a>(
     tasks: &'a mut [TaskEvidence],
     buffer: &Stored<Buffer>,
 ) -> Result<&'a mut TaskEvidence> {
-    let owner = match (&buffer.log, tasks) {
+    let owner = match (&buffer.record.log, tasks) {
         (Some(log), tasks) => tasks.iter_mut().find(|task| is_of_task(task, log)),
-        (None, [only]) => Some(only).filter(|task| has_only_samples_of(buffer, task)),
+        (None, [only]) => Some(only).filter(|task| has_only_samples_of(&buffer.record, task)),
         (None, _) => None,
     };
     let hint = "a log's buffer is named LOG.eval.PID.db; leave out --buffer to have it found";
     let task = owner
         .ok_or_else(|| unable(format!("{} is the buffer of another run", buffer.path()), hint))?;
-    if let Some(log) = &buffer.log {
+    if let Some(log) = &buffer.record.log {
         notice(task, log);
     } else {
         let message =
@@ -224,8 +229,8 @@ fn owner<'a>(
 }
 
 fn has_only_samples_of(buffer: &Buffer, task: &TaskEvidence) -> bool {
-    let ids: BTreeSet<_> = task.logs.iter().flat_map(|log| &log.spec.sample_ids).collect();
-    let began = task.logs.first().map(|log| log.spec.created);
+    let ids: BTreeSet<_> = task.logs.iter().flat_map(|log| &log.record.spec.sample_ids).collect();
+    let began = task.logs.first().map(|log| log.record.spec.created);
     buffer.samples.iter().all(|sample| {
         ids.contains(&sample.key.scenario().to_owned())
             && (sample.started_at.is_none() || sample.started_at >= began)
@@ -234,13 +239,15 @@ fn has_only_samples_of(buffer: &Buffer, task: &TaskEvidence) -> bool {
 
 /// A process that has ended this task may live on, to run others.
 fn may_be_running(task: &TaskEvidence, trace: &Trace) -> bool {
-    let unended_logs = || task.logs.iter().filter(|log| log.ending != LogEnding::Own);
+    let unended_logs = || task.logs.iter().filter(|log| log.record.ending != LogEnding::Own);
     let in_open_eval = |line: u32| {
         let is_open = |eval: &TracedEval| eval.last_line.is_none() && eval.covers(line);
         trace.evals.iter().any(is_open)
     };
     let mut writes = trace.writes.iter();
-    writes.any(|(name, line)| unended_logs().any(|log| log.run_wrote(name)) && in_open_eval(*line))
+    writes.any(|(name, line)| {
+        unended_logs().any(|log| log.record.run_wrote(name)) && in_open_eval(*line)
+    })
 }
 
 /// Records whether a witness is still being written, and whether Inspect will delete it.

@@ -6,20 +6,20 @@ mod slots;
 
 use super::judge::{JudgedTasks, Slot, Task};
 use crate::report::{
-    Explanation, InspectFiles, ReviewItem, ReviewKind, Run, RunCall, RunEvent, RunProgress,
-    RunRecords, RunRow, RunSlot,
+    CallView, Dossier, DossierLists, EventView, Explanation, InspectFiles, ReviewItem, ReviewKind,
+    RowView, SlotProgress, SlotView,
 };
 use crate::store::File;
 
-pub fn of<'a>(judged: &'a JudgedTasks, files: &'a [&'a File], named: &InspectFiles) -> Run<'a> {
+pub fn of<'a>(judged: &'a JudgedTasks, files: &'a [&'a File], named: &InspectFiles) -> Dossier<'a> {
     let tasks = || judged.tasks.iter();
     let planned = |task: &Task| task.slots.len().saturating_add(task.unlisted_slots());
     let safe_ids = tasks().flat_map(|task| &task.safe_sample_ids);
-    Run {
+    Dossier {
         verdict: judged.verdict(),
         findings: &judged.findings,
         files,
-        progress: RunProgress {
+        progress: SlotProgress {
             runs: None,
             events: tasks().map(|task| task.steps.len()).sum(),
             slots: tasks().map(planned).fold(0, usize::saturating_add),
@@ -29,7 +29,7 @@ pub fn of<'a>(judged: &'a JudgedTasks, files: &'a [&'a File], named: &InspectFil
                 .filter_map(|(task, slot)| slots::unfinished(task, slot))
                 .collect(),
             safe_sample_ids: Some(safe_ids.map(|id| (*id).into()).collect()),
-            ..RunProgress::default()
+            ..SlotProgress::default()
         },
         spending: money::spending(judged),
         next: next::steps(judged, named),
@@ -43,7 +43,7 @@ impl<'a> JudgedTasks<'a> {
     }
 }
 
-impl RunRecords for JudgedTasks<'_> {
+impl DossierLists for JudgedTasks<'_> {
     fn review_items(&self) -> Vec<ReviewItem> {
         let only_buffered = self
             .all_slots()
@@ -54,8 +54,8 @@ impl RunRecords for JudgedTasks<'_> {
         items.collect()
     }
 
-    fn slots(&self) -> Vec<RunSlot> {
-        let slots = self.all_slots().map(|(task, slot)| RunSlot {
+    fn slots(&self) -> Vec<SlotView> {
+        let slots = self.all_slots().map(|(task, slot)| SlotView {
             key: slot.key,
             state: slot.state(),
             attempts: slot.attempts.len(),
@@ -69,14 +69,14 @@ impl RunRecords for JudgedTasks<'_> {
         Some(slots::explain(task, slot))
     }
 
-    fn calls(&self) -> Box<dyn Iterator<Item = RunCall> + '_> {
+    fn calls(&self) -> Box<dyn Iterator<Item = CallView> + '_> {
         let tasks = self.tasks.iter();
         Box::new(tasks.flat_map(|task| task.calls.iter().map(move |call| money::call(task, call))))
     }
 
-    fn events(&self) -> Vec<RunEvent> {
+    fn events(&self) -> Vec<EventView> {
         let steps = self.tasks.iter().flat_map(|task| &task.steps);
-        let events = (0..).zip(steps).map(|(index, step)| RunEvent {
+        let events = (0..).zip(steps).map(|(index, step)| EventView {
             index,
             sha256: None,
             recorded_at: step.at,
@@ -88,7 +88,7 @@ impl RunRecords for JudgedTasks<'_> {
         events.collect()
     }
 
-    fn rows(&self) -> Vec<RunRow> {
+    fn rows(&self) -> Vec<RowView> {
         self.all_slots().filter_map(|(task, slot)| slots::row(task, slot)).collect()
     }
 }

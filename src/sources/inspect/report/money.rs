@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::base::{Label, Money, label, text_of};
 use crate::format::Outcome;
 use crate::report::{
-    BlindSpot, BlindSpotKind, RunCall, RunLedger, SealState, Spending, Subtotal, TokenTotals,
+    BlindSpot, BlindSpotKind, CallView, LedgerView, SealState, Spending, Subtotal, TokenTotals,
 };
 use crate::sources::inspect::evidence::LogEnding;
 use crate::sources::inspect::judge::{CallStanding, CountedCall, JudgedTasks, Task};
@@ -80,16 +80,17 @@ fn models_with_long_caches(task: &Task) -> Vec<Label> {
     times.sort_unstable();
     let has_paused =
         times.windows(2).any(|it| it[0].0 == it[1].0 && it[0].1.seconds_until(it[1].1) > 300);
-    let may_be_long = has_paused || task.evidence.logs.iter().any(|log| log.spec.has_long_caches);
+    let may_be_long =
+        has_paused || task.evidence.logs.iter().any(|log| log.record.spec.has_long_caches);
     let has_written =
         |call: &&CountedCall| call.usage.is_some_and(|it| it.tokens.cache_write_input_tokens > 0);
     let calls = task.calls.iter().filter(|call| may_be_long && call.is_priced_by_list());
     calls.filter(has_written).filter_map(|call| call.model).collect()
 }
 
-fn ledgers<'a>(judged: &'a JudgedTasks<'a>) -> Vec<RunLedger> {
+fn ledgers<'a>(judged: &'a JudgedTasks<'a>) -> Vec<LedgerView> {
     let tasks = || judged.tasks.iter();
-    let logs = tasks().flat_map(|task| &task.evidence.logs).map(|log| match log.ending {
+    let logs = tasks().flat_map(|task| &task.evidence.logs).map(|log| match log.record.ending {
         LogEnding::None => (&log.file, SealState::Unsealed),
         LogEnding::Own => (&log.file, SealState::Original),
         LogEnding::Recovered => (&log.file, SealState::Derived),
@@ -103,7 +104,7 @@ fn ledgers<'a>(judged: &'a JudgedTasks<'a>) -> Vec<RunLedger> {
     let has_bounds = judged.prices.call_usd_max.is_some() || judged.prices.list.is_some();
     let ledgers = logs.chain(rest).map(|(file, seal)| {
         let calls = || by_witness.get(&*file.path).into_iter().flatten().copied();
-        RunLedger {
+        LedgerView {
             name: file.path.to_string(),
             sha256: file.sha256,
             calls: calls().count(),
@@ -117,7 +118,7 @@ fn ledgers<'a>(judged: &'a JudgedTasks<'a>) -> Vec<RunLedger> {
     ledgers.collect()
 }
 
-pub fn call(task: &Task, call: &CountedCall) -> RunCall {
+pub fn call(task: &Task, call: &CountedCall) -> CallView {
     // Inspect keeps only an error's message, which may quote a prompt.
     let (outcome, class) = match call.standing {
         CallStanding::Answered => (Outcome::Completed, None),
@@ -136,7 +137,7 @@ pub fn call(task: &Task, call: &CountedCall) -> RunCall {
         }
         None => (None, None),
     };
-    RunCall {
+    CallView {
         ledger: text_of(label(call.witness)),
         line: call.line,
         index: call.index,

@@ -9,7 +9,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::money;
 use crate::base::{Dollars, count};
-use crate::report::{InspectFiles, NextStep, NextSteps, SuggestedCommand, Verdict};
+use crate::report::{InspectFiles, NextStep, NextSteps, SuggestedCommand};
 use crate::sources::inspect::judge::{CountedCall, JudgedTasks, Slot, Task};
 
 pub fn steps(judged: &JudgedTasks, named: &InspectFiles) -> NextSteps {
@@ -61,7 +61,7 @@ fn keep<'a>(tasks: impl Iterator<Item = &'a Task<'a>>) -> Option<NextStep> {
 }
 
 fn finish(unfinished: &[&Task]) -> Vec<NextStep> {
-    let intact = unfinished.iter().copied().filter(|task| task.verdict() <= Verdict::Open);
+    let intact = unfinished.iter().copied().filter(|task| task.verdict().is_intact());
     let (in_sets, single): (Vec<_>, Vec<_>) =
         intact.partition(|task| task.newest_spec().is_some_and(|spec| spec.in_eval_set));
     let mut steps: Vec<_> = single.into_iter().filter_map(retry).collect();
@@ -85,7 +85,7 @@ fn finish(unfinished: &[&Task]) -> Vec<NextStep> {
 }
 
 fn log_folder(task: &Task) -> Utf8PathBuf {
-    let folder = task.evidence.logs.last().and_then(|log| log.location.parent());
+    let folder = task.evidence.logs.last().and_then(|log| log.record.location.parent());
     folder.filter(|folder| !folder.as_str().is_empty()).unwrap_or(Utf8Path::new(".")).to_owned()
 }
 
@@ -93,7 +93,7 @@ fn retry(task: &Task) -> Option<NextStep> {
     let log = task.evidence.logs.last()?;
     let paid_again = paid_again(&[task]);
     // Inspect finds a task again by its file, or by its name in a package.
-    if log.spec.task_file.is_none() && !log.spec.task.contains('/') {
+    if log.record.spec.task_file.is_none() && !log.record.spec.task.contains('/') {
         return Some(NextStep::note(format!(
             "The log names no file for {}, so `inspect eval-retry` cannot find it. Call eval_retry() on the log, from the Python that defines the task. {paid_again}",
             task.name
@@ -111,19 +111,22 @@ fn retry(task: &Task) -> Option<NextStep> {
     );
     Some(NextStep::run(
         why,
-        SuggestedCommand::InspectRetry { log: log.location.clone(), folder: log_folder(task) },
+        SuggestedCommand::InspectRetry {
+            log: log.record.location.clone(),
+            folder: log_folder(task),
+        },
     ))
 }
 
 /// Whether a retry takes over the slot's result. Inspect reads only the newest log and its buffer.
 fn is_reused(task: &Task, slot: &Slot) -> bool {
     let Some(row) = slot.row().filter(|_| !task.ids_are_shuffled) else { return false };
-    let newest_run = task.evidence.logs.last().map(|log| log.spec.created);
+    let newest_run = task.evidence.logs.last().map(|log| log.record.spec.created);
     let in_newest_log = task
         .evidence
         .logs
         .iter()
-        .filter(|log| Some(log.spec.created) == newest_run)
+        .filter(|log| Some(log.record.spec.created) == newest_run)
         .any(|log| slot.records.iter().any(|record| record.witness == log.path()));
     let is_in_place = task.evidence.buffers_for_retry.iter().any(|name| name == row.witness);
     if row.buffered { is_in_place } else { in_newest_log }
@@ -132,12 +135,13 @@ fn is_reused(task: &Task, slot: &Slot) -> bool {
 /// Whether finished samples are in a buffer that a retry could use, and will not find.
 fn has_strayed_from_its_buffer(task: &Task) -> bool {
     let Some(log) =
-        task.evidence.logs.last().filter(|log| !log.is_json() && !task.ids_are_shuffled)
+        task.evidence.logs.last().filter(|log| !log.record.is_json() && !task.ids_are_shuffled)
     else {
         return false;
     };
     let is_of_newest_run = |slot: &&Slot| {
-        slot.row().is_some_and(|row| row.buffered && row.run_created == Some(log.spec.created))
+        slot.row()
+            .is_some_and(|row| row.buffered && row.run_created == Some(log.record.spec.created))
     };
     task.slots.iter().filter(is_of_newest_run).any(|slot| !is_reused(task, slot))
 }

@@ -4,7 +4,7 @@ use super::money;
 use crate::base::Finding;
 use crate::format::{Action, Disposition};
 use crate::report::{
-    Attribution, Basis, Episode, EpisodeKind, Explanation, Proof, RunRow, UnfinishedSlot,
+    Attribution, Basis, Episode, EpisodeKind, Explanation, Proof, RowView, UnfinishedSlot,
 };
 use crate::sources::inspect::evidence::Progress;
 use crate::sources::inspect::judge::{CallStanding, CountedCall, Ruling, SampleStep, Slot, Task};
@@ -157,13 +157,13 @@ pub fn explain(task: &Task, slot: &Slot) -> Explanation {
     }
 }
 
-pub fn row(task: &Task, slot: &Slot) -> Option<RunRow> {
+pub fn row(task: &Task, slot: &Slot) -> Option<RowView> {
     let row = slot.row()?;
     let in_row =
         |call: &&CountedCall| matches!(call.attribution, Attribution::Row | Attribution::Retry);
     let calls = || task.calls_of(slot).iter().filter(in_row);
     let ledger = calls().next().map(|call| call.witness);
-    Some(RunRow {
+    Some(RowView {
         key: slot.key,
         result_sha256: row.sample.sha256,
         path: row.witness.into(),

@@ -9,16 +9,81 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use http_body_util::{Either, Full};
 use hyper::body::Frame;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
-use super::socket::Scissors;
-use crate::wire::HttpRefusal;
+use super::socket::ConnectionAborter;
+use crate::wire::Refusal;
 
 /// How far a reply may run ahead of a client that does not read it. Up to that, such a client does not keep
 /// its call from being settled.
 const UNREAD_BYTES_MAX: usize = 8 << 20;
 
 pub type Response = http::Response<Either<Full<Bytes>, Pieces>>;
+
+/// What became of a request.
+pub type Handled = Result<Response, NoReply>;
+
+/// Why a client gets no reply of a provider's. The door acts on it.
+pub enum NoReply {
+    Refused(Refusal),
+    /// The client's connection is cut with no status, as the provider's was.
+    Cut,
+}
+
+impl From<Refusal> for NoReply {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// The client's side of a call that a task of its own is buying. Dropping it before the reply has ended cuts the
+/// client's connection.
+pub struct Outlet {
+    connection: ConnectionAborter,
+    /// The way to the door, until the status has gone through it.
+    to_door: Option<oneshot::Sender<Handled>>,
+    /// The way for the body, from then on.
+    pipe: Option<Pipe>,
+}
+
+impl Outlet {
+    /// Also returns what the door waits for.
+    pub fn new(connection: &ConnectionAborter) -> (Self, impl Future<Output = Handled> + use<>) {
+        let (to_door, handled) = oneshot::channel();
+        let outlet = Self { connection: connection.clone(), to_door: Some(to_door), pipe: None };
+        (outlet, async { handled.await.unwrap_or(Err(NoReply::Cut)) })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.pipe.is_some()
+    }
+
+    pub fn has_client_left(&self) -> bool {
+        match &self.pipe {
+            Some(pipe) => pipe.has_client_left(),
+            None => self.to_door.as_ref().is_none_or(oneshot::Sender::is_closed),
+        }
+    }
+
+    /// Sends the status and the headers, unless they have been sent.
+    pub fn open(&mut self, status: StatusCode, headers: &HeaderMap) -> &Pipe {
+        self.pipe.get_or_insert_with(|| {
+            let (response, pipe) = piped(status, headers.clone(), &self.connection);
+            if let Some(to_door) = self.to_door.take() {
+                let _ = to_door.send(Ok(response));
+            }
+            pipe
+        })
+    }
+
+    /// Answers in one piece. If the provider's status has gone out already, all that is left is to cut the
+    /// connection.
+    pub fn answer(self, handled: Handled) {
+        if let Some(to_door) = self.to_door {
+            let _ = to_door.send(handled);
+        }
+    }
+}
 
 enum Piece {
     Bytes(Bytes, #[expect(dead_code, reason = "dropping it makes room")] OwnedSemaphorePermit),
@@ -28,9 +93,10 @@ enum Piece {
 /// A body that is sent as it comes. If its pipe is dropped before its end, the connection is cut.
 pub struct Pieces {
     pieces: mpsc::UnboundedReceiver<Piece>,
-    scissors: Scissors,
+    connection: ConnectionAborter,
 }
 
+/// The sending end of [`Pieces`].
 pub struct Pipe {
     pieces: mpsc::UnboundedSender<Piece>,
     room: Arc<Semaphore>,
@@ -44,7 +110,7 @@ impl Pipe {
         }
     }
 
-    pub fn end(self) {
+    pub fn end(&self) {
         let _ = self.pieces.send(Piece::End);
     }
 
@@ -65,7 +131,7 @@ impl hyper::body::Body for Pieces {
             Some(Piece::Bytes(bytes, _)) => Poll::Ready(Some(Ok(Frame::data(bytes)))),
             Some(Piece::End) => Poll::Ready(None),
             None => {
-                self.scissors.cut();
+                self.connection.abort();
                 Poll::Pending
             }
         }
@@ -78,10 +144,15 @@ fn response(status: StatusCode, headers: HeaderMap, body: Either<Full<Bytes>, Pi
     response
 }
 
-pub fn piped(status: StatusCode, headers: HeaderMap, scissors: Scissors) -> (Response, Pipe) {
+pub fn piped(
+    status: StatusCode,
+    headers: HeaderMap,
+    connection: &ConnectionAborter,
+) -> (Response, Pipe) {
+    let connection = connection.clone();
     let (sender, pieces) = mpsc::unbounded_channel();
     let pipe = Pipe { pieces: sender, room: Semaphore::new(UNREAD_BYTES_MAX).into() };
-    (response(status, headers, Either::Right(Pieces { pieces, scissors })), pipe)
+    (response(status, headers, Either::Right(Pieces { pieces, connection })), pipe)
 }
 
 pub fn usual_content_type(is_stream: bool) -> &'static str {
@@ -96,14 +167,4 @@ pub fn whole(status: StatusCode, headers: HeaderMap, body: impl Into<Bytes>) -> 
 pub fn own(is_stream: bool, body: impl Into<Bytes>) -> Response {
     let headers = [(header::CONTENT_TYPE, HeaderValue::from_static(usual_content_type(is_stream)))];
     whole(StatusCode::OK, headers.into_iter().collect(), body)
-}
-
-pub fn refused(refusal: HttpRefusal) -> Response {
-    let mut response = own(false, refusal.body());
-    *response.status_mut() = refusal.status;
-    // A provider's failure is not the gateway's refusal: whether to retry it is the client's choice.
-    if refusal.status != StatusCode::BAD_GATEWAY {
-        response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
-    }
-    response
 }

@@ -1,0 +1,101 @@
+//! The calls that wait for room in the allowance, and those that *starved* there. It is pure.
+//!
+//! A call starves if its client gives up while it waits, and no later try of it is let through. A harness may
+//! drop such a sample and still exit 0, so attestor must count it.
+//!
+//! Time is counted in the desk's commit batches, since only the order of things matters here.
+
+use foldhash::HashMap;
+
+use crate::base::{Digest, Money};
+use crate::gateway::{Caller, Clearance, Responder};
+use crate::rules::Reservation;
+
+/// A call that has not been reserved yet.
+pub struct WaitingCall {
+    pub caller: Caller,
+    pub reservation: Reservation,
+    pub responder: Responder<Clearance>,
+    /// What it has in common with another try of the same request.
+    pub identity: Digest,
+    /// The commit batch in which the call arrived. A later batch means that it had to wait.
+    pub arrived_in: u64,
+}
+
+#[derive(Default)]
+pub struct CallQueue {
+    /// In the order of arrival.
+    pub waiting: Vec<WaitingCall>,
+    /// For each request, the batches in which tries of it were given up.
+    given_up: HashMap<(Caller, Digest), Vec<u64>>,
+    /// The most by which the allowance fell short of all the calls that waited at one time.
+    pub shortage: Money,
+}
+
+impl CallQueue {
+    /// Takes out the calls that nobody waits for any more.
+    pub fn drop_given_up(&mut self, batch: u64, has_caller_left: impl Fn(Caller) -> bool) {
+        let is_given_up = |call: &mut WaitingCall| {
+            call.responder.has_client_left() || has_caller_left(call.caller)
+        };
+        let dropped: Vec<_> = self.waiting.extract_if(.., is_given_up).collect();
+        for call in dropped {
+            // One that leaves within the batch of its arrival was never made to wait.
+            if call.arrived_in < batch {
+                self.note_given_up(call.caller, call.identity, call.arrived_in, batch);
+            }
+        }
+    }
+
+    fn note_given_up(&mut self, caller: Caller, identity: Digest, arrived_in: u64, left_in: u64) {
+        // If it was a retry itself, it takes the place of the try before it.
+        self.note_try(caller, identity, arrived_in);
+        self.given_up.entry((caller, identity)).or_default().push(left_in);
+    }
+
+    /// A request may be the retry of one that was given up before it arrived, but of only one. An equal one that
+    /// was already waiting beside the starved one is another sample, and no retry.
+    pub fn note_try(&mut self, caller: Caller, identity: Digest, arrived_in: u64) {
+        if let Some(given_up) = self.given_up.get_mut(&(caller, identity))
+            && given_up.first().is_some_and(|left_in| *left_in <= arrived_in)
+        {
+            given_up.remove(0);
+        }
+    }
+
+    /// `room` is what the allowance has left now.
+    pub fn note_shortage(&mut self, room: &Money) {
+        let wanted: Money = self.waiting.iter().map(|call| &call.reservation.amount).sum();
+        let shortage = &wanted - room;
+        if shortage > self.shortage {
+            self.shortage = shortage;
+        }
+    }
+
+    /// Forgets the caller, and returns how many of its requests starved.
+    pub fn take_starved(&mut self, caller: Caller) -> usize {
+        let own = self.given_up.extract_if(|(whose, _), _| *whose == caller);
+        own.map(|(_, tries)| tries.len()).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_later_try_stands_for_one_starved_sample() {
+        let (caller, request) = (Caller::Command, Digest::default());
+        let mut queue = CallQueue::default();
+        for _ in 0..5 {
+            queue.note_given_up(caller, request, 1, 2);
+        }
+        // Two are tried again and given up again, and one of those gets through at last.
+        for _ in 0..2 {
+            queue.note_given_up(caller, request, 3, 4);
+        }
+        queue.note_try(caller, request, 5);
+        queue.note_try(caller, request, 1);
+        assert_eq!(queue.take_starved(caller), 4);
+    }
+}
