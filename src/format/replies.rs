@@ -42,6 +42,13 @@ pub struct KeptReply {
     pub headers: Option<Label>,
 }
 
+impl KeptReply {
+    /// The provider found fault with the request, and no model answered.
+    pub fn is_rejection(&self) -> bool {
+        self.status.is_some()
+    }
+}
+
 /// A short digest of each member of a request, such as `messages[].id`. The first few calls of a run
 /// record one, so that a later run can say which member keeps changing.
 pub type RequestOutline = BTreeMap<String, u32>;

@@ -76,8 +76,8 @@ impl Dispatcher {
         }
         match self.router.route(&mut head, &entrance) {
             Ok(Route::Call(route)) => self.read_call(client, head, body, *route).await,
-            Ok(Route::Pass(target)) => {
-                forward::pass(self, client, target, head, Either::Right(body)).await
+            Ok(Route::Forward(target)) => {
+                forward::request(self, client, target, head, Either::Right(body)).await
             }
             // That is no refusal for the desk to count, since the client falls back to HTTP.
             Ok(Route::WebSocket) => Err(Refusal::WebSocket.into()),
@@ -118,10 +118,11 @@ impl Dispatcher {
                     HostRule::Free => HostTreatment::Free,
                     _ => HostTreatment::Passed,
                 };
-                let target = self.router.pass_target(route.to, treatment);
+                let target = self.router.forward_target(route.to, treatment);
                 let bytes = body.bytes;
                 drop((body.memory, descriptors));
-                return forward::pass(self, client, target, head, Either::Left(bytes.into())).await;
+                return forward::request(self, client, target, head, Either::Left(bytes.into()))
+                    .await;
             }
         };
         let call = ModelCall { head, route, request, body, descriptors };
@@ -200,8 +201,8 @@ impl Dispatcher {
     }
 
     /// Returns once traffic that is no model call may go to the host.
-    pub async fn clear(&self, caller: Caller, host: Option<ReachedHost>) -> OrRefusal<()> {
-        ask(&self.desk, |responder| GatewayMessage::Pass(caller, host, responder)).await
+    pub async fn ask_to_forward(&self, caller: Caller, host: Option<ReachedHost>) -> OrRefusal<()> {
+        ask(&self.desk, |responder| GatewayMessage::Forward(caller, host, responder)).await
     }
 
     /// Has the desk count a refusal against its caller. Returns what to tell the client, for which the desk

@@ -11,24 +11,24 @@ use super::client::{Outgoing, OutgoingBody, Sender, outgoing};
 use super::hosts::is_loopback;
 use super::relay::pass_unread;
 use super::response::{self, Handled, NoReply, Response};
-use super::routing::PassTarget;
+use super::routing::ForwardTarget;
 use super::socket::{ConnectionAborter, copy_both_ways};
 use super::upstream::end_to_end;
 use crate::format::HostTreatment;
 use crate::wire::Refusal;
 
-pub async fn pass(
+pub async fn request(
     dispatcher: &Dispatcher,
     client: &Client,
-    target: PassTarget,
+    target: ForwardTarget,
     mut head: Parts,
     body: OutgoingBody,
 ) -> Handled {
-    let PassTarget::Host(uri, host) = target else {
-        dispatcher.clear(client.caller, None).await?;
+    let ForwardTarget::Host(uri, host) = target else {
+        dispatcher.ask_to_forward(client.caller, None).await?;
         return Err(Refusal::Offline.into());
     };
-    dispatcher.clear(client.caller, Some(host)).await?;
+    dispatcher.ask_to_forward(client.caller, Some(host)).await?;
 
     // After a change of protocol, nothing more of a metered host's traffic could be seen.
     let new_protocol = head.headers.remove(header::UPGRADE);

@@ -21,7 +21,7 @@ use crate::wire::{
     RequestAddress, is_identifier, servers,
 };
 
-/// So many of a run's first requests are outlined, so that the next run can say how its own differ.
+/// This many of a run's first requests are outlined, so that the next run can say how its own differ.
 const OUTLINES_MAX: usize = 32;
 
 /// A model call that has been read.
@@ -37,7 +37,7 @@ pub struct ModelCall {
 
 /// A model call that is ready to be sent, once the desk has reserved it.
 pub struct PricedCall {
-    pub request: Outgoing,
+    pub outgoing: Outgoing,
     pub terms: CallTerms,
     /// What to keep its reply under, if it is to be kept.
     pub reply_key: Option<Digest>,
@@ -118,7 +118,7 @@ impl Intake {
         let terms = CallTerms::of(&mut request, pricing, credentials.is_signed, retries(&head))
             .map_err(|refusal| with_nearby_host(refusal, &uri))?;
 
-        if terms.request.has_additions() {
+        if terms.facts.has_additions() {
             body.bytes = request.body;
             head.headers.remove(header::CONTENT_ENCODING);
             head.headers.remove(header::CONTENT_LENGTH);
@@ -130,12 +130,12 @@ impl Intake {
             client_request_id = identify(&mut head);
         }
 
-        let provider = terms.request.protocol.provider();
+        let provider = terms.facts.protocol.provider();
         let usual_variable = if provider == "anthropic" { ANTHROPIC } else { OPENAI };
         let reservation = Reservation {
             stage: route.to.stage,
             provider: label(provider),
-            model: label(&terms.request.model),
+            model: label(&terms.facts.model),
             request: Digest::of(&body.bytes),
             amount: terms.estimate.amount.clone(),
             client_request_id,
@@ -144,8 +144,8 @@ impl Intake {
             price: Some(terms.price.clone()),
             outline,
         };
-        let request = outgoing(head, uri, Either::Left(body.into_bytes().into()));
-        Ok((PricedCall { request, terms, reply_key, credentials, descriptors }, reservation))
+        let outgoing = outgoing(head, uri, Either::Left(body.into_bytes().into()));
+        Ok((PricedCall { outgoing, terms, reply_key, credentials, descriptors }, reservation))
     }
 }
 

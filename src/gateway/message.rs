@@ -63,13 +63,13 @@ pub async fn ask<T>(
 pub enum GatewayMessage {
     /// A model call has been read. What is to become of it?
     Admit(ArrivedCall, Responder<Clearance>),
-    /// A reserved call has ended. The answer comes once that is on disk. A task that was dropped asks for none.
+    /// A reserved call has ended. The response comes once that is on disk. A task that was dropped asks for none.
     Book(Box<EndedCall>, Option<Responder<()>>),
-    /// The gateway itself refuses a request, and the desk is to count that. The answer is always a refusal.
+    /// The gateway itself refuses a request, and the desk is to count that. The response is always a refusal.
     Refuse(Caller, Refusal, Responder<()>),
-    /// May traffic that is no model call go to this host? The answer comes once the host is on record. With no
+    /// May traffic that is no model call go to this host? The response comes once the host is on record. With no
     /// host, the run is offline and nothing will be sent.
-    Pass(Caller, Option<ReachedHost>, Responder<()>),
+    Forward(Caller, Option<ReachedHost>, Responder<()>),
     /// An old copy of a price list had to serve, for this reason.
     StalePrices(String),
     /// This is for `collect` itself, and never reaches the desk.

@@ -47,6 +47,6 @@ pub use message::{
     ArrivedCall, Caller, Clearance, DrainCancel, EndedCall, GatewayMessage, KeptFrame, Mailbox,
     Purchase, ReservedCall, Responder,
 };
-pub use preparation::{PreparationMessage, RecordingTurn, TurnAnswer, TurnOutcome};
+pub use preparation::{PreparationMessage, RecordingTurn, TurnDecision, TurnOutcome};
 pub use routing::Router;
 pub use upstream::{ANTHROPIC, OPENAI, Upstream};

@@ -52,14 +52,14 @@ pub enum ReplyEvent {
 
 #[derive(Debug, PartialEq)]
 pub enum PacerStep {
-    /// Pass this on, and then wait for the provider until then.
-    Continue { pass: Pass, until: Instant },
+    /// Release this to the client, and then wait for the provider until then.
+    Continue { release: Release, until: Instant },
     /// Stop reading, and book the call.
     Stop(ReadingEnd),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pass {
+pub enum Release {
     Nothing,
     /// The status and the headers, unless they have gone.
     Head,
@@ -85,7 +85,7 @@ pub struct Pacer {
     gathers_until: Instant,
     progress: ReplyProgress,
     has_last_piece: bool,
-    has_passed_head: bool,
+    has_released_head: bool,
     queued_bytes: usize,
     /// When the generation was first seen to have stopped.
     stopped_at: Option<Instant>,
@@ -102,7 +102,7 @@ impl Pacer {
             gathers_until: if pacing == Pacing::Document { now + GATHER } else { now },
             progress: ReplyProgress::Generating,
             has_last_piece: false,
-            has_passed_head: false,
+            has_released_head: false,
             queued_bytes: 0,
             stopped_at: None,
             lingers_until: None,
@@ -122,14 +122,14 @@ impl Pacer {
             }
             _ => (),
         }
-        let pass = self.pass(now);
-        self.has_passed_head |= pass != Pass::Nothing;
-        if pass == Pass::Everything {
+        let release = self.release(now);
+        self.has_released_head |= release != Release::Nothing;
+        if release == Release::Everything {
             self.queued_bytes = 0;
         }
         let gathering_ends = self.is_gathering().then_some(self.gathers_until);
         let until = self.lingers_until.or(gathering_ends).unwrap_or(now + self.idle);
-        PacerStep::Continue { pass, until }
+        PacerStep::Continue { release, until }
     }
 
     fn end_at(&self, event: ReplyEvent) -> Option<ReadingEnd> {
@@ -165,12 +165,12 @@ impl Pacer {
     }
 
     fn is_gathering(&self) -> bool {
-        self.pacing == Pacing::Document && !self.has_passed_head && !self.has_last_piece
+        self.pacing == Pacing::Document && !self.has_released_head && !self.has_last_piece
     }
 
-    fn pass(&self, now: Instant) -> Pass {
+    fn release(&self, now: Instant) -> Release {
         if self.pacing == Pacing::Withheld || self.has_last_piece || now < self.gathers_until {
-            return Pass::Nothing;
+            return Release::Nothing;
         }
         let may_be_the_end = match self.progress {
             ReplyProgress::Generating => false,
@@ -180,17 +180,17 @@ impl Pacer {
             ReplyProgress::Failed | ReplyProgress::Terminated => true,
         };
         if may_be_the_end && self.queued_bytes <= QUEUED_BYTES_MAX {
-            Pass::Head
+            Release::Head
         } else {
-            Pass::Everything
+            Release::Everything
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use Pass::{Everything, Head, Nothing};
     use ReadingEnd::{Broken, CutAfterEnd, Lingering, Whole};
+    use Release::{Everything, Head, Nothing};
     use ReplyEvent::{Abandoned, Closed, Cut, Deadline};
     use ReplyProgress::{Failed, Generating, Stopped, Terminated};
 
@@ -211,12 +211,16 @@ mod tests {
     /// Each row is when an event comes, what is then passed on, and the next deadline, in milliseconds. Returns
     /// how the `last` event ends the reading.
     #[track_caller]
-    fn play(pacing: Pacing, rows: &[(u64, ReplyEvent, Pass, u64)], last: ReplyEvent) -> ReadingEnd {
+    fn play(
+        pacing: Pacing,
+        rows: &[(u64, ReplyEvent, Release, u64)],
+        last: ReplyEvent,
+    ) -> ReadingEnd {
         let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);
         let mut pacer = Pacer::new(pacing, start, Duration::from_millis(IDLE));
-        for &(now, event, pass, until) in rows {
-            let expected = PacerStep::Continue { pass, until: at(until) };
+        for &(now, event, release, until) in rows {
+            let expected = PacerStep::Continue { release, until: at(until) };
             assert_eq!(pacer.step(event, at(now)), expected, "{event:?} at {now}");
         }
         match pacer.step(last, at(2 * IDLE)) {
@@ -271,8 +275,9 @@ mod tests {
 
     #[test]
     fn only_a_cut_after_the_last_event_leaves_the_reply_whole() {
-        let cut_after =
-            |progress, pass, until| play(Pacing::Stream, &[(0, piece(progress), pass, until)], Cut);
+        let cut_after = |progress, release, until| {
+            play(Pacing::Stream, &[(0, piece(progress), release, until)], Cut)
+        };
         assert_eq!(cut_after(Generating, Everything, IDLE), Broken(Break::Cut));
         assert_eq!(cut_after(Stopped, Head, IDLE), Broken(Break::Cut));
         assert_eq!(cut_after(Failed, Head, 500), Broken(Break::Cut));
@@ -281,12 +286,12 @@ mod tests {
 
     #[test]
     fn silence_and_abandonment_break_any_reply() {
-        for (pacing, pass) in [
+        for (pacing, release) in [
             (Pacing::Stream, Everything),
             (Pacing::Document, Everything),
             (Pacing::Withheld, Nothing),
         ] {
-            let rows = [(30, piece(Generating), pass, 9030)];
+            let rows = [(30, piece(Generating), release, 9030)];
             assert_eq!(play(pacing, &rows, Deadline), Broken(Break::TimedOut));
             assert_eq!(play(pacing, &rows, Abandoned), Broken(Break::Abandoned));
         }

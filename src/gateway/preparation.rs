@@ -29,21 +29,23 @@ use crate::wire::{CallTerms, OrRefusal, Received, Refusal, ReplyText, RequestFac
 
 pub enum PreparationMessage {
     /// The worker makes the request that has this key.
-    Request(Digest, Responder<TurnAnswer>),
+    Request(Digest, Responder<TurnDecision>),
     /// The call whose turn it was has ended. The answer comes once the bank has it on disk.
     TurnEnded(Digest, Box<TurnOutcome>, Option<Responder<()>>),
     /// The worker has ended its preparation, in the state that has this digest.
     Finish(Digest, Responder<()>),
 }
 
-pub enum TurnAnswer {
+pub enum TurnDecision {
     Banked(Box<BankCall<Value>>),
     Record(RecordingTurn),
 }
 
 pub enum TurnOutcome {
-    /// It was never sent, or the provider turned it away at no cost.
-    Free,
+    /// The desk refused it, or its worker stopped waiting for it.
+    NeverSent,
+    /// The provider turned it away at no cost.
+    Unbilled,
     Answered(Usage, Usability),
     /// A reply came that shows no cost, and that a bank cannot keep, for this reason.
     Unusable(String),
@@ -80,7 +82,7 @@ impl Drop for RecordingTurn {
     /// A call that was sent always reaches `end`, unless the run itself is ending.
     fn drop(&mut self) {
         if !self.has_ended {
-            (self.desk)(self.message(TurnOutcome::Free, None));
+            (self.desk)(self.message(TurnOutcome::NeverSent, None));
         }
     }
 }
@@ -115,18 +117,22 @@ pub async fn call(dispatcher: &Dispatcher, client: &Client, call: ModelCall) -> 
     if let Some(list) = dispatcher.missing_price_list(&call) {
         dispatcher.fetch_price_list(list).await;
     }
-    let key = bank_key(&call.request).map_err(Refusal::Preparation);
-    let (key, (priced, reservation)) =
-        match key.and_then(|key| Ok((key, dispatcher.price(call, None)?))) {
-            Ok(keyed_and_priced) => keyed_and_priced,
-            Err(refusal) => return Err(dispatcher.refuse(caller, refusal).await.into()),
-        };
+    let key = match bank_key(&call.request) {
+        Ok(key) => key,
+        Err(refusal) => {
+            return Err(dispatcher.refuse(caller, Refusal::Preparation(refusal)).await.into());
+        }
+    };
+    let (priced, reservation) = match dispatcher.price(call, None) {
+        Ok(priced) => priced,
+        Err(refusal) => return Err(dispatcher.refuse(caller, refusal).await.into()),
+    };
 
     let question =
         |responder| GatewayMessage::Preparation(slot, PreparationMessage::Request(key, responder));
     let turn = match ask(&dispatcher.desk, question).await? {
-        TurnAnswer::Banked(banked) => return from_bank(&priced.terms.request, &banked),
-        TurnAnswer::Record(turn) => turn,
+        TurnDecision::Banked(banked) => return from_bank(&priced.terms.facts, &banked),
+        TurnDecision::Record(turn) => turn,
     };
 
     let arrived = ArrivedCall {
@@ -153,16 +159,16 @@ async fn record(
     turn: RecordingTurn,
     mut outlet: Outlet,
 ) {
-    let PricedCall { request, terms, descriptors: _descriptors, .. } = call;
+    let PricedCall { outgoing, terms, descriptors: _descriptors, .. } = call;
     let exchange = relay
-        .exchange(request, &terms.request, Handling::Withhold, &mut reserved, &mut outlet)
+        .exchange(outgoing, &terms.facts, Handling::Withhold, &mut reserved, &mut outlet)
         .await;
     let booking = terms.booking(&exchange.received);
     let usability = usability(&terms, &exchange.received, outlet.has_client_left());
     let in_its_place = substitute(&terms, &exchange.received, &booking, usability.as_ref());
     let outcome = match (&booking, usability) {
         (Booking::Answered(usage, _), Some(it)) => TurnOutcome::Answered(usage.clone(), it),
-        (Booking::Unbilled(_), _) => TurnOutcome::Free,
+        (Booking::Unbilled(_), _) => TurnOutcome::Unbilled,
         (_, Some(Usability::Unusable(reason))) => TurnOutcome::Unusable(reason),
         _ => TurnOutcome::Unknown,
     };
@@ -186,7 +192,7 @@ fn usability(terms: &CallTerms, received: &Received, has_worker_left: bool) -> O
     if has_worker_left {
         return Some(Usability::Undelivered);
     }
-    let output_limit = terms.request.demand.output_limit.tokens();
+    let output_limit = terms.facts.demand.output_limit.tokens();
     Some(Usability::of(&received.reading, terms.retries, output_limit))
 }
 
@@ -199,7 +205,7 @@ fn substitute(
 ) -> Option<Handled> {
     match (usability, booking) {
         (Some(Usability::Text { text, .. }), Booking::Answered(usage, _)) => {
-            Some(Ok(rebuilt(&terms.request, text, &usage.tokens)))
+            Some(Ok(rebuilt(&terms.facts, text, &usage.tokens)))
         }
         (Some(Usability::TokenLimit { .. }), _) => {
             Some(Err(Refusal::Preparation(PreparationRefusal::TokenLimit).into()))

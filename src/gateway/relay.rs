@@ -18,7 +18,7 @@ use super::client::{Outgoing, Sender};
 use super::intake::PricedCall;
 use super::kept::Packer;
 use super::message::ReservedCall;
-use super::pacer::{Pacer, PacerStep, Pacing, Pass, ReadingEnd, ReplyEvent};
+use super::pacer::{Pacer, PacerStep, Pacing, ReadingEnd, Release, ReplyEvent};
 use super::response::{self, Outlet, Pipe};
 use super::upstream::end_to_end;
 use crate::wire::{Break, Received, Refusal, ReplyReader, RequestFacts, UsageFilter};
@@ -63,17 +63,17 @@ impl Relay {
         mut reserved: ReservedCall,
         mut outlet: Outlet,
     ) {
-        let PricedCall { request, terms, reply_key, credentials, descriptors } = call;
+        let PricedCall { outgoing, terms, reply_key, credentials, descriptors } = call;
         let handling = Handling::PassOn(reply_key.map(Packer::new));
         let mut exchange =
-            self.exchange(request, &terms.request, handling, &mut reserved, &mut outlet).await;
+            self.exchange(outgoing, &terms.facts, handling, &mut reserved, &mut outlet).await;
 
         let mut booking = terms.booking(&exchange.received);
         if let Some(packer) = exchange.packer.take() {
             // A client that is still there is about to get the reply.
             let is_delivered = exchange.was_delivered || !outlet.has_client_left();
             booking.ending_mut().reply =
-                packer.kept(&exchange.received, &terms.request, &credentials, is_delivered);
+                packer.kept(&exchange.received, &terms.facts, &credentials, is_delivered);
         }
         match reserved.book(booking, exchange.received.broken.clone()).await {
             Ok(()) => exchange.deliver(outlet).await,
@@ -111,8 +111,8 @@ impl Relay {
         let mut event = ReplyEvent::Head { is_last: is_exhausted(&body) };
         loop {
             match pacer.step(event, Instant::now()) {
-                PacerStep::Continue { pass, until } => {
-                    reply.pass(pass, outlet, reserved).await;
+                PacerStep::Continue { release, until } => {
+                    reply.release(release, outlet, reserved).await;
                     event = reply.next_event(&mut body, until, reserved).await;
                 }
                 PacerStep::Stop(end) => return reply.into_exchange(end, body),
@@ -166,12 +166,17 @@ impl IncomingReply {
         Self { status, headers, pacing, reader, filter, packer, queue, was_delivered: false }
     }
 
-    async fn pass(&mut self, pass: Pass, outlet: &mut Outlet, reserved: &mut ReservedCall) {
-        if pass == Pass::Nothing {
+    async fn release(
+        &mut self,
+        release: Release,
+        outlet: &mut Outlet,
+        reserved: &mut ReservedCall,
+    ) {
+        if release == Release::Nothing {
             return;
         }
         let pipe = outlet.open(self.status, &self.headers);
-        if pass == Pass::Head {
+        if release == Release::Head {
             return;
         }
         self.was_delivered |= self.reader.has_content() && !pipe.has_client_left();

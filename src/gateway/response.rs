@@ -15,7 +15,7 @@ use super::socket::ConnectionAborter;
 use crate::wire::Refusal;
 
 /// How far a reply may run ahead of a client that does not read it. Up to that, such a client does not keep
-/// its call from being settled.
+/// its call from being booked.
 const UNREAD_BYTES_MAX: usize = 8 << 20;
 
 pub type Response = http::Response<Either<Full<Bytes>, Pieces>>;

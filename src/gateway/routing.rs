@@ -45,7 +45,7 @@ pub struct Destination {
 
 pub enum Route {
     Call(Box<CallRoute>),
-    Pass(PassTarget),
+    Forward(ForwardTarget),
     /// It could cost money, and a client that is turned away falls back to HTTP.
     WebSocket,
 }
@@ -66,7 +66,7 @@ impl CallRoute {
 }
 
 /// Where a request goes that is no model call.
-pub enum PassTarget {
+pub enum ForwardTarget {
     /// With the host as the store is to record it.
     Host(Uri, ReachedHost),
     /// It would be passed on, were the run not offline.
@@ -82,14 +82,14 @@ impl Router {
         };
         let path = to.uri.as_ref().map_or(&*to.path, Uri::path);
         let kind = wire::kind_of(&head.method, path, to.rule == HostRule::Free);
-        let pass = |to, treatment| Ok(Route::Pass(self.pass_target(to, treatment)));
+        let forward = |to, treatment| Ok(Route::Forward(self.forward_target(to, treatment)));
 
         if to.rule == HostRule::Unmetered {
-            return pass(to, HostTreatment::Unmetered);
+            return forward(to, HostTreatment::Unmetered);
         }
         if to.rule == HostRule::Metered {
             if !may_charge(to.uri.as_ref(), path) {
-                return pass(to, HostTreatment::Metered);
+                return forward(to, HostTreatment::Metered);
             }
             if is_websocket(head) {
                 return Ok(Route::WebSocket);
@@ -103,23 +103,23 @@ impl Router {
         }
         let is_read = matches!(head.method, Method::GET | Method::HEAD);
         match to.rule {
-            HostRule::Metered => pass(to, HostTreatment::Metered),
-            HostRule::Free => pass(to, HostTreatment::Free),
+            HostRule::Metered => forward(to, HostTreatment::Metered),
+            HostRule::Free => forward(to, HostTreatment::Free),
             HostRule::Guessed if self.is_offline && !is_read => {
-                Ok(Route::Pass(PassTarget::Nowhere))
+                Ok(Route::Forward(ForwardTarget::Nowhere))
             }
-            _ => pass(to, HostTreatment::Passed),
+            _ => forward(to, HostTreatment::Passed),
         }
     }
 
-    pub fn pass_target(&self, to: Destination, treatment: HostTreatment) -> PassTarget {
+    pub fn forward_target(&self, to: Destination, treatment: HostTreatment) -> ForwardTarget {
         let may_send = !self.is_offline || treatment == HostTreatment::Passed;
         match to.uri {
             Some(uri) if may_send => {
                 let host = reached(&uri, treatment);
-                PassTarget::Host(uri, host)
+                ForwardTarget::Host(uri, host)
             }
-            _ => PassTarget::Nowhere,
+            _ => ForwardTarget::Nowhere,
         }
     }
 
@@ -127,6 +127,7 @@ impl Router {
         let origin = format!("{}://{}", uri.scheme_str().unwrap_or_default(), host_name(uri));
         let address_digest =
             AddressDigest::of(&origin).join(uri.path()).with_query(uri.query().unwrap_or_default());
+        // The first version of a reply's key knew OpenAI by its base URL, which has the version in it.
         let version = if origin == "https://api.openai.com" { "/v1" } else { "" };
         Destination {
             stage: Stage::Answer,

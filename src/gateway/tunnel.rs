@@ -105,7 +105,7 @@ impl Tunnel {
         } else {
             HostTreatment::Passed
         };
-        dispatcher.clear(caller, Some(reached(&to, treatment))).await.ok()?;
+        dispatcher.ask_to_forward(caller, Some(reached(&to, treatment))).await.ok()?;
         match server {
             Some(server) => copy_both_ways(client, server).await,
             None if dispatcher.router.is_offline => (),

@@ -1,9 +1,9 @@
 //! Decides what becomes of each call: it gets a kept reply, is sent, waits for money, or is refused.
 //! It knows nothing of processes.
 //!
-//! Messages are taken in batches. Each is acted on in memory, and its answer is held back. Then
+//! Messages are taken in batches. Each is acted on in memory, and a response that depends on a write is deferred. Then
 //! [`Desk::reserve_waiting`] reserves the calls that fit, and [`Desk::commit`] puts the whole batch on disk and
-//! releases the answers. While it waits for the disk the next batch gathers, so the more calls there are, the
+//! sends those responses. While it waits for the disk the next batch gathers, so the more calls there are, the
 //! more share a sync.
 //!
 //! `run` and `collect` each look at a message before they hand it to the desk, and at what the desk returns.
@@ -46,8 +46,8 @@ pub enum Reception {
     Undecided,
 }
 
-/// An answer that must wait for the next commit.
-enum HeldAnswer {
+/// A response that must wait for the next commit.
+enum DeferredResponse {
     Clearance(Clearance, Responder<Clearance>),
     Written(OrRefusal<()>, Responder<()>),
 }
@@ -100,7 +100,7 @@ pub struct Desk {
     callers: HashMap<Caller, KnownCaller>,
     /// How many batches have been committed, and so the number of this one.
     batch: u64,
-    held_answers: Vec<HeldAnswer>,
+    deferred: Vec<DeferredResponse>,
     /// How many of the calls that were booked in this batch were answered.
     answered_in_batch: usize,
     /// This batch's replies whose clients had left. Once on disk they go on the shelf, since a client that
@@ -120,7 +120,7 @@ impl Desk {
             mailbox,
             callers: HashMap::default(),
             batch: 0,
-            held_answers: Vec::new(),
+            deferred: Vec::new(),
             answered_in_batch: 0,
             undelivered_in_batch: Vec::new(),
         }
@@ -166,16 +166,26 @@ impl Desk {
     }
 
     /// What any request must get past.
-    pub fn let_in(&mut self, caller: Caller) -> OrRefusal<()> {
+    pub fn may_call(&self, caller: Caller) -> OrRefusal<()> {
         if !self.is_here(caller) {
             return Err(Refusal::UnknownCaller);
         }
-        self.tally.requests += 1;
         if self.failure.is_some() {
-            self.tally.count_refusal(&Refusal::Stopping);
             return Err(Refusal::Stopping);
         }
         Ok(())
+    }
+
+    /// As [`Self::may_call`], and counts the request. A process that has ended makes none.
+    fn let_in(&mut self, caller: Caller) -> OrRefusal<()> {
+        let allowed = self.may_call(caller);
+        if self.is_here(caller) {
+            self.tally.requests += 1;
+            if let Err(refusal) = &allowed {
+                self.tally.count_refusal(refusal);
+            }
+        }
+        allowed
     }
 
     /// Counts a refusal and sends it.
@@ -197,7 +207,7 @@ impl Desk {
     }
 
     /// Puts on record a host that traffic which is no model call is about to reach.
-    pub fn pass(
+    pub fn allow_forwarding(
         &mut self,
         segment: Option<&mut LiveSegment>,
         caller: Caller,
@@ -210,7 +220,7 @@ impl Desk {
         if let (Ok(()), Some(segment), Some(host)) = (&allowed, segment, host) {
             segment.ledger.reach(host);
         }
-        self.held_answers.push(HeldAnswer::Written(allowed, responder));
+        self.deferred.push(DeferredResponse::Written(allowed, responder));
     }
 
     /// Serves a call from the shelf, or else queues it to be bought.
@@ -278,7 +288,7 @@ impl Desk {
         if let Some(segment) = segment {
             segment.ledger.hand_over(reply.origin, reply.is_undelivered);
         }
-        self.held_answers.push(HeldAnswer::Clearance(Clearance::Replay(frame), responder));
+        self.deferred.push(DeferredResponse::Clearance(Clearance::Replay(frame), responder));
         Reception::Replayed { was_undelivered: reply.is_undelivered }
     }
 
@@ -291,7 +301,7 @@ impl Desk {
     ) {
         let result = self.enter_booking(segment, ended);
         if let Some(responder) = responder {
-            self.held_answers.push(HeldAnswer::Written(result, responder));
+            self.deferred.push(DeferredResponse::Written(result, responder));
         }
     }
 
@@ -307,7 +317,7 @@ impl Desk {
         let may_ask_again = self.shelf.offers_undelivered && self.is_here(ended.caller);
         if let Some((reply, _)) = ended.booking.ending().reply
             && !reply.delivered
-            && reply.status.is_none()
+            && !reply.is_rejection()
             && may_ask_again
         {
             let origin = Handover { segment: segment.number, call: ended.index };
@@ -382,10 +392,10 @@ impl Desk {
         self.queue.note_try(caller, identity, arrived_in);
         let drain = &self.callers.entry(caller).or_default().drain;
         let reserved = ReservedCall::new(caller, index, self.mailbox.clone(), drain);
-        self.held_answers.push(HeldAnswer::Clearance(Clearance::Send(reserved), responder));
+        self.deferred.push(DeferredResponse::Clearance(Clearance::Send(reserved), responder));
     }
 
-    /// Puts the batch on disk, and only then releases its answers.
+    /// Puts the batch on disk, and only then sends its deferred responses.
     pub fn commit(&mut self, segment: Option<&mut LiveSegment>) {
         self.batch += 1;
         let on_disk = match segment {
@@ -399,16 +409,16 @@ impl Desk {
         for reply in self.undelivered_in_batch.drain(..) {
             self.shelf.add(reply);
         }
-        for held in std::mem::take(&mut self.held_answers) {
+        for deferred in std::mem::take(&mut self.deferred) {
             // A reserved call that is dropped here, or by a client that has just left, books itself at zero.
-            match (held, on_disk.clone()) {
-                (HeldAnswer::Clearance(clearance, responder), Ok(())) => {
+            match (deferred, on_disk.clone()) {
+                (DeferredResponse::Clearance(clearance, responder), Ok(())) => {
                     responder.send(Ok(clearance));
                 }
-                (HeldAnswer::Clearance(_, responder), Err(refusal)) => {
+                (DeferredResponse::Clearance(_, responder), Err(refusal)) => {
                     self.turn_away(refusal, responder);
                 }
-                (HeldAnswer::Written(result, responder), on_disk) => {
+                (DeferredResponse::Written(result, responder), on_disk) => {
                     responder.send(on_disk.and(result));
                 }
             }

@@ -24,7 +24,7 @@ pub struct WaitingCall {
 
 #[derive(Default)]
 pub struct CallQueue {
-    /// In the order of arrival.
+    /// Each caller's are in the order of their arrival.
     pub waiting: Vec<WaitingCall>,
     /// For each request, the batches in which tries of it were given up.
     given_up: HashMap<(Caller, Digest), Vec<u64>>,

@@ -26,7 +26,7 @@ use crate::format::{
 };
 use crate::gateway::{
     ArrivedCall, Caller, Clearance, GatewayMessage, Mailbox, PreparationMessage, Purchase,
-    TurnAnswer, TurnOutcome, ask,
+    TurnDecision, TurnOutcome, ask,
 };
 use crate::record::{AttemptEnding, LiveSegment};
 use crate::recovery::{CheckedStore, RecoveryRequest, recover_with};
@@ -109,7 +109,7 @@ impl Client {
                 let request = PreparationMessage::Request(Digest::of([question]), responder);
                 GatewayMessage::Preparation(slot, request)
             };
-            let TurnAnswer::Record(turn) = ask(&self.mailbox, request).await? else {
+            let TurnDecision::Record(turn) = ask(&self.mailbox, request).await? else {
                 return Ok(());
             };
             match self.call(Stage::Formation, question).await? {
@@ -118,7 +118,7 @@ impl Client {
                         Usability::Text { text: ReplyText::default(), may_be_cut: false };
                     return turn.end(TurnOutcome::Answered(usage.unwrap(), usability)).await;
                 }
-                Got::TurnedAway => turn.end(TurnOutcome::Free).await?,
+                Got::TurnedAway => turn.end(TurnOutcome::Unbilled).await?,
                 Got::Lost => {
                     turn.end(TurnOutcome::Unknown).await?;
                     return Err(Refusal::ProviderFailed("lost".into()));

@@ -98,7 +98,7 @@ impl LiveSegment {
         self.journal.writer.append(pending.context("the attempt is not recording")?, line)
     }
 
-    /// Adds a call that has been settled to the attempt's pending bank.
+    /// Adds a call that has been booked to the attempt's pending bank.
     pub fn record(&mut self, slot: SlotId, call: BankCall<Value>) -> Result<()> {
         self.ledger.commit()?;
         self.append_to_bank(slot, &json::ordered(&call))?;

@@ -20,7 +20,7 @@ use crate::rules::{Booking, CANCELLED, CallEnding};
 
 /// What was known of a call before it was sent.
 pub struct CallTerms {
-    pub request: RequestFacts,
+    pub facts: RequestFacts,
     pub estimate: Estimate,
     pub price: Arc<Price>,
     /// `None` if the server charges nothing.
@@ -119,8 +119,10 @@ impl Received {
     fn ending(&self, retries: u32) -> CallEnding {
         let header =
             |name: &&str| self.headers.get(*name)?.to_str().ok().filter(|id| is_identifier(id));
-        let request_id = servers::ID_HEADERS[..2].iter().find_map(header);
-        let ids = servers::ID_HEADERS.iter().filter_map(header).chain(self.reading.id.as_deref());
+        let request_id = servers::USUAL_ID_HEADERS.iter().find_map(header);
+        let ids =
+            servers::USUAL_ID_HEADERS.iter().chain(&servers::OTHER_ID_HEADERS).filter_map(header);
+        let ids = ids.chain(self.reading.id.as_deref());
         let other_ids: BTreeSet<_> =
             ids.filter(|id| Some(*id) != request_id).map(String::from).collect();
         CallEnding {
@@ -159,7 +161,7 @@ impl CallTerms {
             }
             None => Estimate::free(&price),
         };
-        Ok(Self { request: request.facts.clone(), estimate, price, pricing, retries })
+        Ok(Self { facts: request.facts.clone(), estimate, price, pricing, retries })
     }
 
     pub fn booking(&self, received: &Received) -> Booking {
@@ -181,49 +183,64 @@ impl CallTerms {
     }
 
     fn usage(&self, tokens: Tokens, cost: Money, source: &str) -> Usage {
-        let provider = Some(label(self.request.protocol.provider()));
+        let provider = Some(label(self.facts.protocol.provider()));
         Usage {
             tokens,
             cost,
             cost_source: Some(label(source)),
             provider,
-            model: Some(label(&self.request.model)),
+            model: Some(label(&self.facts.model)),
         }
     }
 
     fn bought(&self, pricing: &PriceContext, received: &Received) -> Booking {
-        let (reading, ending) = (&received.reading, received.ending(self.retries));
-        match (received.status.map(|status| status.as_u16()), &received.broken) {
-            (None, Some(broken)) if broken.is_before_provider() => {
-                Booking::Unbilled(ending.failed(broken.class(), "transient"))
-            }
-            (Some(status), _) if !received.is_success() => {
-                let class = if status == 429 { "RateLimitError" } else { "StatusError" };
-                let kind =
-                    if matches!(status, 408 | 429 | 500..) { "transient" } else { "permanent" };
-                let is_azure = received.headers.contains_key("apim-request-id")
-                    || reading.provider_code == Some(label("content_filter"));
-                let failure = HttpFailure { status, is_azure, is_providers_own: reading.is_error };
-                let is_billed = status == 403 && pricing.market.has(Quirk::BillsForbidden);
-                match self.request.protocol.is_unbilled(&failure) && !is_billed {
-                    true => Booking::Unbilled(ending.failed(class, kind)),
-                    false => Booking::Uncertain(ending.failed(class, kind)),
-                }
-            }
-            _ if reading.was_overloaded && reading.tokens().is_none() => {
-                Booking::Unbilled(ending.failed("OverloadedError", "transient"))
-            }
-            (_, None) if received.failure().is_none() => self.answered(pricing, reading, ending),
-            (_, broken) => {
-                let ending = match broken {
-                    Some(broken) => ending.failed(broken.class(), "transient"),
-                    None => ending.failed("ModelProtocolError", "protocol"),
-                };
-                match reading.has_final_usage(broken.is_some()) && reading.tokens().is_some() {
-                    true => self.answered(pricing, reading, ending),
-                    false => Booking::Uncertain(ending),
-                }
-            }
+        let reading = &received.reading;
+        let ending = received.ending(self.retries);
+        if let Some(broken) = received.broken.as_ref().filter(|it| it.is_before_provider()) {
+            return Booking::Unbilled(ending.failed(broken.class(), "transient"));
+        }
+        if let Some(status) = received.status.filter(|status| !status.is_success()) {
+            return self.failed_with_status(pricing, status.as_u16(), received, ending);
+        }
+        if reading.was_overloaded && reading.tokens().is_none() {
+            return Booking::Unbilled(ending.failed("OverloadedError", "transient"));
+        }
+        if received.failure().is_none() {
+            return self.answered(pricing, reading, ending);
+        }
+        // The generation failed, or was cut. If its usage came all the same, that is what is billed.
+        let ending = match &received.broken {
+            Some(broken) => ending.failed(broken.class(), "transient"),
+            None => ending.failed("ModelProtocolError", "protocol"),
+        };
+        if reading.has_final_usage(received.broken.is_some()) && reading.tokens().is_some() {
+            return self.answered(pricing, reading, ending);
+        }
+        Booking::Uncertain(ending)
+    }
+
+    /// A status such as 500 or 504 can come after the model has done its work, which is then billed. So a call is
+    /// free only where its provider is known to send that status before any work.
+    fn failed_with_status(
+        &self,
+        pricing: &PriceContext,
+        status: u16,
+        received: &Received,
+        ending: CallEnding,
+    ) -> Booking {
+        let class = if status == 429 { "RateLimitError" } else { "StatusError" };
+        let kind = if matches!(status, 408 | 429 | 500..) { "transient" } else { "permanent" };
+        let ending = ending.failed(class, kind);
+        if status == 403 && pricing.market.has(Quirk::BillsForbidden) {
+            return Booking::Uncertain(ending);
+        }
+        let is_azure = received.headers.contains_key("apim-request-id")
+            || received.reading.provider_code == Some(label("content_filter"));
+        let failure = HttpFailure { status, is_azure, is_providers_own: received.reading.is_error };
+        if self.facts.protocol.is_unbilled(&failure) {
+            Booking::Unbilled(ending)
+        } else {
+            Booking::Uncertain(ending)
         }
     }
 
@@ -308,7 +325,7 @@ impl CallTerms {
         pricing: &PriceContext,
         served: Label,
     ) -> Result<Option<Arc<Price>>, ChargeDoubt> {
-        let asked = &self.request.model;
+        let asked = &self.facts.model;
         // A variant, such as OpenRouter's `:free`, has a price of its own.
         if asked.rsplit_once(':').is_some_and(|(model, _)| model == *served) {
             return Ok(None);
@@ -329,7 +346,7 @@ impl CallTerms {
         if bound.input_tokens == 0 {
             OverrunCause::DearerThanPriced
         } else if tokens.output_tokens > bound.output_tokens {
-            match self.request.demand.output_limit.tokens() {
+            match self.facts.demand.output_limit.tokens() {
                 Some(_) if !table.ignores_output_limit => OverrunCause::OutputLimitIgnored,
                 _ => OverrunCause::OutputAboveMaximum,
             }

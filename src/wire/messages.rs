@@ -43,7 +43,7 @@ impl Protocol for Messages {
         match event["type"].as_str().unwrap_or_default() {
             "message_start" => {
                 reading.identify(&event["message"], "created");
-                // The opening count of output is not a usage that a call may be settled on.
+                // The opening count of output is not a usage that a call may be booked on.
                 overwrite_usage(&event["message"]["usage"], reading);
                 reading.usage_so_far.remove("output_tokens");
             }

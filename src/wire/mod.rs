@@ -1,8 +1,8 @@
 //! The providers' protocols. It is pure: bytes in, facts out.
 //!
 //! Each protocol is one file that implements [`Protocol`], and one line in [`PROTOCOLS`]. The other
-//! files hold what protocols share, in the order in which a call meets them: `request` parses, `bound`
-//! works out the most that it can cost, `key` says which kept reply is its own, `framing` cuts the
+//! files hold what protocols share, in the order in which a call meets them: `request` parses, `key`
+//! says which kept reply is its own, `bound` works out the most that it can cost, `framing` cuts the
 //! reply into events, `reader` has the protocol read them, and `charge` says what to book. A call that
 //! gets no further has a `refusal`. `preparation` is for `collect` alone.
 //!

@@ -71,15 +71,10 @@ pub const CACHE_WRITES_12H: [&str; 1] = ["/cache_write_tokens_details/ttl_12h_to
 pub const OWN_CHARGES: [(&str, i32); 3] =
     [("/cost", 0), ("/cost/total_cost", 0), ("/cost_in_usd_ticks", 10)];
 
-/// The headers that hold the provider's id for a request. The first two are the usual ones.
-pub const ID_HEADERS: [&str; 6] = [
-    "x-request-id",
-    "request-id",
-    "x-amzn-requestid",
-    "apim-request-id",
-    "x-generation-id",
-    "x-litellm-call-id",
-];
+/// The headers that hold the provider's id for a request.
+pub const USUAL_ID_HEADERS: [&str; 2] = ["x-request-id", "request-id"];
+pub const OTHER_ID_HEADERS: [&str; 4] =
+    ["x-amzn-requestid", "apim-request-id", "x-generation-id", "x-litellm-call-id"];
 pub const CLIENT_ID_HEADER: &str = "x-client-request-id";
 
 /// Anthropic's beta for a longer window, which a header or the body may name, and that window.

@@ -1,6 +1,6 @@
 //! Reads a reply's token counts, as each kind of server reports them.
 //!
-//! A call is settled on its counts, so they are believed only if they are whole numbers, show some
+//! A call is booked on its counts, so they are believed only if they are whole numbers, show some
 //! input, and agree with one another. Otherwise the call's reservation stays held.
 
 use serde_json::Value;

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::preparation::Preparation;
 use crate::base::Digest;
 use crate::format::ErrorClass;
-use crate::gateway::{Responder, TurnAnswer};
+use crate::gateway::{Responder, TurnDecision};
 use crate::live::session::ChildExit;
 use crate::record::FinishedBank;
 use crate::wire::{OrRefusal, Refusal};
@@ -33,7 +33,7 @@ pub struct RunningAttempt {
     pub standing: Standing,
     pub preparation: Preparation,
     /// The keys of the preparation's requests that wait for their turn to be recorded, oldest first.
-    waiting_for_turn: VecDeque<(Digest, Responder<TurnAnswer>)>,
+    waiting_for_turn: VecDeque<(Digest, Responder<TurnDecision>)>,
     /// One of the preparation's calls has its turn.
     pub is_recording_a_call: bool,
     /// When one of its calls was last booked, or its worker ended.
@@ -112,19 +112,19 @@ impl RunningAttempt {
     }
 
     /// Answers a preparation's request from the bank, or has it wait for its turn to be recorded.
-    pub fn request_preparation(&mut self, key: Digest, responder: Responder<TurnAnswer>) {
+    pub fn request_preparation(&mut self, key: Digest, responder: Responder<TurnDecision>) {
         if let Err(refusal) = self.refuse_if_preparation_was_cut() {
             return responder.send(Err(refusal));
         }
         match self.preparation.request(key) {
-            Ok(Some(banked)) => responder.send(Ok(TurnAnswer::Banked(banked.into()))),
+            Ok(Some(banked)) => responder.send(Ok(TurnDecision::Banked(banked.into()))),
             Ok(None) => self.waiting_for_turn.push_back((key, responder)),
             Err(reason) => responder.send(Err(self.mark_failing(ErrorClass::Value, reason))),
         }
     }
 
     /// The request whose turn has come, if any.
-    pub fn next_to_record(&mut self) -> Option<(Digest, Responder<TurnAnswer>)> {
+    pub fn next_to_record(&mut self) -> Option<(Digest, Responder<TurnDecision>)> {
         if self.is_recording_a_call {
             return None;
         }

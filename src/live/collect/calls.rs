@@ -11,7 +11,7 @@ use crate::base::{Digest, Time, text_of};
 use crate::format::{ErrorClass, SlotId, Stage};
 use crate::gateway::{
     ArrivedCall, Caller, Clearance, EndedCall, GatewayMessage, PreparationMessage, Purchase,
-    RecordingTurn, Responder, TurnAnswer, TurnOutcome,
+    RecordingTurn, Responder, TurnDecision, TurnOutcome,
 };
 use crate::live::desk::{Desk, Reception};
 use crate::record::LiveSegment;
@@ -55,11 +55,13 @@ impl SlotCalls {
                 }
                 Err(own_reason) => responder.send(Err(own_reason)),
             },
-            GatewayMessage::Pass(caller, host, responder) => {
+            GatewayMessage::Forward(caller, host, responder) => {
                 let is_watched = !host.is_some_and(|host| host.is_unseen());
                 match self.let_in(caller) {
                     Err(refusal) if is_watched => responder.send(Err(refusal)),
-                    _ => self.desk.pass(Some(&mut self.segment), caller, host, responder),
+                    _ => {
+                        self.desk.allow_forwarding(Some(&mut self.segment), caller, host, responder)
+                    }
                 }
             }
             GatewayMessage::StalePrices(why) => self.desk.note_stale_prices(why),
@@ -83,7 +85,7 @@ impl SlotCalls {
 
     /// The caller's attempt, if it may make a request.
     fn let_in(&mut self, caller: Caller) -> OrRefusal<&mut RunningAttempt> {
-        self.desk.let_in(caller)?;
+        self.desk.may_call(caller)?;
         let attempt = self.attempt(caller)?;
         attempt.refuse_if_failing()?;
         Ok(attempt)
@@ -99,10 +101,11 @@ impl SlotCalls {
 
     fn receive(&mut self, call: ArrivedCall, responder: Responder<Clearance>) {
         let caller = call.caller;
-        let allowed = self.let_in(caller).and_then(|attempt| match call.stage {
-            Stage::Answer => attempt.begin_answer(),
-            // It has been given its turn already.
-            Stage::Formation => Ok(()),
+        // A preparation's call has been given its turn already. An answer call that cannot be bought is no
+        // answer, unless a kept reply turns out to serve it.
+        let is_answer = call.stage == Stage::Answer && matches!(call.purchase, Purchase::Priced(_));
+        let allowed = self.let_in(caller).and_then(|attempt| {
+            if is_answer && !responder.has_client_left() { attempt.begin_answer() } else { Ok(()) }
         });
         if let Err(refusal) = allowed {
             return responder.send(Err(refusal));
@@ -111,7 +114,11 @@ impl SlotCalls {
         let reception = self.desk.receive(Some(&mut self.segment), call, responder);
         let Ok(attempt) = self.attempt(caller) else { return };
         match reception {
-            Reception::Replayed { .. } => attempt.replayed_answers += 1,
+            Reception::Replayed { .. } => {
+                attempt.replayed_answers += 1;
+                // If its preparation is not over, this fails the slot.
+                let _ = attempt.begin_answer();
+            }
             Reception::Refused(Refusal::SlotFailed(reason)) => {
                 attempt.mark_failing(ErrorClass::Value, reason);
             }
@@ -210,7 +217,7 @@ impl SlotCalls {
             while let Some((key, responder)) = attempt.next_to_record() {
                 let turn = attempt.begin_recording_a_call();
                 let turn = turn.map(|()| RecordingTurn::new(slot, key, self.desk.mailbox.clone()));
-                responder.send(turn.map(TurnAnswer::Record));
+                responder.send(turn.map(TurnDecision::Record));
             }
         }
     }
@@ -228,7 +235,8 @@ impl SlotCalls {
             TurnOutcome::Answered(usage, usability) => {
                 attempt.preparation.answered(key, usage, usability)
             }
-            TurnOutcome::Free => {
+            TurnOutcome::NeverSent => Ok(None),
+            TurnOutcome::Unbilled => {
                 attempt.preparation.turned_away(key);
                 Ok(None)
             }

@@ -35,8 +35,8 @@ impl CommandCalls {
             GatewayMessage::Refuse(caller, refusal, responder) => {
                 self.desk.note_refusal(caller, refusal, responder);
             }
-            GatewayMessage::Pass(caller, host, responder) => {
-                self.desk.pass(self.segment.as_mut(), caller, host, responder);
+            GatewayMessage::Forward(caller, host, responder) => {
+                self.desk.allow_forwarding(self.segment.as_mut(), caller, host, responder);
             }
             GatewayMessage::StalePrices(why) => self.desk.note_stale_prices(why),
             // Only a slot's worker prepares.
