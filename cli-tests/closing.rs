@@ -179,7 +179,7 @@ fn a_review_covers_the_items_of_its_time_and_no_later_one() {
     let page = format!(
         "report {STORE} --out page.html {SIGNED} --reviewers reviewer.signers --review first"
     );
-    sandbox.run(&page).exits(0);
+    sandbox.run(&page).exits(1);
     let page = sandbox.read("page.html");
     assert!(
         ["covers only part", "accepted by reviewer", "<strong>not reviewed"]
@@ -237,14 +237,17 @@ fn a_reference_recovery_says_what_it_could_not_check_or_change() {
     let sandbox = stopped();
     let words = "Give the preparation more time.";
     sandbox.run("slots store").says(words).says("deadline has passed");
-    sandbox.run_harmless(&format!("recover store {INPUTS}")).exits(1).says("[words-differ]");
+    sandbox
+        .run_harmless(&format!("recover store --parents parents {INPUTS}"))
+        .exits(1)
+        .says("[words-differ]");
     let sandbox = sandbox.and("accepted-words");
     sandbox.write("protocol.json", "demo protocol 4");
     let digest = sha256("demo protocol 4");
     sandbox
-        .run(&format!("recover store {INPUTS}").replace(&digest, "protocol.json"))
+        .run(&format!("recover store --parents parents {INPUTS}").replace(&digest, "protocol.json"))
         .exits(0)
-        .says("[parents-unchecked]");
+        .says(&digest);
     assert!(sandbox.files().values().any(|bytes| String::from_utf8_lossy(bytes).contains(&digest)));
     let sandbox = recovered();
     sandbox.append("inputs/owner.json", "\r\n\n");

@@ -287,7 +287,7 @@ fn a_stored_store_whose_ledgers_have_ids_and_rates_opens_whole() {
 }
 
 #[test]
-fn a_row_that_was_made_after_a_refusal_stays_on_the_review_list() {
+fn a_worker_that_goes_on_after_a_refusal_gets_no_row() {
     let setup = CollectSetup::new("scenarios = ['a']; allowance_usd = '0.0105'");
     let (run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));
     worker
@@ -296,8 +296,21 @@ fn a_row_that_was_made_after_a_refusal_stays_on_the_review_list() {
         .assert_status(200);
     worker.request_answer(&chat_request("two")).read_response().assert_status(402);
     worker.run_and_exit("echo partial");
-    run.wait_for_exit().exits(0).says("row-after-refusal");
-    setup.sandbox.run("verify store --full").exits(0).says("its worker was refused 1 call");
+    run.wait_for_exit().exits(3).says("its output is no result");
+    assert_eq!(setup.sandbox.run("outputs store").stdout, "");
+}
+
+#[test]
+fn a_scenario_is_known_by_its_id_its_task_id_or_its_position() {
+    let setup = CollectSetup::new("scenarios_file = 'list.jsonl'; allowance_usd = '1'");
+    let lines = "{\"id\": 7}\n{\"task_id\": \"b\", \"weight\": NaN}\n\n{\"question\": \"c\"}\n";
+    setup.sandbox.write("list.jsonl", lines);
+    let line = "collect store --config run.toml -- /bin/sh -c 'cat $ATTESTOR_INPUT'";
+    setup.start_command(setup.sandbox.command(line)).wait_for_exit().exits(0);
+    let outputs = setup.sandbox.run("outputs store").says("NaN");
+    for key in ["7", "b", "3"] {
+        assert!(outputs.stdout.contains(&format!(r#"["{key}", "default"]"#)), "{outputs}");
+    }
 }
 
 #[test]

@@ -177,7 +177,7 @@ fn one_run_reports_every_fault() {
 fn a_manifests_word_is_not_taken() {
     let sandbox = stopped();
     reader_calls(&sandbox, &[]);
-    sandbox.run("recover store --general --instruction Go").exits(0);
+    sandbox.run("recover store --parents parents --general --instruction Go").exits(0);
     // As if the recovery had been stopped after its first file, so that nothing else binds it.
     for path in sandbox
         .files()

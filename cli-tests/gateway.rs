@@ -191,7 +191,7 @@ fn what_cannot_be_metered_is_refused_before_it_is_sent() {
         .read_response()
         .assert_refusal(400, "no upstream.anthropic");
     worker.run_and_exit("echo guessed");
-    run.wait_for_exit().exits(0).says("call-refused").says("row-without-answer");
+    run.wait_for_exit().exits(3).says("call-refused").says("its output is no result");
     assert!(setup.no_request_is_waiting());
 }
 

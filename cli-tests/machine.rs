@@ -142,6 +142,7 @@ fn the_suggested_resend_runs_whatever_a_scenario_is_called() {
         let suggested =
             setup.sandbox.json("slots store", 0)["next"][0]["command"].as_str().unwrap().to_owned();
         assert!(!suggested.contains(char::is_control), "{suggested}");
+        let suggested = suggested.replace("TEXT", "Again.");
         setup.sandbox.run(suggested.strip_prefix("attestor ").unwrap()).exits(0);
         assert!(setup.unfinished_slots().is_empty());
     }

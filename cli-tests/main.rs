@@ -21,6 +21,7 @@ mod inspect;
 mod internet;
 #[cfg(feature = "collect")]
 mod machine;
+mod operator;
 mod profile;
 #[cfg(feature = "collect")]
 mod protocols;

@@ -189,10 +189,11 @@ fn each_variable_leads_through_the_gateway_to_its_own_upstream_alone() {
     refused("/answer/ANTHROPIC_BASE_URL/v1/messages").assert_refusal(400, "no upstream.anthropic");
     refused("/answer/JUDGE_URL/v1/../moderations").assert_refusal(404, "not passed on");
     worker.run_and_exit(
-        "env | grep -c '^\\(JUDGE_URL\\|AZURE_OPENAI_ENDPOINT\\|OPENAI_API_BASE\\)=.*/answer/'",
+        "env | grep -c '^\\(JUDGE_URL\\|AZURE_OPENAI_ENDPOINT\\|OPENAI_API_BASE\\)=.*/answer/' >count",
     );
-    run.wait_for_exit().exits(0);
-    setup.sandbox.run("outputs store").says(r#""output": 3"#).says(r#""calls": 3"#);
+    run.wait_for_exit().exits(3);
+    assert_eq!(setup.sandbox.read("count"), "3\n");
+    setup.sandbox.run("reconcile store").says("3 answered calls");
     assert!(
         [&setup, &judge, &azure].iter().all(|it| it.no_request_is_waiting())
             && !setup.store_contains("SECRET")
@@ -213,18 +214,13 @@ fn a_free_endpoint_is_passed_on_only_for_a_live_attempt() {
 }
 
 #[test]
-fn a_row_made_after_a_refusal_is_for_review_with_the_setting_that_it_lacked() {
+fn a_refusal_that_a_worker_swallows_is_shown_with_the_setting_that_it_lacked() {
     let setup = CollectSetup::new(ONE);
     let (run, worker) = (setup.start_collector(""), setup.next_worker("adefault"));
     let unpriced = with(chat_request("question"), json!({ "model": "gpt-4.1" }));
     worker.request_answer(&unpriced).read_response().assert_status(400);
     worker.answer_and_exit();
-    run.wait_for_exit().exits(0).says("[row-after-refusal]");
-    let review = setup.sandbox.json("verify store", 0)["review"].to_string();
-    assert!(
-        review.contains(r#"input_per_mtok and output_per_mtok under [prices.\"gpt-4.1\"]"#),
-        "{review}"
-    );
+    run.wait_for_exit().exits(3).says(r#"output_per_mtok under [prices."gpt-4.1"]"#);
 }
 
 #[test]

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::common::{Sandbox, assert_finding, column};
 use crate::incident::*;
 
-const GENERAL: &str = r#"recover store --general --instruction "Close the books.""#;
+const GENERAL: &str =
+    r#"recover store --parents parents --general --instruction "Close the books.""#;
 
 /// With the inputs for the recovery that this line makes.
 fn ready_for(line: &str) -> Sandbox {
@@ -17,7 +18,7 @@ fn ready_for(line: &str) -> Sandbox {
 }
 
 fn reference() -> String {
-    format!("recover store {INPUTS}")
+    format!("recover store --parents parents {INPUTS}")
 }
 
 fn added(report: &Value) -> Vec<String> {
@@ -64,7 +65,7 @@ fn a_recovery_stopped_after_any_file_is_open_and_is_finished_by_running_it_again
             sandbox.write("store/.attestor-left", "half a file");
             assert_finding(&sandbox.json("verify store", 3), "recovery-interrupted");
             sandbox
-                .run_harmless("recover store --general --instruction Other")
+                .run_harmless("recover store --parents parents --general --instruction Other")
                 .exits(1)
                 .says("recovery-unfinished");
             assert_eq!(added(&sandbox.json(&line, 0)), order[written..]);
@@ -78,7 +79,7 @@ fn a_general_manifest_alone_is_enough_and_any_other_gap_is_damage() {
     let (sandbox, whole) = (stopped(), stopped().and("general-recovery-1"));
     let manifest = "store/recoveries/000001/manifest.json";
     sandbox.write(manifest, whole.read(manifest));
-    sandbox.run("recover store").exits(0).says("Finished");
+    sandbox.run("recover store --parents parents").exits(0).says("Finished");
     sandbox.remove("store/budget/000003.sealed.json");
     assert_finding(&sandbox.json("verify store", 1), "file-missing");
 }
@@ -124,8 +125,8 @@ fn each_refusal_writes_nothing_and_says_what_would_work() {
     };
     let draft = |it: &Sandbox| it.write("inputs/assessment.json", it.run("assess store").stdout);
     let transcripts = [
-        refusal(&|_| (), "recover store"),
-        refusal(&|_| (), "recover store --instruction Go"),
+        refusal(&|_| (), "recover store --parents parents"),
+        refusal(&|_| (), "recover store --parents parents --instruction Go"),
         refusal(&|it| reader_calls(it, &[]), &reference()),
         refusal(&draft, &reference()),
         refusal(
@@ -181,11 +182,15 @@ fn an_unproved_slot_stays_until_the_owner_names_it_and_its_hold_stays_for_good()
     sandbox.run(GENERAL).exits(0);
     assert_eq!(dispositions(&sandbox, 0), ["sent-unknown"]);
     sandbox
-        .run_harmless("recover store --general --instruction Again")
+        .run_harmless("recover store --parents parents --general --instruction Again")
         .exits(0)
         .says("Nothing to recover")
-        .says("--resend");
-    sandbox.run(&format!("recover store --general --instruction Again --resend {READER}")).exits(0);
+        .says("deadline passed");
+    sandbox
+        .run(&format!(
+            "recover store --parents parents --general --instruction Again --resend {READER}"
+        ))
+        .exits(0);
     assert!(
         column(&sandbox.json("verify store", 0)["review"], "kind")
             .contains(&"owner-override".into())
@@ -298,7 +303,7 @@ fn a_row_that_a_report_says_was_kept_must_be_there() {
 fn an_interrupted_reference_recovery_has_its_own_refusals() {
     let (sandbox, manifest) = (stopped(), "store/collector-recovery/manifest.json");
     sandbox.write(manifest, recovered().read(manifest));
-    sandbox.run_harmless("recover store").exits(2).says("needs the inputs");
+    sandbox.run_harmless("recover store --parents parents").exits(2).says("needs the inputs");
     sandbox.write("store/budget/.DS_Store", "x");
     sandbox.run_harmless(&reference()).exits(1).says("stray-blocks");
 }
@@ -346,7 +351,7 @@ fn a_decision_is_consumed_once_a_successor_has_stopped() {
 #[test]
 fn a_finished_store_needs_nothing() {
     recovered()
-        .run_harmless("recover store --instruction Anything")
+        .run_harmless("recover store --parents parents --instruction Anything")
         .exits(0)
         .says("Nothing to recover");
 }

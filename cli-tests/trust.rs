@@ -185,10 +185,9 @@ fn a_file_of_the_wrong_kind_is_named_as_such() {
         .run("collect store --config run.toml -- true")
         .exits(2)
         .says(r#"`scenarios` takes text, so write "12""#);
-    sandbox
-        .write("owner.json", r#"{"exact_owner_instruction": "Go on.", "new_allocation_usd": 0}"#);
+    sandbox.write("owner.json", r#"{"exact_owner_instruction": 7, "new_allocation_usd": 0}"#);
     sandbox
         .run("recover store --owner owner.json")
         .exits(2)
-        .says("`new_allocation_usd` is a number");
+        .says("`exact_owner_instruction` is a number");
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::signature::{self, REVIEW_NAMESPACE};
 use super::statement::{StatementType, SuppliedStatement};
 use crate::base::{Digest, Time, json, named};
-use crate::report::{Dossier, ReviewDecision, ReviewItem, ReviewKind};
+use crate::report::{Dossier, ReviewCheck, ReviewDecision, ReviewItem, ReviewKind, SignedBy};
 use crate::store::File;
 
 named! {
@@ -118,17 +118,18 @@ pub struct Attester<'a> {
     pub name: Option<&'a str>,
 }
 
-/// Marks the items with the reviewers' decisions. Returns what is wrong with the reviews themselves.
+/// Marks the items with the reviewers' decisions. Returns who reviewed, and what is wrong with the reviews.
 pub fn apply(
     dossier: &Dossier,
     items: &mut [ReviewItem],
     reviews: &[SuppliedStatement],
     reviewers: &Utf8Path,
     attester: &Attester,
-) -> Result<Vec<String>> {
+) -> Result<ReviewCheck> {
     let positions: HashMap<_, _> =
         items.iter().enumerate().map(|(at, item)| (item.id.clone(), at)).collect();
     let mut faults = Vec::new();
+    let mut believed_reviewers = Vec::new();
     let mut is_covered = false;
     for review in reviews {
         let (reviewer, statement) = match believe(dossier, review, reviewers, attester)? {
@@ -138,6 +139,9 @@ pub fn apply(
                 continue;
             }
         };
+        if !believed_reviewers.contains(&reviewer) {
+            believed_reviewers.push(reviewer.clone());
+        }
         is_covered |= statement.covers(dossier);
         for DecidedItem { id, decision, note, kind, path, .. } in statement.predicate.decisions {
             let Some(item) = positions.get(&id).map(|at| &mut items[*at]) else {
@@ -152,14 +156,14 @@ pub fn apply(
             };
             if item.decision < Some(decision) {
                 (item.decision, item.reviewer, item.note) =
-                    (Some(decision), Some(reviewer.clone()), note);
+                    (Some(decision), Some(reviewer.name.clone()), note);
             }
         }
     }
     if !is_covered && faults.is_empty() {
         faults.push("no review covers the evidence as it is now, so it needs a new one".into());
     }
-    Ok(faults)
+    Ok(ReviewCheck { reviewers: believed_reviewers, faults })
 }
 
 /// The reviewer's name and statement, or why the review does not count.
@@ -168,7 +172,7 @@ fn believe(
     review: &SuppliedStatement,
     reviewers: &Utf8Path,
     attester: &Attester,
-) -> Result<Result<(String, ReviewStatement), String>> {
+) -> Result<Result<(SignedBy, ReviewStatement), String>> {
     let path = &review.path;
     let reviewer = match signature::check(review, REVIEW_NAMESPACE, reviewers)? {
         Ok(reviewer) => reviewer,
@@ -178,7 +182,8 @@ fn believe(
     };
     let attesters_key = attester.attestation.and_then(signature::claimed_key);
     // A pattern may stand for many people.
-    let has_attesters_name = attester.name == Some(&reviewer) && !reviewer.contains(['*', '?']);
+    let has_attesters_name =
+        attester.name == Some(&reviewer.name) && !reviewer.name.contains(['*', '?']);
     if has_attesters_name || signature::claimed_key(review) == attesters_key {
         return Ok(Err(format!(
             "{path} is by whoever signed the attestation, and nobody can review their own run"

@@ -12,6 +12,7 @@ use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 use super::signers::{AllowedSigners, read_text};
 use super::statement::SuppliedStatement;
 use crate::base::{Finding, OutFile, codes, unable};
+use crate::report::SignedBy;
 use crate::store::Resaved;
 
 pub const ATTESTATION_NAMESPACE: &str = "attestor";
@@ -80,7 +81,7 @@ pub fn check(
     statement: &SuppliedStatement,
     namespace: &str,
     allowed_signers: &Utf8Path,
-) -> Result<Result<String, Finding>> {
+) -> Result<Result<SignedBy, Finding>> {
     let allowed = AllowedSigners::read(allowed_signers)?;
     let path = path_for(&statement.path);
     if !path.exists() {
@@ -112,14 +113,19 @@ pub fn check(
         .and_then(|signature| key.verify(namespace, &statement.bytes, &signature))
         .is_err()
     {
-        let cause = Resaved::of(&statement.bytes)
-            .map_or(String::new(), |mark| format!(", which now has {}", mark.mark()));
+        if let Some(mark) = Resaved::of(&statement.bytes) {
+            return invalid(format!(
+                "{} now has {}, so its bytes are not those that were signed; if Git converted it, mark it `-text` in .gitattributes and check it out again",
+                statement.path,
+                mark.mark()
+            ));
+        }
         return invalid(format!(
-            "it is not a signature, in namespace {namespace}, of the bytes of {}{cause}",
+            "it is not a signature, in namespace {namespace}, of the bytes of {}",
             statement.path
         ));
     }
-    Ok(Ok(name))
+    Ok(Ok(SignedBy { name, key: key.fingerprint(HashAlg::Sha256).to_string() }))
 }
 
 /// Hashes what is written to the file.

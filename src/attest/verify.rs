@@ -9,7 +9,7 @@ use super::included::Outside;
 use super::review::{self, Attester};
 use super::signature::{self, ATTESTATION_NAMESPACE};
 use super::statement::SuppliedStatement;
-use crate::base::{Digests, Finding, codes, unable};
+use crate::base::{Digest, Digests, Finding, codes, unable};
 use crate::report::{
     AddedSince, AttestationCheck, Dossier, Gates, ResultCheck, Verdict, Verification,
 };
@@ -24,6 +24,23 @@ pub struct AuditFiles {
     pub results: Vec<Utf8PathBuf>,
     pub reviews: Vec<Utf8PathBuf>,
     pub reviewers: Option<Utf8PathBuf>,
+}
+
+/// A larger result is not read whole to see whether its line endings were changed.
+const RESULT_TEXT_BYTES_MAX: u64 = 256 << 20;
+
+fn check_result(dossier: &Dossier, path: &Utf8Path) -> Result<ResultCheck> {
+    let mut check = ResultCheck::of(dossier, path.as_str(), store::file_digest(path)?)?;
+    if check.run.is_none()
+        && let Ok(Ok(text)) =
+            store::read_supplied(path, RESULT_TEXT_BYTES_MAX).map(String::from_utf8)
+        && ResultCheck::of(dossier, "", Digest::of(text.replace("\r\n", "\n")))?.run.is_some()
+    {
+        check.detail = format!(
+            "{path} differs from a run's result only in its CRLF line endings; if Git converted it, mark it `-text` in .gitattributes and check it out again"
+        );
+    }
+    Ok(check)
 }
 
 impl AuditFiles {
@@ -66,12 +83,11 @@ impl AuditFiles {
                 let name = report.attestation.as_ref().and_then(|check| check.signer.as_deref());
                 let attester = Attester { attestation: attestation.as_ref(), name };
                 let items = &mut report.review;
-                report.review_faults =
+                report.reviews =
                     Some(review::apply(dossier, items, &reviews, reviewers, &attester)?);
             }
             for path in &self.results {
-                let sha256 = store::file_digest(path)?;
-                report.results.push(ResultCheck::of(dossier, path.as_str(), sha256)?);
+                report.results.push(check_result(dossier, path)?);
             }
         }
         report.gates = gates.judge(dossier, &report)?;
@@ -109,7 +125,7 @@ impl AuditFiles {
         let mut signer = None;
         match &self.signers {
             Some(signers) => match signature::check(attestation, ATTESTATION_NAMESPACE, signers)? {
-                Ok(name) => signer = Some(name),
+                Ok(signed_by) => signer = Some(signed_by),
                 Err(finding) => findings.push(finding),
             },
             None => {
@@ -132,6 +148,7 @@ impl AuditFiles {
             Err(error) => return Err(error),
         };
         let holds = !findings.iter().any(Finding::is_error);
-        Ok((AttestationCheck { holds, signer, since }, findings))
+        let (signer, signer_key) = signer.map(|it| (it.name, it.key)).unzip();
+        Ok((AttestationCheck { holds, signer, signer_key, since }, findings))
     }
 }

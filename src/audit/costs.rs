@@ -37,16 +37,16 @@ fn fault(
     let cost = call.cost.as_ref().filter(|_| !call.unbilled)?;
     let terminal = timeline.evidence.terminal(segment.number, call.index);
     let tokens = terminal.map_or(call.tokens, |it| it.record.tokens);
-    let Some(((line, rates), tokens)) = account.rates_of(call).zip(tokens) else {
+    let Some((from, tokens)) = account.rates_of(call).zip(tokens) else {
         // Older releases recorded less, and a crash can lose a slot's terminal record.
         let is_due = call.host.is_some() && (call.slot.is_none() || tokens.is_some());
         return is_due.then(|| {
             format!("call {} has a cost, and no tokens or rates to show for it", call.index)
         });
     };
-    let price = prices.entry(*line).or_insert_with(|| {
+    let price = prices.entry(from.line).or_insert_with(|| {
         let market = call.host.map(|host| Market::of(&host, "")).unwrap_or_default();
-        (!market.has(Quirk::StatesCharge)).then(|| Price::least(rates))
+        (!market.has(Quirk::StatesCharge)).then(|| Price::least(&from.rates))
     });
     let least = least_cost(price.as_ref()?, tokens, call);
     (*cost < least).then(|| {

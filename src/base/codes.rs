@@ -57,7 +57,9 @@ catalogue! {
     DEADLINE_PASSED = Warning, "deadline-passed", "The run's deadline has passed", "a recovery does not extend it";
     SUCCESSOR_IGNORED = Warning, "successor-ignored", "A recovery was repeated with another --successor", "the one that was recorded first still applies";
 
-    PARENTS_UNCHECKED = Warning, "parents-unchecked", "A recovery was asked for without the store's parent ledgers", "add --parents DIR, so that they are checked before the recovery is recorded";
+    PARENTS_NEEDED = Error, "parents-needed", "A recovery was asked for without the store's parent ledgers", "a recovery cannot be undone, so every ledger is reconciled first; add --parents with the folder that holds them";
+    KEY_MISSPELT = Error, "key-misspelt", "An owner's file or an assessment has a key that is nearly a known one", "correct its spelling; if it is a key of your own, give it a name that is less alike";
+    KEYS_UNCHECKED = Note, "keys-unchecked", "An owner's file or an assessment has keys of its own", "they go on record as they are, and claim nothing";
     WORDS_DIFFER = Error, "words-differ", "The owner's words are not those that the reference collector accepts", "this recovery can be made only once; use the words in formation-repair/owner.json, or give up that collector with --general";
     RECOVERY_STANDS = Warning, "recovery-stands", "A recovery in the reference format was already recorded, with other inputs", "its owner's file, assessment and successor cannot be replaced";
 
@@ -66,7 +68,7 @@ catalogue! {
     SETTLEMENT_REFUSED = Error, "settlement-refused", "A hold cannot be settled as asked", "`attestor reconcile` lists the held calls, with their ledgers and times";
     HOLDS_UNPROVED = Warning, "holds-unproved", "A usage report leaves some holds as they were", "settle them with another usage report, or by hand";
     REPORT_MAY_LAG = Error, "report-may-lag", "A usage report may not show the latest calls yet", "a call that the provider has not counted yet would be taken as free; fetch the report again later, or shorten the wait with --lag";
-    REPORT_OF_OTHER_UPSTREAM = Warning, "report-of-other-upstream", "The usage report is from another provider than the calls were sent to", "it proves something only if those calls were passed on to this account";
+    REPORT_OF_OTHER_UPSTREAM = Warning, "report-of-other-upstream", "The usage report is from another provider than the calls were sent to", "it proves something only if that host passed those calls on to this account";
     COST_ABOVE_HOLD = Warning, "cost-above-hold", "A call was settled at more than was held for it", "check the amount; if it is right, the prices or limits in the config are too low";
 
     // Refusals

@@ -43,6 +43,12 @@ impl OutFile {
                 "name a file that can be replaced",
             ));
         }
+        // A folder that is missing is made, though not inside the evidence.
+        let missing_folders = path.ancestors().skip(1).take_while(|it| *it != "" && !it.exists());
+        for folder in missing_folders.collect::<Vec<_>>().into_iter().rev() {
+            Self::outside(folder, evidence, true)?;
+            std::fs::create_dir_all(folder).with_context(|| format!("cannot write {path}"))?;
+        }
         Self::outside(path, evidence, true)
     }
 

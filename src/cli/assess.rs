@@ -5,9 +5,9 @@ use super::options::Output;
 use super::target::StoreArgs;
 use crate::base::{Exit, json};
 use crate::recovery::reference::collector;
-use crate::recovery::{AssessmentDraft, CheckedStore, assessment};
+use crate::recovery::{AssessmentDraft, CheckedStore, assessment, way_on};
 use crate::render::{self, Page};
-use crate::report::{Verdict, describing_exit};
+use crate::report::{SuggestedCommand, Verdict, describing_exit};
 
 /// Draft your account of a stopped run, for `recover --assessment`
 ///
@@ -31,7 +31,11 @@ impl Assess {
                 &checked.audit.unfinished,
             );
             render::stdout(|out| out.write_all(&json::pretty(&draft.claims)))?;
-            guidance(checked, &draft).eprint();
+            let mut page = guidance(checked, &draft);
+            let mut next = way_on(checked, &self.store.paths());
+            next.retain(|step| !matches!(step.command, Some(SuggestedCommand::Assess(_))));
+            page.next(&next);
+            page.eprint();
             Ok(describing_exit(&checked.findings))
         })
     }

@@ -9,6 +9,11 @@ use crate::attest::{Outside, Statement};
 use crate::base::{Digests, Exit};
 use crate::report::{NextStep, Written};
 
+const KEEP: &str =
+    "Keep a copy apart from the evidence. `attestor verify --attestation` checks it.";
+const UNSIGNED: &str = "It is not signed, because no --key was given, so it shows nothing to anyone who got it \
+    together with the evidence. Keep a copy of your own. `attestor verify --attestation` checks it.";
+
 /// Write and sign a list of the evidence, for an auditor to check later
 ///
 /// The file is an in-toto Statement with the SHA-256 and BLAKE3 of every evidence file, the totals,
@@ -36,20 +41,25 @@ impl Attest {
     pub fn run(self) -> Result<Exit> {
         let out = StatementFiles::new(&self.out, &self.target.paths)?;
         let signer = self.key.as_deref().map(Signer::read).transpose()?;
-        let (verdict, findings, written) = self.target.examine(Digests::Both, |dossier| {
-            let mut written = Vec::new();
+        let report = self.target.examine(Digests::Both, |dossier| {
+            let mut report = Written {
+                written: Vec::new(),
+                verdict: Some(dossier.verdict),
+                next: dossier.next.after_slots.clone(),
+                findings: dossier.findings.to_vec(),
+            };
             if dossier.verdict.is_intact() {
                 let included = Outside::of(&self.target.paths[0])?.hash(&self.include, &[])?;
                 let statement = Statement::of(dossier, &included);
-                written = out.write(&statement, ATTESTATION_NAMESPACE, signer.as_ref())?;
+                report.written = out.write(&statement, ATTESTATION_NAMESPACE, signer.as_ref())?;
+                report.next = vec![NextStep::note(if signer.is_some() { KEEP } else { UNSIGNED })];
             }
-            Ok((dossier.verdict, dossier.findings.to_vec(), written))
+            Ok(report)
         })?;
-        let exit = if written.is_empty() { verdict.exit() } else { Exit::Done };
-        let keep =
-            "Keep a copy apart from the evidence. `attestor verify --attestation` checks it.";
-        let next = (!written.is_empty()).then(|| NextStep::note(keep)).into_iter().collect();
-        let report = Written { written, verdict: Some(verdict), next, findings };
+        let exit = match report.verdict {
+            Some(verdict) if report.written.is_empty() => verdict.exit(),
+            _ => Exit::Done,
+        };
         self.output.print(&report)?;
         Ok(exit)
     }

@@ -1,10 +1,12 @@
-//! The options that hold evidence against signed statements, which `verify` and `report` share.
+//! The gates and the signed statements that evidence can be held against. `verify`, `report` and `export` share them.
 
 use camino::Utf8PathBuf;
 use clap::Args;
 
+use super::options::dollars;
 use crate::attest::AuditFiles;
-use crate::report::LaterEvidence;
+use crate::base::Money;
+use crate::report::{Gates, LaterEvidence};
 
 #[derive(Args)]
 pub struct Checks {
@@ -29,10 +31,21 @@ pub struct Checks {
     #[arg(
         long,
         requires = "attestation",
-        conflicts_with = "allow_later",
+        overrides_with = "allow_later",
         help_heading = "Attestation"
     )]
     require_attested: bool,
+    /// Fail unless every planned slot is done, or the latest `run` that made a call finished
+    ///
+    /// With --result, the run that wrote the file must have finished too.
+    #[arg(long, help_heading = "Gates")]
+    require_complete: bool,
+    /// Fail if the bill can be above this many dollars
+    #[arg(long, value_name = "USD", value_parser = dollars, help_heading = "Gates")]
+    max_exposure: Option<Money>,
+    /// Fail if more than this many dollars are held
+    #[arg(long, value_name = "USD", value_parser = dollars, help_heading = "Gates")]
+    max_held: Option<Money>,
     /// Fail unless a run of this store wrote exactly this log or score file, and say which (repeatable)
     #[arg(long, value_name = "FILE", help_heading = "Gates")]
     result: Vec<Utf8PathBuf>,
@@ -56,7 +69,22 @@ impl Checks {
         }
     }
 
-    pub fn later_evidence(&self) -> LaterEvidence {
+    pub fn gates(&self) -> Gates {
+        Gates {
+            require_complete: self.require_complete,
+            max_exposure: self.max_exposure.clone(),
+            max_held: self.max_held.clone(),
+            later_evidence: self.later_evidence(),
+        }
+    }
+
+    /// Whether anything was asked for beside the verdict.
+    pub fn asks_for_any(&self) -> bool {
+        let has_limit = self.max_exposure.is_some() || self.max_held.is_some();
+        has_limit || self.require_complete || !self.files().paths().is_empty()
+    }
+
+    fn later_evidence(&self) -> LaterEvidence {
         if self.require_attested {
             LaterEvidence::FailsByRequest
         } else if self.allow_later {

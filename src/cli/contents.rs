@@ -9,6 +9,7 @@ use super::options::Output;
 use super::target::StoreArgs;
 use crate::base::{Exit, Money, json, label};
 use crate::format::{Action, ProviderAttempt, SlotKey, Tokens, layout};
+use crate::recovery::way_on;
 use crate::render::{self, Page};
 use crate::report::{Verdict, describing_exit};
 use crate::sources::store::banks_report;
@@ -110,12 +111,13 @@ impl Outputs {
                     .map_while(|line| line.map_err(|error| failure = Err(error)).ok())
                     .try_for_each(|line| out.write_all(&line))
             })?;
+            let mut page = Page::default();
             if checked.verdict() == Verdict::Damaged {
-                let mut page = Page::default();
                 page.caveat(Verdict::Damaged, "outputs may be missing or wrong");
                 page.side_findings(&checked.findings);
-                page.eprint();
             }
+            page.next(&way_on(checked, &self.store.paths()));
+            page.eprint();
             failure.map(|()| describing_exit(&checked.findings))
         })
     }
@@ -132,7 +134,7 @@ pub struct Banks {
 
 impl Banks {
     pub fn run(self) -> Result<Exit> {
-        let report = self.store.check(|checked| Ok(banks_report(checked)))?;
+        let report = self.store.check(|checked| Ok(banks_report(checked, &self.store.paths())))?;
         self.output.print(&report)?;
         Ok(describing_exit(&report.findings))
     }

@@ -5,8 +5,9 @@ use camino::Utf8PathBuf;
 use clap::Args;
 
 use super::options::{Output, one_of};
-use super::target::{SourceOptions, StoreArgs, Target, is_bare};
+use super::target::{SourceOptions, StoreArgs, Target, is_bare, refuse_misnamed};
 use crate::base::{Digests, Exit, unable};
+use crate::recovery::way_on;
 use crate::report::{
     Basis, Dossier, DossierLists, ProvenanceReport, Reconciliation, SlotsReport, describing_exit,
 };
@@ -28,6 +29,9 @@ pub struct Reconcile {
 
 impl Reconcile {
     pub fn run(self) -> Result<Exit> {
+        if is_bare(&self.paths) {
+            refuse_misnamed(&self.paths)?;
+        }
         let read = |dossier: &Dossier| Ok(Reconciliation::of(dossier));
         let report = match is_bare(&self.paths) {
             // Here they keep the names that were given.
@@ -57,6 +61,7 @@ pub struct Slots {
 impl Slots {
     pub fn run(self) -> Result<Exit> {
         if is_bare(&self.target.paths) {
+            refuse_misnamed(&self.target.paths)?;
             return Err(unable(
                 "that is not a store: bare ledgers have no slots",
                 "name the folder that holds plan.json, or use `attestor reconcile`",
@@ -119,6 +124,7 @@ impl Provenance {
             Ok(ProvenanceReport {
                 verdict: checked.verdict(),
                 rows: checked.rows(),
+                next: way_on(checked, &self.store.paths()),
                 findings: checked.findings.clone(),
             })
         })?;

@@ -9,7 +9,7 @@ use super::options::Output;
 use super::target::Target;
 use crate::base::{Exit, OutFile};
 use crate::render::{html, sqlite};
-use crate::report::{Dossier, Gates, NextStep, Verification, Written, describing_exit};
+use crate::report::{Dossier, NextStep, Verification, Written};
 
 #[derive(Args)]
 struct Options {
@@ -32,23 +32,21 @@ impl Options {
     ) -> Result<Exit> {
         let out = OutFile::new(&self.out, &self.target.paths)?;
         let files = self.checks.files();
-        let asked = Gates { later_evidence: self.checks.later_evidence(), ..Gates::default() };
-        let Verification { verdict, findings, gates, .. } =
-            self.target.examine(files.digests(), |dossier| {
-                let verification = files.verify(dossier, &self.target.paths[0], &asked)?;
-                write(&out, dossier, &verification).map(|()| verification)
-            })?;
-        let exit = describing_exit(&findings);
+        let verification = self.target.examine(files.digests(), |dossier| {
+            let verification =
+                files.verify(dossier, &self.target.paths[0], &self.checks.gates())?;
+            write(&out, dossier, &verification)?;
+            Ok(verification)
+        })?;
+        let exit = verification.describing_exit(self.checks.asks_for_any());
+        let Verification { verdict, findings, gates, next, .. } = verification;
+        let failed_gates = gates.iter().filter(|gate| !gate.passed);
+        let notes = failed_gates
+            .map(|gate| NextStep::note(format!("FAILED {}: {}.", gate.name, gate.detail)));
         self.output.print(&Written {
             written: vec![self.out.to_string()],
             verdict: Some(verdict),
-            next: gates
-                .iter()
-                .filter(|it| !it.passed)
-                .map(|it| {
-                    NextStep::note(format!("It shows that {} failed: {}.", it.name, it.detail))
-                })
-                .collect(),
+            next: notes.chain(next).collect(),
             findings,
         })?;
         Ok(exit)

@@ -13,6 +13,7 @@ mod export;
 mod fence;
 mod generate;
 mod groups;
+mod junit;
 mod options;
 mod profile;
 mod recover;
@@ -82,13 +83,16 @@ enum Command {
 
 pub fn main() -> Exit {
     // `run` passes its command's status on, so its own failures must not look like the command's.
-    let is_run = std::env::args_os().nth(1).is_some_and(|name| name == "run");
-    let unable = if is_run { Exit::RunFailed } else { Exit::Unable };
+    let is_command = |name: &str| std::env::args_os().nth(1).is_some_and(|typed| typed == name);
+    let unable = if is_command("run") { Exit::RunFailed } else { Exit::Unable };
     let matches = groups::with_grouped_help(Cli::command()).try_get_matches();
     match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli.run().inspect_err(render::failure).unwrap_or(unable),
         Err(usage) => {
             let _ = usage.print();
+            if usage.use_stderr() && is_command("verify") {
+                junit::note_usage_error(&usage);
+            }
             if usage.use_stderr() { unable } else { Exit::Done }
         }
     }

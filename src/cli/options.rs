@@ -7,6 +7,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::base::Money;
+use crate::format::is_placeholder;
 use crate::render::{self, Page, View};
 
 #[derive(Args, Clone, Copy)]
@@ -50,6 +51,8 @@ pub fn one_of<T: Copy + Display + Send + Sync + 'static>(
 pub fn words(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() {
         Err("it goes on record, so it cannot be blank")
+    } else if is_placeholder(text) {
+        Err("that is a placeholder; put your own words in its place, since they go on record")
     } else {
         Ok(text.to_owned())
     }

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::options::{Output, one_of};
 use super::target::StoreArgs;
-use crate::base::{Digest, Exit};
+use crate::base::{Digest, Exit, json};
 use crate::format::{Disposition, FILE_BYTES_MAX, SlotKey};
 use crate::recovery::{self, RecoveryRefusal, RecoveryRequest};
 use crate::report::{RecoverOptions, RecoveryOutcome, RecoveryReport};
@@ -17,7 +17,7 @@ use crate::store;
 ///
 /// A store that attestor made needs only --instruction. A store from the reference collector (the
 /// Python program whose format attestor also reads) needs --owner, --assessment and --successor, or
-/// else --general.
+/// else --general. A store that continues earlier runs needs --parents too.
 #[derive(Args)]
 pub struct Recover {
     #[command(flatten)]
@@ -38,11 +38,10 @@ pub struct Recover {
     /// Your claims about the stopped process; `attestor assess` drafts the file
     #[arg(long, value_name = "FILE")]
     assessment: Option<Utf8PathBuf>,
-    /// The protocol file that the next segment will run under, or its SHA-256
+    /// The protocol file that the next segment will run under, its SHA-256, or a file with only that in it
     ///
-    /// This is for the reference collector, whose protocol file pins its code and settings. It
-    /// must differ from the file of the run that
-    /// stopped. For other stores it is optional, and is only recorded.
+    /// This is for the reference collector, whose protocol file pins its code and settings. It must differ
+    /// from the file of the run that stopped. For other stores it is optional, and is only recorded.
     #[arg(long, value_name = "FILE", value_parser = file_or_digest)]
     successor: Option<Digest>,
     /// Use attestor's own recovery format on a reference collector's store; that collector then cannot reopen it
@@ -56,10 +55,23 @@ pub struct Recover {
 }
 
 fn file_or_digest(text: &str) -> Result<Digest, String> {
-    text.parse().or_else(|_| {
-        let bytes = store::read_supplied(text.as_ref(), FILE_BYTES_MAX);
-        bytes.map(Digest::of).map_err(|error| format!("it is no SHA-256, and {error:#}"))
-    })
+    if let Ok(digest) = text.trim().to_ascii_lowercase().parse() {
+        return Ok(digest);
+    }
+    let bytes = store::read_supplied(text.as_ref(), FILE_BYTES_MAX)
+        .map_err(|error| format!("it is no SHA-256, and {error:#}"))?;
+    let Ok(content) = json::saved_text(&bytes) else { return Ok(Digest::of(bytes)) };
+    // `sha256sum` prints the file's name after the digest.
+    let Some(first_word) = content.split_whitespace().next() else {
+        return Err("the file is empty".into());
+    };
+    let digits = first_word.trim_matches('"').trim_start_matches("sha256:").to_ascii_lowercase();
+    let is_one_line = content.trim().lines().count() == 1;
+    if is_one_line && digits.len() >= 32 && digits.bytes().all(|it| it.is_ascii_hexdigit()) {
+        let reason = "the file holds a digest, but not one of 64 hexadecimal digits";
+        return digits.parse().map_err(|_| reason.into());
+    }
+    Ok(Digest::of(&bytes))
 }
 
 impl Recover {
@@ -82,6 +94,7 @@ impl Recover {
                 Exit::Failed,
             ));
         }
+        self.store.refuse_if_no_store()?;
         let options = RecoverOptions {
             general: self.general,
             owner: self.owner.clone(),

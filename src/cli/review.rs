@@ -59,12 +59,22 @@ impl Review {
             let mut written = Vec::new();
             // Damaged or moving evidence has no fixed items to decide on.
             if let Some(out) = out.as_ref().filter(|_| verdict.is_intact()) {
+                if dossier.spending.unread_parents.is_some() {
+                    return Err(unable(
+                        "the parent ledgers have review items too, and were not read",
+                        "supply them with --parents DIR, so that you sign for all the items",
+                    ));
+                }
                 self.decide(&mut items)?;
                 let statement = ReviewStatement::of(dossier, &items);
                 written = out.write(&statement, REVIEW_NAMESPACE, signer.as_ref())?;
             }
-            let next = (verdict.is_intact()).then(|| self.next_step(!written.is_empty()));
-            Ok(ReviewReport { verdict, items, written, next: next.into_iter().collect(), findings })
+            let next = if verdict.is_intact() {
+                vec![self.next_step(!written.is_empty())]
+            } else {
+                dossier.next.after_slots.clone()
+            };
+            Ok(ReviewReport { verdict, items, written, next, findings })
         })?;
         self.output.print(&report)?;
         Ok(if report.verdict == Verdict::Running && out.is_some() {

@@ -38,6 +38,9 @@ pub struct Settle {
         help_heading = "By a usage report"
     )]
     lag: u32,
+    /// Say that this host, such as a proxy, passed its calls on to the report's account (repeatable)
+    #[arg(long, value_name = "HOST", requires = "usage", help_heading = "By a usage report")]
+    same_account: Vec<String>,
     /// The held call's ledger, as `reconcile` names it
     #[arg(long, value_name = "NAME", requires_all = ["call", "cost"], help_heading = "By hand")]
     ledger: Option<String>,
@@ -71,6 +74,7 @@ pub struct Settle {
 
 impl Settle {
     pub fn run(self) -> Result<Exit> {
+        self.store.refuse_if_no_store()?;
         let mut report = SettleReport {
             outcome: SettleOutcome::Refused,
             dry_run: self.dry_run,
@@ -133,6 +137,7 @@ impl Settle {
             evidence,
             pages_saved_at: self.usage.iter().filter_map(|path| saved_at(path)).collect(),
             lag_minutes: self.lag,
+            same_account: self.same_account.clone(),
             by_hand: by_hand.map(|(calls, cost)| HandCost {
                 calls,
                 cost,

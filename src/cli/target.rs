@@ -8,10 +8,11 @@ use clap::Args;
 
 use super::options::dollars;
 use crate::attest::Outside;
-use crate::base::{Digests, Finding, Money, unable};
+use crate::base::{Digests, Finding, Money, quoted, unable};
 use crate::format::layout;
 use crate::recovery::CheckedStore;
 use crate::report::{Dossier, InspectFiles, NextStep, SuggestedCommand};
+use crate::sources::misnamed::{self, Misnamed, Remedy};
 use crate::sources::store::store_dossier;
 use crate::sources::{inspect, ledgers};
 use crate::store::{self, StorePaths};
@@ -52,12 +53,37 @@ impl StoreArgs {
         })
     }
 
-    pub fn check<T>(&self, read: impl FnOnce(&CheckedStore) -> Result<T>) -> Result<T> {
+    pub fn refuse_if_no_store(&self) -> Result<()> {
         if let Some((refusal, _)) = self.inspect_refusal() {
             return Err(unable(refusal.message, refusal.hint));
         }
+        refuse_misnamed(std::slice::from_ref(&self.store))
+    }
+
+    pub fn check<T>(&self, read: impl FnOnce(&CheckedStore) -> Result<T>) -> Result<T> {
+        self.refuse_if_no_store()?;
         check_store(&self.paths(), Digests::Sha256, read)
     }
+}
+
+/// Fails on a path that is recognised as something other than evidence.
+pub fn refuse_misnamed(paths: &[Utf8PathBuf]) -> Result<()> {
+    for path in paths.iter().filter(|path| !is_inspects(path)) {
+        let Some(Misnamed { what, remedy }) = misnamed::identify(path) else { continue };
+        let hint = match remedy {
+            Remedy::Advice(advice) => advice,
+            Remedy::Store(store) => format!("name the store itself: {}", retyped(path, &store)),
+        };
+        return Err(unable(format!("{path} {what}"), hint));
+    }
+    Ok(())
+}
+
+/// The line that the user typed, with the store in the place of the wrong path.
+fn retyped(wrong: &Utf8Path, store: &Utf8Path) -> String {
+    let typed = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let words = typed.map(|word| quoted(if word == *wrong { store.as_str() } else { &word }));
+    format!("attestor {}", words.collect::<Vec<_>>().join(" "))
 }
 
 fn check_store<T>(
@@ -167,6 +193,7 @@ impl SourceOptions {
                 read,
             );
         }
+        refuse_misnamed(paths)?;
         if is_bare(paths) {
             return self.examine_bare(paths, Some(&Outside::of(&paths[0])?.base), digests, read);
         }

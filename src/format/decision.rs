@@ -2,7 +2,9 @@
 //! Both may hold further members, and both are stored exactly as supplied.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use super::slot::SlotKey;
 use crate::base::{Money, named};
@@ -44,9 +46,30 @@ impl Disposition {
 /// How the stored instruction starts where an option of `run` stands for it, and the owner said nothing.
 pub const BY_OPTION: &str = "attestor run was given";
 
+/// Whether these words are what a suggested command or a guide has in the place of someone's own.
+pub fn is_placeholder(words: &str) -> bool {
+    let bare = words.trim_matches(|it: char| it.is_whitespace() || "<>[]{}'\".…".contains(it));
+    let is_known = |placeholder: &&str| bare.eq_ignore_ascii_case(placeholder);
+    ["TEXT", "REASON", "INSTRUCTION"].iter().any(is_known)
+        || (bare.is_empty() && !words.trim().is_empty())
+}
+
+/// People write an amount with or without its quotes.
+fn optional_amount<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Money>, D::Error> {
+    match Value::deserialize(from)? {
+        Value::Number(number) => number.to_string().parse().map(Some).map_err(D::Error::custom),
+        other => Option::deserialize(other).map_err(D::Error::custom),
+    }
+}
+
+fn amount<'de, D: Deserializer<'de>>(from: D) -> Result<Money, D::Error> {
+    optional_amount(from)?.ok_or_else(|| D::Error::custom("it is null, and must be an amount"))
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct OwnerDecision {
     pub exact_owner_instruction: String,
+    #[serde(deserialize_with = "amount")]
     pub new_allocation_usd: Money,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resend: Vec<SlotKey>,
@@ -63,6 +86,7 @@ pub struct Assessment {
     pub provider_calls_in_new_segment: Option<usize>,
     pub all_new_calls_have_completed_cost_records: Option<bool>,
     pub original_terminal_response_retained: Option<bool>,
+    #[serde(default, deserialize_with = "optional_amount")]
     pub new_allocation_usd: Option<Money>,
     #[serde(default, deserialize_with = "crate::base::json::object_only")]
     pub other_incomplete_reader: Option<ReaderClaims>,

@@ -1,5 +1,7 @@
 //! What a segment records about the hosts that its command could reach, and did.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Label, named};
@@ -59,4 +61,10 @@ pub struct FenceTerms {
     pub free: Vec<String>,
     pub unmetered: Vec<String>,
     pub direct: DirectAccess,
+}
+
+/// Whether a host's name or address means this machine.
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|it| it.is_loopback() || it.is_unspecified())
 }

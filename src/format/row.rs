@@ -34,7 +34,8 @@ pub struct RowFile {
     pub execution_repair: Option<ExecutionRepair>,
     #[serde(serialize_with = "Time::with_numeric_offset")]
     pub observed_at: Time,
-    /// The calls that the gateway refused a native worker. `collect` writes it beside the output.
+    /// The calls that the gateway refused a native worker. Releases up to 0.3.0 kept such a row, and wrote this
+    /// beside its output.
     #[serde(default, skip_serializing)]
     pub refused_calls: u32,
     /// Why the gateway refused the calls that were wrong in themselves.

@@ -24,9 +24,10 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 use tower_service::Service;
 
-use super::hosts::{host_name, is_loopback, port_of};
+use super::hosts::{host_name, port_of};
 use super::socket::Socket;
 use super::upstream::end_to_end;
+use crate::format::is_loopback;
 use crate::wire::Break;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);

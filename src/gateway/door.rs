@@ -26,7 +26,6 @@ use tokio::sync::Semaphore;
 use super::authority::Authority;
 use super::call::{Client, Dispatcher};
 use super::client::{Network, Sender};
-use super::hosts::is_loopback;
 use super::intake::Intake;
 use super::message::{Caller, Mailbox};
 use super::relay::Relay;
@@ -35,6 +34,7 @@ use super::routing::{Entrance, Router};
 use super::socket::{ConnectionAborter, Socket};
 use super::tunnel::{Tunnel, Tunnelled};
 use crate::format::Stage;
+use crate::format::is_loopback;
 use crate::wire::Refusal;
 use crate::wire::preparation::PreparationRefusal;
 

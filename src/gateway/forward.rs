@@ -8,13 +8,13 @@ use hyper_util::rt::TokioIo;
 
 use super::call::{Client, Dispatcher};
 use super::client::{Outgoing, OutgoingBody, Sender, outgoing};
-use super::hosts::is_loopback;
 use super::relay::pass_unread;
 use super::response::{self, Handled, NoReply, Response};
 use super::routing::ForwardTarget;
 use super::socket::{ConnectionAborter, copy_both_ways};
 use super::upstream::end_to_end;
 use crate::format::HostTreatment;
+use crate::format::is_loopback;
 use crate::wire::Refusal;
 
 pub async fn request(

@@ -1,12 +1,10 @@
 //! How each host is treated. It is pure.
 
-use std::net::IpAddr;
-
 use http::Uri;
 use url::Url;
 
 use crate::base::label;
-use crate::format::{HostTreatment, ReachedHost};
+use crate::format::{HostTreatment, ReachedHost, is_loopback};
 use crate::pricing::{SELLERS, Seller, domain_of};
 
 /// Ollama's and LM Studio's.
@@ -34,11 +32,6 @@ pub struct HostRules {
     /// The first that fits counts. The sellers come after these, and before those that are guessed.
     patterns: Vec<(HostPattern, HostRule)>,
     guessed: Vec<HostPattern>,
-}
-
-pub fn is_loopback(host: &str) -> bool {
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host == "localhost" || address.is_ok_and(|it| it.is_loopback() || it.is_unspecified())
 }
 
 pub fn port_of(uri: &Uri) -> u16 {

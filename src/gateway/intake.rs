@@ -8,11 +8,12 @@ use http::{HeaderValue, Uri, header};
 use http_body_util::Either;
 
 use super::client::{Outgoing, outgoing};
-use super::hosts::{HostRule, host_name, is_loopback, reached};
+use super::hosts::{HostRule, host_name, reached};
 use super::rations::{RationedBody, Share};
 use super::routing::CallRoute;
 use super::upstream::{ANTHROPIC, OPENAI};
 use crate::base::{Digest, label};
+use crate::format::is_loopback;
 use crate::format::{HostTreatment, RequestOutline};
 use crate::pricing::{ListSource, Market, PriceBook};
 use crate::rules::Reservation;

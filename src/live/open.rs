@@ -85,11 +85,6 @@ pub fn needs_recovery(checked: &CheckedStore) -> bool {
     checked.needs_recovery() || checked.recoveries.interrupted().is_some()
 }
 
-/// The store's deadline, if it has passed.
-pub fn passed_deadline(checked: &CheckedStore) -> Option<Time> {
-    checked.evidence.expires_at().filter(|expires_at| *expires_at < Time::now())
-}
-
 /// Takes the store's locks, having first made it if there is none.
 fn lock_or_create(
     store: &Utf8Path,

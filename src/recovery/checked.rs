@@ -3,7 +3,7 @@
 use super::stored::Recoveries;
 use super::{check, general_v1};
 use crate::audit::{Audit, Findings, Timeline};
-use crate::base::{Finding, codes};
+use crate::base::{Finding, Time, codes};
 use crate::format::Plan;
 use crate::report::Verdict;
 use crate::store::Evidence;
@@ -31,6 +31,21 @@ impl<'e> CheckedStore<'e> {
 
     pub fn verdict(&self) -> Verdict {
         Verdict::of(&self.findings, self.evidence.running)
+    }
+
+    /// How many ledgers of earlier runs the store continues.
+    pub fn parent_ledgers(&self) -> usize {
+        self.evidence.budget.anchor.as_ref().map_or(0, |anchor| anchor.record.parents.len())
+    }
+
+    /// It has parent ledgers, and no folder was given to look for them in.
+    pub fn lacks_parents(&self) -> bool {
+        self.parent_ledgers() > 0 && self.evidence.parents.is_none()
+    }
+
+    /// The store's deadline, if it has passed.
+    pub fn passed_deadline(&self, now: Time) -> Option<Time> {
+        self.evidence.expires_at().filter(|expires_at| *expires_at < now)
     }
 
     /// Whether there is something to put on record even if the owner resends nothing.

@@ -23,9 +23,10 @@ pub mod reference;
 mod request;
 pub mod settle;
 mod stored;
+mod typed_inputs;
 
 pub use addition::Addition;
-pub use advice::{next_steps, slot_advice};
+pub use advice::{next_steps, slot_advice, way_on};
 #[cfg(test)]
 pub use apply::recover_with;
 pub use apply::{recover, write_additions};

@@ -1,7 +1,7 @@
 //! What planning gives: files to add, or a refusal that says what would work.
 
 use super::addition::Addition;
-use crate::base::{Code, Exit, Finding, codes};
+use crate::base::{Code, Digest, Exit, Finding, codes};
 use crate::format::{Manifest, RecoveryId, Treatment};
 use crate::report::{NextStep, RecoveryOutcome, RecoveryReport, SealView, TreatedSlot};
 
@@ -11,6 +11,8 @@ pub struct RecoveryPlan {
     pub additions: Vec<Addition>,
     pub slots: Vec<TreatedSlot>,
     pub seals: Vec<SealView>,
+    pub successor: Option<Digest>,
+    pub is_past_deadline: bool,
     pub warnings: Vec<Finding>,
     pub next: Vec<NextStep>,
 }
@@ -26,8 +28,17 @@ impl RecoveryPlan {
         recovery: Option<RecoveryId>,
         additions: Vec<Addition>,
     ) -> Self {
-        let (slots, seals, warnings, next) = Default::default();
-        Self { outcome, recovery, additions, slots, seals, warnings, next }
+        Self {
+            outcome,
+            recovery,
+            additions,
+            slots: Vec::new(),
+            seals: Vec::new(),
+            successor: None,
+            is_past_deadline: false,
+            warnings: Vec::new(),
+            next: Vec::new(),
+        }
     }
 
     pub fn report(self, dry_run: bool) -> RecoveryReport {
@@ -38,6 +49,8 @@ impl RecoveryPlan {
             added: self.additions.into_iter().map(|addition| addition.path).collect(),
             slots: self.slots,
             seals: self.seals,
+            successor_sha256: self.successor,
+            is_past_deadline: self.is_past_deadline,
             next: if dry_run { Vec::new() } else { self.next },
             findings: self.warnings,
         }

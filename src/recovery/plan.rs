@@ -1,15 +1,17 @@
 //! Decides whether a request finishes a recovery, repeats one, or begins one. It is pure.
 
-use super::advice::next_steps;
+use super::advice::{
+    PARENTS_PLACEHOLDER, carry_on, has_work_left, next_steps, way_on, with_parents,
+};
 use super::checked::CheckedStore;
 use super::outcome::{RecoveryPlan, RecoveryRefusal, treated};
-use super::plan_general;
 use super::reference::plan::{plan_reference, refuse_strays};
 use super::request::RecoveryRequest;
 use super::stored::CheckedRecovery;
+use super::{plan_general, typed_inputs};
 use crate::audit::Segment;
-use crate::base::{Code, Money, Time, codes, count};
-use crate::format::{Action, RecoveryId, layout};
+use crate::base::{Code, Finding, Money, Time, codes, count};
+use crate::format::{Action, RecoveryId, Treatment, layout};
 use crate::report::{NextStep, RecoveryOutcome, SealState, SealView, SuggestedCommand};
 
 pub fn plan(
@@ -20,7 +22,10 @@ pub fn plan(
     if let Some(findings) =
         checked.damage("a recovery would put damaged evidence on record as sound")
     {
-        return Err(RecoveryRefusal { findings, next: Vec::new() });
+        return Err(RecoveryRefusal { findings, next: way_on(checked, &request.paths) });
+    }
+    if checked.lacks_parents() {
+        return Err(parents_needed(checked, request));
     }
     let repeated = |it: &&CheckedRecovery| {
         it.stored.id >= RecoveryId::Collector && request.repeats(&it.stored)
@@ -29,48 +34,72 @@ pub fn plan(
         finish(checked, request, recovery)?
     } else if let Some(recovery) = checked.recoveries.list.iter().rfind(repeated) {
         return repeat(checked, request, recovery);
-    } else if !is_wanted(checked, request) {
-        let standing =
-            checked.recoveries.list.iter().find(|it| it.stored.id == RecoveryId::Collector);
-        let has_inputs = request.options.owner.is_some() || request.options.successor.is_some();
-        let stands = standing.filter(|_| has_inputs).map(|recovery| {
-            codes::RECOVERY_STANDS.at(
-                recovery.stored.manifest.path(),
-                "this recovery was made with other inputs, and the recorded ones still apply",
-            )
-        });
-        return Ok(RecoveryPlan {
-            warnings: stands.into_iter().collect(),
-            next: next_steps(checked, &request.paths),
-            ..RecoveryPlan::new(RecoveryOutcome::NothingToDo, None, Vec::new())
-        });
-    } else if request.options.general || checked.timeline().is_native() {
-        plan_general::plan(checked, request)?
     } else {
-        plan_reference(checked, request)?
+        // A misspelt `resend` would otherwise look like a request for nothing.
+        let (errors, notes): (Vec<_>, Vec<_>) =
+            typed_inputs::slips(request).into_iter().partition(Finding::is_error);
+        if !errors.is_empty() {
+            return Err(RecoveryRefusal { findings: errors, next: Vec::new() });
+        }
+        if !is_wanted(checked, request) {
+            return Ok(nothing_to_do(checked, request));
+        }
+        let mut plan = if request.options.general || checked.timeline().is_native() {
+            plan_general::plan(checked, request)?
+        } else {
+            plan_reference(checked, request)?
+        };
+        plan.warnings.extend(notes);
+        plan.successor = request.options.successor;
+        plan
     };
-    if let Some(expired) = checked.evidence.expires_at().filter(|expires_at| *expires_at < now) {
+    if let Some(expired) = checked.passed_deadline(now) {
         let message = format!("the run's deadline passed at {expired}, so no more slots can run");
         plan.warnings.push(codes::DEADLINE_PASSED.says(message));
+        plan.is_past_deadline = true;
     }
-    if !checked.timeline().is_native() && plan.recovery.is_some_and(RecoveryId::is_general) {
+    let is_general = plan.recovery.is_some_and(RecoveryId::is_general);
+    if !checked.timeline().is_native() && is_general {
         let message = "the reference collector cannot reopen the store after this, and `collect` does not continue it";
         plan.warnings.push(codes::COLLECTOR_CANNOT_REOPEN.says(message));
-    }
-    let parents =
-        checked.evidence.budget.anchor.as_ref().map_or(0, |anchor| anchor.record.parents.len());
-    if parents > 0 && checked.evidence.parents.is_none() {
-        plan.warnings.push(
-            codes::PARENTS_UNCHECKED
-                .says(format!("the store's {} went unchecked", count(parents, "parent ledger"))),
-        );
     }
     plan.seals = seals_after(checked, &plan);
     plan.next.push(NextStep::run(
         "Check the result:",
         SuggestedCommand::OnStore("verify", request.paths.clone()),
     ));
+    let lets_slots_run =
+        plan.slots.iter().any(|it| matches!(it.treatment, Treatment::Permit | Treatment::Resend));
+    if lets_slots_run || has_work_left(checked) {
+        plan.next.extend(carry_on(checked, &request.paths, is_general, now));
+    }
     Ok(plan)
+}
+
+fn parents_needed(checked: &CheckedStore, request: &RecoveryRequest) -> RecoveryRefusal {
+    let ledgers = count(checked.parent_ledgers(), "parent ledger");
+    let finding = codes::PARENTS_NEEDED
+        .says(format!("the store continues {ledgers}, which cannot be checked without --parents"));
+    let command =
+        SuggestedCommand::Recover(with_parents(checked, &request.paths), request.options.clone());
+    let why = format!(
+        "In place of {PARENTS_PLACEHOLDER}, name the folder with the earlier runs' ledgers:"
+    );
+    RecoveryRefusal::from(finding).then([NextStep::run(why, command)])
+}
+
+fn nothing_to_do(checked: &CheckedStore, request: &RecoveryRequest) -> RecoveryPlan {
+    let mut plan = RecoveryPlan::new(RecoveryOutcome::NothingToDo, None, Vec::new());
+    let standing = checked.recoveries.list.iter().find(|it| it.stored.id == RecoveryId::Collector);
+    let has_inputs = request.options.owner.is_some() || request.options.successor.is_some();
+    if let Some(recovery) = standing.filter(|_| has_inputs) {
+        plan.warnings.push(codes::RECOVERY_STANDS.at(
+            recovery.stored.manifest.path(),
+            "this recovery was made with other inputs, and the recorded ones still apply",
+        ));
+    }
+    plan.next = way_on(checked, &request.paths);
+    plan
 }
 
 fn seals_after(checked: &CheckedStore, plan: &RecoveryPlan) -> Vec<SealView> {
@@ -139,6 +168,7 @@ fn finish(
     let slots = treated(&recovery.stored.manifest.record);
     Ok(RecoveryPlan {
         slots,
+        successor: recovery.stored.files.successor().or(request.options.successor),
         ..RecoveryPlan::new(RecoveryOutcome::Finished, Some(recovery.stored.id), additions)
     })
 }
@@ -184,6 +214,8 @@ fn repeat(
     }
     let mut plan =
         RecoveryPlan::new(RecoveryOutcome::Repeated, Some(recovery.stored.id), Vec::new());
+    plan.successor = recovery.stored.files.successor();
+    plan.next = way_on(checked, &request.paths);
     if request.options.successor.is_some()
         && request.options.successor != recovery.stored.files.successor()
     {

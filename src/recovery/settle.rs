@@ -6,8 +6,9 @@ use anyhow::Result;
 use super::checked::CheckedStore;
 use crate::audit::settlements::{self, UsageProof};
 use crate::base::{Digests, Finding, Money, Time, codes};
-use crate::format::{Embedded, HoldSettlement, SettlementBasis, SettlementVersion, layout};
-use crate::pricing::Seller;
+use crate::format::{
+    Embedded, HoldSettlement, SettlementBasis, SettlementVersion, is_loopback, layout,
+};
 use crate::store::{self, Durability, Locks, StorePaths, Stored, Writer};
 
 /// Clocks and file systems differ a little.
@@ -22,6 +23,8 @@ pub struct SettleRequest {
     pub pages_saved_at: Vec<Time>,
     /// How long a provider may take to count a call.
     pub lag_minutes: u32,
+    /// The hosts that, the owner says, passed their calls on to the account of the usage report.
+    pub same_account: Vec<String>,
     /// `None` settles by the usage report.
     pub by_hand: Option<HandCost>,
 }
@@ -170,6 +173,11 @@ fn by_status(
     given: &HandCost,
 ) -> Result<(SettlementBasis, Vec<Finding>), SettlePlan> {
     let refuse = |finding| SettlePlan::Refuse(vec![finding]);
+    if checked.lacks_parents() {
+        let finding =
+            refusal("the parent ledgers may have such calls too, and were not read".into());
+        return Err(refuse(finding.hint("supply them with --parents DIR")));
+    }
     let parents = checked.evidence.parents.iter().flat_map(|it| it.ledgers.iter().flatten());
     let (mut calls, mut earlier) = (Vec::new(), None);
     for ledger in
@@ -266,21 +274,29 @@ fn by_usage(
             "the usage report was saved at {fetched_by}, and may lack calls until {due}"
         )));
     }
-    // A proxy may pass calls on to this account, but another seller does not.
-    if let Some(url) = other_upstreams.iter().find(|url| {
-        url.split('/')
-            .nth(2)
-            .and_then(Seller::at)
-            .is_some_and(|it| !matches!(it.name, "openai" | "anthropic"))
-    }) {
-        return refuse(refusal(format!(
-            "the calls went to {url}, which this usage report does not cover"
-        )));
+    for url in &other_upstreams {
+        let host = host_of(url);
+        // A server on this machine sells nothing itself, so it is a proxy.
+        let is_vouched_for = is_loopback(host)
+            || request.same_account.iter().any(|named| host_of(named).eq_ignore_ascii_case(host));
+        if !is_vouched_for {
+            let finding =
+                refusal(format!("the calls went to {url}, which this usage report does not cover"));
+            return refuse(finding.hint(format!(
+                "if that host passed them on to the report's account, say so with --same-account {host}; if not, settle them by hand"
+            )));
+        }
+        warnings.push(codes::REPORT_OF_OTHER_UPSTREAM.says(format!("the calls went to {url}")));
     }
-    warnings.extend(
-        other_upstreams
-            .iter()
-            .map(|url| codes::REPORT_OF_OTHER_UPSTREAM.says(format!("the calls went to {url}"))),
-    );
     Ok((SettlementBasis::ByUsage(groups), warnings))
+}
+
+/// Of a URL, or of a host as people type one. The port is left out.
+fn host_of(address: &str) -> &str {
+    let rest = address.trim().split_once("://").map_or(address.trim(), |(_, rest)| rest);
+    let authority = rest.split('/').next().unwrap_or(rest);
+    match authority.rsplit_once(':') {
+        Some((host, port)) if port.parse::<u16>().is_ok() => host,
+        _ => authority,
+    }
 }

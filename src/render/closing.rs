@@ -44,9 +44,9 @@ impl View for ReviewReport {
             let files = self.written.join(", ");
             page.headline(Tone::Good, &format!("Wrote {files}: {accepted} accepted, {rejected} rejected, and {left} left undecided."));
         }
-        page.next(&self.next);
         self.list(page);
         page.side_findings(&self.findings);
+        page.next(&self.next);
     }
 }
 

@@ -94,5 +94,6 @@ impl View for BanksReport {
             page.table(table);
         }
         page.side_findings(&self.findings);
+        page.next(&self.next);
     }
 }

@@ -166,9 +166,9 @@ pub fn page(subject: &str, dossier: &Dossier, verification: &Verification) -> Re
         .collect();
     let hosts: Vec<_> =
         money.hosts.iter().map(|it| format!("{} ({})", it.name, it.treatment)).collect();
-    let reviewers: BTreeSet<_> =
-        verification.review.iter().filter_map(|it| it.reviewer.as_deref()).collect();
-    let signer = verification.attestation.as_ref().and_then(|it| it.signer.clone());
+    let reviewers = verification.reviews.iter().flat_map(|check| &check.reviewers);
+    let reviewers: Vec<_> = reviewers.map(ToString::to_string).collect();
+    let signer = verification.attestation.as_ref().and_then(|check| check.signed_by());
     let mut facts = vec![
         (
             "Calls made",
@@ -178,8 +178,8 @@ pub fn page(subject: &str, dossier: &Dossier, verification: &Verification) -> Re
         ),
         ("Models", answered_by.join("; ")),
         ("Hosts reached", hosts.join(", ")),
-        ("Signed by", signer.unwrap_or("nobody, as far as this page was shown".into())),
-        ("Reviewed by", Vec::from_iter(reviewers).join(", ")),
+        ("Signed by", text_or(signer, "nobody, as far as this page was shown")),
+        ("Reviewed by", reviewers.join(", ")),
         ("Digest of the evidence", dossier.evidence_sha256().to_string()),
         (
             "Page made",

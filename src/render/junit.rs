@@ -52,6 +52,16 @@ pub fn document(report: &Verification) -> String {
         message: gate.detail.clone(),
         details: plain(&gate.detail),
     }));
+    suite(&cases)
+}
+
+/// For a check that could not be made, for this reason.
+pub fn unchecked(why: &str) -> String {
+    let message = format!("The evidence could not be checked: {why}");
+    suite(&[Case { name: "verdict", trouble: Some(FAILURE), details: plain(&message), message }])
+}
+
+fn suite(cases: &[Case]) -> String {
     let counted = |kind| cases.iter().filter(|case| case.trouble == Some(kind)).count();
     let (tests, failures, errors) = (cases.len(), counted(FAILURE), counted(ERROR));
     let cases: String = cases.iter().map(Case::xml).collect();

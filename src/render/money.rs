@@ -1,13 +1,15 @@
 //! `reconcile`, for people.
 
 use super::page::{Page, Tone};
-use super::parts::text_or;
+use super::parts::{number_ranges, text_or};
 use super::print::View;
 use super::table::Table;
 use crate::base::Meant::{About, AtLeast, AtMost};
 use crate::base::{Dollars, Money, count, place};
 use crate::format::Outcome;
-use crate::report::{Attribution, CallView, MoneyTotals, Reconciliation, Subtotal, Verdict};
+use crate::report::{
+    Attribution, CallView, MoneyTotals, RatesView, Reconciliation, Subtotal, TokenTotals, Verdict,
+};
 
 /// The answer to "what was spent?".
 pub fn spend(totals: &MoneyTotals, dollars: Dollars) -> String {
@@ -118,10 +120,12 @@ impl View for Reconciliation {
                 "The answered calls used {input} input tokens{cached} and {output} output tokens."
             ));
         }
-        page.next(&self.next);
         subtotals(page, "task", &self.by_task);
         subtotals(page, "model", &self.by_model);
         subtotals(page, "host", &self.by_host);
+        if !self.by_model.is_empty() && page.wants_detail() {
+            tokens_and_rates(page, &self.by_model, &self.rates);
+        }
         self.ledger_table(page);
         self.unrounded_total(page);
         page.list(
@@ -132,6 +136,7 @@ impl View for Reconciliation {
         self.uncertain(page);
         self.leftover_table(page);
         page.side_findings(&self.findings);
+        page.next(&self.next);
     }
 }
 
@@ -151,6 +156,44 @@ fn subtotals(page: &mut Page, heading: &'static str, groups: &[Subtotal]) {
     }
     page.blank();
     page.table(table);
+}
+
+/// The rates, as `input 2.5, output 10`. The plain ones come first.
+pub fn rate_list(view: &RatesView) -> String {
+    let mut rates: Vec<_> = view.rates.iter().collect();
+    rates.sort_by_key(|(name, _)| !matches!(name.as_str(), "input_per_mtok" | "output_per_mtok"));
+    let shown = rates.iter().map(|(name, rate)| {
+        format!("{} ${}", name.replace("_per_mtok", "").replace('_', " "), rate.denoised())
+    });
+    shown.collect::<Vec<_>>().join(", ")
+}
+
+/// The model, and where and when these rates applied.
+pub fn rate_scope(view: &RatesView) -> String {
+    let host = view.host.as_ref().map_or(String::new(), |host| format!(" at {host}"));
+    let noun = if view.runs.len() == 1 { "run" } else { "runs" };
+    format!("{}{host}, in {noun} {}", view.model, number_ranges(&view.runs))
+}
+
+/// All that an auditor needs to work the spend out again.
+pub fn tokens_and_rates(page: &mut Page, by_model: &[Subtotal], rates: &[RatesView]) {
+    if by_model.iter().any(|model| model.tokens.is_some()) {
+        let mut table = Table::new(["model", ">input tokens", ">of them cached", ">output tokens"]);
+        for model in by_model {
+            let tokens = |side: fn(TokenTotals) -> u64| text_or(model.tokens.map(side), "unknown");
+            let (input, output) = (tokens(|it| it.input), tokens(|it| it.output));
+            table.row([&model.name, &input, &tokens(|it| it.cached_input), &output]);
+        }
+        page.blank();
+        page.table(table);
+    }
+    if !rates.is_empty() {
+        page.heading("Rates, for a million tokens");
+        page.entries(rates, |page, view| {
+            page.item(&format!("{}: {}", rate_scope(view), rate_list(view)));
+            page.detail(&format!("from {}", view.origin()));
+        });
+    }
 }
 
 impl Reconciliation {

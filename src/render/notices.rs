@@ -13,8 +13,8 @@ impl View for Written {
         let verb = if self.written.is_empty() { "Wrote nothing" } else { "Wrote " };
         let tone = self.verdict.map_or(Tone::Good, Tone::of);
         page.headline(tone, &format!("{verb}{}{verdict}", self.written.join(", ")));
-        page.next(&self.next);
         page.side_findings(&self.findings);
+        page.next(&self.next);
     }
 }
 

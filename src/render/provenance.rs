@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::page::{Page, Tone};
-use super::parts::{table_id, text_or};
+use super::parts::{number_ranges, table_id, text_or};
 use super::print::View;
 use super::table::Table;
 use crate::base::{Dollars, count};
@@ -11,15 +11,6 @@ use crate::report::{Basis, ProvenanceReport, RowView};
 
 /// How many origins a brief page shows.
 const GROUPS_SHOWN: usize = 4;
-
-/// `[3, 4, 5, 9]` as "3-5,9".
-fn runs(numbers: &[u32]) -> String {
-    let text = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run.iter().map(u32::to_string).collect(),
-    });
-    text.collect::<Vec<_>>().join(",")
-}
 
 impl View for ProvenanceReport {
     const SCHEMA: &'static str = "attestor-provenance@1";
@@ -57,6 +48,7 @@ impl View for ProvenanceReport {
         let dollars = page.dollars();
         page.list("Rows with a history", self.rows.iter().flat_map(|row| remarks(row, dollars)));
         page.side_findings(&self.findings);
+        page.next(&self.next);
     }
 }
 
@@ -78,11 +70,19 @@ fn group(page: &mut Page, rows: &[&RowView]) {
 fn row_table(rows: &[&RowView]) -> Table<7> {
     let mut table = Table::new(["slot", ">basis", ">events", ">row", ">bank", "calls", ">seconds"]);
     for row in rows {
-        let events = runs(&row.events[row.events.len().saturating_sub(2)..]);
+        let events = number_ranges(&row.events[row.events.len().saturating_sub(2)..]);
         let result = table_id(row.result_sha256);
         let bank = text_or(row.bank_sha256.map(table_id), "none");
         let seconds = text_or(row.wall_seconds.map(|seconds| format!("{seconds:.1}")), "missing");
-        table.row([&row.key, &row.basis, &events, &result, &bank, &runs(&row.calls), &seconds]);
+        table.row([
+            &row.key,
+            &row.basis,
+            &events,
+            &result,
+            &bank,
+            &number_ranges(&row.calls),
+            &seconds,
+        ]);
     }
     table
 }

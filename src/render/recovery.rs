@@ -33,16 +33,17 @@ impl View for RecoveryReport {
             _ => Tone::Good,
         };
         page.headline(tone, &answer);
-        // A refusal's findings are its reasons, and the next step answers them.
-        let (reasons, remarks) =
-            self.findings.split_at(if self.outcome == Refused { self.findings.len() } else { 0 });
-        page.findings(reasons);
-        page.next(&self.next);
+        if let Some(successor) = self.successor_sha256 {
+            page.line(&format!("Successor protocol: {successor}"));
+        }
         if !self.slots.is_empty() {
             page.blank();
             let mut table = Table::new(["slot", "what happened", "now"]);
             for slot in &self.slots {
                 let treatment = match slot.treatment {
+                    Treatment::Permit | Treatment::Resend if self.is_past_deadline => {
+                        "cannot run again: the deadline has passed"
+                    }
                     Treatment::Permit => "may run again: proved safe",
                     Treatment::Complete => "done: its result was found and checked",
                     Treatment::Resend => "may run again: the owner's decision",
@@ -54,6 +55,7 @@ impl View for RecoveryReport {
         }
         seals(page, &self.seals);
         page.list("New files", &self.added);
-        page.findings(remarks);
+        page.findings(&self.findings);
+        page.next(&self.next);
     }
 }

@@ -49,7 +49,6 @@ impl View for SlotsReport {
     fn text(&self, page: &mut Page) {
         page.caveat(self.verdict, "do not rely on this list to run anything again");
         page.headline(Tone::good_if(self.unfinished.is_empty()), &progress(self));
-        page.next(&self.next);
         self.runs.iter().for_each(|runs| super::commands::table(page, runs));
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for slot in &self.unfinished {
@@ -80,6 +79,7 @@ impl View for SlotsReport {
             page.whole_table(table);
         }
         page.side_findings(&self.findings);
+        page.next(&self.next);
     }
 }
 
@@ -102,7 +102,7 @@ impl View for Explanation {
             }
             (Some(disposition), _) => format!("is {disposition}"),
             (_, Some(permit)) if permit.is_permit() => {
-                format!("may run once more: its last event is the permit `{permit}`")
+                format!("has a permit for one more attempt: its last event is `{permit}`")
             }
             (_, last) => format!("is {}", state(last)),
         };
@@ -120,5 +120,6 @@ impl View for Explanation {
         page.list("Proof", self.proof.iter().map(cited));
         page.list(&heading, story);
         page.side_findings(&self.findings);
+        page.next(&self.next_steps);
     }
 }

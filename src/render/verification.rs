@@ -1,6 +1,6 @@
 //! `verify`, for people.
 
-use super::money::{ceiling, spend};
+use super::money::{ceiling, spend, tokens_and_rates};
 use super::page::{Page, Tone};
 use super::print::View;
 use super::table::Table;
@@ -20,6 +20,9 @@ pub fn verdict(report: &Verification) -> String {
     match report.verdict {
         Verdict::Sound if report.gates.iter().any(|gate| !gate.passed) => {
             "The evidence itself is sound.".into()
+        }
+        Verdict::Sound if report.totals.unread_parents_usd.is_some() => {
+            "Sound, as far as it was checked: the parent ledgers were not supplied.".into()
         }
         Verdict::Sound => "Sound: every check passed.".into(),
         Verdict::Open => format!("Open: the evidence is intact, with {open} left to deal with."),
@@ -147,6 +150,9 @@ impl View for Verification {
             let tone =
                 if check.holds { Tone::good_if(check.since.files_since == 0) } else { Tone::Bad };
             page.headline(tone, &attestation(check, page.dollars()));
+            if let Some(key) = &check.signer_key {
+                page.line(&format!("The signer's key is {key}"));
+            }
         }
         let work = match self.slots {
             0 => count(self.calls, "call"),
@@ -174,13 +180,16 @@ impl View for Verification {
             let outcome = if gate.passed { "passed" } else { "FAILED" };
             page.item(&format!("{outcome} {}: {}", gate.name, gate.detail));
         }
-        page.next(&self.next);
         page.findings(&self.findings);
         self.runs
             .iter()
             .filter(|runs| runs.len() > 1)
             .for_each(|runs| super::commands::table(page, runs));
         seals(page, &self.seals);
+        if !self.by_model.is_empty() && page.wants_detail() {
+            tokens_and_rates(page, &self.by_model, &self.rates);
+        }
         to_review(page, &self.review, &self.findings);
+        page.next(&self.next);
     }
 }

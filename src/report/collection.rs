@@ -84,6 +84,7 @@ pub struct StoreTotals {
 pub struct BanksReport {
     pub verdict: Verdict,
     pub banks: Vec<BankView>,
+    pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
 }
 

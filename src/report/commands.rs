@@ -25,6 +25,8 @@ pub struct CommandRun {
     pub interrupted: bool,
     /// The calls that were sent, less those known to be free.
     pub bought_calls: usize,
+    /// Those of them that gave a reply which the command could use.
+    pub bought_replies: usize,
     pub reported_usd: Money,
     pub held_usd: Money,
     /// This and the next two are null unless attestor saw the run to its end.

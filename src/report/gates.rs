@@ -10,7 +10,7 @@ use super::model::{Dossier, SlotProgress, Spending};
 use super::money::Amount;
 use super::review::ReviewDecision;
 use super::verdict::Verdict;
-use super::verification::{AttestationCheck, Gate, Verification, decided};
+use super::verification::{AttestationCheck, Gate, ReviewCheck, Verification, decided};
 use crate::base::Dollars::Exact;
 use crate::base::{Money, count, unable};
 
@@ -57,8 +57,8 @@ impl Gates {
         if let Some(check) = &report.attestation {
             gates.extend(coverage(check, self.later_evidence));
         }
-        if let Some(faults) = &report.review_faults {
-            gates.push(review(faults, spending, report)?);
+        if let Some(check) = &report.reviews {
+            gates.push(review(check, spending, report)?);
         }
         for result in &report.results {
             let passed = result.run.is_some();
@@ -113,6 +113,10 @@ impl MoneyGate<'_> {
         };
         match amount {
             Amount::Exact(amount) if amount > *limit => gate(false, beside_limit(&amount)),
+            // Damaged evidence may lack calls, and running evidence will get more.
+            Amount::Exact(_) if !verdict.is_intact() => {
+                gate(false, format!("not known, because the evidence is {verdict}"))
+            }
             Amount::Exact(amount) => {
                 match spending.blind_spots.iter().find(|spot| spot.makes_lower_bound()) {
                     Some(spot) => gate(false, format!("not known, because {}", spot.words(3))),
@@ -157,8 +161,8 @@ fn coverage(check: &AttestationCheck, later: LaterEvidence) -> Option<Gate> {
     Some(Gate { name, passed: check.holds && later_files == 0, detail })
 }
 
-/// A review that cannot be believed is among the `faults`, and fails the gate, since it may have held a rejection.
-fn review(faults: &[String], spending: &Spending, report: &Verification) -> Result<Gate> {
+/// A review that cannot be believed is among the faults, and fails the gate, since it may have held a rejection.
+fn review(check: &ReviewCheck, spending: &Spending, report: &Verification) -> Result<Gate> {
     if spending.unread_parents.is_some() && report.verdict != Verdict::Damaged {
         return Err(unable(
             "--review cannot be judged: the parent ledgers have review items too",
@@ -173,6 +177,9 @@ fn review(faults: &[String], spending: &Spending, report: &Verification) -> Resu
         decided(items, Some(ReviewDecision::Rejected)),
         decided(items, None),
     );
-    let passed = faults.is_empty() && accepted == items.len();
-    Ok(Gate { name: "--review", passed, detail: [faults, &[tally]].concat().join("; ") })
+    let passed = check.faults.is_empty() && accepted == items.len();
+    let mut clauses = check.faults.clone();
+    clauses.push(tally);
+    clauses.extend(check.reviewers.iter().map(|reviewer| format!("reviewed by {reviewer}")));
+    Ok(Gate { name: "--review", passed, detail: clauses.join("; ") })
 }

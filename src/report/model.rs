@@ -6,7 +6,8 @@ use super::blind_spots::BlindSpot;
 use super::claims::{Claims, LedgerClaim, LookBack, SlotClaim};
 use super::commands::CommandRun;
 use super::money::{
-    Amount, CallView, LedgerView, ParentName, SettlementView, Subtotal, TokenTotals,
+    Amount, CallView, LedgerView, ParentName, RatesView, SettlementView, Subtotal, Subtotals,
+    TokenTotals,
 };
 use super::next::NextStep;
 use super::review::ReviewItem;
@@ -67,6 +68,8 @@ pub struct Spending {
     pub by_task: Vec<Subtotal>,
     /// If it is empty, it is worked out from the calls.
     pub by_model: Vec<Subtotal>,
+    /// Only a store that attestor made records them.
+    pub rates: Vec<RatesView>,
     pub settlements: Vec<SettlementView>,
     /// What the owner has settled held calls at.
     pub settled: Money,
@@ -119,6 +122,11 @@ pub trait DossierLists {
 }
 
 impl Spending {
+    /// The source's own subtotals by model, or else those that were added up from its calls.
+    pub fn by_model_or(&self, from_calls: Subtotals) -> Vec<Subtotal> {
+        if self.by_model.is_empty() { from_calls.into_list() } else { self.by_model.clone() }
+    }
+
     fn total(&self, sum: Option<Money>) -> Amount {
         match sum {
             Some(sum) if self.calls_may_be_missing => Amount::AtLeast(sum),
@@ -196,9 +204,9 @@ impl<'a> Dossier<'a> {
         let keys: Vec<_> = self.records.slots().iter().map(|slot| slot.key).collect();
         let key = SlotKey::find(typed, &keys)?;
         let position = keys.iter().position(|other| *other == key);
-        position
-            .and_then(|position| self.records.explain(position))
-            .context("nothing is recorded about the slot")
+        let explanation = position.and_then(|position| self.records.explain(position));
+        let explanation = explanation.context("nothing is recorded about the slot")?;
+        Ok(Explanation { next_steps: self.next.after_slots.clone(), ..explanation })
     }
 
     pub fn claims(&self) -> Claims {

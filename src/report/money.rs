@@ -1,10 +1,12 @@
 //! Ledgers, calls and amounts, as any source of evidence gives them.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Digest, Money, Time, named};
-use crate::format::{Outcome, SlotKey, Stage};
+use crate::format::{Outcome, RecordedRates, SlotKey, Stage};
 
 /// A total, and how far the evidence pins it down.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +72,10 @@ impl Subtotal {
         }
     }
 
+    pub fn has_tokens(&self) -> bool {
+        self.tokens.is_some()
+    }
+
     pub fn add(&mut self, call: &CallView) {
         let sum = |a: &Option<Money>, b: &Option<Money>| Some(a.as_ref()? + b.as_ref()?);
         if call.is_held() {
@@ -85,6 +91,53 @@ impl Subtotal {
                     output: so_far.output.saturating_add(call.output_tokens?),
                 })
             });
+        }
+    }
+}
+
+/// Subtotals that are being added up, by name.
+#[derive(Default)]
+pub struct Subtotals(BTreeMap<&'static str, Subtotal>);
+
+impl Subtotals {
+    pub fn add(&mut self, name: Option<&'static str>, call: &CallView) {
+        if let Some(name) = name {
+            self.0.entry(name).or_insert_with(|| Subtotal::new(name)).add(call);
+        }
+    }
+
+    pub fn into_list(self) -> Vec<Subtotal> {
+        self.0.into_values().collect()
+    }
+}
+
+/// The rates at which some runs booked one model at one host.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct RatesView {
+    pub model: String,
+    pub host: Option<String>,
+    /// In dollars, under their names in the config. A name with `per_mtok` is for a million tokens.
+    pub rates: RecordedRates,
+    /// The names of those that the operator set.
+    pub set_by_operator: Vec<String>,
+    /// The price list that the others were taken from.
+    pub price_list_sha256: Option<Digest>,
+    pub runs: Vec<u32>,
+}
+
+impl RatesView {
+    /// Where the rates came from, in a few words.
+    pub fn origin(&self) -> String {
+        let own = self.set_by_operator.join(", ");
+        match self.price_list_sha256 {
+            None if self.rates.values().all(|rate| !rate.is_positive()) && own.is_empty() => {
+                "a server that was declared free".into()
+            }
+            None => "the operator's own prices".into(),
+            Some(list) if own.is_empty() => format!("the price list with digest {}", list.short()),
+            Some(list) => {
+                format!("the price list with digest {}, but the operator set {own}", list.short())
+            }
         }
     }
 }

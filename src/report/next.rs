@@ -34,6 +34,7 @@ impl NextStep {
 pub enum SuggestedCommand {
     /// An attestor command that needs only the store, such as `verify`.
     OnStore(&'static str, StorePaths),
+    VerifyInFull(StorePaths),
     /// Drafts the assessment into a file.
     Assess(StorePaths),
     Recover(StorePaths, RecoverOptions),
@@ -160,6 +161,7 @@ impl fmt::Display for SuggestedCommand {
         let program = |text: &str| ShellLine(text.to_owned());
         let line = match self {
             Self::OnStore(name, paths) => ShellLine::attestor(name, paths),
+            Self::VerifyInFull(paths) => ShellLine::attestor("verify", paths).raw("--full"),
             Self::Assess(paths) => ShellLine::attestor("assess", paths).raw("> assessment.json"),
             Self::Recover(paths, options) => ShellLine::attestor("recover", paths)
                 .words(options.general.then_some("--general"))

@@ -53,5 +53,6 @@ impl SlotsReport {
 pub struct ProvenanceReport {
     pub verdict: Verdict,
     pub rows: Vec<RowView>,
+    pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
 }

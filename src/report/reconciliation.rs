@@ -8,7 +8,8 @@ use serde::Serialize;
 use super::commands::CommandRun;
 use super::model::Dossier;
 use super::money::{
-    Attribution, CallView, LedgerView, ParentName, SettlementView, Subtotal, TokenTotals,
+    Attribution, CallView, LedgerView, ParentName, RatesView, SettlementView, Subtotal, Subtotals,
+    TokenTotals,
 };
 use super::next::NextStep;
 use super::totals::MoneyTotals;
@@ -38,6 +39,8 @@ pub struct Reconciliation {
     pub by_model: Vec<Subtotal>,
     /// Only for the calls whose host is on record.
     pub by_host: Vec<Subtotal>,
+    /// The rates that the calls were booked at, where the evidence records them.
+    pub rates: Vec<RatesView>,
     /// Each host that a run reached, with its least watched treatment.
     pub hosts: Vec<ReachedHost>,
     /// What the calls paid for.
@@ -58,17 +61,16 @@ pub struct Reconciliation {
 
 impl Reconciliation {
     pub fn of(dossier: &Dossier) -> Self {
-        let (mut uncertain_calls, mut leftovers, mut totals) =
-            (Vec::new(), Vec::new(), MoneyTotals::of(dossier));
-        let (mut groups, mut by_model, mut by_host) =
-            (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        let mut totals = MoneyTotals::of(dossier);
+        let mut uncertain_calls = Vec::new();
+        let mut leftovers = Vec::new();
+        let mut groups = BTreeMap::new();
+        let mut by_model = Subtotals::default();
+        let mut by_host = Subtotals::default();
         for call in dossier.records.calls() {
             totals.count(&call);
-            for (subtotals, name) in [(&mut by_model, call.model), (&mut by_host, call.host)] {
-                if let Some(name) = name {
-                    subtotals.entry(name).or_insert_with(|| Subtotal::new(name)).add(&call);
-                }
-            }
+            by_model.add(call.model, &call);
+            by_host.add(call.host, &call);
             let attribution = call.attribution;
             let empty = ChargeGroup { attribution, calls: 0, reported_usd: Some(Money::ZERO) };
             let group = groups.entry(attribution).or_insert(empty);
@@ -93,11 +95,9 @@ impl Reconciliation {
 
             tokens: spending.tokens,
             by_task: spending.by_task.clone(),
-            by_model: match spending.by_model.is_empty() {
-                true => by_model.into_values().collect(),
-                false => spending.by_model.clone(),
-            },
-            by_host: by_host.into_values().collect(),
+            by_model: spending.by_model_or(by_model),
+            by_host: by_host.into_list(),
+            rates: spending.rates.clone(),
             hosts: spending.hosts.clone(),
             charges: groups.into_values().collect(),
             replayed_usd: spending.replayed.clone(),

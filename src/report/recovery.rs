@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::money::{SealView, SettlementView};
 use super::next::NextStep;
-use crate::base::{Finding, named};
+use crate::base::{Digest, Finding, named};
 use crate::format::{Disposition, SlotKey, Treatment};
 
 /// What `recover` did, or would do.
@@ -20,6 +20,10 @@ pub struct RecoveryReport {
     pub slots: Vec<TreatedSlot>,
     /// The segments' seals, as they are once the recovery is on record.
     pub seals: Vec<SealView>,
+    /// The protocol that the recovery binds for the next segment.
+    pub successor_sha256: Option<Digest>,
+    /// If so, no slot can run again, whatever its treatment.
+    pub is_past_deadline: bool,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
 }

@@ -32,7 +32,7 @@ impl ResultCheck {
             )
         })?;
         let wrote = |it: &&CommandRun| it.results.values().any(|digest| *digest == sha256);
-        let got = |it: &CommandRun| it.bought_calls + it.replayed_calls.unwrap_or(0);
+        let got = |it: &CommandRun| it.bought_replies + it.replayed_calls.unwrap_or(0);
         let maker = runs.iter().filter(|it| got(it) > 0).rfind(wrote);
         let detail = match (maker, runs.iter().rfind(wrote)) {
             (Some(it), _) => format!(
@@ -40,7 +40,7 @@ impl ResultCheck {
                 it.number,
                 runs.len(),
                 count(got(it), "reply"),
-                it.bought_calls,
+                it.bought_replies,
                 it.replayed_calls.unwrap_or(0),
                 it.ending
             ),

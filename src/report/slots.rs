@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::next::NextStep;
 use crate::base::{Digest, Finding, Money, Time, named};
 use crate::format::{Action, Disposition, SlotKey};
 
@@ -58,6 +59,8 @@ pub struct Explanation {
     pub proof: Vec<Proof>,
     pub next: Option<String>,
     pub story: Vec<Episode>,
+    /// What to do about the evidence as a whole.
+    pub next_steps: Vec<NextStep>,
     pub findings: Vec<Finding>,
 }
 

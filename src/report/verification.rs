@@ -5,13 +5,13 @@ use serde::Serialize;
 
 use super::commands::CommandRun;
 use super::model::Dossier;
-use super::money::{CallView, SealView};
+use super::money::{CallView, RatesView, SealView, Subtotal, Subtotals};
 use super::next::NextStep;
 use super::results::ResultCheck;
 use super::review::{ReviewDecision, ReviewItem, ReviewKind};
 use super::slots::UnfinishedSlot;
 use super::totals::MoneyTotals;
-use super::verdict::Verdict;
+use super::verdict::{Verdict, describing_exit};
 use crate::base::{Digest, Exit, Finding, Money};
 use crate::format::Disposition;
 
@@ -39,10 +39,12 @@ pub struct Verification {
     pub results: Vec<ResultCheck>,
     /// The conditions that were asked for.
     pub gates: Vec<Gate>,
-    /// What is wrong with the signed reviews themselves. It is `None` unless some were given, and only then is
-    /// an item with no decision one that nobody has reviewed.
-    #[serde(skip)]
-    pub review_faults: Option<Vec<String>>,
+    /// With `--review`. Only then is an item with no decision one that nobody has reviewed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reviews: Option<ReviewCheck>,
+    /// The calls of each model, with their tokens.
+    pub by_model: Vec<Subtotal>,
+    pub rates: Vec<RatesView>,
     /// What passes, but needs a person's eye.
     pub review: Vec<ReviewItem>,
     /// Only for a store that `attestor run` made, which has no slots.
@@ -58,8 +60,38 @@ pub struct AttestationCheck {
     pub holds: bool,
     /// The principals of the allowed signer. Null if the signature failed or was not checked.
     pub signer: Option<String>,
+    /// The fingerprint of the key that signed, as `ssh-keygen -l` prints it.
+    pub signer_key: Option<String>,
     #[serde(flatten)]
     pub since: AddedSince,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct ReviewCheck {
+    /// Those whose reviews count.
+    pub reviewers: Vec<SignedBy>,
+    /// What is wrong with the reviews themselves.
+    pub faults: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, JsonSchema)]
+pub struct SignedBy {
+    /// The principals in the file of allowed signers.
+    pub name: String,
+    /// The key's fingerprint, as `ssh-keygen -l` prints it.
+    pub key: String,
+}
+
+impl std::fmt::Display for SignedBy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} (key {})", self.name, self.key)
+    }
+}
+
+impl AttestationCheck {
+    pub fn signed_by(&self) -> Option<SignedBy> {
+        Some(SignedBy { name: self.signer.clone()?, key: self.signer_key.clone()? })
+    }
 }
 
 /// The evidence that an attestation does not cover, because it came later.
@@ -95,12 +127,17 @@ impl Verification {
     /// Without the gates and the attestation, which are asked for separately.
     pub fn of(dossier: &Dossier) -> Self {
         let mut totals = MoneyTotals::of(dossier);
-        let calls = dossier.records.calls().inspect(|call| totals.count(call));
+        let mut by_model = Subtotals::default();
+        let calls = dossier.records.calls().inspect(|call| {
+            totals.count(call);
+            by_model.add(call.model, call);
+        });
         let of_slots = dossier.progress.unfinished.iter().filter_map(review_slot);
         let mut review = dossier.records.review_items();
         review.splice(..0, calls.filter_map(review_call).chain(of_slots));
         // Unlike the plain sort, this one needs no second copy of the items.
         review.sort_by_cached_key(|item| item.kind);
+        let by_model = dossier.spending.by_model_or(by_model);
         Self {
             verdict: dossier.verdict,
             files: dossier.files.len(),
@@ -116,7 +153,9 @@ impl Verification {
             attestation: None,
             results: Vec::new(),
             gates: Vec::new(),
-            review_faults: None,
+            reviews: None,
+            by_model,
+            rates: dossier.spending.rates.clone(),
             review,
             runs: dossier.progress.runs.clone(),
             next: dossier.next.after_verdict.clone(),
@@ -126,12 +165,25 @@ impl Verification {
 
     /// Adds the findings of a further check, which may change the verdict.
     pub fn add_findings(&mut self, mut findings: Vec<Finding>) {
+        let was_intact = self.verdict.is_intact();
         findings.sort_by_key(|finding| finding.code);
         self.findings.splice(..0, findings);
         self.findings.sort_by_key(|finding| finding.severity);
         self.verdict = Verdict::of(&self.findings, self.verdict == Verdict::Running);
-        if self.verdict == Verdict::Damaged {
-            self.next.clear();
+        if self.verdict == Verdict::Damaged && was_intact {
+            self.next = vec![NextStep::note(
+                "Ask the operator for the files again, exactly as they were signed.",
+            )];
+        }
+    }
+
+    /// For a command that writes this out. An open store is no failure there, but a check that was asked for and
+    /// could not be made is never a success.
+    pub fn describing_exit(&self, has_asked_for_checks: bool) -> Exit {
+        match self.exit() {
+            Exit::Busy if has_asked_for_checks => Exit::Busy,
+            Exit::Failed => Exit::Failed,
+            _ => describing_exit(&self.findings),
         }
     }
 

@@ -78,6 +78,15 @@ impl Call {
 /// Older releases recorded no host.
 pub type ModelAtHost = (Label, Option<Label>);
 
+/// The rates that a reservation recorded, which apply from its line on.
+#[derive(Clone)]
+pub struct RatesFrom {
+    pub line: u32,
+    pub rates: RecordedRates,
+    /// The price list that some of them were taken from.
+    pub list_sha256: Option<Digest>,
+}
+
 #[derive(Clone, Default)]
 pub struct Account {
     /// A bare ledger's is not known.
@@ -88,9 +97,9 @@ pub struct Account {
     /// The line of the first overrun.
     pub overrun: Option<u32>,
     pub lines: u32,
-    /// The rates of each model at each host, with the line from which they apply. They change only where one host
+    /// The rates of each model at each host. They change only where one host
     /// serves several regions.
-    pub rates: BTreeMap<ModelAtHost, Vec<(u32, RecordedRates)>>,
+    pub rates: BTreeMap<ModelAtHost, Vec<RatesFrom>>,
     /// Each with the model that was asked for.
     pub doubts: BTreeSet<(Label, ChargeDoubt)>,
     /// With each one's call, in the order of their frames in the segment's file.
@@ -105,6 +114,11 @@ impl Account {
 
     pub fn exposure(&self) -> Money {
         &self.reported + &self.held
+    }
+
+    /// How many of its kept replies are a model's, and no rejection.
+    pub fn usable_replies(&self) -> usize {
+        self.replies.iter().filter(|(_, reply)| reply.status.is_none()).count()
     }
 
     pub fn next_index(&self) -> u32 {
@@ -123,10 +137,10 @@ impl Account {
         self.calls.get(self.position(index)?)
     }
 
-    /// The rates under which a call was reserved, with their line.
-    pub fn rates_of(&self, call: &Call) -> Option<&(u32, RecordedRates)> {
+    /// The rates under which a call was reserved.
+    pub fn rates_of(&self, call: &Call) -> Option<&RatesFrom> {
         let all = self.rates.get(&(call.model, call.host))?;
-        all[..all.partition_point(|(line, _)| *line <= call.reserved_line)].last()
+        all[..all.partition_point(|from| from.line <= call.reserved_line)].last()
     }
 
     pub fn seal(&self, ledger: Digest) -> Seal {
@@ -169,7 +183,8 @@ impl Account {
         };
         self.held += &line.reservation_usd;
         if let Some(rates) = line.rates.take() {
-            self.rates.entry((line.model, line.host)).or_default().push((self.lines, rates));
+            let from = RatesFrom { line: self.lines, rates, list_sha256: line.price_list_sha256 };
+            self.rates.entry((line.model, line.host)).or_default().push(from);
         }
         self.outlines.extend(line.outline.take());
         self.calls.push(Call {

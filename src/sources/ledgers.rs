@@ -22,7 +22,7 @@ impl DossierLists for BareLedgers {
 }
 
 /// What runs from before there were stores call their ledger.
-const USUAL_NAME: &str = "provider-costs.jsonl";
+pub const USUAL_NAME: &str = "provider-costs.jsonl";
 
 /// The ledger that a path stands for, if it is a file, or a folder with a ledger and no plan.
 pub fn ledger_at(path: &Utf8Path) -> Option<Utf8PathBuf> {

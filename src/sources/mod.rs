@@ -3,4 +3,5 @@
 
 pub mod inspect;
 pub mod ledgers;
+pub mod misnamed;
 pub mod store;

@@ -43,6 +43,7 @@ pub use fields::is_identifier;
 pub use framing::UsageFilter;
 use http::Method;
 pub use key::{AddressDigest, KeyMaker, RequestAddress};
+pub use lenient::mended;
 pub use protocol::Protocol;
 pub use reader::ReplyReader;
 pub use reading::{ReplyProgress, ReplyText};

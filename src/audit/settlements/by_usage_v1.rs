@@ -301,7 +301,7 @@ fn rates<'a>(model: Label, held: &[&'a MeteredCall]) -> Option<Vec<&'a RecordedR
             .account()?
             .rates_of(it.call)
             .filter(|_| it.call.model == model)
-            .map(|(_, rates)| rates);
+            .map(|from| &from.rates);
         let rates = in_ledger
             .or_else(|| it.segment.native_operator()?.protocol.prices.get(model.as_str()))?;
         (!rates.keys().any(|name| name.ends_with("_usd"))).then_some(rates)

@@ -162,6 +162,7 @@ fn recovered_store(lines: &[LedgerLine]) -> TestStore {
 
 fn settles(store: &TestStore, page: &Value) -> bool {
     let request = SettleRequest {
+        same_account: Vec::new(),
         paths: store.paths.clone(),
         instruction: "words".into(),
         evidence: vec![Embedded(page.to_string().into())],

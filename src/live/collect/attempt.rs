@@ -11,8 +11,6 @@ use crate::live::session::ChildExit;
 use crate::record::FinishedBank;
 use crate::wire::{OrRefusal, Refusal};
 
-const REFUSALS_KEPT: usize = 5;
-
 /// Why an attempt fails. The reason holds no content.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cause {
@@ -40,10 +38,9 @@ pub struct RunningAttempt {
     pub idle_since: Instant,
     /// Its answer calls that got a kept reply.
     pub replayed_answers: u32,
-    /// The calls that the gateway has refused it.
-    pub refused_calls: u32,
-    /// Why, for the first few that were wrong in themselves.
-    pub refusals: Vec<Refusal>,
+    /// The first of its calls that attestor refused, or that starved. Whatever the worker made of that, its
+    /// output is no result.
+    first_refusal: Option<Cause>,
     /// The last thing that went wrong with a call, which may be why its worker fails.
     pub last_problem: Option<Cause>,
 }
@@ -58,8 +55,7 @@ impl RunningAttempt {
             is_recording_a_call: false,
             idle_since: Instant::now(),
             replayed_answers: 0,
-            refused_calls: 0,
-            refusals: Vec::new(),
+            first_refusal: None,
             last_problem: None,
         }
     }
@@ -78,23 +74,21 @@ impl RunningAttempt {
         }
     }
 
-    pub fn note_problem(&mut self, class: ErrorClass, reason: String) {
-        self.last_problem = Some(Cause { class, reason });
+    /// `reason` follows the word "after".
+    pub fn note_refusal(&mut self, class: ErrorClass, reason: String) {
+        let cause = Cause { class, reason };
+        self.first_refusal.get_or_insert_with(|| cause.clone());
+        self.last_problem = Some(cause);
     }
 
     /// An orderly stop has refused it a call.
     pub fn note_stopped_call(&mut self, class: ErrorClass, refusal: &Refusal) {
         self.cut_short();
-        self.refused_calls += 1;
-        self.note_problem(class, format!("being told that {refusal}"));
+        self.note_refusal(class, format!("being told that {refusal}"));
     }
 
     pub fn note_wrong_request(&mut self, refusal: &Refusal) {
-        self.note_problem(ErrorClass::Value, format!("a refused request ({})", refusal.code()));
-        self.refused_calls += 1;
-        if self.refusals.len() < REFUSALS_KEPT && !self.refusals.contains(refusal) {
-            self.refusals.push(refusal.clone());
-        }
+        self.note_refusal(ErrorClass::Value, format!("a refused request ({})", refusal.code()));
     }
 
     /// A worker that goes on with a preparation that a stop has cut short is at no fault, so it is only stopped.
@@ -145,8 +139,7 @@ impl RunningAttempt {
     /// Its worker gave up on so many calls while they waited for room. That is a refusal too.
     pub fn note_starved(&mut self, calls: usize) {
         if calls > 0 {
-            self.refused_calls += calls as u32;
-            self.note_problem(
+            self.note_refusal(
                 ErrorClass::BudgetExceeded,
                 "giving up on a call that waited for room in the allowance".into(),
             );
@@ -167,7 +160,12 @@ impl RunningAttempt {
             _ if self.preparation.is_under_way() => {
                 "its worker ended without finishing its preparation".to_owned()
             }
-            _ => return None,
+            _ => {
+                let Cause { class, reason } = self.first_refusal.as_ref()?;
+                let reason =
+                    format!("its worker went on after {reason}, so its output is no result");
+                return Some(Cause { class: *class, reason });
+            }
         };
         Some(match &self.last_problem {
             Some(Cause { class, reason }) => {
@@ -198,7 +196,8 @@ mod tests {
     #[test]
     fn a_problem_explains_a_failure_and_causes_none() {
         let mut attempt = RunningAttempt::new(None);
-        attempt.note_problem(ErrorClass::Connection, "a lost call".into());
+        attempt.last_problem =
+            Some(Cause { class: ErrorClass::Connection, reason: "a lost call".into() });
         assert_eq!(attempt.failure(&Ok(ExitStatus::default())), None);
         let cause = attempt.failure(&Ok(ExitStatus::from_raw(1 << 8))).unwrap();
         assert_eq!(cause.class, ErrorClass::Connection);

@@ -183,10 +183,10 @@ impl SlotCalls {
                 attempt.note_stopped_call(ErrorClass::BudgetExceeded, refusal);
             }
             Refusal::PastDeadline => attempt.note_stopped_call(ErrorClass::Timeout, refusal),
-            // Only this slot is affected, and its worker may go on without the call.
+            // Only this slot is affected, so the others go on.
             Refusal::OverSlotLimit { .. } => {
-                attempt.refused_calls += 1;
-                attempt.note_problem(ErrorClass::BudgetExceeded, refusal.to_string());
+                attempt
+                    .note_refusal(ErrorClass::BudgetExceeded, format!("being told that {refusal}"));
             }
             _ => (),
         }

@@ -13,7 +13,6 @@ catalogue! {
     REPLY_MAY_BE_CUT = Warning, "reply-may-be-cut", "A reply in a preparation used its whole output limit, yet is marked as complete", "some servers do not report a cut; raise the limit if the text should be whole";
     SLOT_FAILED = Warning, "slot-failed", "A slot failed", "`attestor explain` shows what happened to it";
     ROW_WITHOUT_ANSWER = Warning, "row-without-answer", "A worker gave a result without an answered call", "either the worker ignored an error, or it went round the gateway, and then its spending is not recorded";
-    ROW_AFTER_REFUSAL = Warning, "row-after-refusal", "A worker gave a result although the gateway had refused one of its calls", "the row may be incomplete, and is on the review list; have the worker exit non-zero when a call fails";
     OUTPUT_NOT_JSON = Warning, "output-not-json", "A worker's output looks like JSON, and was kept as text", "print one JSON value and nothing else; send log lines to standard error";
     OUTPUT_NOT_UTF8 = Warning, "output-not-utf8", "A worker's output is not UTF-8, and its bad bytes were replaced", "have the worker print UTF-8, or encode binary data as base64";
     STORE_MOVED = Warning, "store-moved", "The store's folder was renamed or moved during the run", "use its new path in the commands that follow";

@@ -13,20 +13,14 @@ use crate::format::{Row, RowFile};
 
 #[derive(Serialize)]
 struct Measurement<T> {
-    refused_calls: u32,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    refusal: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     replayed_answers: Option<NonZeroU32>,
     output: T,
 }
 
 fn encode(evidence: &RowFile, attempt: &RunningAttempt, output: impl Serialize) -> Vec<u8> {
-    let refusals: Vec<_> = attempt.refusals.iter().map(ToString::to_string).collect();
-    let refusal = refusals.join("; also ");
-    let refused_calls = attempt.refused_calls;
     let replayed_answers = NonZeroU32::new(attempt.replayed_answers);
-    evidence.encode(&Measurement { refused_calls, refusal, replayed_answers, output })
+    evidence.encode(&Measurement { replayed_answers, output })
 }
 
 /// The output is the worker's JSON, digit for digit, or else its text. The finding says if that

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::base::{Digest, Digests, Hasher, Time, json, quoted, unable};
 use crate::format::{Dialect, Limits, NativePlan, Plan};
 use crate::live::config::ConfigFile;
-use crate::store;
+use crate::{store, wire};
 
 const SCENARIOS_BYTES_MAX: u64 = 1 << 30;
 const WORKERS_MAX: usize = 256;
@@ -99,18 +99,24 @@ fn read_scenarios(path: &Utf8Path) -> Result<Vec<Scenario>> {
     }
     let mut first_lines = foldhash::HashMap::default();
     let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty());
-    let scenarios = lines.map(|(number, line): (usize, _)| {
+    let scenarios = (1..).zip(lines).map(|(position, (number, line)): (usize, (usize, _))| {
         let invalid = |reason: &dyn std::fmt::Display| {
             unable(
                 format!("{path}:{number}: {reason}"),
-                r#"each line is one JSON object with its own "id""#,
+                r#"each line is one JSON object; its "id" or "task_id", if it has one, is its own"#,
             )
         };
-        let value: Value = json::decode(line.as_bytes()).map_err(|reason| invalid(&reason))?;
-        let id = match &value["id"] {
-            Value::String(id) => id.clone(),
-            Value::Number(id) if !id.is_f64() => id.to_string(),
-            _ => return Err(invalid(&r#"it has no "id" that is text or a whole number"#)),
+        // Python writes NaN for a missing number.
+        let value: Value = json::decode(line.as_bytes())
+            .or_else(|_| json::decode(&wire::mended(line.as_bytes())))
+            .map_err(|reason| invalid(&reason))?;
+        let members = value.as_object().ok_or_else(|| invalid(&"it is not a JSON object"))?;
+        let id = match members.get("id").or(members.get("task_id")) {
+            Some(Value::String(id)) if !id.starts_with('\0') => id.clone(),
+            Some(Value::Number(id)) if !id.is_f64() => id.to_string(),
+            Some(_) => return Err(invalid(&"its id is neither text nor a whole number")),
+            // Blank lines are not counted, so that saving the file another way changes no id.
+            None => position.to_string(),
         };
         match first_lines.insert(id.clone(), number) {
             Some(first) => Err(invalid(&format!("id {id} is already on line {first}"))),

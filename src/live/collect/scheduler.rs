@@ -320,10 +320,6 @@ impl<'a> Scheduler<'a> {
         if let Some(finding) = doubt {
             self.warn(finding);
         }
-        if attempt.refused_calls > 0 {
-            let message = format!("{key} gave a result although one of its calls was refused");
-            self.warn(codes::ROW_AFTER_REFUSAL.says(message));
-        }
         self.tally.completed += 1;
         self.bar.inc(1);
         self.calls.segment.complete(slot, &row)

@@ -7,6 +7,7 @@ use super::calls::SlotCalls;
 use super::identity::{self, PinnedFile};
 use super::plan::SlotPlan;
 use super::{codes, summary, worker};
+use crate::base::Time;
 use crate::format::{Plan, ReplayChoice, WorkerIdentity};
 use crate::live::config::{CallSettings, ConfigFile};
 use crate::live::desk::Desk;
@@ -106,7 +107,7 @@ pub fn first_step(
     if !(0..checked.plan.slots.len()).any(startable) {
         return idle(None);
     }
-    if let Some(expired) = open::passed_deadline(checked) {
+    if let Some(expired) = checked.passed_deadline(Time::now()) {
         return refuse(
             codes::DEADLINE_OVER.says(format!("the run's deadline passed at {expired}")),
         );

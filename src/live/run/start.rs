@@ -161,7 +161,7 @@ fn step_for_books(checked: &CheckedStore, setup: &RunSetup) -> Result<FirstStep,
                 .says(format!("the allowance is ${wanted}, and the store's is ${allowed}")),
         );
     }
-    if let Some(expired) = open::passed_deadline(checked) {
+    if let Some(expired) = checked.passed_deadline(Time::now()) {
         return refuse(
             codes::RUN_EXPIRED.says(format!("the store's deadline passed at {expired}")),
         );

@@ -11,6 +11,7 @@ use crate::recovery::general_v1;
 use crate::recovery::outcome::{RecoveryPlan, RecoveryRefusal, treated};
 use crate::recovery::plan_general::general_alternative;
 use crate::recovery::request::RecoveryRequest;
+use crate::recovery::typed_inputs::has_unquoted_amount;
 use crate::report::{NextStep, RecoveryOutcome};
 
 pub fn plan_reference(
@@ -43,6 +44,11 @@ pub fn plan_reference(
             RecoveryRefusal::from(needed.hint(SUCCESSOR)).then(next_steps(checked, &request.paths))
         );
     };
+    if [&owner.bytes, &assessment.bytes].iter().any(|bytes| has_unquoted_amount(bytes)) {
+        let finding = codes::DECISION_INVALID
+            .says("the reference collector takes new_allocation_usd only as text");
+        return Err(finding.hint("write it as \"0\", with its quotes, in both files").into());
+    }
     let unfinished = general_v1::unfinished_at(&checked.audit, checked.timeline().now());
     let mut objections = general_v1::objections(&checked.audit, &unfinished, &owner.record);
     objections

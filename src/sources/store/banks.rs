@@ -1,11 +1,12 @@
 //! The store's banks, and the parents' banks that its rows use.
 
 use crate::format::Bank;
-use crate::recovery::CheckedStore;
+use crate::recovery::{CheckedStore, way_on};
 use crate::report::{BankStanding, BankView, BanksReport};
+use crate::store::StorePaths;
 use crate::store::Stored;
 
-pub fn banks_report(checked: &CheckedStore) -> BanksReport {
+pub fn banks_report(checked: &CheckedStore, paths: &StorePaths) -> BanksReport {
     let mut banks = Vec::new();
     for first in (0..checked.plan.slots.len()).step_by(checked.plan.arms) {
         let family = checked.plan.family(first);
@@ -42,5 +43,10 @@ pub fn banks_report(checked: &CheckedStore) -> BanksReport {
             }
         }));
     }
-    BanksReport { verdict: checked.verdict(), banks, findings: checked.findings.clone() }
+    BanksReport {
+        verdict: checked.verdict(),
+        banks,
+        next: way_on(checked, paths),
+        findings: checked.findings.clone(),
+    }
 }

@@ -1,10 +1,14 @@
 //! A store's ledgers and calls, parents first.
 
+use std::collections::BTreeMap;
+
 use super::fence;
 use crate::audit::Audit;
 use crate::base::{Dollars, Money, Time, count, label};
 use crate::format::{HoldGroup, HoldSettlement, Outcome, SettlementBasis, layout};
-use crate::report::{Attribution, CallView, ParentName, SealState, SettlementView, Spending};
+use crate::report::{
+    Attribution, CallView, ParentName, RatesView, SealState, SettlementView, Spending,
+};
 use crate::rules::Call;
 use crate::sources::ledgers::{run_calls, run_ledger};
 use crate::store::{Ledger, Stored};
@@ -33,6 +37,7 @@ pub fn spending(audit: &Audit) -> Spending {
             .collect(),
         blind_spots: fence::blind_spots(audit),
         hosts: fence::hosts(audit),
+        rates: rates(audit),
         unread_parents: Some(unread).filter(Money::is_positive),
         allowance: Some(audit.evidence.allowance().clone()),
         remaining: Some(audit.timeline.remaining()),
@@ -47,6 +52,35 @@ pub fn spending(audit: &Audit) -> Spending {
         released: audit.timeline.holds.released(was_read),
         ..Spending::default()
     }
+}
+
+/// Runs that booked a model at the same rates, from the same source, share an entry.
+fn rates(audit: &Audit) -> Vec<RatesView> {
+    let mut runs_by_rates = BTreeMap::<_, Vec<u32>>::new();
+    for segment in &audit.timeline.segments {
+        let own_prices = segment.native_operator().map(|it| &it.protocol.prices);
+        for ((model, host), changes) in segment.account().into_iter().flat_map(|it| &it.rates) {
+            let own = own_prices.and_then(|prices| prices.get(model.as_str()));
+            let own: Vec<_> = own.into_iter().flat_map(|rates| rates.keys().cloned()).collect();
+            for from in changes {
+                let key = (*model, *host, &from.rates, own.clone(), from.list_sha256);
+                runs_by_rates.entry(key).or_default().push(segment.number);
+            }
+        }
+    }
+    let mut views = Vec::new();
+    for ((model, host, rates, set_by_operator, price_list_sha256), mut runs) in runs_by_rates {
+        runs.dedup();
+        views.push(RatesView {
+            model: model.to_string(),
+            host: host.map(|host| host.to_string()),
+            rates: rates.clone(),
+            set_by_operator,
+            price_list_sha256,
+            runs,
+        });
+    }
+    views
 }
 
 pub fn all<'a>(audit: &'a Audit) -> impl Iterator<Item = CallView> + 'a {

@@ -4,7 +4,7 @@ use crate::audit::{Audit, Segment};
 use crate::base::Money;
 use crate::format::CommandOutcome;
 use crate::report::{CommandRun, CommandState, command_ending};
-use crate::rules::Shortfall;
+use crate::rules::{Account, Shortfall};
 
 pub fn runs(audit: &Audit) -> Vec<CommandRun> {
     audit.timeline.segments.iter().map(|segment| run(audit, segment)).collect()
@@ -42,6 +42,7 @@ fn run(audit: &Audit, segment: &Segment) -> CommandRun {
         signal: outcome.and_then(|it| it.signal),
         interrupted: outcome.is_some_and(|it| it.interrupted),
         bought_calls: segment.calls().iter().filter(|call| !call.unbilled).count(),
+        bought_replies: account.map_or(0, Account::usable_replies),
         reported_usd: account.map_or(Money::ZERO, |it| it.reported.clone()),
         held_usd: account.map_or(Money::ZERO, |it| it.held.clone()),
         replayed_calls: outcome.map(|it| it.replayed_calls),

@@ -182,12 +182,12 @@ fn changed_terms(checked: &CheckedStore) -> Vec<ReviewItem> {
                 .rates
                 .iter()
                 .filter_map(|(key, all)| Some((key, all.first()?)))
-                .map(|((model, host), (_, rates))| {
+                .map(|((model, host), from)| {
                     (
                         model.as_str(),
                         host.and_then(|it| Seller::at(&it).and(*host)),
                         ledger.path(),
-                        rates,
+                        &from.rates,
                     )
                 })
         });

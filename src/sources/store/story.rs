@@ -40,6 +40,7 @@ pub fn explain(checked: &CheckedStore, slot: SlotId) -> Explanation {
         proof: unfinished.map_or(Vec::new(), |unfinished| unfinished.proof.clone()),
         next: unfinished.map(|it| slot_advice(&checked.audit, checked.verdict(), it).to_owned()),
         story,
+        next_steps: Vec::new(),
         findings: checked.findings.clone(),
     }
 }

@@ -3,12 +3,15 @@
 use super::{added_since, calls, commands, review, rows, story};
 use crate::audit::settlements;
 use crate::format::SlotId;
-use crate::recovery::{CheckedStore, next_steps, slot_advice};
+use crate::recovery::{CheckedStore, slot_advice, way_on};
 use crate::report::{
     CallView, Dossier, DossierLists, EventView, Explanation, LookBack, NextStep, NextSteps,
-    ReviewItem, RowView, SlotProgress, SlotView, SuggestedCommand, UnfinishedSlot,
+    ReviewItem, RowView, SealState, SlotProgress, SlotView, SuggestedCommand, UnfinishedSlot,
+    Verdict,
 };
 use crate::store::{HoldsFiles, StorePaths};
+
+const RESTORE: &str = "Restore each bad file from a copy of the store. With no copy, docs/recovering.md says what you can still do.";
 
 /// `paths` are the store's as the user gave them, for the commands that are suggested.
 pub fn store_dossier<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Dossier<'a> {
@@ -22,7 +25,7 @@ pub fn store_dossier<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Dossi
         proof: slot.proof.clone(),
         next: slot_advice(&checked.audit, verdict, slot).to_owned(),
     });
-    let steps = next_steps(checked, paths);
+    let steps = way_on(checked, paths);
     Dossier {
         verdict,
         findings: &checked.findings,
@@ -39,12 +42,35 @@ pub fn store_dossier<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Dossi
         },
         spending: calls::spending(&checked.audit),
         next: NextSteps {
-            after_totals: settling(checked, paths).into_iter().collect(),
+            after_totals: after_totals(checked, paths, &steps),
             after_slots: steps.clone(),
-            after_verdict: steps,
+            after_verdict: if verdict == Verdict::Damaged {
+                vec![NextStep::note(RESTORE)]
+            } else {
+                steps
+            },
         },
         records: checked,
     }
+}
+
+fn after_totals(checked: &CheckedStore, paths: &StorePaths, way_on: &[NextStep]) -> Vec<NextStep> {
+    let mut steps = Vec::from_iter(settling(checked, paths));
+    let last = checked.timeline().segments.last();
+    let has_died = checked.verdict() == Verdict::Open
+        && last.is_some_and(|segment| segment.seal == SealState::Unsealed);
+    if has_died && !checked.plan.wraps_command {
+        steps.push(NextStep::run(
+            "The last run died before it could seal its ledger. See what finished, and what is safe to run again:",
+            SuggestedCommand::OnStore("slots", paths.clone()),
+        ));
+        return steps;
+    }
+    if has_died {
+        steps.push(NextStep::note("The last run died before it could seal its ledger."));
+    }
+    steps.extend_from_slice(way_on);
+    steps
 }
 
 fn settling(checked: &CheckedStore, paths: &StorePaths) -> Option<NextStep> {

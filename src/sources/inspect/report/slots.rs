@@ -153,6 +153,7 @@ pub fn explain(task: &Task, slot: &Slot) -> Explanation {
         proof: proof(task, slot, ruling),
         next: wording(ruling).map(|(_, next)| next.into()),
         story: story(task, slot),
+        next_steps: Vec::new(),
         findings: task.findings.iter().filter(general).cloned().collect(),
     }
 }
