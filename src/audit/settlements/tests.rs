@@ -153,8 +153,8 @@ fn recovered_store(lines: &[LedgerLine]) -> TestStore {
         .open(store.paths.store.join("budget/000001.jsonl"))
         .unwrap();
     lines.iter().for_each(|line| ledger.write_all(&line.encode()).unwrap());
-    let request =
-        RecoveryRequest::read(store.paths.clone(), RecoverOptions::with_placeholder()).unwrap();
+    let options = RecoverOptions { instruction: Some("Go on".into()), ..RecoverOptions::default() };
+    let request = RecoveryRequest::read(store.paths.clone(), options).unwrap();
     crate::recovery::recover_with(&CheckedStore::of(&store.load()), store.writer(), &request)
         .unwrap();
     store
