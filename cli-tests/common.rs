@@ -52,6 +52,18 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
+/// A shell starts a background job with these ignored, and attestor would inherit that. A handler is not inherited.
+#[cfg(feature = "collect")]
+fn stop_ignoring_interrupts() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| {
+        for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGQUIT] {
+            let always = std::sync::Arc::new(true.into());
+            signal_hook::flag::register_conditional_default(signal, always).unwrap();
+        }
+    });
+}
+
 impl Sandbox {
     pub fn empty() -> Self {
         Self { folder: TempDir::new().unwrap() }
@@ -133,7 +145,16 @@ impl Sandbox {
 
     /// `line` is split as a shell would split it.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_attestor"));
+        self.command_under(&[], line)
+    }
+
+    /// `launcher` is a program, with its arguments, that starts attestor.
+    pub fn command_under(&self, launcher: &[&str], line: &str) -> Command {
+        #[cfg(feature = "collect")]
+        stop_ignoring_interrupts();
+        let program = [launcher, &[env!("CARGO_BIN_EXE_attestor")]].concat();
+        let mut command = Command::new(program[0]);
+        command.args(&program[1..]);
         command.args(shlex::split(line).unwrap()).current_dir(self.folder.path()).env_clear();
         // Nothing listens there, so no test can reach another machine.
         command.envs(["HTTPS_PROXY", "HTTP_PROXY"].map(|name| (name, "http://127.0.0.1:1")));

@@ -10,7 +10,8 @@ use crate::internet::*;
 use crate::scripted::*;
 
 const GROQ: &str = "https://api.groq.com/openai/v1/chat/completions";
-const CORP: &str = "https://llm.corp.test/v1/chat/completions";
+/// Nothing in its name suggests an API.
+const CORP: &str = "https://judge.corp.test/v1/chat/completions";
 
 fn entry(seller: &str, output: f64) -> Value {
     json!({ "litellm_provider": seller, "input_cost_per_token": 0, "output_cost_per_token": output, "max_output_tokens": 900 })
@@ -22,7 +23,7 @@ fn list() -> Value {
     json!({ "m": entry("openai", 5e-5), "groq/m": entry("groq", 5e-5), "together_ai/m": entry("together_ai", 1e-4), "xai/m": entry("xai", 5e-5), "perplexity/m": sonar })
 }
 
-fn internet() -> Internet {
+pub fn internet() -> Internet {
     Internet::new(|place| match place {
         _ if place.ends_with(".json") => json_reply(&list()),
         _ if place.starts_with("api.x.ai") => (403, "application/json", b"{}".into()),
@@ -34,7 +35,7 @@ fn ask(run: &Wrapped, url: &str) -> u16 {
     run.post(url, &chat_request("question")).0
 }
 
-fn hosts(net: &Internet) -> String {
+pub fn hosts(net: &Internet) -> String {
     let report = net.setup.sandbox.json("reconcile store", 0);
     report["hosts"]
         .as_array()
@@ -87,16 +88,17 @@ fn an_old_list_serves_only_if_no_new_one_can_be_had() {
 #[test]
 fn an_address_is_found_wherever_the_command_may_find_it() {
     for (file, text, options) in [
-        (".env", "\u{feff}# mine\r\nexport OPENAI_API_BASE = \"https://llm.corp.test\"\r\n", ""),
-        ("task.py", "client = OpenAI(base_url='https://LLM.corp.test')", ""),
-        ("conf/.env.local", "OPENAI_BASE_URL=https://llm.corp.test", ""),
-        ("lib/settings.py", "URL = getenv('OPENAI_BASE_URL', 'https://llm.corp.test')", ""),
-        ("other.txt", "", "--meter llm.corp.test"),
+        (".env", "\u{feff}# mine\r\nexport OPENAI_API_BASE = \"https://judge.corp.test\"\r\n", ""),
+        ("task.py", "client = OpenAI(base_url='https://JUDGE.corp.test')", ""),
+        (".env.local", "OPENAI_BASE_URL=https://judge.corp.test", ""),
+        ("other.txt", "", "--meter judge.corp.test"),
     ] {
         let net = internet();
         net.setup.sandbox.write(file, text);
         let run = net.start(&format!("--allowance 1 {options}"));
-        assert_eq!(run.variables.contains_key("OPENAI_BASE_URL"), !text.contains("OPENAI_"));
+        assert!(
+            !run.variables.keys().any(|it| it.ends_with("_BASE_URL") || it.ends_with("_API_BASE"))
+        );
         assert_eq!(ask(&run, CORP), 200);
         run.finish().exits(0);
         // The store remembers it.
@@ -104,7 +106,7 @@ fn an_address_is_found_wherever_the_command_may_find_it() {
         let run = net.start("--replay none");
         assert_eq!(ask(&run, CORP), 200);
         run.finish().exits(0);
-        assert_eq!(hosts(&net), "llm.corp.test metered ", "{file}");
+        assert_eq!(hosts(&net), "judge.corp.test metered ", "{file}");
     }
 }
 
@@ -139,7 +141,11 @@ fn other_hosts_are_passed_unopened_and_put_on_record() {
     client.read_to_string(&mut greeting).unwrap();
     assert_eq!((&*greeting, ask(&run, GROQ)), ("hello", 200));
     run.finish().exits(0).says("[hosts-passed]").says("data.corp.test");
-    let said = net.setup.sandbox.run("verify store --max-exposure 1").exits(0).says("unseen");
+    let gate = "verify store --max-exposure 1";
+    net.setup.sandbox.run(gate).exits(1).says("add --pass data.corp.test --pass 127.0.0.1:");
+    net.setup.sandbox.run(&format!("{gate} --pass data.corp.test")).exits(1);
+    let cleared = format!("{gate} --pass HTTPS://Data.corp.test/ --pass localhost");
+    let said = net.setup.sandbox.run(&cleared).exits(0).says("unseen");
     assert!(!said.stdout.contains("whole bill"), "{said}");
     net.setup.sandbox.run("review store").says("data.corp.test");
     net.setup.sandbox.edit("store/hosts/000001.jsonl", "data.corp", "date.corp");
@@ -257,42 +263,82 @@ fn the_proxy_serves_no_stranger() {
     run.finish();
 }
 
-/// A proxy in `.env` is denied as port 443 is, and a test needs no privilege to listen there.
 #[test]
-fn a_client_cannot_connect_round_the_gateway() {
-    let (net, server) = (internet(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let port = server.local_addr().unwrap().port();
-    net.setup.sandbox.write(".env", format!("http_proxy=http://127.0.0.1:{port}"));
-    let connect = |options: &str| {
-        let line = format!(
-            "run store --allowance 1 {options} -- /bin/bash -c ': >/dev/tcp/127.0.0.1/{port}'"
-        );
-        net.setup.sandbox.run(&line)
+fn a_host_that_is_known_or_said_to_sell_no_model_is_cleared() {
+    let net = internet();
+    let own = net.setup.sandbox.path("own.pem");
+    let get = |run: &Wrapped, host: &str| {
+        run.send(&format!("GET https://{host}/set"), &Value::Null, own.to_str().unwrap())
     };
-    let fenced = connect("");
-    if !fenced.stderr.contains("[fence-unavailable]") {
-        fenced.exits(1).says("Permission denied").says("--no-fence");
-    }
-    connect("--no-fence").exits(0);
-    net.setup.sandbox.run("verify store").says("could connect round attestor");
+    let run = net.start("--allowance 1");
+    assert!(get(&run, "github.com").is_ok() && get(&run, "data.corp.test").is_ok());
+    assert!(get(&run, "llm.corp.test").is_err());
+    run.finish().exits(125).says("--pass llm.corp.test");
+    net.setup.sandbox.run("verify store --max-exposure 1").exits(1);
+
+    net.setup.sandbox.write("pass.toml", "pass = ['data.corp.test']");
+    let run = net.start("--pass llm.corp.test --config pass.toml");
+    assert!(get(&run, "llm.corp.test").is_ok());
+    run.finish().exits(0);
+    assert_eq!(hosts(&net), "data.corp.test passed github.com cleared llm.corp.test cleared ");
+    net.setup.sandbox.run("verify store --max-exposure 1").exits(0);
+    net.setup
+        .sandbox
+        .run("review store")
+        .says("no model is called at llm.corp.test, data.corp.test");
 }
 
 #[test]
-#[ignore = "needs strace"]
-fn a_system_with_no_landlock_is_named_before_the_start() {
+fn a_likely_host_is_passed_unless_it_got_a_model_call_and_nothing_that_may_hide_one() {
+    let (net, call) = (internet(), "https://llm.corp.test/v1/chat/completions");
+    let run = net.start("--allowance 1");
+    assert_eq!([ask(&run, "https://llm.corp.test/key/info"), ask(&run, call)], [200, 200]);
+    assert!(!run.finish().exits(0).stderr.contains("[hosts-passed]"));
+    let run = net.start("--replay own");
+    assert_eq!([ask(&run, "https://llm.corp.test/key/info"), ask(&run, call)], [200, 200]);
+    assert_eq!(ask(&run, "https://llm.corp.test/v1/images/generations"), 404);
+    run.finish().exits(125).says("--unmetered llm.corp.test");
+    assert_eq!(hosts(&net), "llm.corp.test metered ");
+
+    let run = net.start("--replay none");
+    assert_eq!([ask(&run, call), ask(&run, "https://llm.corp.test/v2/generate")], [200, 200]);
+    run.finish().exits(0).says("[hosts-passed]");
+    assert_eq!(hosts(&net), "llm.corp.test passed ");
+}
+
+#[test]
+fn a_closed_local_port_gives_no_status_and_leaves_no_record() {
     let net = internet();
-    let mut command = std::process::Command::new("strace");
-    command.args([
-        "-f",
-        "-o",
-        "/dev/null",
-        "-e",
-        "inject=landlock_create_ruleset:error=ENOSYS",
-        env!("CARGO_BIN_EXE_attestor"),
-    ]);
-    command
-        .args(["run", "store", "--allowance", "1", "--", "true"])
-        .current_dir(net.setup.sandbox.path(""));
-    net.setup.start_command(command).wait_for_exit().exits(0).says("[fence-unavailable]");
-    net.setup.sandbox.run("verify store").says("could connect round attestor in run 1");
+    let run = net.start("--allowance 1 --config run.toml --meter localhost:1");
+    assert!(run.send("GET http://127.0.0.1:1/health", &Value::Null, "").is_err());
+    assert!(run.send("GET http://127.0.0.1:2/health", &Value::Null, "").is_err());
+    let unpriced = json!({ "model": "mine", "messages": [] });
+    assert_eq!(run.post("http://127.0.0.1:1/v1/chat/completions", &unpriced).0, 502);
+    run.finish().exits(0);
+    assert_eq!(hosts(&net), "");
+}
+
+#[test]
+fn a_usage_report_covers_another_hosts_calls_only_on_the_owners_word() {
+    let net = Internet::new(|place| match place.ends_with(".json") {
+        true => json_reply(&list()),
+        false => (500, "text/plain", Vec::new()),
+    });
+    let run = net.start("--allowance 1");
+    assert_eq!(ask(&run, "https://llm.corp.test/v1/chat/completions"), 500);
+    run.finish();
+    let sandbox = &net.setup.sandbox;
+    sandbox.write("usage.json", crate::settling::page([-1, 1], json!("m"), [100, 20], false));
+    let settle = "settle store --instruction words --usage usage.json --lag 0";
+    sandbox.run_harmless(settle).exits(1).says("--same-account llm.corp.test");
+    sandbox.run_harmless(&format!("{settle} --same-account data.corp.test")).exits(1);
+    sandbox.run(&format!("{settle} --same-account llm.corp.test")).exits(0);
+}
+
+#[test]
+fn the_log_is_never_written_into_the_store() {
+    let net = internet();
+    net.start("--allowance 1").finish().exits(0);
+    let run = "run store --log store/plan.json -- /bin/true";
+    net.setup.sandbox.run_harmless(run).exits(125).says("into the store");
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -14,7 +16,9 @@ use serde_json::Value;
 use crate::common::Transcript;
 use crate::scripted::{CollectSetup, RunningCollector, ScriptedWorker};
 
-const HOSTS: [&str; 11] = [
+const HOSTS: [&str; 13] = [
+    "github.com",
+    "judge.corp.test",
     "codestral.mistral.ai",
     "api.groq.com",
     "api.together.xyz",
@@ -42,6 +46,8 @@ pub fn json_reply(body: &Value) -> Served {
 pub struct Internet {
     pub setup: CollectSetup,
     pub proxy: String,
+    /// Where the same hosts answer a client that connects directly. `seen` calls the host `direct` then.
+    pub direct_port: u16,
     /// The host and path of each request that has reached it, and the request's head.
     pub seen: Arc<Mutex<Vec<(String, String)>>>,
 }
@@ -58,7 +64,7 @@ fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-fn read_head(from: &mut impl BufRead) -> io::Result<String> {
+pub fn read_head(from: &mut impl BufRead) -> io::Result<String> {
     let lines = from.lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
     lines.map(|line| Ok(line? + "\n")).collect()
 }
@@ -75,6 +81,39 @@ fn read_body(from: &mut impl BufRead, head: &str) -> io::Result<Vec<u8>> {
         }
     }
     Ok(body)
+}
+
+pub fn over_tls(stream: TcpStream, host: &str, trusted: &Path) -> Box<dyn Duplex> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_file_iter(trusted).unwrap().flatten());
+    let config = ClientConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let config = Arc::new(config.with_root_certificates(roots).with_no_client_auth());
+    let connection = ClientConnection::new(config, host.to_owned().try_into().unwrap()).unwrap();
+    Box::new(StreamOwned::new(connection, stream))
+}
+
+/// Sends a request whose `head` lacks only the body's length, and returns the reply's status and body.
+pub fn exchange(stream: Box<dyn Duplex>, head: &str, body: &Value) -> io::Result<(u16, Vec<u8>)> {
+    let (mut stream, body) = (BufReader::new(stream), body.to_string());
+    let text = format!("{head}Content-Length: {}\r\n\r\n{body}", body.len());
+    stream.get_mut().write_all(text.as_bytes())?;
+    let head = read_head(&mut stream)?;
+    let status = head.split(' ').nth(1).ok_or(io::ErrorKind::UnexpectedEof)?.parse().unwrap();
+    Ok((status, read_body(&mut stream, &head)?))
+}
+
+fn serve_each(
+    listener: TcpListener,
+    answer: impl Fn(TcpStream) -> io::Result<()> + Clone + Send + 'static,
+) {
+    std::thread::spawn(move || {
+        for stream in listener.incoming() {
+            let answer = answer.clone();
+            std::thread::spawn(move || answer(stream?));
+        }
+    });
 }
 
 impl Internet {
@@ -99,20 +138,14 @@ impl Internet {
         let (proxy, seen) =
             (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<Vec<_>>>::default());
         let log = seen.clone();
-        let answer = Arc::new(move |stream: TcpStream| {
-            let mut head = read_head(&mut BufReader::new(&stream))?;
-            if !head.starts_with("CONNECT") {
-                return Ok(());
-            }
-            (&stream).write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+        let answer = Arc::new(move |stream: TcpStream, host: &str| {
             let mut inner = BufReader::new(StreamOwned::new(
                 ServerConnection::new(config.clone()).unwrap(),
                 stream,
             ));
-            let host = head.split([' ', ':']).nth(1).unwrap().to_owned();
-            head = read_head(&mut inner)?;
+            let head = read_head(&mut inner)?;
             read_body(&mut inner, &head)?;
-            let place = host + head.split(' ').nth(1).unwrap_or_default();
+            let place = host.to_owned() + head.split(' ').nth(1).unwrap_or_default();
             let (status, kind, body) = serve(&place);
             log.lock().unwrap().push((place, head));
             let head = format!(
@@ -121,23 +154,29 @@ impl Internet {
             );
             inner.get_mut().write_all(&[head.as_bytes(), &body].concat())
         });
-        std::thread::spawn(move || {
-            for stream in listener.incoming() {
-                let answer = answer.clone();
-                std::thread::spawn(move || answer(stream?));
-            }
+        let (direct, answer_directly) = (TcpListener::bind("127.0.0.1:0").unwrap(), answer.clone());
+        let direct_port = direct.local_addr().unwrap().port();
+        serve_each(direct, move |stream| answer_directly(stream, "direct"));
+        serve_each(listener, move |stream| {
+            let head = read_head(&mut BufReader::new(&stream))?;
+            let Some(target) = head.strip_prefix("CONNECT ") else { return Ok(()) };
+            (&stream).write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+            answer(stream, target.split(':').next().unwrap())
         });
-        Self { setup, proxy, seen }
+        Self { setup, proxy, direct_port, seen }
     }
 
     pub fn places(&self) -> Vec<String> {
         self.seen.lock().unwrap().iter().map(|(place, _)| place.clone()).collect()
     }
 
-    pub fn command(&self, options: &str) -> std::process::Command {
+    pub fn command(&self, options: &str) -> Command {
         let line =
             format!("run store {options} -- /bin/sh -c 'env >env.txt; . ./worker.sh' task.py");
-        let mut command = self.setup.sandbox.command(&line);
+        self.in_this_internet(self.setup.sandbox.command(&line))
+    }
+
+    pub fn in_this_internet(&self, mut command: Command) -> Command {
         command
             .env("HTTPS_PROXY", &self.proxy)
             .env("SSL_CERT_FILE", self.setup.sandbox.path("own.pem"));
@@ -174,15 +213,7 @@ impl Wrapped<'_> {
             return Err(io::Error::other(head));
         }
         let Some(trusted) = trusted else { return Ok(Box::new(stream)) };
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_file_iter(trusted).unwrap().flatten());
-        let config = ClientConfig::builder_with_provider(crypto())
-            .with_safe_default_protocol_versions()
-            .unwrap();
-        let config = Arc::new(config.with_root_certificates(roots).with_no_client_auth());
-        let connection =
-            ClientConnection::new(config, host.to_owned().try_into().unwrap()).unwrap();
-        Ok(Box::new(StreamOwned::new(connection, stream)))
+        Ok(over_tls(stream, host, trusted.as_ref()))
     }
 
     /// `request` is a method and a URL, and may go on with lines of headers.
@@ -193,17 +224,8 @@ impl Wrapped<'_> {
         let (method, url) = line.split_once(' ').unwrap();
         let (scheme, (host, path)) =
             url.split_once("://").map(|(a, b)| (a, b.split_once('/').unwrap())).unwrap();
-        let mut stream =
-            BufReader::new(self.connect(host, Some(trusted).filter(|_| scheme == "https"))?);
-        let body = body.to_string();
-        let text = format!(
-            "{method} /{path} HTTP/1.1\r\nHost: {host}\r\n{headers}Content-Length: {}\r\n\r\n{body}",
-            body.len()
-        );
-        stream.get_mut().write_all(text.as_bytes())?;
-        let head = read_head(&mut stream)?;
-        let status = head.split(' ').nth(1).ok_or(io::ErrorKind::UnexpectedEof)?.parse().unwrap();
-        Ok((status, read_body(&mut stream, &head)?))
+        let stream = self.connect(host, Some(trusted).filter(|_| scheme == "https"))?;
+        exchange(stream, &format!("{method} /{path} HTTP/1.1\r\nHost: {host}\r\n{headers}"), body)
     }
 
     pub fn post(&self, url: &str, body: &Value) -> (u16, Vec<u8>) {

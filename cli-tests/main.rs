@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod auditing;
+#[cfg(feature = "collect")]
+mod carrying;
 mod closing;
 #[cfg(feature = "collect")]
 mod collecting;

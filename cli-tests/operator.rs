@@ -35,6 +35,7 @@ fn a_recovery_in_the_reference_format_checks_all_that_it_binds() {
 
     let without_parents = line.replace(" --parents parents", "");
     sandbox.run_harmless(&without_parents).exits(1).says("[parents-needed]").says("PARENTS_DIR");
+    sandbox.run_harmless(&format!("{without_parents} --dry-run")).exits(1).says("--dry-run");
     for command in ["slots", "verify"] {
         let report = sandbox.run(&format!("{command} store --json")).stdout;
         let report: Value = serde_json::from_str(&report).unwrap();
@@ -49,6 +50,7 @@ fn a_recovery_in_the_reference_format_checks_all_that_it_binds() {
         ("assessment", "completed_observation", json!(99), "`completed_observations`"),
         ("assessment", "Paid-Work-Active", json!(true), "`paid_work_active`"),
         ("assessment", "model_call_count", json!(3), "other_incomplete_reader.model_call_count"),
+        ("assessment", "other_incomplete_reader.model_call_count", json!(3), "write it as"),
         ("assessment", "exact_owner_instruction", json!("Go on."), "no assessment"),
         ("owner", "resend-all", json!(["failed"]), "`resend_all`"),
         ("owner", "new_allocation_usd", json!(0), "with its quotes"),
@@ -62,11 +64,17 @@ fn a_recovery_in_the_reference_format_checks_all_that_it_binds() {
 
     let by_file = format!("{RECOVER} --successor successor.txt --dry-run");
     let upper = digest.to_uppercase();
-    for held in [digest.clone(), format!("\u{feff}{upper}\r\n"), format!("{digest}  next.json\n")] {
+    for held in [
+        digest.clone(),
+        format!("\u{feff}{upper}\r\n"),
+        format!("{digest}  next.json\n"),
+        format!("# The next protocol\nSHA256 (next.json) = {digest}\n"),
+    ] {
         sandbox.write("successor.txt", held);
         assert_eq!(sandbox.json(&by_file, 0)["successor_sha256"], digest);
     }
-    for (held, said) in [(&digest[1..], "64 hexadecimal digits"), ("\n", "empty")] {
+    let mistyped = digest.replacen('a', "o", 1);
+    for (held, said) in [(&digest[1..], "64 hex"), (&mistyped, "64 hex"), ("\n", "empty")] {
         sandbox.write("successor.txt", held);
         sandbox.run(&by_file).exits(2).says(said);
     }
@@ -89,6 +97,22 @@ fn a_placeholder_is_nobodys_words_and_an_amount_needs_no_quotes() {
         .write("owner.json", r#"{"exact_owner_instruction": "Go on.", "new_allocation_usd": 0}"#);
     sandbox.run("recover store --owner owner.json").exits(0).says("attestor collect store");
     sandbox.run("verify store").exits(0);
+    let misspelt = with_member(&sandbox.read("owner.json"), "resend-all", json!(["failed"]));
+    sandbox.write("owner.json", misspelt);
+    sandbox.run_harmless("recover store --owner owner.json").exits(1).says("[key-misspelt]");
+    sandbox.write("claims.json", r#"{"completed_observations": 99}"#);
+    sandbox.run_harmless("recover store --assessment claims.json").says("[keys-unchecked]");
+}
+
+#[test]
+fn a_store_is_not_passed_over_for_the_log_beside_it_nor_its_damage_for_a_gate() {
+    let sandbox = Sandbox::with("command-1");
+    let log = Sandbox::with("inspect/finished");
+    sandbox.write("published.eval", &log.files()[&log.find("logs/*.eval")]);
+    sandbox.run("verify . --require-complete").exits(2).says("above the store");
+    sandbox.write("score.csv", "accuracy,1.0\n");
+    sandbox.append("store/plan.json", " ");
+    sandbox.run("verify store --result score.csv").exits(1).says("Damaged").says("plan.json");
 }
 
 #[test]
@@ -154,6 +178,8 @@ fn no_ending_of_verify_leaves_a_passing_junit_file() {
         ("store --attestation missing.json", "missing.json"),
         ("store --max-exposur 5", "--max-exposur"),
         ("store --max-held lots", "lots"),
+        (".", "ci/reports/junit.xml"),
+        ("store --parents . --max-exposur 5", "--max-exposur"),
     ] {
         sandbox.run("verify store --junit ci/reports/junit.xml").exits(0);
         assert!(!sandbox.read("ci/reports/junit.xml").contains("<failure"));

@@ -205,7 +205,7 @@ fn ctrl_z_waits_for_the_calls_in_flight_and_other_signals_reach_the_command() {
 
 #[test]
 fn a_child_that_outlives_the_command_is_named() {
-    let line = format!("{PLAIN} -- /bin/sh -c 'sleep 5 >/dev/null 2>&1 &'");
+    let line = format!("{PLAIN} -- /bin/sh -c 'sleep 60 >/dev/null 2>&1 &'");
     run_once(&setup(), &line).exits(0).says("[processes-left]");
 }
 

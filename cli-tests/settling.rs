@@ -28,7 +28,7 @@ fn with_holds(models: &[&str]) -> CollectSetup {
 }
 
 /// One page with one bucket, which runs over these hours from now.
-fn page(hours: [i64; 2], model: Value, [input, output]: [u32; 2], has_more: bool) -> String {
+pub fn page(hours: [i64; 2], model: Value, [input, output]: [u32; 2], has_more: bool) -> String {
     let [from, until] = hours.map(|hour| jiff::Timestamp::now().as_second() + hour * HOUR);
     let row = json!({ "model": model, "input_tokens": input, "output_tokens": output });
     json!({ "data": [{ "start_time": from, "end_time": until, "results": [row] }], "has_more": has_more }).to_string()

@@ -11,7 +11,8 @@ const LAYERS: [&str; 18] = [
     "base", "format", "pricing", "rules", "wire", "store", "report", "render", "attest", "audit",
     "record", "recovery", "sources", "gateway", "live", "profile", "demo", "cli",
 ];
-const TEST_ONLY: [&str; 3] = ["tests", "testing", "simulation"];
+/// The last stands in for another module, on other systems than Linux.
+const LEFT_OUT: [&str; 4] = ["tests", "testing", "simulation", "no_carrier"];
 
 /// Such as `["audit", "trust"]`.
 type Module = Vec<String>;
@@ -24,7 +25,7 @@ fn sources() -> BTreeMap<Module, String> {
         let path = entry.unwrap().into_path();
         let Some(name) = path.to_str().unwrap()[root.len()..].strip_suffix(".rs") else { continue };
         let module: Module = name.trim_end_matches("/mod").split('/').map(String::from).collect();
-        if name != "main" && !TEST_ONLY.contains(&module.last().unwrap().as_str()) {
+        if name != "main" && !LEFT_OUT.contains(&module.last().unwrap().as_str()) {
             let text = fs::read_to_string(&path).unwrap();
             let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
             let code = product.lines().filter(|line| !line.trim_start().starts_with("//"));
@@ -122,4 +123,10 @@ fn the_path_of_a_call_knows_nothing_of_banks() {
         let may_know = module.last().unwrap() == "preparation";
         assert!(!is_on_path || may_know || !code.to_lowercase().contains("bank"), "{module:?}");
     }
+}
+
+#[test]
+fn only_one_module_has_unsafe_code() {
+    let with_unsafe = sources().into_iter().filter(|(_, code)| code.contains("unsafe_code"));
+    assert!(with_unsafe.map(|(module, _)| module).eq([["live", "syscalls"]]));
 }

@@ -93,7 +93,8 @@ fn subjects(
         findings.push(match file {
             Some(file) if DigestSet::of(file) == subject.digest => continue,
             Some(_) => codes::ATTESTED_CHANGED.at(name, "it has changed since it was attested"),
-            None => codes::ATTESTED_MISSING.at(name, "it was attested, and is gone"),
+            None => codes::ATTESTED_MISSING
+                .at(name, "it was attested, and is gone or could not be read"),
         });
     }
     findings

@@ -34,6 +34,13 @@ impl Assess {
             let mut page = guidance(checked, &draft);
             let mut next = way_on(checked, &self.store.paths());
             next.retain(|step| !matches!(step.command, Some(SuggestedCommand::Assess(_))));
+            for step in &mut next {
+                if let Some(SuggestedCommand::Recover(_, options)) = &mut step.command
+                    && options.instruction.is_some()
+                {
+                    options.assessment = Some("ASSESSMENT_FILE".into());
+                }
+            }
             page.next(&next);
             page.eprint();
             Ok(describing_exit(&checked.findings))

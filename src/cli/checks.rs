@@ -6,6 +6,7 @@ use clap::Args;
 use super::options::dollars;
 use crate::attest::AuditFiles;
 use crate::base::Money;
+use crate::format::HostPattern;
 use crate::report::{Gates, LaterEvidence};
 
 #[derive(Args)]
@@ -43,6 +44,12 @@ pub struct Checks {
     /// Fail if the bill can be above this many dollars
     #[arg(long, value_name = "USD", value_parser = dollars, help_heading = "Gates")]
     max_exposure: Option<Money>,
+    /// Let --max-exposure pass although traffic to this host was not seen, since it sells no model calls (repeatable)
+    #[arg(long, value_name = "HOST", value_parser = host, requires = "max_exposure", help_heading = "Gates")]
+    pass: Vec<HostPattern>,
+    /// Let --max-exposure pass although a client could connect round attestor in some run
+    #[arg(long, requires = "max_exposure", help_heading = "Gates")]
+    no_fence: bool,
     /// Fail if more than this many dollars are held
     #[arg(long, value_name = "USD", value_parser = dollars, help_heading = "Gates")]
     max_held: Option<Money>,
@@ -55,6 +62,10 @@ pub struct Checks {
     /// Who may review, as an OpenSSH allowed_signers file
     #[arg(long, value_name = "ALLOWED_SIGNERS", requires = "review", help_heading = "Review")]
     reviewers: Option<Utf8PathBuf>,
+}
+
+fn host(text: &str) -> Result<HostPattern, &'static str> {
+    HostPattern::parse(text).ok_or("give one host's whole name, as in data.example.com")
 }
 
 impl Checks {
@@ -73,6 +84,8 @@ impl Checks {
         Gates {
             require_complete: self.require_complete,
             max_exposure: self.max_exposure.clone(),
+            cleared_hosts: self.pass.clone(),
+            accepts_no_fence: self.no_fence,
             max_held: self.max_held.clone(),
             later_evidence: self.later_evidence(),
         }

@@ -10,19 +10,34 @@ use crate::render::junit;
 use crate::report::{Dossier, Verification};
 use crate::store;
 
+/// Enough to tell one of these reports from any other file.
+const START_BYTES: u64 = 256;
+
 pub struct JunitFile(OutFile);
 
 /// The first bytes of a file. There are none if it is not there.
 fn start_of(path: &Utf8Path) -> Vec<u8> {
     let mut start = Vec::new();
-    let _ = std::fs::File::open(path).and_then(|file| file.take(16).read_to_end(&mut start));
+    let _ =
+        std::fs::File::open(path).and_then(|file| file.take(START_BYTES).read_to_end(&mut start));
     start
+}
+
+/// A report of attestor's own is no evidence, so it can be replaced even where no new file may be written.
+fn fail_earlier_report(path: &Utf8Path, why: &str) {
+    let start = String::from_utf8_lossy(&start_of(path)).into_owned();
+    if start.starts_with("<?xml") && start.contains("<testsuite") && start.contains("attestor") {
+        let _ =
+            OutFile::replacing(path, &[]).and_then(|it| it.write(junit::unchecked(why).as_bytes()));
+    }
 }
 
 impl JunitFile {
     /// Puts a failing report there at once, which stays if attestor is killed. `inputs` are not to be written over.
     pub fn claim(path: &Utf8Path, inputs: &[Utf8PathBuf]) -> Result<Self> {
-        let file = Self(OutFile::replacing(path, inputs)?);
+        let file = OutFile::replacing(path, inputs);
+        let file =
+            Self(file.inspect_err(|error| fail_earlier_report(path, &format!("{error:#}")))?);
         file.write_unchecked("attestor was stopped before it had finished")?;
         Ok(file)
     }
@@ -69,8 +84,10 @@ pub fn note_usage_error(error: &clap::Error) {
         return;
     }
     let path = words.remove(at + 1);
-    if let Ok(file) = OutFile::replacing(&path, &words) {
-        let message = error.to_string();
-        let _ = JunitFile(file).write_unchecked(message.lines().next().unwrap_or_default());
+    let message = error.to_string();
+    let why = message.lines().next().unwrap_or_default();
+    match OutFile::replacing(&path, &words) {
+        Ok(file) => drop(JunitFile(file).write_unchecked(why)),
+        Err(_) => fail_earlier_report(&path, why),
     }
 }

@@ -90,7 +90,7 @@ pub fn main() -> Exit {
         Ok(cli) => cli.run().inspect_err(render::failure).unwrap_or(unable),
         Err(usage) => {
             let _ = usage.print();
-            if usage.use_stderr() && is_command("verify") {
+            if usage.use_stderr() && std::env::args_os().any(|word| word == "verify") {
                 junit::note_usage_error(&usage);
             }
             if usage.use_stderr() { unable } else { Exit::Done }

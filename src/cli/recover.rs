@@ -61,17 +61,23 @@ fn file_or_digest(text: &str) -> Result<Digest, String> {
     let bytes = store::read_supplied(text.as_ref(), FILE_BYTES_MAX)
         .map_err(|error| format!("it is no SHA-256, and {error:#}"))?;
     let Ok(content) = json::saved_text(&bytes) else { return Ok(Digest::of(bytes)) };
-    // `sha256sum` prints the file's name after the digest.
-    let Some(first_word) = content.split_whitespace().next() else {
-        return Err("the file is empty".into());
-    };
-    let digits = first_word.trim_matches('"').trim_start_matches("sha256:").to_ascii_lowercase();
-    let is_one_line = content.trim().lines().count() == 1;
-    if is_one_line && digits.len() >= 32 && digits.bytes().all(|it| it.is_ascii_hexdigit()) {
-        let reason = "the file holds a digest, but not one of 64 hexadecimal digits";
-        return digits.parse().map_err(|_| reason.into());
+    let lines = content.lines().map(str::trim);
+    match lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect::<Vec<_>>()[..] {
+        [] => Err("the file is empty".into()),
+        // A protocol in JSON may well pin other files by their digests.
+        [line] if !line.starts_with(['{', '[']) => {
+            digest_in(line).unwrap_or(Ok(Digest::of(&bytes)))
+        }
+        _ => Ok(Digest::of(&bytes)),
     }
-    Ok(Digest::of(&bytes))
+}
+
+/// The digest in a line such as `sha256sum` or `openssl` prints. `None` if nothing in it looks like one.
+fn digest_in(line: &str) -> Option<Result<Digest, String>> {
+    let looks_like_one = |word: &&str| word.bytes().filter(u8::is_ascii_hexdigit).count() >= 32;
+    let mut words = line.split(|it: char| !it.is_ascii_alphanumeric()).filter(looks_like_one);
+    let digest = words.next()?.to_ascii_lowercase().parse().ok().filter(|_| words.next().is_none());
+    Some(digest.ok_or("the file holds a digest, but not just one of 64 hexadecimal digits".into()))
 }
 
 impl Recover {
@@ -103,8 +109,9 @@ impl Recover {
             resend_all: self.resend_all.clone(),
             assessment: self.assessment.clone(),
             successor: self.successor,
+            dry_run: self.dry_run,
         };
-        recovery::recover(&RecoveryRequest::read(self.store.paths(), options)?, self.dry_run)
+        recovery::recover(&RecoveryRequest::read(self.store.paths(), options)?)
     }
 
     fn named_slots(&self) -> Result<Vec<SlotKey>> {

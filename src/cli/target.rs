@@ -98,7 +98,10 @@ fn check_store<T>(
 
 /// Whether the path is an Inspect AI log, or a folder of them.
 fn is_inspects(path: &Utf8Path) -> bool {
-    inspect::is_log(path) || (ledgers::ledger_at(path).is_none() && inspect::is_log_folder(path))
+    // A folder with a store in it is more likely meant as that store, whose logs often lie beside it.
+    let is_only_logs =
+        || ledgers::ledger_at(path).is_none() && misnamed::stores_in(path).is_empty();
+    inspect::is_log(path) || (is_only_logs() && inspect::is_log_folder(path))
 }
 
 /// Whether the paths name ledgers that lie in no store.

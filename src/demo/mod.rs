@@ -68,7 +68,7 @@ impl Incident {
     pub fn advance_to(&mut self, stage: DemoStage) -> Result<()> {
         if stage >= DemoStage::Recovered {
             let request = RecoveryRequest::read(self.paths.clone(), self.recover_options())?;
-            let (_, exit) = recovery::recover(&request, false)?;
+            let (_, exit) = recovery::recover(&request)?;
             ensure!(exit == Exit::Done, "the demo's own recovery was refused");
         }
         match stage {

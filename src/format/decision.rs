@@ -50,7 +50,7 @@ pub const BY_OPTION: &str = "attestor run was given";
 pub fn is_placeholder(words: &str) -> bool {
     let bare = words.trim_matches(|it: char| it.is_whitespace() || "<>[]{}'\".…".contains(it));
     let is_known = |placeholder: &&str| bare.eq_ignore_ascii_case(placeholder);
-    ["TEXT", "REASON", "INSTRUCTION"].iter().any(is_known)
+    ["TEXT", "REASON", "INSTRUCTION", "your reason"].iter().any(is_known)
         || (bare.is_empty() && !words.trim().is_empty())
 }
 

@@ -1,29 +1,28 @@
 //! The certificate authority of one run, with which the gateway answers for the hosts that it opens.
 //!
-//! Its key never leaves memory, and its certificate names the domains that it may vouch for. Only the
-//! command is told to trust it.
+//! Its key never leaves memory, and only the command is told to trust it.
 
-use std::collections::HashMap;
-use std::net::IpAddr;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use rcgen::{
-    BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType,
-    ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-    NameConstraints, PKCS_ECDSA_P256_SHA256,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use tokio_rustls::TlsAcceptor;
 
-use super::client::crypto;
+use super::tls::crypto;
 
 pub struct Authority {
     pub certificate: CertificateDer<'static>,
     issuer: Issuer<'static, KeyPair>,
     by_host: Mutex<HashMap<String, TlsAcceptor>>,
+    /// The hosts for which some client has accepted its word.
+    trusted_for: Mutex<HashSet<String>>,
 }
 
 fn new_key() -> Result<KeyPair> {
@@ -40,33 +39,24 @@ fn params(subject: &str, hosts: Vec<String>) -> Result<CertificateParams> {
     Ok(params)
 }
 
-fn constraints(domains: &[&str]) -> NameConstraints {
-    let subtree = |domain: &&str| match domain.trim_matches(['[', ']']).parse() {
-        Ok(IpAddr::V4(address)) => {
-            GeneralSubtree::IpAddress(CidrSubnet::V4(address.octets(), [0xff; 4]))
-        }
-        Ok(IpAddr::V6(address)) => {
-            GeneralSubtree::IpAddress(CidrSubnet::V6(address.octets(), [0xff; 16]))
-        }
-        Err(_) => GeneralSubtree::DnsName(domain.to_string()),
-    };
-    // Where no address is permitted, every address passes. The gateway's own is harmless.
-    let mut permitted_subtrees: Vec<_> =
-        domains.iter().chain(&["127.0.0.1"]).map(subtree).collect();
-    permitted_subtrees.dedup();
-    NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() }
-}
-
 impl Authority {
-    pub fn new(domains: &[&str]) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         // One run may wrap another, and two authorities of one name would be mistaken for each other.
         let mut params = params(&format!("attestor run {}", ulid::Ulid::generate()), Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        params.name_constraints = Some(constraints(domains));
         let key = new_key()?;
         let certificate = params.self_signed(&key)?.der().clone();
-        Ok(Self { certificate, issuer: Issuer::new(params, key), by_host: Mutex::default() })
+        let (by_host, trusted_for) = Default::default();
+        Ok(Self { certificate, issuer: Issuer::new(params, key), by_host, trusted_for })
+    }
+
+    pub(super) fn note_trusted_for(&self, host: &str) {
+        self.trusted_for.lock().unwrap_or_else(PoisonError::into_inner).insert(host.into());
+    }
+
+    pub(super) fn was_trusted_for(&self, host: &str) -> bool {
+        self.trusted_for.lock().unwrap_or_else(PoisonError::into_inner).contains(host)
     }
 
     pub(super) fn acceptor(&self, host: &str) -> Result<TlsAcceptor> {

@@ -5,24 +5,25 @@
 
 use std::sync::Arc;
 
-use http::Request;
 use http::request::Parts;
+use http::{Request, Uri};
 use http_body_util::Either;
 use hyper::body::Incoming;
 
-use super::client::Sender;
-use super::hosts::HostRule;
+use super::client::{DirectRoute, Sender};
+use super::hosts::{HostRule, PortOwner};
 use super::intake::{Intake, ModelCall, PricedCall};
+use super::log::TrafficLog;
 use super::message::{ArrivedCall, Caller, Clearance, GatewayMessage, Mailbox, Purchase, ask};
 use super::price_lists::PriceLists;
 use super::rations::Rations;
 use super::relay::Relay;
 use super::response::{Handled, NoReply, Outlet};
-use super::routing::{CallRoute, Entrance, Route, Router};
+use super::routing::{CallRoute, Destination, Entrance, Route, Router};
 use super::socket::ConnectionAborter;
 use super::{forward, kept, preparation};
 use crate::base::{Digest, label};
-use crate::format::{HostTreatment, ReachedHost, Stage};
+use crate::format::{ReachedHost, Stage};
 use crate::pricing::ListSource;
 use crate::rules::Reservation;
 use crate::wire::{OrRefusal, ProviderRequest, Refusal};
@@ -38,6 +39,7 @@ pub struct Dispatcher {
     pub router: Router,
     pub rations: Rations,
     pub relay: Arc<Relay>,
+    pub log: TrafficLog,
     intake: Intake,
     price_lists: PriceLists,
 }
@@ -54,6 +56,7 @@ impl Dispatcher {
             desk,
             router,
             rations: Rations::new(calls_at_once),
+            log: relay.log.clone(),
             relay: relay.into(),
             price_lists: PriceLists::new(intake.prices.clone()),
             intake,
@@ -74,7 +77,51 @@ impl Dispatcher {
         if preparation::is_finish(&entrance, &head) {
             return preparation::finish(self, client, body).await;
         }
-        match self.router.route(&mut head, &entrance) {
+        let to = match self.router.destination(&mut head, &entrance) {
+            Ok(to) => to,
+            Err(refusal) => {
+                self.log.note(&Uri::default(), || format!("refused: {refusal}"));
+                return Err(self.refuse(client.caller, refusal).await.into());
+            }
+        };
+        let uri = to.uri.clone().unwrap_or_default();
+        let handled = self.follow_route(client, head, body, to).await;
+        match &handled {
+            Err(NoReply::Refused(refusal)) if refusal.is_attestors() => {
+                self.log.note(&uri, || format!("refused: {refusal}"));
+            }
+            Err(NoReply::Refused(failure)) => self.log.note(&uri, || format!("failed: {failure}")),
+            Err(NoReply::Cut) | Ok(_) => (),
+        }
+        handled
+    }
+
+    /// As [`Router::owner_of`], but a port counts as closed only if it refuses a connection. A server may be just
+    /// starting, or be missing from the system's tables.
+    pub async fn owner_of(&self, to: &Uri) -> PortOwner {
+        let owner = self.router.owner_of(to);
+        if owner != PortOwner::Nobody || Box::pin(self.sender().tunnel(to)).await.is_err() {
+            return owner;
+        }
+        match self.router.owner_of(to) {
+            PortOwner::Command => PortOwner::Command,
+            PortOwner::Nobody | PortOwner::Other => PortOwner::Other,
+        }
+    }
+
+    async fn follow_route(
+        &self,
+        client: &Client,
+        head: Parts,
+        body: Incoming,
+        to: Destination,
+    ) -> Handled {
+        let owner = match &to.uri {
+            // A connection to a server of the command's own is never carried.
+            Some(uri) if head.extensions.get::<DirectRoute>().is_none() => self.owner_of(uri).await,
+            _ => PortOwner::Other,
+        };
+        match self.router.route(&head, to, owner) {
             Ok(Route::Call(route)) => self.read_call(client, head, body, *route).await,
             Ok(Route::Forward(target)) => {
                 forward::request(self, client, target, head, Either::Right(body)).await
@@ -109,16 +156,12 @@ impl Dispatcher {
         );
         let request = match parsed {
             Ok(request) => request,
-            Err(refusal) if route.to.rule == HostRule::Metered => {
+            Err(refusal) if route.rule == HostRule::Metered => {
                 return Err(self.refuse(client.caller, refusal).await.into());
             }
             // Other servers have paths that end like a model's, so here it was no model call after all.
             Err(_) => {
-                let treatment = match route.to.rule {
-                    HostRule::Free => HostTreatment::Free,
-                    _ => HostTreatment::Passed,
-                };
-                let target = self.router.forward_target(route.to, treatment);
+                let target = self.router.forward_target(&head, route.to, route.rule);
                 let bytes = body.bytes;
                 drop((body.memory, descriptors));
                 return forward::request(self, client, target, head, Either::Left(bytes.into()))
@@ -135,8 +178,15 @@ impl Dispatcher {
     async fn replay_or_buy(&self, client: &Client, call: ModelCall) -> Handled {
         let reply_keys = self.intake.reply_keys(&call);
         let named_model = label(&call.request.facts.model);
+        let (uri, host) =
+            (call.route.to.uri.clone().unwrap_or_default(), self.intake.host_of(&call));
+        let replay = |frame| {
+            self.log.note(&uri, || format!("a call to {named_model} got a kept reply"));
+            kept::replay(frame, &client.connection)
+        };
         let arrived = |model, purchase| ArrivedCall {
             caller: client.caller,
+            host,
             stage: Stage::Answer,
             model,
             reply_keys: reply_keys.clone(),
@@ -146,7 +196,7 @@ impl Dispatcher {
         if let Some(list) = self.missing_price_list(&call) {
             let clearance = self.admit(arrived(named_model, Purchase::AwaitsPriceList)).await?;
             if let Clearance::Replay(frame) = clearance {
-                return kept::replay(frame, &client.connection);
+                return replay(frame);
             }
             self.fetch_price_list(list).await;
         }
@@ -159,7 +209,7 @@ impl Dispatcher {
             Err(refusal) => (None, arrived(named_model, Purchase::Impossible(refusal))),
         };
         match (self.admit(arrival).await?, priced) {
-            (Clearance::Replay(frame), _) => kept::replay(frame, &client.connection),
+            (Clearance::Replay(frame), _) => replay(frame),
             (Clearance::Send(reserved), Some(priced)) => {
                 let (outlet, response) = Outlet::new(&client.connection);
                 // A task of its own, so that the call is drained and booked even if the client leaves. It is

@@ -1,11 +1,15 @@
 //! The way to a provider: directly, or through the user's own proxy. A request takes it once, with no
 //! retry and no redirect, and its bytes are not touched on the way.
+//!
+//! Only HTTP/1.1 is spoken, so each request in flight has a connection of its own. Over HTTP/2 the calls would
+//! queue behind the provider's limit on streams, and all fail with their one connection.
 
 use std::error::Error as _;
+use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{self, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
@@ -18,34 +22,34 @@ use hyper_util::client::legacy::connect::proxy::{SocksV4, SocksV5};
 use hyper_util::client::legacy::{self, Client};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
-use rustls::{ClientConfig, RootCertStore};
-use tokio_rustls::TlsConnector;
+use tokio::net::TcpStream;
 use tower_service::Service;
 
 use super::hosts::{host_name, port_of};
-use super::socket::Socket;
+use super::socket::{KEEP_ALIVE_GAP, Socket};
+use super::tls::TlsClient;
 use super::upstream::end_to_end;
-use crate::format::is_loopback;
+use crate::format::{HostPattern, is_loopback};
 use crate::wire::Break;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A request sent on a connection that the provider is just closing would have to be held.
-const KEEP_ALIVE: Duration = Duration::from_secs(2);
-/// For each host. They count against the limit on open files.
-const IDLE_CONNECTIONS_MAX: usize = 64;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A model call has been read whole. Any other request is sent on as it comes.
 pub type OutgoingBody = Either<Full<Bytes>, Incoming>;
 pub type Outgoing = Request<OutgoingBody>;
 
 /// A client's request, readdressed to where it is really bound.
-pub fn outgoing(head: Parts, uri: Uri, body: OutgoingBody) -> Outgoing {
+pub fn outgoing(mut head: Parts, uri: Uri, body: OutgoingBody) -> Outgoing {
     let mut request = Request::new(body);
     *request.method_mut() = head.method;
     *request.uri_mut() = uri;
     *request.headers_mut() = end_to_end(head.headers);
+    if let Some(route) = head.extensions.remove::<DirectRoute>() {
+        request.extensions_mut().insert(route);
+    }
     request
 }
 
@@ -53,6 +57,8 @@ pub fn outgoing(head: Parts, uri: Uri, body: OutgoingBody) -> Outgoing {
 #[derive(Clone)]
 pub struct Network {
     pub proxies: Arc<Matcher>,
+    /// Every proxy that one of the user's variables names.
+    pub proxy_addresses: Vec<HostPattern>,
     /// The authorities that may vouch for a provider.
     pub roots: Arc<[CertificateDer<'static>]>,
 }
@@ -62,85 +68,132 @@ pub struct Sender {
     dialer: Dialer,
 }
 
+/// The way to the address that a carried client dialled. Each of its requests has this among its extensions, and
+/// goes there whatever its host's name resolves to, and through no proxy.
+#[derive(Clone)]
+pub struct DirectRoute(Arc<Sender>);
+
 #[derive(Clone)]
 struct Dialer {
-    proxies: Arc<Matcher>,
-    tls: TlsConnector,
+    network: Arc<Network>,
+    tls: TlsClient,
+    /// Set for a [`DirectRoute`].
+    dialled: Option<Arc<Dialled>>,
 }
 
-#[expect(
-    deprecated,
-    reason = "its successor takes minutes to compile, and the two meet the same providers"
-)]
-pub fn crypto() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+struct Dialled {
+    address: SocketAddr,
+    /// The connection that showed that the address accepts, and when it was handed over.
+    first: Mutex<Option<(Socket, Instant)>>,
+}
+
+impl Dialled {
+    async fn connect(&self) -> Result<Socket> {
+        let first = self.first.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some((socket, _)) = first.filter(|(_, since)| since.elapsed() < IDLE_TIMEOUT) {
+            return Ok(socket);
+        }
+        dial(self.address).await
+    }
+}
+
+async fn dial(address: SocketAddr) -> Result<Socket> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    Ok(Socket::kept_alive(stream))
+}
+
+/// A connection to an address that a client dialled. `Err` says why there is none.
+pub async fn dial_again(address: SocketAddr) -> Result<Socket, String> {
+    in_time(address, dial(address)).await
 }
 
 impl Sender {
-    pub fn new(network: Network) -> Result<Self> {
-        let dialer = Dialer { proxies: network.proxies, tls: tls_connector(&network.roots)? };
+    /// `idle_connections` may be kept for each host. They count against the limit on open files.
+    pub fn new(network: Network, idle_connections: usize) -> Result<Self> {
+        let tls = TlsClient::trusting(&network.roots)?;
+        Ok(Self::with(Dialer { network: network.into(), tls, dialled: None }, idle_connections))
+    }
+
+    fn with(dialer: Dialer, idle_connections: usize) -> Self {
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(KEEP_ALIVE)
-            .pool_max_idle_per_host(IDLE_CONNECTIONS_MAX)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .pool_max_idle_per_host(idle_connections)
             .build(dialer.clone());
-        Ok(Self { client, dialer })
+        Self { client, dialer }
+    }
+
+    /// `first` is a connection to the address that nothing has been sent on.
+    pub fn direct(&self, address: SocketAddr, first: Option<Socket>) -> DirectRoute {
+        let first = Mutex::new(first.map(|socket| (socket, Instant::now())));
+        let dialled = Some(Dialled { address, first }.into());
+        DirectRoute(Self::with(Dialer { dialled, ..self.dialer.clone() }, 1).into())
+    }
+
+    pub fn proxy_ports(&self) -> impl Iterator<Item = u16> {
+        self.dialer.network.proxy_addresses.iter().filter_map(|proxy| proxy.port)
+    }
+
+    pub async fn is_users_proxy(&self, address: SocketAddr) -> bool {
+        let proxies = self.dialer.network.proxy_addresses.iter();
+        for proxy in proxies.filter(|proxy| proxy.port == Some(address.port())) {
+            let mut resolved =
+                tokio::net::lookup_host(proxy.to_string()).await.into_iter().flatten();
+            if resolved.any(|it| it.ip() == address.ip().to_canonical()) {
+                return true;
+            }
+        }
+        false
     }
 
     /// A connection that carries bytes to the host as they are. `Err` says why there is none.
     pub async fn tunnel(&self, to: &Uri) -> Result<Socket, String> {
-        in_time(to, self.dialer.tunnel(to)).await
+        in_time(host_and_port(to), self.dialer.tunnel(to)).await
     }
 
-    /// Sends a request to change protocols, which needs an HTTP/1.1 connection of its own.
+    /// Sends a request to change protocols, which needs a connection that no pool knows of.
     pub async fn upgrade(&self, mut request: Outgoing) -> Result<Response<Incoming>> {
+        let route = request.extensions_mut().remove::<DirectRoute>();
+        let way = route.as_ref().map_or(self, |route| &route.0);
         let to = request.uri().clone();
-        let mut socket = self.tunnel(&to).await.map_err(|cause| anyhow!(cause))?;
+        let mut socket = way.tunnel(&to).await.map_err(|cause| anyhow!(cause))?;
         if to.scheme_str() == Some("https") {
-            socket = self.dialer.secure(socket, &to, false).await?;
+            socket = way.dialer.tls.secure(socket, &to).await?;
         }
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
         tokio::spawn(connection.with_upgrades());
-        request.headers_mut().insert(header::HOST, host_name(&to).parse()?);
+        request.headers_mut().entry(header::HOST).or_insert(host_name(&to).parse()?);
         *request.uri_mut() = to.path_and_query().map_or("/", |it| it.as_str()).parse()?;
         Ok(sender.send_request(request).await?)
     }
 
     pub async fn send(&self, mut request: Outgoing) -> Result<Response<Incoming>, Break> {
+        let route = request.extensions_mut().remove::<DirectRoute>();
+        let way = route.as_ref().map_or(self, |route| &route.0);
         if request.uri().scheme_str() == Some("http")
-            && let Some(proxy) = self.dialer.proxy_for(request.uri())
+            && let Some(proxy) = way.dialer.proxy_for(request.uri())
             && let Some(credentials) = proxy.basic_auth()
         {
             request.headers_mut().insert(header::PROXY_AUTHORIZATION, credentials.clone());
         }
-        self.client.request(request).await.map_err(|error| break_of(&error))
+        way.client.request(request).await.map_err(|error| break_of(&error))
     }
 }
 
 fn break_of(error: &legacy::Error) -> Break {
-    let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
-    // A GOAWAY proves nothing: the library may report it for a stream that the server had begun, too.
-    let was_not_begun = |error: &h2::Error| {
-        error.is_remote() && error.is_reset() && error.reason() == Some(h2::Reason::REFUSED_STREAM)
-    };
-    if error.is_connect() {
-        Break::NeverConnected(
-            error.source().map_or("no cause is known".into(), ToString::to_string),
-        )
-    } else if causes().filter_map(|it| it.downcast_ref()).any(was_not_begun) {
-        Break::NotProcessed
-    } else {
-        Break::Cut
+    if !error.is_connect() {
+        return Break::Cut;
     }
+    Break::NeverConnected(error.source().map_or("no cause is known".into(), ToString::to_string))
 }
 
 fn tcp() -> HttpConnector {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
-    // A reasoning model can be silent for longer than a router remembers a connection.
-    connector.set_keepalive(Some(Duration::from_secs(60)));
+    connector.set_keepalive(Some(KEEP_ALIVE_GAP));
     connector
 }
 
@@ -151,7 +204,8 @@ fn host_and_port(uri: &Uri) -> String {
 impl Dialer {
     /// No proxy could reach this machine's own servers.
     fn proxy_for(&self, to: &Uri) -> Option<Intercept> {
-        self.proxies.intercept(to).filter(|_| !is_loopback(to.host().unwrap_or_default()))
+        let may_be_proxied = self.dialled.is_none() && !is_loopback(to.host().unwrap_or_default());
+        may_be_proxied.then(|| self.network.proxies.intercept(to))?
     }
 
     async fn connect(&self, to: &Uri) -> Result<Socket> {
@@ -159,7 +213,7 @@ impl Dialer {
             |proxy: &Intercept| matches!(proxy.uri().scheme_str(), Some("http" | "https"));
         match self.proxy_for(to).filter(is_http) {
             _ if to.scheme_str() == Some("https") => {
-                self.secure(self.tunnel(to).await?, to, true).await
+                self.tls.secure(self.tunnel(to).await?, to).await
             }
             Some(proxy) => {
                 let mut socket = self.reach(&proxy).await?;
@@ -171,6 +225,9 @@ impl Dialer {
     }
 
     async fn tunnel(&self, to: &Uri) -> Result<Socket> {
+        if let Some(dialled) = &self.dialled {
+            return dialled.connect().await;
+        }
         let Some(proxy) = self.proxy_for(to) else {
             return Ok(Socket::new(tcp().call(to.clone()).await?.into_inner()));
         };
@@ -200,7 +257,7 @@ impl Dialer {
             .with_context(|| format!("the proxy at {} cannot be reached", host_and_port(at)))?;
         let socket = Socket::new(stream.into_inner());
         if at.scheme_str() == Some("https") {
-            self.secure(socket, at, false).await
+            self.tls.secure(socket, at).await
         } else {
             Ok(socket)
         }
@@ -224,34 +281,15 @@ impl Dialer {
         );
         Ok(Socket::new(TokioIo::new(hyper::upgrade::on(reply).await?)))
     }
-
-    async fn secure(&self, socket: Socket, to: &Uri, offers_http2: bool) -> Result<Socket> {
-        let name = to.host().unwrap_or_default().trim_matches(['[', ']']).to_owned().try_into()?;
-        let offered =
-            [b"h2".to_vec(), b"http/1.1".to_vec()].into_iter().skip(usize::from(!offers_http2));
-        let stream = self.tls.with_alpn(offered.collect()).connect(name, socket).await?;
-        let speaks_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        let mut socket = Socket::new(stream);
-        socket.speaks_http2 = speaks_http2;
-        Ok(socket)
-    }
 }
 
 async fn in_time(
-    to: &Uri,
+    to: impl std::fmt::Display,
     connecting: impl Future<Output = Result<Socket>>,
 ) -> Result<Socket, String> {
     let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
     let socket = connected.context("it did not answer within a minute").flatten();
-    socket.map_err(|error| format!("{}: {error:#}", host_and_port(to)))
-}
-
-fn tls_connector(certificates: &[CertificateDer]) -> Result<TlsConnector> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates.iter().cloned());
-    let config =
-        ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
+    socket.map_err(|error| format!("{to}: {error:#}"))
 }
 
 impl Service<Uri> for Dialer {
@@ -265,6 +303,8 @@ impl Service<Uri> for Dialer {
 
     fn call(&mut self, to: Uri) -> Self::Future {
         let dialer = self.clone();
-        Box::pin(async move { in_time(&to, dialer.connect(&to)).await.map(TokioIo::new) })
+        Box::pin(
+            async move { in_time(host_and_port(&to), dialer.connect(&to)).await.map(TokioIo::new) },
+        )
     }
 }

@@ -6,7 +6,7 @@
 //!
 //! A refusal becomes HTTP here, on its way out, and nowhere else.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
@@ -20,21 +20,23 @@ use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
 use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::runtime::Runtime;
-use tokio::sync::Semaphore;
+use tokio::runtime::{Handle, Runtime};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::authority::Authority;
 use super::call::{Client, Dispatcher};
 use super::client::{Network, Sender};
+use super::direct::DirectEntrance;
+use super::hosts::{origin, port_of};
 use super::intake::Intake;
+use super::log::TrafficLog;
 use super::message::{Caller, Mailbox};
 use super::relay::Relay;
 use super::response::{self, Handled, NoReply, Response};
 use super::routing::{Entrance, Router};
 use super::socket::{ConnectionAborter, Socket};
-use super::tunnel::{Tunnel, Tunnelled};
-use crate::format::Stage;
-use crate::format::is_loopback;
+use super::tunnel::{GrantedTunnel, Tunnel, Tunnelled};
+use crate::format::{Stage, is_loopback};
 use crate::wire::Refusal;
 use crate::wire::preparation::PreparationRefusal;
 
@@ -49,11 +51,11 @@ const STRANGER_CHECKS: usize = 15;
 /// The most that a connection buffers, and so the longest head of a request.
 const BUFFER_BYTES_MAX: usize = 128 << 10;
 
-struct Door {
-    address: SocketAddr,
+pub(super) struct Door {
+    pub address: SocketAddr,
     secrets: Secrets,
     authority: Authority,
-    dispatcher: Dispatcher,
+    pub dispatcher: Dispatcher,
     calls_at_once: usize,
     /// Twice as many as calls, since a client may keep a connection open that it is not using.
     connections: Arc<Semaphore>,
@@ -66,7 +68,7 @@ struct Connection {
     /// Set if its requests come from inside a tunnel.
     within: Option<Tunnelled>,
     /// The tunnel that a `CONNECT` on it was granted. It starts once hyper has let go of the connection.
-    granted: Mutex<Option<Tunnel>>,
+    granted: Mutex<Option<GrantedTunnel>>,
 }
 
 pub struct GatewaySettings {
@@ -75,12 +77,15 @@ pub struct GatewaySettings {
     pub network: Network,
     /// How long a provider may be silent.
     pub idle: Duration,
+    pub log: TrafficLog,
 }
 
 /// It serves until it is dropped.
 pub struct Gateway {
     pub address: SocketAddr,
     door: Arc<Door>,
+    carried_ports: Arc<BTreeSet<u16>>,
+    handle: Handle,
     runtime: Option<Runtime>,
 }
 
@@ -115,7 +120,7 @@ impl Gateway {
         secrets: Secrets,
         desk: Mailbox,
     ) -> Result<Self> {
-        let GatewaySettings { router, intake, network, idle } = settings;
+        let GatewaySettings { router, intake, network, idle, log } = settings;
         // One core is left to the thread that writes. More threads than cores only take work from one another.
         let threads =
             std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, 8);
@@ -135,18 +140,30 @@ impl Gateway {
         };
         let listener = listen().context("cannot listen on loopback")?;
         let address = listener.local_addr()?;
-        let relay = Relay { sender: Sender::new(network)?, idle };
+        let relay = Relay { sender: Sender::new(network, calls_at_once)?, idle, log };
+        // A program may be told of the user's own proxy in a way that nothing shows.
+        let mut carried_ports = router.hosts.model_ports();
+        carried_ports.extend(relay.sender.proxy_ports());
         let door = Arc::new(Door {
             address,
             secrets,
-            authority: Authority::new(&router.hosts.opened_domains())
-                .context("cannot make the run's certificate authority")?,
+            authority: Authority::new().context("cannot make the run's certificate authority")?,
             dispatcher: Dispatcher::new(desk, router, intake, relay, calls_at_once),
             calls_at_once,
             connections: Semaphore::new(2 * calls_at_once).into(),
         });
         runtime.spawn(door.clone().accept(listener));
-        Ok(Self { address, door, runtime: Some(runtime) })
+        let (carried_ports, handle) = (carried_ports.into(), runtime.handle().clone());
+        Ok(Self { address, door, carried_ports, handle, runtime: Some(runtime) })
+    }
+
+    pub fn direct_entrance(&self, caller: Caller) -> DirectEntrance {
+        DirectEntrance::new(
+            self.door.clone(),
+            self.handle.clone(),
+            caller,
+            self.carried_ports.clone(),
+        )
     }
 
     /// What a client must trust, to reach the hosts that are opened.
@@ -171,7 +188,7 @@ impl Drop for Gateway {
 
 impl Door {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
-        while let Ok(permit) = self.connections.clone().acquire_owned().await {
+        while let Some(permit) = self.room_for_connection().await {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
@@ -180,14 +197,25 @@ impl Door {
             let _ = stream.set_nodelay(true);
             let door = self.clone();
             tokio::spawn(async move {
-                if let Some(tunnel) = door.serve(Socket::new(stream), None).await
-                    && let Some((socket, within)) =
-                        Box::pin(tunnel.run(&door.dispatcher, &door.authority)).await
-                {
-                    Box::pin(door.serve(socket, Some(within))).await;
+                if let Some(tunnel) = door.serve(Socket::new(stream), None).await {
+                    Box::pin(door.see_through(tunnel)).await;
                 }
                 drop(permit);
             });
+        }
+    }
+
+    /// Waits until one more client may be connected.
+    pub async fn room_for_connection(&self) -> Option<OwnedSemaphorePermit> {
+        self.connections.clone().acquire_owned().await.ok()
+    }
+
+    /// Returns when the tunnel has ended. One that leads to the user's own proxy may bring another.
+    pub async fn see_through(&self, mut tunnel: Tunnel) {
+        while let Some((socket, within)) = tunnel.run(&self.dispatcher, &self.authority).await
+            && let Some(inner) = self.serve(socket, Some(within)).await
+        {
+            tunnel = inner;
         }
     }
 
@@ -207,7 +235,7 @@ impl Door {
             _ = builder.serve_connection(TokioIo::new(socket), service).with_upgrades() => (),
             () = self.stranger_outstays(&connection) => (),
         }
-        connection.granted.into_inner().ok()?
+        connection.granted.into_inner().ok()??.start().await
     }
 
     /// Returns when a connection that has shown no secret is to be closed, and never for any other.
@@ -234,12 +262,13 @@ impl Door {
         connection: &Connection,
     ) -> Result<Response, &'static str> {
         let is_connect = request.method() == Method::CONNECT;
-        let origin = connection.within.as_ref().map_or(request.uri(), |within| &within.origin);
-        let meant = meant_uri(origin, request.uri());
+        let within = connection.within.as_ref();
+        let origin = within.and_then(|it| it.origin.as_ref()).filter(|_| !is_connect);
+        let meant = meant_uri(origin.unwrap_or(request.uri()), request.uri());
         let is_for_gateway = meant.as_ref().is_none_or(|to| self.is_own_address(to));
         let (caller, entrance) = if is_for_gateway && !is_connect {
             self.by_path(request.uri().path())
-        } else if let Some(within) = &connection.within {
+        } else if let Some(within) = within {
             (Some(within.caller), Entrance::Proxy)
         } else {
             let password = proxy_password(&request);
@@ -260,6 +289,9 @@ impl Door {
             meant => {
                 if let Some(uri) = meant {
                     *request.uri_mut() = uri;
+                }
+                if let Some(route) = within.and_then(|it| it.direct.clone()) {
+                    request.extensions_mut().insert(route);
                 }
                 let client = Client { caller, connection: connection.aborter.clone() };
                 self.dispatcher.handle(&client, entrance, request).await
@@ -287,7 +319,7 @@ impl Door {
         connection: &Connection,
     ) -> Handled {
         let client = hyper::upgrade::on(&mut request);
-        let granting = Tunnel::grant(&self.dispatcher, caller, to, is_for_gateway, client);
+        let granting = GrantedTunnel::grant(&self.dispatcher, caller, to, is_for_gateway, client);
         let tunnel = Box::pin(granting).await?;
         *connection.granted.lock().unwrap_or_else(PoisonError::into_inner) = Some(tunnel);
         Ok(response::whole(StatusCode::OK, HeaderMap::new(), ""))
@@ -316,15 +348,13 @@ impl Door {
 
 /// The whole address, with its host in one spelling. `None` if the request names no host, and so is for the
 /// gateway itself.
-fn meant_uri(origin: &Uri, target: &Uri) -> Option<Uri> {
-    let host = origin.host()?.trim_end_matches('.').to_ascii_lowercase();
-    let scheme = origin.scheme_str().unwrap_or("https");
-    let port = match (scheme, origin.port_u16()) {
-        (_, None) | ("https", Some(443)) | ("http", Some(80)) => String::new(),
-        (_, Some(port)) => format!(":{port}"),
-    };
-    let path = target.path_and_query().map_or("/", |it| it.as_str());
-    format!("{scheme}://{host}{port}{path}").parse().ok()
+fn meant_uri(named: &Uri, target: &Uri) -> Option<Uri> {
+    // A `CONNECT` has no scheme.
+    let scheme = named.scheme_str().unwrap_or("https");
+    let port = named.port_u16().or(named.scheme().map(|_| port_of(named))).unwrap_or(443);
+    let mut parts = origin(scheme, named.host()?, port)?.into_parts();
+    parts.path_and_query = target.path_and_query().cloned().or(parts.path_and_query);
+    Uri::from_parts(parts).ok()
 }
 
 fn proxy_password(request: &Request<Incoming>) -> Option<String> {

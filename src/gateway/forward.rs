@@ -13,8 +13,7 @@ use super::response::{self, Handled, NoReply, Response};
 use super::routing::ForwardTarget;
 use super::socket::{ConnectionAborter, copy_both_ways};
 use super::upstream::end_to_end;
-use crate::format::HostTreatment;
-use crate::format::is_loopback;
+use crate::format::{HostTreatment, is_loopback};
 use crate::wire::Refusal;
 
 pub async fn request(
@@ -24,10 +23,26 @@ pub async fn request(
     mut head: Parts,
     body: OutgoingBody,
 ) -> Handled {
-    let ForwardTarget::Host(uri, host) = target else {
-        dispatcher.ask_to_forward(client.caller, None).await?;
-        return Err(Refusal::Offline.into());
+    let (uri, host) = match target {
+        ForwardTarget::Host(uri, host) => (uri, host),
+        // A program that waits for its own server to start expects no answer until then.
+        ForwardTarget::Closed => {
+            dispatcher
+                .log
+                .note(&head.uri, || "a request is cut, because nothing listens there".into());
+            return Err(NoReply::Cut);
+        }
+        ForwardTarget::Nowhere => {
+            dispatcher.ask_to_forward(client.caller, None).await?;
+            return Err(Refusal::Offline.into());
+        }
     };
+    dispatcher.log.note(&uri, || match host.treatment {
+        HostTreatment::Cleared | HostTreatment::Unmetered => {
+            format!("a {} is passed on, because the host is {}", head.method, host.treatment)
+        }
+        _ => format!("a {} is passed on, because it is no model call", head.method),
+    });
     dispatcher.ask_to_forward(client.caller, Some(host)).await?;
 
     // After a change of protocol, nothing more of a metered host's traffic could be seen.
@@ -46,7 +61,6 @@ pub async fn request(
 
     match Box::pin(dispatcher.relay.send(request)).await {
         Ok(reply) => Ok(streamed(reply, &client.connection)),
-        // A program that waits for its own server to start expects no answer until then.
         Err(broken) if broken.is_before_provider() && !is_local => {
             Err(Refusal::ProviderFailed(broken.message()).into())
         }

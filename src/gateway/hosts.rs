@@ -1,93 +1,100 @@
-//! How each host is treated. It is pure.
+//! How each host is treated, and why. It is pure. `HostRules::ruling` reads like the table in `docs/fence.md`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 
 use http::Uri;
-use url::Url;
 
+use super::known_hosts;
 use crate::base::label;
-use crate::format::{HostTreatment, ReachedHost, is_loopback};
-use crate::pricing::{SELLERS, Seller, domain_of};
+use crate::format::{HostPattern, HostTreatment, ReachedHost, is_loopback};
+use crate::pricing::Seller;
 
 /// Ollama's and LM Studio's.
 const LOCAL_MODEL_PORTS: [u16; 2] = [11434, 1234];
 
-/// A host, in lower case, and one of its ports or all.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct HostPattern {
-    pub name: String,
-    pub port: Option<u16>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum HostRule {
     Metered,
-    /// Its address looks like a model's. Its model calls are metered, and the rest is passed on.
-    Guessed,
     Free,
+    /// The command may know it as a model's address. Its model calls are metered, and the rest is passed on.
+    LikelyAddress,
+    /// The same, but only its name suggests it. So it is not opened for a client that might not allow that.
+    LikelyName,
+    Cleared,
     Passed,
     Unmetered,
 }
 
+impl HostRule {
+    /// Whether the gateway may end the host's TLS itself, to see the requests.
+    pub fn may_be_opened(self) -> bool {
+        matches!(self, Self::Metered | Self::Free | Self::LikelyAddress | Self::LikelyName)
+    }
+
+    /// Whether the host's requests are passed on whatever they are.
+    pub fn is_left_alone(self) -> bool {
+        matches!(self, Self::Cleared | Self::Unmetered)
+    }
+
+    /// What goes on record for traffic that the gateway does not read.
+    pub fn treatment_unread(self) -> HostTreatment {
+        match self {
+            Self::Cleared => HostTreatment::Cleared,
+            Self::Unmetered => HostTreatment::Unmetered,
+            _ => HostTreatment::Passed,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct HostRuling {
+    pub rule: HostRule,
+    /// A clause about the host, for the log.
+    pub why: &'static str,
+}
+
+/// Who listens at a port of this machine.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PortOwner {
+    Nobody,
+    /// A process that the command started. What that sends on comes to the gateway too.
+    Command,
+    /// Anyone else, and any host that is not this machine.
+    Other,
+}
+
+/// In each list, the first that fits counts.
 #[derive(Clone, Default)]
 pub struct HostRules {
-    /// The first that fits counts. The sellers come after these, and before those that are guessed.
-    patterns: Vec<(HostPattern, HostRule)>,
-    guessed: Vec<HostPattern>,
-}
-
-pub fn port_of(uri: &Uri) -> u16 {
-    uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 })
-}
-
-impl HostPattern {
-    /// `HOST`, `HOST:PORT`, or a URL, as people paste one.
-    pub fn parse(text: &str) -> Option<Self> {
-        let text = text.trim();
-        // Under a scheme that has no port of its own, none is dropped.
-        let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
-        let url = Url::parse(&format!("any://{rest}")).ok()?;
-        let name = url.host_str()?.trim_end_matches('.').to_ascii_lowercase();
-        let is_name = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-._[]:".contains(&it));
-        (is_name && !name.is_empty()).then(|| Self { name, port: url.port() })
-    }
-
-    pub fn of(url: &Url) -> Option<Self> {
-        Some(Self { port: url.port_or_known_default(), ..Self::parse(url.host_str()?)? })
-    }
-
-    /// On this machine or its own network, as far as the name shows.
-    pub fn is_local(&self) -> bool {
-        let is_private = self.name.parse::<std::net::Ipv4Addr>().is_ok_and(|it| it.is_private());
-        let is_internal =
-            [".local", ".internal", ".lan"].iter().any(|end| self.name.ends_with(end));
-        is_loopback(&self.name) || is_private || is_internal || !self.name.contains(['.', ':'])
-    }
-
-    fn fits(&self, host: &str, port: u16) -> bool {
-        self.port.is_none_or(|own| own == port)
-            && (self.name == host || (is_loopback(&self.name) && is_loopback(host)))
-    }
-}
-
-impl std::fmt::Display for HostPattern {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.name)?;
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
-    }
-}
-
-impl HostRule {
-    /// Whether the gateway ends the host's TLS itself, to see the requests.
-    pub fn is_opened(self) -> bool {
-        matches!(self, Self::Metered | Self::Guessed | Self::Free)
-    }
+    /// By the user's options.
+    chosen: Vec<(HostPattern, HostRule)>,
+    /// By a variable, the config or an earlier run.
+    known: Vec<(HostPattern, HostRuling)>,
+    /// The ports of each likely address. A file of data may name any number of them.
+    likely: BTreeMap<String, BTreeSet<Option<u16>>>,
 }
 
 impl HostRules {
-    /// A rule counts only where no earlier one fits.
-    pub fn add(&mut self, rule: HostRule, hosts: impl IntoIterator<Item = HostPattern>) {
-        match rule {
-            HostRule::Guessed => self.guessed.extend(hosts),
-            _ => self.patterns.extend(hosts.into_iter().map(|host| (host, rule))),
+    pub fn add_chosen(&mut self, rule: HostRule, hosts: impl IntoIterator<Item = HostPattern>) {
+        self.chosen.extend(hosts.into_iter().map(|host| (host, rule)));
+    }
+
+    pub fn add_known(
+        &mut self,
+        rule: HostRule,
+        why: &'static str,
+        hosts: impl IntoIterator<Item = HostPattern>,
+    ) {
+        self.known.extend(hosts.into_iter().map(|host| (host, HostRuling { rule, why })));
+    }
+
+    pub fn add_likely(&mut self, hosts: impl IntoIterator<Item = HostPattern>) {
+        for host in hosts {
+            self.likely
+                .entry(one_name_for_loopback(&host.name).into())
+                .or_default()
+                .insert(host.port);
         }
     }
 
@@ -96,40 +103,66 @@ impl HostRules {
         LOCAL_MODEL_PORTS.map(|port| HostPattern { name: "localhost".into(), port: Some(port) })
     }
 
-    pub fn of(&self, to: &Uri) -> HostRule {
-        self.at(to.host().unwrap_or_default(), port_of(to))
-    }
-
-    /// The ports of the hosts that are known to be metered, and of those among `others` that are opened for that.
-    pub fn paid_ports(&self, others: &[HostPattern]) -> Vec<u16> {
-        let hosts = self.patterns.iter().map(|(host, _)| host).chain(others);
-        let is_paid = |host: &HostPattern, port| {
-            matches!(self.at(&host.name, port), HostRule::Metered | HostRule::Guessed)
-        };
-        hosts.filter_map(|host| host.port.filter(|port| is_paid(host, *port))).collect()
-    }
-
-    fn at(&self, host: &str, port: u16) -> HostRule {
-        match self.patterns.iter().find(|(pattern, _)| pattern.fits(host, port)) {
-            Some((_, rule)) => *rule,
-            None if Seller::at(host).is_some() => HostRule::Metered,
-            None if self.guessed.iter().any(|it| it.fits(host, port)) => HostRule::Guessed,
-            None => HostRule::Passed,
+    pub fn ruling(&self, to: &Uri, owner: PortOwner) -> HostRuling {
+        let (host, port) = (to.host().unwrap_or_default(), port_of(to));
+        let ruling = |rule, why| HostRuling { rule, why };
+        if let Some((_, rule)) = self.chosen.iter().find(|(it, _)| it.fits(host, port)) {
+            return ruling(*rule, "an option names it");
         }
+        if owner == PortOwner::Command {
+            return ruling(HostRule::Cleared, "the command started it");
+        }
+        if let Some((_, known)) = self.known.iter().find(|(it, _)| it.fits(host, port)) {
+            return *known;
+        }
+        if Seller::at(host).is_some() {
+            return ruling(HostRule::Metered, "it is a known provider");
+        }
+        if known_hosts::sells_no_model(host) {
+            return ruling(HostRule::Cleared, "it is known to sell no model");
+        }
+        let likely_ports = self.likely.get(one_name_for_loopback(host));
+        if likely_ports.is_some_and(|ports| ports.contains(&None) || ports.contains(&Some(port))) {
+            return ruling(HostRule::LikelyAddress, "it may be a model's address");
+        }
+        if known_hosts::suggests_an_api(host) {
+            return ruling(HostRule::LikelyName, "its name suggests an API");
+        }
+        ruling(HostRule::Passed, "nothing shows whether it sells models")
     }
 
-    /// The names and addresses under which every host that is opened lies.
-    pub fn opened_domains(&self) -> Vec<&str> {
-        let named = self.patterns.iter().filter(|(_, rule)| rule.is_opened()).map(|(it, _)| it);
-        let mut names: Vec<_> = named.chain(&self.guessed).map(|it| &*it.name).collect();
-        if names.iter().any(|name| is_loopback(name)) {
-            names.extend(["localhost", "127.0.0.1", "[::1]"]);
-        }
-        names.extend(SELLERS.iter().flat_map(|seller| seller.hosts).map(|it| domain_of(it)));
-        names.sort_unstable();
-        names.dedup();
-        names
+    /// The ports at which a model is known or likely to be called.
+    pub fn model_ports(&self) -> BTreeSet<u16> {
+        let chosen = self.chosen.iter().map(|(host, rule)| (host, *rule));
+        let known = self.known.iter().map(|(host, ruling)| (host, ruling.rule));
+        let named = chosen.chain(known).filter(|(_, rule)| rule.may_be_opened());
+        let ports = named.map(|(host, _)| host.port).chain(self.likely.values().flatten().copied());
+        // A host that is named with no port may be called in plain HTTP.
+        ports.map(|port| port.unwrap_or(80)).chain([443]).collect()
     }
+}
+
+fn one_name_for_loopback(host: &str) -> &str {
+    if is_loopback(host) { "localhost" } else { host }
+}
+
+pub fn port_of(uri: &Uri) -> u16 {
+    uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 })
+}
+
+/// A host's origin in one spelling: in lower case, and without the scheme's usual port.
+pub fn origin(scheme: &str, host: &str, port: u16) -> Option<Uri> {
+    let host = host.trim_end_matches('.').to_ascii_lowercase();
+    match (scheme, port) {
+        ("https", 443) | ("http", 80) => format!("{scheme}://{host}").parse().ok(),
+        _ => format!("{scheme}://{host}:{port}").parse().ok(),
+    }
+}
+
+/// The origin of a host that is known only by its address.
+pub fn origin_at(address: SocketAddr) -> Uri {
+    let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+    format!("https://{address}").parse().unwrap_or_default()
 }
 
 /// The host, with its port unless that is a usual one.
@@ -142,37 +175,69 @@ pub fn host_name(to: &Uri) -> String {
 }
 
 pub fn reached(to: &Uri, treatment: HostTreatment) -> ReachedHost {
-    ReachedHost { name: label(&host_name(to)), treatment }
+    ReachedHost::new(label(&host_name(to)), treatment)
 }
 
 #[cfg(test)]
 mod tests {
+    use HostRule::*;
+
     use super::*;
 
+    fn rules() -> HostRules {
+        let (mut rules, host) = (HostRules::default(), HostPattern::parse);
+        rules.add_chosen(Unmetered, host("api.groq.com"));
+        rules.add_chosen(Free, host("localhost:8000"));
+        rules.add_chosen(Cleared, host("api.search.test:7000"));
+        rules.add_known(Metered, "", host("127.0.0.1:4000"));
+        rules.add_likely(
+            ["api.x.ai", "corp.test:443", "github.com:443", "[::1]:9"]
+                .map(host)
+                .into_iter()
+                .flatten(),
+        );
+        rules
+    }
+
     #[test]
-    fn a_named_host_wins_then_a_seller_then_a_guess() {
-        let mut rules = HostRules::default();
-        for (rule, host) in [
-            (HostRule::Unmetered, "HTTPS://API.Groq.com/openai/v1"),
-            (HostRule::Free, "localhost:8000"),
-            (HostRule::Guessed, "api.x.ai"),
-            (HostRule::Guessed, "corp.test:443"),
-        ] {
-            rules.add(rule, HostPattern::parse(host));
-        }
+    fn the_first_row_that_fits_decides() {
         for (url, rule) in [
-            ("https://api.groq.com", HostRule::Unmetered),
-            ("http://127.0.0.1:8000", HostRule::Free),
-            ("http://127.0.0.1:8001", HostRule::Passed),
-            ("https://api.x.ai", HostRule::Metered),
-            ("https://us-east5-aiplatform.googleapis.com", HostRule::Metered),
-            ("https://storage.googleapis.com", HostRule::Passed),
-            ("https://api.openai.com.corp.test", HostRule::Passed),
-            ("https://corp.test", HostRule::Guessed),
-            ("https://corp.test:8443", HostRule::Passed),
+            ("https://api.groq.com", Unmetered),
+            ("http://127.0.0.1:8000", Free),
+            ("http://127.0.0.1:8001", Passed),
+            ("https://api.search.test:7000", Cleared),
+            ("http://localhost:4000", Metered),
+            ("https://api.x.ai", Metered),
+            ("https://us-east5-aiplatform.googleapis.com", Metered),
+            ("https://router.huggingface.co", Metered),
+            ("https://github.com", Cleared),
+            ("https://storage.googleapis.com", Cleared),
+            ("https://sets.s3.eu-west-1.amazonaws.com", Cleared),
+            ("https://api.wandb.ai", Cleared),
+            ("https://corp.test", LikelyAddress),
+            ("http://localhost:9", LikelyAddress),
+            ("https://api.inference.wandb.ai", LikelyName),
+            ("https://models.github.ai", LikelyName),
+            ("https://eu.groq.com", LikelyName),
+            ("https://my-litellm.corp.test", LikelyName),
+            ("https://x.execute-api.us-east-1.amazonaws.com", LikelyName),
+            ("https://github.com.corp.test", Passed),
+            ("https://rapid.corp.test", Passed),
+            ("https://notgroq.com", Passed),
+            ("https://corp.test:8443", Passed),
         ] {
-            assert_eq!(rules.of(&url.parse().unwrap()), rule, "{url}");
+            assert_eq!(rules().ruling(&url.parse().unwrap(), PortOwner::Other).rule, rule, "{url}");
         }
-        assert_eq!(HostPattern::parse("*.corp.test"), None);
+    }
+
+    #[test]
+    fn only_an_option_comes_before_a_server_of_the_commands_own() {
+        let rule = |url: &str| rules().ruling(&url.parse().unwrap(), PortOwner::Command).rule;
+        assert_eq!([rule("http://localhost:4000"), rule("http://localhost:8000")], [Cleared, Free]);
+    }
+
+    #[test]
+    fn the_ports_of_hosts_that_are_left_alone_are_no_models() {
+        assert_eq!(rules().model_ports(), [9, 80, 443, 4000, 8000].into());
     }
 }

@@ -13,8 +13,7 @@ use super::rations::{RationedBody, Share};
 use super::routing::CallRoute;
 use super::upstream::{ANTHROPIC, OPENAI};
 use crate::base::{Digest, label};
-use crate::format::is_loopback;
-use crate::format::{HostTreatment, RequestOutline};
+use crate::format::{HostTreatment, ReachedHost, RequestOutline, is_loopback};
 use crate::pricing::{ListSource, Market, PriceBook};
 use crate::rules::Reservation;
 use crate::wire::{
@@ -76,11 +75,21 @@ impl Intake {
         self.prices.missing_list(&call.request.facts.model, pricing.market)
     }
 
+    fn is_free(&self, call: &ModelCall) -> bool {
+        call.route.rule == HostRule::Free
+            && !self.prices.is_priced_by_user(&call.request.facts.model)
+    }
+
+    /// As the store is to record it.
+    pub(super) fn host_of(&self, call: &ModelCall) -> Option<ReachedHost> {
+        let treatment =
+            if self.is_free(call) { HostTreatment::Free } else { HostTreatment::Metered };
+        Some(reached(call.route.to.uri.as_ref()?, treatment))
+    }
+
     /// `None` if the server charges nothing for the call.
     fn price_context(&self, call: &ModelCall, uri: &Uri) -> Option<PriceContext> {
-        let is_free = call.route.to.rule == HostRule::Free
-            && !self.prices.is_priced_by_user(&call.request.facts.model);
-        if is_free {
+        if self.is_free(call) {
             return None;
         }
         let market = Market::of(uri.host().unwrap_or_default(), uri.path());
@@ -100,7 +109,7 @@ impl Intake {
         reply_key: Option<Digest>,
     ) -> OrRefusal<(PricedCall, Reservation)> {
         let uri = call.route.to.uri.clone().ok_or(Refusal::NotKept)?;
-        let pricing = self.price_context(&call, &uri);
+        let (pricing, host) = (self.price_context(&call, &uri), self.host_of(&call));
         let ModelCall { mut head, route, mut request, mut body, descriptors } = call;
 
         // Azure goes by the deployment in the path, whatever model the body names.
@@ -112,12 +121,8 @@ impl Intake {
         let outline = reply_key.and_then(|_| self.outline(&request));
         let query = uri.query().unwrap_or_default();
         let credentials = Credentials::of(&head.headers, query, &request.value);
-        let treatment = match pricing {
-            Some(_) => HostTreatment::Metered,
-            None => HostTreatment::Free,
-        };
         let terms = CallTerms::of(&mut request, pricing, credentials.is_signed, retries(&head))
-            .map_err(|refusal| with_nearby_host(refusal, &uri))?;
+            .map_err(|refusal| for_nearby_host(refusal, &uri, route.is_closed))?;
 
         if terms.facts.has_additions() {
             body.bytes = request.body;
@@ -141,7 +146,7 @@ impl Intake {
             amount: terms.estimate.amount.clone(),
             client_request_id,
             upstream: Some(route.to.variable).filter(|variable| **variable != usual_variable),
-            host: Some(reached(&uri, treatment)),
+            host,
             price: Some(terms.price.clone()),
             outline,
         };
@@ -151,10 +156,13 @@ impl Intake {
 }
 
 /// A server nearby may be the user's own, and so need no price. It may also be a proxy that pays someone, so
-/// only the user can say.
-fn with_nearby_host(refusal: Refusal, to: &Uri) -> Refusal {
+/// only the user can say. One that is not up yet may turn out to be the command's own, which needs neither.
+fn for_nearby_host(refusal: Refusal, to: &Uri, is_closed: bool) -> Refusal {
     let is_nearby = to.scheme_str() == Some("http") || is_loopback(to.host().unwrap_or_default());
     match refusal {
+        Refusal::NoPrice { .. } if is_closed => {
+            Refusal::ProviderFailed(format!("nothing listens at {}", host_name(to)))
+        }
         Refusal::NoPrice { why, .. } if is_nearby => {
             Refusal::NoPrice { why, nearby_host: Some(host_name(to)) }
         }

@@ -79,6 +79,8 @@ pub enum GatewayMessage {
 /// All that the desk learns of a model call. None of it is content.
 pub struct ArrivedCall {
     pub caller: Caller,
+    /// `None` if it is not known, which happens only offline.
+    pub host: Option<ReachedHost>,
     pub stage: Stage,
     pub model: Label,
     /// A kept reply under any of these keys answers it. The first is the one that a new reply is kept under.

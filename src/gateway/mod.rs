@@ -5,7 +5,8 @@
 //! passes through.
 //!
 //! 1. The `door` lets in only the requests that have a secret. They come by a base URL, or through the
-//!    gateway as a proxy, where a `tunnel` is opened with the run's `authority` if `hosts` says so.
+//!    gateway as a proxy. A `direct` connection needs none, since attestor saw who made it. The `tunnel` of
+//!    either is opened with the run's `authority` if `hosts` says so.
 //! 2. `routing` says whether a request is a model call. Any other is passed on by `forward`.
 //! 3. `intake` has `wire` work out the call's keys, and the most that it can cost.
 //! 4. A `message` asks the desk, which is one synchronous thread outside the gateway, what to do. It may
@@ -18,29 +19,37 @@
 mod authority;
 mod call;
 mod client;
+mod direct;
 mod door;
 mod forward;
 mod hosts;
 mod intake;
 mod kept;
+mod known_hosts;
+mod log;
 mod message;
+mod opening;
 mod pacer;
 mod preparation;
 mod price_lists;
 mod rations;
 mod relay;
+mod rendezvous;
 mod response;
 mod routing;
 mod socket;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod tunnel;
 mod upstream;
 
 pub use client::Network;
+pub use direct::{DirectEntrance, DirectFate};
 pub use door::{Gateway, GatewaySettings, Secrets};
-pub use hosts::{HostPattern, HostRule, HostRules};
+pub use hosts::{HostRule, HostRules, PortOwner};
 pub use intake::Intake;
+pub use log::TrafficLog;
 #[cfg(test)]
 pub use message::ask;
 pub use message::{
@@ -48,5 +57,6 @@ pub use message::{
     Purchase, ReservedCall, Responder,
 };
 pub use preparation::{PreparationMessage, RecordingTurn, TurnDecision, TurnOutcome};
-pub use routing::Router;
+pub use rendezvous::Rendezvous;
+pub use routing::{PortOwners, Router};
 pub use upstream::{ANTHROPIC, OPENAI, Upstream};

@@ -131,12 +131,17 @@ pub async fn call(dispatcher: &Dispatcher, client: &Client, call: ModelCall) -> 
     let question =
         |responder| GatewayMessage::Preparation(slot, PreparationMessage::Request(key, responder));
     let turn = match ask(&dispatcher.desk, question).await? {
-        TurnDecision::Banked(banked) => return from_bank(&priced.terms.facts, &banked),
+        TurnDecision::Banked(banked) => {
+            let replayed = || format!("a call to {} got its bank's reply", reservation.model);
+            dispatcher.log.note(priced.outgoing.uri(), replayed);
+            return from_bank(&priced.terms.facts, &banked);
+        }
         TurnDecision::Record(turn) => turn,
     };
 
     let arrived = ArrivedCall {
         caller,
+        host: reservation.host,
         stage: Stage::Formation,
         model: reservation.model,
         reply_keys: Vec::new(),
@@ -160,10 +165,12 @@ async fn record(
     mut outlet: Outlet,
 ) {
     let PricedCall { outgoing, terms, descriptors: _descriptors, .. } = call;
+    let uri = outgoing.uri().clone();
     let exchange = relay
         .exchange(outgoing, &terms.facts, Handling::Withhold, &mut reserved, &mut outlet)
         .await;
     let booking = terms.booking(&exchange.received);
+    relay.log_purchase(&uri, &terms, &booking);
     let usability = usability(&terms, &exchange.received, outlet.has_client_left());
     let in_its_place = substitute(&terms, &exchange.received, &booking, usability.as_ref());
     let outcome = match (&booking, usability) {

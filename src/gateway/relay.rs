@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, StatusCode, Uri, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use tokio::time::{timeout, timeout_at};
@@ -17,11 +17,14 @@ use tokio::time::{timeout, timeout_at};
 use super::client::{Outgoing, Sender};
 use super::intake::PricedCall;
 use super::kept::Packer;
+use super::log::TrafficLog;
 use super::message::ReservedCall;
 use super::pacer::{Pacer, PacerStep, Pacing, ReadingEnd, Release, ReplyEvent};
 use super::response::{self, Outlet, Pipe};
 use super::upstream::end_to_end;
-use crate::wire::{Break, Received, Refusal, ReplyReader, RequestFacts, UsageFilter};
+use crate::base::Dollars;
+use crate::rules::Booking;
+use crate::wire::{Break, CallTerms, Received, Refusal, ReplyReader, RequestFacts, UsageFilter};
 
 /// A client that followed it could pay somewhere that attestor does not see.
 const REDIRECTED: &str = "the provider redirected the call; use the address that it has moved to";
@@ -30,6 +33,7 @@ pub struct Relay {
     pub sender: Sender,
     /// How long a provider may be silent.
     pub idle: Duration,
+    pub log: TrafficLog,
 }
 
 /// What is done with a reply while it comes.
@@ -64,11 +68,13 @@ impl Relay {
         mut outlet: Outlet,
     ) {
         let PricedCall { outgoing, terms, reply_key, credentials, descriptors } = call;
+        let uri = outgoing.uri().clone();
         let handling = Handling::PassOn(reply_key.map(Packer::new));
         let mut exchange =
             self.exchange(outgoing, &terms.facts, handling, &mut reserved, &mut outlet).await;
 
         let mut booking = terms.booking(&exchange.received);
+        self.log_purchase(&uri, &terms, &booking);
         if let Some(packer) = exchange.packer.take() {
             // A client that is still there is about to get the reply.
             let is_delivered = exchange.was_delivered || !outlet.has_client_left();
@@ -80,6 +86,18 @@ impl Relay {
             Err(refusal) => outlet.answer(Err(refusal.into())),
         }
         drop(descriptors);
+    }
+
+    pub fn log_purchase(&self, to: &Uri, terms: &CallTerms, booking: &Booking) {
+        self.log.note(to, || {
+            let status = booking.ending().http_status;
+            let reply = status.map_or("no reply".into(), |status| format!("HTTP {status}"));
+            let outcome = match booking.cost() {
+                Some(cost) => format!("cost {}", Dollars::Exact.about(&cost)),
+                None => format!("holds {}", Dollars::Exact.about(&terms.estimate.amount)),
+            };
+            format!("a call to {} got {reply}, and {outcome}", terms.facts.model)
+        });
     }
 
     /// Returns with the head of the reply.

@@ -1,14 +1,15 @@
 //! Where a request is bound, and whether it is a model call. That is decided before its body is read.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use http::request::Parts;
 use http::{Method, Uri, header};
 
-use super::hosts::{HostRule, HostRules, host_name, reached};
+use super::hosts::{HostRule, HostRules, PortOwner, host_name, port_of, reached};
 use super::upstream::{ANTHROPIC, OPENAI, Upstream, climbs};
 use crate::base::{Label, label};
-use crate::format::{HostTreatment, PROXY_VARIABLE, ReachedHost, Stage};
+use crate::format::{HostTreatment, PROXY_VARIABLE, ReachedHost, Stage, is_loopback};
 use crate::pricing::Seller;
 use crate::wire::{self, AddressDigest, OrRefusal, Protocol, Refusal, RequestKind, servers};
 
@@ -16,15 +17,19 @@ use crate::wire::{self, AddressDigest, OrRefusal, Protocol, Refusal, RequestKind
 pub enum Entrance {
     /// By one of the gateway's own addresses, with the path that follows its stage.
     BaseUrl(Stage, String),
-    /// Its URI is the one that the client meant.
+    /// It was proxied or carried, and its URI is the one that the client meant.
     Proxy,
 }
+
+/// Tells who listens at a port of this machine.
+pub type PortOwners = Arc<dyn Fn(u16) -> PortOwner + Send + Sync>;
 
 pub struct Router {
     /// By variable.
     pub upstreams: BTreeMap<String, Upstream>,
     pub hosts: HostRules,
-    /// Nothing may be sent to a host that is opened.
+    pub port_owners: PortOwners,
+    /// Nothing may be sent to a host that is watched.
     pub is_offline: bool,
 }
 
@@ -40,7 +45,6 @@ pub struct Destination {
     /// The upstream's name and the path under it, which the first version of a reply's key covers.
     pub upstream_name: String,
     pub path: String,
-    pub rule: HostRule,
 }
 
 pub enum Route {
@@ -53,6 +57,9 @@ pub enum Route {
 /// The route of a request whose path is a model's.
 pub struct CallRoute {
     pub to: Destination,
+    pub rule: HostRule,
+    /// It is bound for a port of this machine at which nobody listens.
+    pub is_closed: bool,
     pub protocol: &'static dyn Protocol,
     pub model_in_path: Option<String>,
 }
@@ -69,28 +76,39 @@ impl CallRoute {
 pub enum ForwardTarget {
     /// With the host as the store is to record it.
     Host(Uri, ReachedHost),
+    /// A port of this machine at which nobody listens. It is not reached, and so does not go on record.
+    Closed,
     /// It would be passed on, were the run not offline.
     Nowhere,
 }
 
 impl Router {
     /// May add to `head` the credentials that an upstream's URL has.
-    pub fn route(&self, head: &mut Parts, entrance: &Entrance) -> OrRefusal<Route> {
-        let to = match entrance {
-            Entrance::BaseUrl(stage, path) => self.by_variable(head, *stage, path)?,
-            Entrance::Proxy => self.by_uri(&head.uri),
-        };
-        let path = to.uri.as_ref().map_or(&*to.path, Uri::path);
-        let kind = wire::kind_of(&head.method, path, to.rule == HostRule::Free);
-        let forward = |to, treatment| Ok(Route::Forward(self.forward_target(to, treatment)));
-
-        if to.rule == HostRule::Unmetered {
-            return forward(to, HostTreatment::Unmetered);
+    pub fn destination(&self, head: &mut Parts, entrance: &Entrance) -> OrRefusal<Destination> {
+        match entrance {
+            Entrance::BaseUrl(stage, path) => self.by_variable(head, *stage, path),
+            Entrance::Proxy => Ok(by_uri(&head.uri)),
         }
-        if to.rule == HostRule::Metered {
-            if !may_charge(to.uri.as_ref(), path) {
-                return forward(to, HostTreatment::Metered);
-            }
+    }
+
+    pub fn owner_of(&self, to: &Uri) -> PortOwner {
+        match to.host().is_some_and(is_loopback) {
+            true => (self.port_owners)(port_of(to)),
+            false => PortOwner::Other,
+        }
+    }
+
+    pub fn route(&self, head: &Parts, to: Destination, owner: PortOwner) -> OrRefusal<Route> {
+        let rule =
+            to.uri.as_ref().map_or(HostRule::Metered, |it| self.hosts.ruling(it, owner).rule);
+        let is_closed = owner == PortOwner::Nobody;
+        let path = to.uri.as_ref().map_or(&*to.path, Uri::path);
+        let is_charged = rule != HostRule::Metered || may_charge(to.uri.as_ref(), path);
+        let mut kind = wire::kind_of(&head.method, path, rule == HostRule::Free);
+        if rule.is_left_alone() || !is_charged {
+            kind = RequestKind::Free;
+        }
+        if rule == HostRule::Metered && is_charged {
             if is_websocket(head) {
                 return Ok(Route::WebSocket);
             }
@@ -98,46 +116,40 @@ impl Router {
                 return Err(unknown_endpoint(head, path, to.uri.as_ref()));
             }
         }
-        if let RequestKind::Paid(protocol, model_in_path) = kind {
-            return Ok(Route::Call(CallRoute { to, protocol, model_in_path }.into()));
+        match kind {
+            RequestKind::Paid(protocol, model_in_path) => {
+                Ok(Route::Call(CallRoute { to, rule, is_closed, protocol, model_in_path }.into()))
+            }
+            _ if is_closed && !self.is_offline => Ok(Route::Forward(ForwardTarget::Closed)),
+            RequestKind::Unknown if rule != HostRule::Free && servers::is_paid_everywhere(path) => {
+                Err(unknown_endpoint(head, path, to.uri.as_ref()))
+            }
+            _ => Ok(Route::Forward(self.forward_target(head, to, rule))),
         }
+    }
+
+    /// For a request that has turned out to be no model call.
+    pub fn forward_target(&self, head: &Parts, to: Destination, rule: HostRule) -> ForwardTarget {
         let is_read = matches!(head.method, Method::GET | Method::HEAD);
-        match to.rule {
-            HostRule::Metered => forward(to, HostTreatment::Metered),
-            HostRule::Free => forward(to, HostTreatment::Free),
-            HostRule::Guessed if self.is_offline && !is_read => {
-                Ok(Route::Forward(ForwardTarget::Nowhere))
+        let may_go_offline = match rule {
+            HostRule::Metered | HostRule::Free | HostRule::Unmetered => false,
+            HostRule::LikelyAddress => is_read,
+            HostRule::LikelyName | HostRule::Cleared | HostRule::Passed => true,
+        };
+        let Some(uri) = to.uri.filter(|_| may_go_offline || !self.is_offline) else {
+            return ForwardTarget::Nowhere;
+        };
+        let host = match rule {
+            HostRule::Metered => reached(&uri, HostTreatment::Metered),
+            HostRule::Free => reached(&uri, HostTreatment::Free),
+            _ => {
+                let may_hide_calls = head.headers.contains_key(header::UPGRADE)
+                    || (!is_read && servers::may_be_paid(uri.path()));
+                let opened = !rule.is_left_alone() && !may_hide_calls;
+                ReachedHost { opened, ..reached(&uri, rule.treatment_unread()) }
             }
-            _ => forward(to, HostTreatment::Passed),
-        }
-    }
-
-    pub fn forward_target(&self, to: Destination, treatment: HostTreatment) -> ForwardTarget {
-        let may_send = !self.is_offline || treatment == HostTreatment::Passed;
-        match to.uri {
-            Some(uri) if may_send => {
-                let host = reached(&uri, treatment);
-                ForwardTarget::Host(uri, host)
-            }
-            _ => ForwardTarget::Nowhere,
-        }
-    }
-
-    fn by_uri(&self, uri: &Uri) -> Destination {
-        let origin = format!("{}://{}", uri.scheme_str().unwrap_or_default(), host_name(uri));
-        let address_digest =
-            AddressDigest::of(&origin).join(uri.path()).with_query(uri.query().unwrap_or_default());
-        // The first version of a reply's key knew OpenAI by its base URL, which has the version in it.
-        let version = if origin == "https://api.openai.com" { "/v1" } else { "" };
-        Destination {
-            stage: Stage::Answer,
-            variable: label(PROXY_VARIABLE),
-            upstream_name: origin + version,
-            path: uri.path().into(),
-            address_digest,
-            uri: Some(uri.clone()),
-            rule: self.hosts.of(uri),
-        }
+        };
+        ForwardTarget::Host(uri, host)
     }
 
     /// `path` is `/VARIABLE/...`, or `/v1/...` for OpenAI's usual variable. A preparation has one
@@ -163,18 +175,33 @@ impl Router {
         };
         let under_base =
             upstream.under_base(rest).ok_or_else(|| unknown_endpoint(head, rest, None))?;
+        head.headers.remove(header::HOST);
         head.headers.extend(upstream.basic_auth().map(|it| (header::AUTHORIZATION, it)));
         let query = head.uri.query().unwrap_or_default();
-        let uri = upstream.target(under_base, query);
         Ok(Destination {
             stage,
             variable: label(variable),
             upstream_name: upstream.name.clone(),
             path: rest.into(),
             address_digest: upstream.address_digest.join(under_base).with_query(query),
-            rule: uri.as_ref().map_or(HostRule::Metered, |uri| self.hosts.of(uri)),
-            uri,
+            uri: upstream.target(under_base, query),
         })
+    }
+}
+
+fn by_uri(uri: &Uri) -> Destination {
+    let origin = format!("{}://{}", uri.scheme_str().unwrap_or_default(), host_name(uri));
+    let address_digest =
+        AddressDigest::of(&origin).join(uri.path()).with_query(uri.query().unwrap_or_default());
+    // The first version of a reply's key knew OpenAI by its base URL, which has the version in it.
+    let version = if origin == "https://api.openai.com" { "/v1" } else { "" };
+    Destination {
+        stage: Stage::Answer,
+        variable: label(PROXY_VARIABLE),
+        upstream_name: origin + version,
+        path: uri.path().into(),
+        address_digest,
+        uri: Some(uri.clone()),
     }
 }
 

@@ -5,9 +5,17 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
+use bytes::{Buf, BytesMut};
 use hyper_util::client::legacy::connect::{Connected, Connection};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+/// A reasoning model can be silent for longer than a router remembers a connection.
+pub const KEEP_ALIVE_GAP: Duration = Duration::from_secs(60);
+const LOOK_AHEAD_BYTES: usize = 4096;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -32,8 +40,9 @@ pub async fn copy_both_ways(mut client: impl Duplex, mut server: impl Duplex) {
 
 pub struct Socket {
     io: Box<dyn Duplex>,
+    /// What has been looked at, and is still to be read.
+    unread: BytesMut,
     pub aborter: ConnectionAborter,
-    pub speaks_http2: bool,
     /// It leads to a proxy, which wants each request's whole URL.
     pub is_proxy: bool,
 }
@@ -43,16 +52,32 @@ impl Socket {
         Self {
             io: Box::new(io),
             aborter: ConnectionAborter::default(),
-            speaks_http2: false,
+            unread: BytesMut::new(),
             is_proxy: false,
         }
+    }
+
+    /// A connection to a server, which is probed while it is silent.
+    pub fn kept_alive(stream: TcpStream) -> Self {
+        let _ = SockRef::from(&stream)
+            .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE_GAP));
+        Self::new(stream)
+    }
+
+    /// Waits for more bytes, and keeps them for the next read. False if the connection has ended instead.
+    pub async fn look_ahead(&mut self) -> bool {
+        self.unread.reserve(LOOK_AHEAD_BYTES);
+        self.io.read_buf(&mut self.unread).await.is_ok_and(|read| read > 0)
+    }
+
+    pub fn unread(&self) -> &[u8] {
+        &self.unread
     }
 }
 
 impl Connection for Socket {
     fn connected(&self) -> Connected {
-        let connected = Connected::new().proxy(self.is_proxy);
-        if self.speaks_http2 { connected.negotiated_h2() } else { connected }
+        Connected::new().proxy(self.is_proxy)
     }
 }
 
@@ -62,6 +87,12 @@ impl AsyncRead for Socket {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
+        if !self.unread.is_empty() {
+            let length = self.unread.len().min(buffer.remaining());
+            buffer.put_slice(&self.unread[..length]);
+            self.unread.advance(length);
+            return Poll::Ready(Ok(()));
+        }
         match ready!(Pin::new(&mut self.io).poll_read(context, buffer)) {
             // Many servers end TLS without saying so. HTTP's own framing shows whether anything is missing.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),

@@ -50,11 +50,17 @@ fn gateway(provider: &TcpListener) -> (Gateway, String) {
         router: Router {
             upstreams: [(OPENAI.into(), upstream)].into(),
             hosts: HostRules::default(),
+            port_owners: Arc::new(|_| PortOwner::Other),
             is_offline: false,
         },
         intake: Intake::new(prices.into(), None),
-        network: Network { proxies: Matcher::builder().build().into(), roots: Arc::default() },
+        network: Network {
+            proxies: Matcher::builder().build().into(),
+            proxy_addresses: Vec::new(),
+            roots: Arc::default(),
+        },
         idle: Duration::from_secs(60),
+        log: TrafficLog::default(),
     };
     let (itself, drain) = (Arc::new(OnceLock::<Mailbox>::new()), DrainCancel::default());
     let known = itself.clone();

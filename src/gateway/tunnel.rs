@@ -1,116 +1,256 @@
-//! What becomes of a `CONNECT`. The client's first bytes show whether it speaks TLS, plain HTTP or something
-//! else. HTTP is always looked at, and TLS only for a host that is opened. The rest is carried as it is.
+//! What becomes of a connection whose other end is meant to be some host: a `CONNECT` to the proxy, or a direct
+//! connection that was carried here.
+//!
+//! The client's first bytes show whether it speaks TLS, plain HTTP or something else. They also name the host of
+//! a carried connection. Unless the host is to be left alone, HTTP is read, and TLS is opened if the host may sell
+//! models. The rest is tunnelled as it is.
 
+use std::io::ErrorKind;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use http::Uri;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::{sleep, timeout};
 
 use super::authority::Authority;
 use super::call::Dispatcher;
-use super::hosts::{HostRule, host_name, port_of, reached};
+use super::client::{DirectRoute, dial_again};
+use super::hosts::{
+    HostRule, HostRuling, PortOwner, host_name, origin, origin_at, port_of, reached,
+};
 use super::message::Caller;
+use super::opening::Opening;
+use super::response::NoReply;
 use super::socket::{Socket, copy_both_ways};
-use crate::format::HostTreatment;
-use crate::wire::{OrRefusal, Refusal};
-
-const TLS_HANDSHAKE: u8 = 0x16;
-const METHODS: [&str; 7] = ["GET ", "POST ", "PUT ", "PATCH ", "DELETE ", "HEAD ", "OPTIONS "];
+use crate::format::is_loopback;
+use crate::wire::Refusal;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A client that has begun like HTTP or TLS, and then waits this long, speaks something else.
+const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
+/// Offline, a carried client that says nothing for this long is taken to wait for its server's greeting.
+const SILENCE: Duration = Duration::from_secs(1);
+/// Node checks a certificate after the handshake, and if it distrusts it, leaves this soon and without a word.
+const SILENT_REJECTION: Duration = Duration::from_secs(1);
 
-/// A tunnel that has been granted, and that starts once the client has been told so.
 pub struct Tunnel {
     caller: Caller,
-    to: Uri,
-    rule: HostRule,
-    client: OnUpgrade,
-    /// To a host that is not opened. It is made first, so that the client learns if there can be none.
+    client: Socket,
+    target: Target,
+    /// It is made first where it is likely to be needed, so that the client learns if there can be none.
     server: Option<Socket>,
 }
 
-/// Whose requests a connection carries, and for which origin.
+enum Target {
+    /// The host that a `CONNECT` named.
+    Named(Uri, HostRuling),
+    /// The address that a carried client dialled.
+    Dialled(SocketAddr),
+}
+
+/// A tunnel that starts once its client has been told that it is granted.
+pub struct GrantedTunnel {
+    caller: Caller,
+    client: OnUpgrade,
+    target: Target,
+    server: Option<Socket>,
+}
+
+/// Whose requests a connection brings, and where they are bound.
 pub struct Tunnelled {
     pub caller: Caller,
-    pub origin: Uri,
+    /// `None` if the client takes the gateway for the user's own proxy, so that each request names its host.
+    pub origin: Option<Uri>,
+    pub direct: Option<DirectRoute>,
 }
 
-fn origin(scheme: &str, to: &Uri) -> Option<Uri> {
-    format!("{scheme}://{}:{}", to.host()?, port_of(to)).parse().ok()
-}
-
-impl Tunnel {
+impl GrantedTunnel {
+    /// `is_for_gateway` says that the client wants one of the gateway's own base URLs.
     pub async fn grant(
         dispatcher: &Dispatcher,
         caller: Caller,
         to: Uri,
-        is_own: bool,
+        is_for_gateway: bool,
         client: OnUpgrade,
-    ) -> OrRefusal<Self> {
-        let rule = if is_own { HostRule::Metered } else { dispatcher.router.hosts.of(&to) };
-        let server = match rule.is_opened() {
-            true => None,
-            false => Some(dispatcher.sender().tunnel(&to).await.map_err(Refusal::ProviderFailed)?),
+    ) -> Result<Self, NoReply> {
+        let owner = if is_for_gateway { PortOwner::Other } else { dispatcher.owner_of(&to).await };
+        let ruling = match is_for_gateway {
+            true => HostRuling { rule: HostRule::Metered, why: "it is attestor's own address" },
+            false => dispatcher.router.hosts.ruling(&to, owner),
         };
-        Ok(Self { caller, to, rule, client, server })
+        let mut server = None;
+        if !ruling.rule.may_be_opened() {
+            let is_local = to.host().is_some_and(is_loopback);
+            let connected = dispatcher.sender().tunnel(&to).await.map_err(|cause| {
+                dispatcher.log.note(&to, || format!("a proxied connection failed: {cause}"));
+                if is_local { NoReply::Cut } else { Refusal::ProviderFailed(cause).into() }
+            });
+            server = Some(connected?);
+        }
+        Ok(Self { caller, client, target: Target::Named(to, ruling), server })
     }
 
-    /// Returns the connection if it carries HTTP for the gateway to serve, and otherwise carries it to its end.
+    pub async fn start(self) -> Option<Tunnel> {
+        let Self { caller, client, target, server } = self;
+        let client = Socket::new(TokioIo::new(client.await.ok()?));
+        Some(Tunnel { caller, client, target, server })
+    }
+}
+
+impl Tunnel {
+    pub fn carried(caller: Caller, client: Socket, to: SocketAddr, server: Option<Socket>) -> Self {
+        Self { caller, client, target: Target::Dialled(to), server }
+    }
+
+    /// Returns the connection if it brings HTTP for the gateway to serve, and otherwise tunnels it to its end.
     pub async fn run(
-        self,
+        mut self,
         dispatcher: &Dispatcher,
         authority: &Authority,
     ) -> Option<(Socket, Tunnelled)> {
-        let Self { caller, to, rule, client, server } = self;
-        let mut client = BufReader::new(TokioIo::new(client.await.ok()?));
-        let mut server = server.map(BufReader::new);
-        // In some protocols the server speaks first.
-        let greeting = async {
-            match &mut server {
-                Some(server) => drop(server.fill_buf().await),
-                None => std::future::pending().await,
+        let opening = self.read_opening().await?;
+        let scheme = if matches!(opening, Opening::Http { .. }) { "http" } else { "https" };
+        let (to, ruling, way) = match &self.target {
+            Target::Named(to, ruling) => {
+                (origin(scheme, to.host()?, port_of(to))?, *ruling, "proxied")
+            }
+            Target::Dialled(address) => {
+                if opening == Opening::ForProxy
+                    && dispatcher.sender().is_users_proxy(*address).await
+                {
+                    let within = Tunnelled { caller: self.caller, origin: None, direct: None };
+                    return Some((self.client, within));
+                }
+                let by_address = origin_at(*address);
+                let to = origin(scheme, opening.host().or(by_address.host())?, address.port())?;
+                let ruling = dispatcher.router.hosts.ruling(&to, PortOwner::Other);
+                (to, ruling, "direct")
             }
         };
-        let first = tokio::select! {
-            biased;
-            first = client.fill_buf() => first.ok().filter(|first| !first.is_empty())?,
-            () = greeting => &[],
-        };
-        if rule != HostRule::Unmetered && METHODS.iter().any(|it| first.starts_with(it.as_bytes()))
-        {
-            return Some((Socket::new(client), Tunnelled { caller, origin: origin("http", &to)? }));
+        let is_carried = matches!(self.target, Target::Dialled(_));
+        let is_read = is_read(&opening, ruling.rule, is_carried);
+        let host = reached(&to, ruling.rule.treatment_unread());
+        dispatcher.log.note(&to, || match is_read {
+            true => format!("a {way} connection is read, because {}", ruling.why),
+            false if ruling.rule.may_be_opened() => format!(
+                "a {way} connection is tunnelled and passed, because its client might not let attestor read it"
+            ),
+            false => format!("a {way} connection is tunnelled and {}, because {}", host.treatment, ruling.why),
+        });
+
+        if !is_read {
+            dispatcher.ask_to_forward(self.caller, Some(host)).await.ok()?;
+            self.tunnel_to_end(dispatcher, &to, ruling.rule).await;
+            return None;
         }
-        if rule.is_opened() && first.first() == Some(&TLS_HANDSHAKE) {
-            let accepting = authority.acceptor(to.host()?).ok()?.accept(client);
-            return match tokio::time::timeout(HANDSHAKE_TIMEOUT, accepting).await.ok()? {
-                Ok(tls) => {
-                    Some((Socket::new(tls), Tunnelled { caller, origin: origin("https", &to)? }))
-                }
-                // A client that only went away has been refused nothing.
-                Err(error) if error.kind() != std::io::ErrorKind::InvalidData => None,
-                Err(error) => {
+        let direct = match self.target {
+            Target::Dialled(address) => Some(dispatcher.sender().direct(address, self.server)),
+            Target::Named(..) => None,
+        };
+        let mut client = self.client;
+        if scheme == "https" {
+            client = match open_tls(client, &to, authority).await {
+                Ok(opened) => opened,
+                Err(cause) => {
+                    let is_guess = ruling.rule != HostRule::Metered;
                     let refusal = Refusal::CertificateRejected {
                         host: host_name(&to),
-                        cause: error.to_string(),
+                        cause: cause?,
+                        is_guess,
                     };
-                    dispatcher.refuse(caller, refusal).await;
-                    None
+                    dispatcher.log.note(&to, || format!("refused: {refusal}"));
+                    dispatcher.refuse(self.caller, refusal).await;
+                    return None;
                 }
             };
         }
-        let treatment = if rule == HostRule::Unmetered {
-            HostTreatment::Unmetered
-        } else {
-            HostTreatment::Passed
-        };
-        dispatcher.ask_to_forward(caller, Some(reached(&to, treatment))).await.ok()?;
-        match server {
-            Some(server) => copy_both_ways(client, server).await,
-            None if dispatcher.router.is_offline => (),
-            None => copy_both_ways(client, dispatcher.sender().tunnel(&to).await.ok()?).await,
-        }
-        None
+        Some((client, Tunnelled { caller: self.caller, origin: Some(to), direct }))
     }
+
+    /// Waits until either side has said enough. `None` if one of them leaves before a byte is sent.
+    async fn read_opening(&mut self) -> Option<Opening> {
+        let Self { client, server, target, .. } = self;
+        let greeting = async {
+            if let (None, Target::Dialled(address)) = (&server, &target) {
+                sleep(SILENCE).await;
+                *server = dial_again(*address).await.ok();
+            }
+            match server {
+                Some(server) => server.look_ahead().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            has_spoken = client.look_ahead() => has_spoken.then_some(())?,
+            has_spoken = greeting => return has_spoken.then_some(Opening::Other),
+        }
+        let reading = async {
+            loop {
+                match Opening::of(client.unread()) {
+                    Some(opening) => return opening,
+                    None if client.look_ahead().await => (),
+                    None => return Opening::Other,
+                }
+            }
+        };
+        Some(timeout(OPENING_TIMEOUT, reading).await.unwrap_or(Opening::Other))
+    }
+
+    async fn tunnel_to_end(self, dispatcher: &Dispatcher, to: &Uri, rule: HostRule) {
+        if dispatcher.router.is_offline && matches!(rule, HostRule::Metered | HostRule::Free) {
+            return;
+        }
+        let server = match (self.server, self.target) {
+            (Some(server), _) => Ok(server),
+            (None, Target::Dialled(address)) => dial_again(address).await,
+            (None, Target::Named(..)) => dispatcher.sender().tunnel(to).await,
+        };
+        match server {
+            Ok(server) => copy_both_ways(self.client, server).await,
+            Err(cause) => dispatcher.log.note(to, || format!("the connection failed: {cause}")),
+        }
+    }
+}
+
+/// Whether the gateway reads the requests of a connection that opens so.
+fn is_read(opening: &Opening, rule: HostRule, is_carried: bool) -> bool {
+    match opening {
+        Opening::Http { .. } => !rule.is_left_alone(),
+        // A client that ignores the proxy's variables may ignore those that name the run's authority too.
+        Opening::Tls { shuns_http1, .. } if rule == HostRule::LikelyName => {
+            !is_carried && !shuns_http1
+        }
+        Opening::Tls { .. } => rule.may_be_opened(),
+        Opening::ForProxy | Opening::Other => false,
+    }
+}
+
+/// Answers for the host. `Err` has why the client would not go on, unless it merely went away.
+async fn open_tls(
+    client: Socket,
+    to: &Uri,
+    authority: &Authority,
+) -> Result<Socket, Option<String>> {
+    let host = to.host().unwrap_or_default();
+    let left = || {
+        let cause = "it left without a request";
+        (!authority.was_trusted_for(host)).then(|| cause.to_owned())
+    };
+    let acceptor = authority.acceptor(host).map_err(|error| error.to_string())?;
+    let mut opened = match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(client)).await {
+        Ok(Ok(opened)) => Socket::new(opened),
+        Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => {
+            return Err(Some(error.to_string()));
+        }
+        Ok(Err(_)) => return Err(left()),
+        Err(_) => return Err(None),
+    };
+    if timeout(SILENT_REJECTION, opened.look_ahead()).await == Ok(false) {
+        return Err(left());
+    }
+    authority.note_trusted_for(host);
+    Ok(opened)
 }

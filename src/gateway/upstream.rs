@@ -10,10 +10,9 @@ pub const OPENAI: &str = "OPENAI_BASE_URL";
 pub const ANTHROPIC: &str = "ANTHROPIC_BASE_URL";
 
 /// They are about one connection, and end with it.
-const HOP_HEADERS: [&str; 9] = [
+const HOP_HEADERS: [&str; 8] = [
     "connection",
     "expect",
-    "host",
     "keep-alive",
     "proxy-authorization",
     "proxy-connection",

@@ -10,13 +10,15 @@ use std::io::{self, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
 
 use anyhow::Result;
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
 };
 
-use super::fence::Spawner;
+use super::fence::Carrier;
+use super::processes;
 use crate::base::unable;
 
 /// It marks the child's processes, including those that leave their parent.
@@ -46,7 +48,6 @@ pub struct ChildProcess {
     watchdog: Child,
     /// Whether dropping this has the watchdog end what the child has left running.
     pub ends_leftovers: bool,
-    mark: String,
 }
 
 /// Where the program is. `role` and `example` are for the message if there is none.
@@ -67,10 +68,11 @@ pub fn shell(script: &str) -> Command {
 }
 
 impl ChildProcess {
-    /// `ended` is called on a thread of its own.
+    /// The child is started and waited for by a thread of its own, which calls `ended`. A carrier's filter covers
+    /// that thread for good.
     pub fn start(
         mut command: Command,
-        spawner: &Spawner,
+        carrier: Option<Carrier>,
         placement: Placement,
         ended: impl FnOnce(io::Result<ExitStatus>) + Send + 'static,
     ) -> Result<Self> {
@@ -85,13 +87,22 @@ impl ChildProcess {
             command.process_group(Pid::from_child(&watchdog).as_raw_pid());
         }
         command.env(MARK, id);
-        let child = spawner.spawn(command).inspect_err(|_| drop(watchdog.wait()))?;
-        let process = Self { child, watchdog, ends_leftovers: true, mark };
+        let (report_start, started) = mpsc::channel();
+        std::thread::Builder::new().spawn(move || {
+            let covered = carrier.map_or(Ok(()), Carrier::cover_this_thread);
+            let child = covered.and_then(|()| command.spawn());
+            // It holds the child's ends of any pipes.
+            drop(command);
+            let id = child.as_ref().ok().map(Pid::from_child);
+            if let (Ok(()), Some(id)) = (report_start.send(child), id) {
+                ended(wait_unreaped(id));
+            }
+        })?;
+        let child = started.recv()?.inspect_err(|_| drop(watchdog.wait()))?;
+        let process = Self { child, watchdog, ends_leftovers: true };
         if let Some(mut pipe) = process.watchdog.stdin.as_ref() {
             pipe.write_all(format!("{}\n", process.child.id()).as_bytes())?;
         }
-        let id = process.id();
-        std::thread::Builder::new().spawn(move || ended(wait_unreaped(id)))?;
         Ok(process)
     }
 
@@ -99,15 +110,15 @@ impl ChildProcess {
         Pid::from_child(&self.child)
     }
 
-    /// How many of its descendants are still running. Only Linux can tell.
-    pub fn leftovers(&self) -> usize {
-        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let numbered =
-            processes.filter(|it| it.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
-        let environments = numbered.filter_map(|it| std::fs::read(it.path().join("environ")).ok());
-        environments
-            .filter(|it| it.split(|byte| *byte == 0).any(|it| it == self.mark.as_bytes()))
-            .count()
+    /// The processes that this will wait for itself.
+    pub fn own_processes(&self) -> [Pid; 2] {
+        [self.id(), Pid::from_child(&self.watchdog)]
+    }
+
+    /// Whether any other process that descends from attestor is still running. Only Linux can tell.
+    pub fn has_leftovers(&self) -> bool {
+        let descendants = processes::descendants();
+        descendants.iter().any(|it| !it.has_ended && !self.own_processes().contains(&it.id))
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -116,7 +127,7 @@ impl ChildProcess {
 
     /// Kills a child that stands apart, and the group of its own that one such as `timeout` leaves for.
     pub fn kill_group(&mut self) {
-        for group in [self.id(), Pid::from_child(&self.watchdog)] {
+        for group in self.own_processes() {
             let _ = kill_process_group(group, Signal::KILL);
         }
         self.ends_leftovers = false;

@@ -1,6 +1,6 @@
 //! The TOML file that `run` and `collect` share, and the settings that it comes to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 
-use super::fence::{Fence, FenceOptions};
+use super::fence::{Fence, FenceOptions, port_owners};
 use super::surroundings::Surroundings;
 use super::upstreams::{UpstreamTable, Upstreams};
 use crate::audit::Audit;
 use crate::base::{expected_value, json, unable};
-use crate::format::{FILE_BYTES_MAX, HostTreatment, ReplayTerms, SegmentSetup, WorkerIdentity};
-use crate::gateway::{GatewaySettings, HostPattern, HostRule, Intake, Router};
+use crate::format::{FILE_BYTES_MAX, ReplayTerms, SegmentSetup, WorkerIdentity};
+use crate::gateway::{GatewaySettings, Intake, Router};
 use crate::pricing::{ConfigAmount, PriceBook, PriceTable};
 use crate::store;
 use crate::wire::KeyMaker;
@@ -32,6 +32,7 @@ pub struct ConfigFile {
     replay: ReplayTable,
     meter: Vec<String>,
     free: Vec<String>,
+    pass: Vec<String>,
     unmetered: Vec<String>,
     no_fence: bool,
     // Only `collect` has the rest.
@@ -140,6 +141,7 @@ impl ConfigFile {
         list: Option<Utf8PathBuf>,
         options: &FenceOptions,
         words: &[String],
+        store: &Utf8Path,
     ) -> Result<CallSettings> {
         let list = list.or(self.prices_file.as_deref().map(|name| self.beside(name)));
         let list = list.as_deref().map(store::read_price_list).transpose()?;
@@ -161,11 +163,13 @@ impl ConfigFile {
         let options = FenceOptions {
             meter: [&options.meter[..], &self.meter].concat(),
             free: [&options.free[..], &self.free].concat(),
+            pass: [&options.pass[..], &self.pass].concat(),
+            log: options.log.clone(),
             unmetered: [&options.unmetered[..], &self.unmetered].concat(),
             no_fence: options.no_fence || self.no_fence,
         };
         Ok(CallSettings {
-            fence: Fence::new(&options, &upstreams, Surroundings::of(words)?)?,
+            fence: Fence::new(&options, &upstreams, Surroundings::of(words)?, store)?,
             is_offline: false,
             upstreams,
             prices: prices.into(),
@@ -203,36 +207,20 @@ impl CallSettings {
     pub fn for_gateway(&self, audit: &Audit) -> Result<GatewaySettings> {
         let operators =
             audit.timeline.segments.iter().filter_map(|segment| segment.native_operator());
-        // A host that sold calls in one run still does, even if nothing names it now.
-        let mut hosts = self.fence.hosts.clone();
-        let named =
-            operators.clone().filter_map(|it| it.protocol.fence.as_ref()).flat_map(|it| &it.meter);
-        hosts.add(
-            HostRule::Metered,
-            named.filter_map(|it| HostPattern::parse(it)).collect::<BTreeSet<_>>(),
-        );
-        let metered = audit
-            .evidence
-            .hosts
-            .iter()
-            .flat_map(|log| &log.record.lines)
-            .filter(|it| it.treatment == HostTreatment::Metered);
-        hosts.add(
-            HostRule::Guessed,
-            metered.filter_map(|it| HostPattern::parse(&it.name)).collect::<BTreeSet<_>>(),
-        );
         let earlier = operators.filter_map(|it| it.protocol.replay.as_ref());
         let maker = self.replay.as_ref().map(|terms| KeyMaker::new(terms, earlier));
         let maker = maker.transpose().map_err(anyhow::Error::msg)?;
         Ok(GatewaySettings {
             router: Router {
                 upstreams: self.upstreams.by_variable.clone(),
-                hosts,
+                hosts: self.fence.hosts_for(audit, self.is_offline),
+                port_owners: port_owners(),
                 is_offline: self.is_offline,
             },
             intake: Intake::new(self.prices.clone(), maker),
             network: self.fence.network.clone(),
             idle: self.upstreams.idle,
+            log: self.fence.log.clone(),
         })
     }
 }

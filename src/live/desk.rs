@@ -76,6 +76,9 @@ pub struct CallTally {
 
 impl CallTally {
     fn count_refusal(&mut self, refusal: &Refusal) {
+        if !refusal.is_attestors() {
+            return;
+        }
         self.refused += 1;
         let known = self.causes.iter_mut().find(|(known, _)| known.has_same_cause(refusal));
         if let Some((_, calls)) = known {
@@ -215,7 +218,7 @@ impl Desk {
         responder: Responder<()>,
     ) {
         // Nothing about the caller's calls stops its traffic to a host that is not watched.
-        let is_watched = !host.is_some_and(|host| host.is_unseen());
+        let is_watched = host.is_none_or(|host| host.is_watched());
         let allowed = if is_watched { self.let_in(caller) } else { Ok(()) };
         if let (Ok(()), Some(segment), Some(host)) = (&allowed, segment, host) {
             segment.ledger.reach(host);
@@ -244,7 +247,7 @@ impl Desk {
             (Lookup::Found(reply), _) => match self.read_kept(call.caller, &reply) {
                 Ok(frame) => {
                     self.queue.note_try(call.caller, call.reply_keys[0], self.batch);
-                    return self.replay(segment, &reply, frame, responder);
+                    return self.replay(segment, call.host, &reply, frame, responder);
                 }
                 Err(refusal) => refusal,
             },
@@ -279,6 +282,7 @@ impl Desk {
     fn replay(
         &mut self,
         segment: Option<&mut LiveSegment>,
+        host: Option<ReachedHost>,
         reply: &ShelvedReply,
         frame: KeptFrame,
         responder: Responder<Clearance>,
@@ -287,6 +291,10 @@ impl Desk {
         self.tally.saved += &reply.cost;
         if let Some(segment) = segment {
             segment.ledger.hand_over(reply.origin, reply.is_undelivered);
+            // That shows that the host sells model calls, even if this run buys none.
+            if let Some(host) = host {
+                segment.ledger.reach(host);
+            }
         }
         self.deferred.push(DeferredResponse::Clearance(Clearance::Replay(frame), responder));
         Reception::Replayed { was_undelivered: reply.is_undelivered }

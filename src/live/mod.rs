@@ -15,6 +15,7 @@ mod desk;
 mod fence;
 mod meter;
 mod open;
+mod processes;
 mod queue;
 pub mod run;
 mod session;
@@ -22,6 +23,7 @@ mod shelf;
 #[cfg(test)]
 mod simulation;
 mod surroundings;
+mod syscalls;
 mod upstreams;
 
 pub use fence::FenceOptions;

@@ -52,7 +52,7 @@ pub fn open<T, R>(
                 let decision = RecoveryRequest::read(paths.clone(), options)?;
                 drop((checked, held));
                 drop(evidence);
-                let (report, exit) = recovery::recover(&decision, false)?;
+                let (report, exit) = recovery::recover(&decision)?;
                 if exit != Exit::Done || report.added.is_empty() {
                     return Ok(Opened::RecoveryRefused(report.findings));
                 }

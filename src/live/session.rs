@@ -1,16 +1,19 @@
 //! What the one writing thread listens to: a gateway, its children's ends, and signals.
 
 use std::process::{Command, ExitStatus};
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 use super::config::CallSettings;
-use super::fence::{TrustFiles, proxy_variables};
+use super::fence::{Carrier, TrustFiles, proxy_variables};
+use super::processes::Reaper;
+use super::syscalls;
 use crate::audit::Audit;
+use crate::format::DirectAccess;
 use crate::gateway::{Caller, Gateway, GatewayMessage, Mailbox, Secrets};
 
 /// How long the thread sleeps when nothing happens.
@@ -18,6 +21,9 @@ const TICK: Duration = Duration::from_millis(100);
 const BATCH_MAX: usize = 4096;
 /// As many as a raised limit is worth. Some systems allow a billion, and programs loop over them all.
 const DESCRIPTORS_WANTED: u64 = 65_536;
+
+/// The limit on open files before attestor raised it for itself.
+static INHERITED_FILE_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
 
 /// How a child ended, or else why that is not known.
 pub type ChildExit = Result<ExitStatus, String>;
@@ -34,6 +40,7 @@ pub struct Session {
     gateway: Gateway,
     secrets: Secrets,
     trust: TrustFiles,
+    pub reaper: Reaper,
     sender: Sender<SessionEvent>,
     inbox: Receiver<SessionEvent>,
 }
@@ -44,13 +51,12 @@ fn mailbox(sender: Sender<SessionEvent>) -> Mailbox {
 
 impl Session {
     /// Starts the gateway, which may use this many `descriptors`. Open the segment only afterwards, so that a
-    /// gateway which cannot start leaves none behind. From now on, the signals that end a program are events,
-    /// and so are the `further_signals`.
+    /// gateway which cannot start leaves none behind. From now on, the `signals` are events.
     pub fn start(
         settings: &CallSettings,
         audit: &Audit,
         descriptors: usize,
-        further_signals: &[Signal],
+        signals: Vec<Signal>,
     ) -> Result<Self> {
         let (sender, inbox) = mpsc::channel();
         let secrets = Secrets::default();
@@ -62,8 +68,8 @@ impl Session {
         )?;
         let fence = &settings.fence;
         let trust = TrustFiles::write(&fence.surroundings, &fence.network, gateway.certificate())?;
-        catch_signals(sender.clone(), further_signals).context("cannot catch Ctrl-C")?;
-        Ok(Self { gateway, secrets, trust, sender, inbox })
+        catch_signals(sender.clone(), signals).context("cannot catch Ctrl-C")?;
+        Ok(Self { gateway, secrets, trust, reaper: Reaper::adopt_orphans(), sender, inbox })
     }
 
     pub fn mailbox(&self) -> Mailbox {
@@ -75,18 +81,18 @@ impl Session {
         self.gateway.is_crowded()
     }
 
-    /// Gives a child that is about to start a secret, and the variables that lead it to the gateway.
+    /// Gives a child that is about to start a secret, and the variables that lead it to the gateway. Returns what
+    /// brings its other connections there, if anything does.
     pub fn lead_to_gateway(
         &self,
         caller: Caller,
         settings: &CallSettings,
         child: &mut Command,
-    ) -> Result<()> {
+    ) -> Result<Option<Carrier>> {
         let address = self.gateway.address;
         let secret = self.secrets.issue(caller)?;
         let url = format!("http://{address}/{secret}");
-        let surroundings = &settings.fence.surroundings;
-        child.envs(settings.upstreams.client_variables(&format!("{url}/answer"), surroundings));
+        child.envs(settings.upstreams.client_variables(&format!("{url}/answer")));
         if let Caller::Slot(_) = caller {
             child.env("ATTESTOR_FORMATION_URL", format!("{url}/formation"));
         }
@@ -97,7 +103,9 @@ impl Session {
             };
         }
         child.envs(self.trust.variables.clone());
-        Ok(())
+        syscalls::hand_down(child, *INHERITED_FILE_LIMIT);
+        let is_carried = settings.fence.terms.direct == DirectAccess::Carried;
+        Ok(is_carried.then(|| Carrier::start(self.gateway.direct_entrance(caller))).transpose()?)
     }
 
     /// What to call, from any thread, when the caller's process has ended.
@@ -125,14 +133,14 @@ impl Session {
     }
 }
 
-fn catch_signals(sender: Sender<SessionEvent>, further: &[Signal]) -> std::io::Result<()> {
-    // A closed terminal stops the run in order too. Under `nohup` its signal must stay ignored.
-    let hangup = (!is_hangup_ignored()).then_some(Signal::HUP);
-    let caught = [Signal::INT, Signal::QUIT, Signal::TERM]
-        .into_iter()
-        .chain(hangup)
-        .chain(further.iter().copied());
-    let mut signals = signal_hook::iterator::Signals::new(caught.map(Signal::as_raw))?;
+/// Those that end a program. A closed terminal stops a run in order too, but under `nohup` that stays ignored.
+pub fn ending_signals() -> Vec<Signal> {
+    let hangup = Some(Signal::HUP).filter(|signal| !syscalls::is_ignored(*signal));
+    [Signal::INT, Signal::QUIT, Signal::TERM].into_iter().chain(hangup).collect()
+}
+
+fn catch_signals(sender: Sender<SessionEvent>, caught: Vec<Signal>) -> std::io::Result<()> {
+    let mut signals = signal_hook::iterator::Signals::new(caught.into_iter().map(Signal::as_raw))?;
     std::thread::Builder::new().spawn(move || {
         let mut has_hung_up = false;
         for signal in signals.forever().filter_map(Signal::from_named_raw) {
@@ -145,15 +153,9 @@ fn catch_signals(sender: Sender<SessionEvent>, further: &[Signal]) -> std::io::R
     Ok(())
 }
 
-/// A child inherits that, so a shell that survives its own hangup shows it.
-fn is_hangup_ignored() -> bool {
-    let probe = Command::new("/bin/sh").args(["-c", "kill -s HUP $$"]).status();
-    probe.is_ok_and(|status| status.success())
-}
-
 /// Raises the limit on open files as far as is allowed, and returns it.
 pub fn descriptor_limit() -> usize {
-    let limit = getrlimit(Resource::Nofile);
+    let limit = *INHERITED_FILE_LIMIT;
     // macOS refuses more than 10,240, whatever its hard limit says.
     for wanted in [DESCRIPTORS_WANTED, 10_240] {
         let wanted = limit.maximum.map_or(wanted, |maximum| maximum.min(wanted));

@@ -132,6 +132,7 @@ impl Client {
         let keeps_replies = self.caller == Caller::Command;
         let call = ArrivedCall {
             caller: self.caller,
+            host: None,
             stage,
             model: label("m"),
             reply_keys: if keeps_replies { vec![key] } else { Vec::new() },

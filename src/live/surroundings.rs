@@ -9,9 +9,6 @@ use crate::base::{json, unable};
 
 /// A larger file is data, and not a program or its settings.
 const TEXT_BYTES_MAX: u64 = 4 << 20;
-const SOURCE_ENDINGS: [&str; 6] = ["py", "js", "mjs", "ts", "yaml", "yml"];
-/// So many entries of a folder, and of those in it, are looked at.
-const NEARBY_FILES_MAX: usize = 500;
 /// In an editor that sets one of these, Inspect AI lets `.env` override the environment.
 const VS_CODE_VARIABLES: [&str; 4] =
     ["VSCODE_PID", "VSCODE_CWD", "VSCODE_IPYTHON_KERNEL", "VSCODE_CLI_REQUIRE_TOKEN"];
@@ -27,13 +24,11 @@ pub struct Surroundings {
     pub inherited: BTreeMap<String, String>,
     /// The nearest file's first.
     pub in_files: Vec<FileVariable>,
-    /// In files that the command may or may not load.
+    /// In the working folder's files such as `.env.local`, which the command may or may not load.
     pub in_other_files: Vec<FileVariable>,
     pub words: Vec<String>,
     /// Of the files that the line names.
     pub texts: Vec<String>,
-    /// Of the source files near those, which they may import.
-    pub sources: Vec<String>,
 }
 
 /// A word may be a whole line for `sh -c`.
@@ -68,17 +63,6 @@ fn read_text(path: &Path) -> Option<String> {
 fn is_dotenv(path: &Path) -> bool {
     path.file_name()
         .is_some_and(|name| name.to_string_lossy().split('.').skip(1).any(|it| it == "env"))
-}
-
-fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let is_own = |it: &walkdir::DirEntry| {
-        let name = it.file_name().to_string_lossy();
-        it.depth() == 0
-            || !it.file_type().is_dir()
-            || !(name.starts_with('.') || name == "node_modules")
-    };
-    let entries = walkdir::WalkDir::new(folder).max_depth(2).into_iter().filter_entry(is_own);
-    entries.flatten().take(NEARBY_FILES_MAX).map(walkdir::DirEntry::into_path)
 }
 
 /// A line that cannot be read matters only if it could say where calls go.
@@ -128,12 +112,6 @@ impl Surroundings {
             );
         }
         named.retain(|path| path.exists());
-        let is_source = |path: &&PathBuf| {
-            path.extension().is_some_and(|it| SOURCE_ENDINGS.iter().any(|end| it == *end))
-        };
-        let project: BTreeSet<_> =
-            named.iter().filter(is_source).filter_map(|it| it.parent()).chain([&*here]).collect();
-        let nearby: BTreeSet<_> = project.into_iter().flat_map(files_in).collect();
         // Programs look for `.env` from the working folder upwards, or from their own.
         let folders = [&here].into_iter().chain(&named).flat_map(|path| path.ancestors());
         let files = named
@@ -151,10 +129,9 @@ impl Surroundings {
             path.extension()
                 .is_some_and(|it| ["example", "sample", "template"].iter().any(|end| it == *end))
         };
-        for file in
-            nearby.iter().filter(|it| is_dotenv(it) && !is_template(it) && !seen.contains(*it))
-        {
-            in_other_files.extend(read_dotenv(file).unwrap_or_default());
+        let beside = std::fs::read_dir(&here).into_iter().flatten().flatten().map(|it| it.path());
+        for file in beside.filter(|it| is_dotenv(it) && !is_template(it) && !seen.contains(it)) {
+            in_other_files.extend(read_dotenv(&file).unwrap_or_default());
         }
         let texts = named.iter().filter_map(|it| read_text(it)).filter(|text| !text.contains('\0'));
         Ok(Self {
@@ -163,7 +140,6 @@ impl Surroundings {
             words: with_inner_words(words),
             texts: texts.collect(),
             in_other_files,
-            sources: nearby.iter().filter(is_source).filter_map(|it| read_text(it)).collect(),
         })
     }
 
@@ -178,27 +154,6 @@ impl Surroundings {
     /// As a program that loads `.env` would see it.
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.variables().find(|(it, _)| *it == name).map(|(_, value)| value)
-    }
-
-    /// Whether the command could come to a value of its own for the variable, which setting it would hide.
-    pub fn has_own_value(&self, name: &str) -> bool {
-        let falls_back = |text: &String| {
-            text.match_indices(name).any(|(at, _)| {
-                let (before, after) =
-                    (text[..at].trim_end_matches(['"', '\'']), &text[at + name.len()..]);
-                let after = after.trim_start_matches(['"', '\'', ')', ']', ' ']);
-                let takes_default =
-                    ["getenv(", "get(", "setdefault("].iter().any(|it| before.ends_with(it));
-                (takes_default && after.starts_with(','))
-                    || ["or ", "||", "??", ":-"].iter().any(|it| after.starts_with(it))
-            })
-        };
-        let is_beside_url =
-            |text: &String| text.lines().any(|line| line.contains(name) && line.contains("://"));
-        self.variable(name).is_some()
-            || self.in_other_files.iter().any(|it| it.name == name)
-            || self.texts.iter().chain(&self.words).any(|it| is_beside_url(it) || falls_back(it))
-            || self.sources.iter().any(falls_back)
     }
 
     /// Whether the command is known to put a `.env` file's values before the environment's.

@@ -1,20 +1,21 @@
 //! The upstreams of a run: one for each variable through which a client may find a provider.
 //!
 //! The client gets the gateway's address in each of those variables, and the address names the
-//! variable. So a request, and the key in it, goes only to the upstream that the client chose.
+//! variable. So a request, and the key in it, goes only to the upstream that the client chose. A variable that
+//! was unset stays so unless the config names its upstream, because a program may have an address of its own to
+//! fall back on.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use serde::Deserialize;
 use url::Url;
 
-use super::surroundings::Surroundings;
+use crate::audit::Audit;
 use crate::base::Digest;
-use crate::format::SegmentSetup;
-use crate::gateway::{ANTHROPIC, HostPattern, OPENAI, Upstream};
+use crate::format::{HostPattern, PROXY_VARIABLE, SegmentSetup};
+use crate::gateway::{ANTHROPIC, OPENAI, Upstream};
 use crate::wire::AddressDigest;
 
 /// Variables from which some SDK or harness takes a base URL are one of these prefixes, then `_`,
@@ -58,8 +59,8 @@ const VARIABLE_PREFIXES: [&str; 34] = [
 const VARIABLE_ENDINGS: [&str; 6] =
     ["API_BASE", "API_BASE_URL", "API_HOST", "API_URL", "BASE_URL", "ENDPOINT"];
 
-const OPENAI_URL: &str = "https://api.openai.com/v1";
-const ANTHROPIC_URL: &str = "https://api.anthropic.com";
+/// Where the official SDKs go when their variable is unset.
+const SDK_DEFAULTS: [&str; 2] = ["https://api.openai.com/v1", "https://api.anthropic.com"];
 /// Some libraries read only the first name, and go to the provider itself if it is not set.
 const OTHER_NAMES: [(&str, &str); 3] = [
     ("OPENAI_API_BASE", OPENAI),
@@ -93,30 +94,29 @@ pub struct UpstreamTable {
     pub env: BTreeMap<String, String>,
     idle_seconds: Option<NonZeroU32>,
     pub drain_seconds: Option<u32>,
-    /// The usual variables whose upstream the config does not name.
-    #[serde(skip)]
-    filled: Vec<&'static str>,
 }
 
 impl UpstreamTable {
-    pub fn names_none(&self) -> bool {
-        self.openai.is_none() && self.anthropic.is_none() && self.env.is_empty()
+    fn names(&self, variable: &str) -> bool {
+        self.env.contains_key(variable)
+            || (variable == OPENAI && self.openai.is_some())
+            || (variable == ANTHROPIC && self.anthropic.is_some())
     }
+}
 
-    /// Fills in each usual upstream that the config leaves out: with the base URL that attestor
-    /// inherited, or else with the provider's own.
-    pub fn fill_defaults(&mut self) {
-        for (variable, base, own) in [
-            (OPENAI, &mut self.openai, OPENAI_URL),
-            (ANTHROPIC, &mut self.anthropic, ANTHROPIC_URL),
-        ] {
-            if base.is_none() && !self.env.contains_key(variable) {
-                self.filled.push(variable);
-                let inherited = std::env::var(variable).ok().filter(|it| !it.trim().is_empty());
-                base.get_or_insert(inherited.unwrap_or(own.into()));
-            }
-        }
-    }
+/// Each variable leads to its own upstream. A library that reads only another name for it goes where it would
+/// have gone alone, unless the upstream `is_for_all` of its names.
+fn redirections<'a>(
+    variables: impl Iterator<Item = &'a String>,
+    is_for_all: impl Fn(&str) -> bool,
+) -> BTreeMap<String, String> {
+    let other_names = OTHER_NAMES.into_iter().filter(|(_, variable)| is_for_all(variable));
+    let all = other_names.chain(variables.map(|variable| (variable.as_str(), variable.as_str())));
+    all.map(|(name, variable)| (name.into(), variable.into())).collect()
+}
+
+pub fn host_of(url: &Url) -> Option<HostPattern> {
+    Some(HostPattern { port: url.port_or_known_default(), ..HostPattern::parse(url.host_str()?)? })
 }
 
 /// A URL's user, path and query may hold a credential, so its name spells out only its origin.
@@ -147,8 +147,8 @@ fn upstream(
 
 pub struct Upstreams {
     pub by_variable: BTreeMap<String, Upstream>,
-    /// The usual variables whose upstream only the environment, or nothing, has named.
-    filled: Vec<&'static str>,
+    /// Each variable that gets the gateway's address, with the variable whose upstream that leads to.
+    redirected: BTreeMap<String, String>,
     /// How long a provider may be silent.
     pub idle: Duration,
     /// How long a call is still waited for once its client has gone.
@@ -170,8 +170,7 @@ impl Upstreams {
             Ok::<_, String>(bases.insert(variable.to_owned(), url))
         };
         for (variable, text) in inherited {
-            let is_configured = [OPENAI, ANTHROPIC].contains(&variable.as_str())
-                || table.env.contains_key(&variable);
+            let is_configured = table.names(&variable);
             // promptfoo takes a bare host, and reaches it through the proxy.
             let is_bare_host = variable.ends_with("_API_HOST") && !text.contains("://");
             if is_redirected(&variable)
@@ -190,9 +189,8 @@ impl Upstreams {
         for (variable, key, text) in
             [(OPENAI, "openai", &table.openai), (ANTHROPIC, "anthropic", &table.anthropic)]
         {
-            text.iter().try_for_each(|text| {
-                add(variable, text, format!("upstream.{key}, or else {variable},")).map(drop)
-            })?;
+            text.iter()
+                .try_for_each(|text| add(variable, text, format!("upstream.{key}")).map(drop))?;
         }
         for (variable, text) in &table.env {
             let is_name = variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
@@ -211,19 +209,19 @@ impl Upstreams {
             }
         }
         // The config's base URL for Anthropic is given without the version, though people often add it.
-        if let Some(url) = bases.get_mut(ANTHROPIC).filter(|_| !table.filled.contains(&ANTHROPIC)) {
+        if let Some(url) = bases.get_mut(ANTHROPIC).filter(|_| table.names(ANTHROPIC)) {
             let path = url.path().trim_end_matches('/').trim_end_matches("/v1").to_owned();
             url.set_path(&path);
         }
         let seconds = |seconds: u32| Duration::from_secs(seconds.into());
         Ok(Self {
+            redirected: redirections(bases.keys(), |variable| table.names(variable)),
             by_variable: bases
                 .into_iter()
                 .map(|(it, base)| {
                     upstream(it, name_of(&base), address_digest_of(&base), Some(base))
                 })
                 .collect(),
-            filled: table.filled.clone(),
             idle: seconds(table.idle_seconds.map_or(IDLE_SECONDS, u32::from)),
             drain: seconds(table.drain_seconds.unwrap_or(30)),
         })
@@ -231,82 +229,61 @@ impl Upstreams {
 
     /// The upstreams that a segment recorded, to which nothing can be sent. The base URLs in attestor's
     /// own environment lead to the gateway as well, and no further.
-    pub fn offline(protocol: &SegmentSetup) -> Self {
+    pub fn offline(protocol: &SegmentSetup, audit: &Audit) -> Self {
+        let is_inherited =
+            |variable: &str| std::env::var_os(variable).is_some_and(|it| !it.is_empty());
+        // Earlier releases recorded an SDK's default even where they left its variable unset.
+        let was_set = |variable: &str, name: &str| {
+            let provider = if variable == ANTHROPIC { "anthropic" } else { "openai" };
+            let mut calls = audit.timeline.segments.iter().flat_map(|segment| segment.calls());
+            !SDK_DEFAULTS.contains(&name)
+                || calls.any(|it| {
+                    *it.provider == provider && it.upstream.is_none_or(|it| *it != PROXY_VARIABLE)
+                })
+        };
         let mut recorded = protocol.upstreams.clone();
-        let address_digest = |variable: &str| {
-            protocol.replay.as_ref()?.places.get(variable).copied().map(AddressDigest)
+        recorded.retain(|variable, name| is_inherited(variable) || was_set(variable, name));
+        let is_for_all = |variable: &str| {
+            recorded.get(variable).is_some_and(|it| !SDK_DEFAULTS.contains(&&**it))
         };
+        let mut redirected = redirections(recorded.keys(), is_for_all);
         let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        let is_providers_own = |variable| {
-            protocol
-                .upstreams
-                .get(variable)
-                .is_some_and(|it| [OPENAI_URL, ANTHROPIC_URL].contains(&&**it))
-        };
-        let is_alias = |name: &str| OTHER_NAMES.iter().any(|(alias, _)| *alias == name);
-        for variable in inherited.filter(|it| is_redirected(it) && !is_alias(it)) {
+        let is_other_name = |name: &str| OTHER_NAMES.iter().any(|(other, _)| *other == name);
+        for variable in
+            inherited.filter(|it| is_redirected(it) && is_inherited(it) && !is_other_name(it))
+        {
+            redirected.insert(variable.clone(), variable.clone());
             recorded.entry(variable).or_default();
         }
 
+        let without_base = |(variable, name): (String, String)| {
+            let place = protocol.replay.as_ref().and_then(|it| it.places.get(&variable).copied());
+            upstream(variable, name, place.map(AddressDigest).unwrap_or_default(), None)
+        };
         Self {
-            by_variable: recorded
-                .into_iter()
-                .map(|(it, name)| {
-                    upstream(it.clone(), name, address_digest(&it).unwrap_or_default(), None)
-                })
-                .collect(),
-            filled: [OPENAI, ANTHROPIC].into_iter().filter(|it| is_providers_own(*it)).collect(),
+            by_variable: recorded.into_iter().map(without_base).collect(),
+            redirected,
             idle: Duration::from_secs(IDLE_SECONDS.into()),
             drain: Duration::ZERO,
         }
     }
 
-    /// Whether a client may get the gateway's address in a usual variable that it would have found unset.
-    fn may_set(variable: &str, surroundings: &Surroundings) -> bool {
-        let aliases = OTHER_NAMES.iter().filter(|(_, it)| *it == variable).map(|(alias, _)| *alias);
-        // With it set, Inspect AI turns off explicit prompt caching. Inspect obeys the proxy.
-        let runs_inspect = surroundings
-            .words
-            .iter()
-            .any(|it| matches!(it.rsplit('/').next(), Some("inspect" | "inspect_ai")));
-        !runs_inspect && !aliases.chain([variable]).any(|name| surroundings.has_own_value(name))
+    /// The client then finds its variables as attestor did.
+    pub fn leave_variables_alone(&mut self) {
+        self.redirected.clear();
     }
 
-    /// The base URLs to give a client that may ignore its proxy, for a gateway at `url`. A usual one with no
-    /// upstream is set too, so that an SDK is refused rather than go to its provider.
-    pub fn client_variables(
-        &self,
-        url: &str,
-        surroundings: &Surroundings,
-    ) -> BTreeMap<&str, OsString> {
-        let is_left_alone = |variable: &str| {
-            let is_inherited =
-                surroundings.inherited.get(variable).is_some_and(|it| !it.trim().is_empty());
-            self.filled.contains(&variable)
-                && !is_inherited
-                && !Self::may_set(variable, surroundings)
+    /// The base URLs to give a client, for a gateway at `url`.
+    pub fn client_variables(&self, url: &str) -> impl Iterator<Item = (&String, String)> {
+        let address = move |variable: &str| match self.by_variable.get(variable) {
+            _ if variable == OPENAI => format!("{url}/v1"),
+            upstream => format!("{url}/{variable}{}", upstream.map_or("", |it| it.version)),
         };
-        let own = self
-            .by_variable
-            .keys()
-            .map(String::as_str)
-            .chain([OPENAI, ANTHROPIC])
-            .map(|it| (it, it));
-        // A library that reads only an alias goes where it would have gone alone, unless the config says otherwise.
-        let aliases =
-            OTHER_NAMES.into_iter().filter(|(_, variable)| !self.filled.contains(variable));
-        let routes = aliases.chain(own.filter(|(variable, _)| !is_left_alone(variable)));
-        let address = |route| match route {
-            OPENAI => format!("{url}/v1"),
-            _ => {
-                format!("{url}/{route}{}", self.by_variable.get(route).map_or("", |it| it.version))
-            }
-        };
-        routes.map(|(variable, route)| (variable, address(route).into())).collect()
+        self.redirected.iter().map(move |(name, variable)| (name, address(variable)))
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = HostPattern> {
-        self.by_variable.values().filter_map(|it| HostPattern::of(it.base.as_ref()?))
+        self.by_variable.values().filter_map(|it| host_of(it.base.as_ref()?))
     }
 
     pub fn address_digests(&self) -> BTreeMap<String, Digest> {

@@ -17,5 +17,5 @@ pub use book::{ListSource, PriceBook, table_heading};
 pub use list::PriceList;
 pub use price::{CallBound, Price};
 pub use rate::RateKind;
-pub use sellers::{Market, Quirk, SELLERS, Seller, domain_of};
+pub use sellers::{Market, Quirk, SELLERS, Seller};
 pub use table::{ConfigAmount, PriceTable};

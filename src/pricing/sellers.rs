@@ -79,7 +79,11 @@ pub const SELLERS: &[Seller] = {
     use Quirk::*;
     &[
         seller(OPENAI, &["api.openai.com", "*.api.openai.com"]).with(&[WantsCompletionLimit]),
-        seller("anthropic", &["api.anthropic.com"]).under("/v1/"),
+        seller(
+            "anthropic",
+            &["api.anthropic.com", "aws-external-anthropic.*.api.aws", "claude.googleapis.com"],
+        )
+        .under("/v1/"),
         seller("azure", &["*.openai.azure.com", "*.cognitiveservices.azure.com"])
             .with(&[WantsCompletionLimit, HidesZone]),
         seller("azure_ai", &["*.services.ai.azure.com", "*.models.ai.azure.com"])
@@ -97,6 +101,10 @@ pub const SELLERS: &[Seller] = {
             BEDROCK,
             &["bedrock-runtime.*.amazonaws.com", "bedrock-runtime-fips.*.amazonaws.com"],
         ),
+        // These speak protocols of their own, so what may cost money there is refused.
+        seller(BEDROCK, &["bedrock.*.amazonaws.com"]).under("-job"),
+        seller(BEDROCK, &["bedrock-agent-runtime.*.amazonaws.com"]),
+        seller("sagemaker", &["runtime.sagemaker.*.amazonaws.com"]),
         seller("bedrock_mantle", &["bedrock-mantle.*.api.aws"]),
         seller(OPENROUTER, &["openrouter.ai"]).with(&[ReportsUsageUnasked, StatesCharge]),
         seller("groq", &["api.groq.com"]),
@@ -105,7 +113,8 @@ pub const SELLERS: &[Seller] = {
         seller("deepinfra", &["api.deepinfra.com"]),
         seller("deepseek", &["api.deepseek.com"]),
         seller("perplexity", &["api.perplexity.ai"]),
-        seller("mistral", &["api.mistral.ai", "codestral.mistral.ai"]).with(&[ReportsUsageUnasked]),
+        seller("mistral", &["api.mistral.ai", "api.*.mistral.ai", "codestral.mistral.ai"])
+            .with(&[ReportsUsageUnasked]),
         seller("cerebras", &["api.cerebras.ai"]),
         seller("sambanova", &["api.sambanova.ai"]),
         seller("moonshot", &["api.moonshot.ai"]),
@@ -113,7 +122,7 @@ pub const SELLERS: &[Seller] = {
         seller("xai", &["api.x.ai", "*.api.x.ai"]).with(&[BillsForbidden, ReasonsBeyondLimit]),
         seller("lambda_ai", &["api.lambda.ai"]),
         seller("minimax", &["api.minimax.io"]),
-        seller("nebius", &["api.studio.nebius.ai"]),
+        seller("nebius", &["api.studio.nebius.ai", "api.tokenfactory.nebius.com"]),
         seller("baseten", &["inference.baseten.co"]),
         seller("nvidia_nim", &["integrate.api.nvidia.com"]),
         seller("vercel_ai_gateway", &["ai-gateway.vercel.sh"]),
@@ -127,7 +136,7 @@ pub const SELLERS: &[Seller] = {
 };
 
 /// The longest run of whole labels in which every host that fits the pattern ends.
-pub fn domain_of(pattern: &str) -> &str {
+fn domain_of(pattern: &str) -> &str {
     let after_star = pattern.rsplit_once('*').and_then(|(_, rest)| rest.split_once('.'));
     after_star.map_or(pattern, |(_, domain)| domain)
 }

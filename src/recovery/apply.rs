@@ -12,8 +12,8 @@ use crate::record::Journal;
 use crate::report::{RecoveryOutcome, RecoveryReport};
 use crate::store::{self, Durability, Locks, Writer};
 
-pub fn recover(request: &RecoveryRequest, dry_run: bool) -> Result<(RecoveryReport, Exit)> {
-    let paths = &request.paths;
+pub fn recover(request: &RecoveryRequest) -> Result<(RecoveryReport, Exit)> {
+    let (paths, dry_run) = (&request.paths, request.options.dry_run);
     let mut locks = Locks::existing(&paths.store)?;
     loop {
         let Some(held) = locks else {

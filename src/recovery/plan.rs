@@ -30,17 +30,16 @@ pub fn plan(
     let repeated = |it: &&CheckedRecovery| {
         it.stored.id >= RecoveryId::Collector && request.repeats(&it.stored)
     };
+    // A misspelt `resend` would otherwise look like a repeat, or like a request for nothing.
+    let (errors, notes): (Vec<_>, Vec<_>) =
+        typed_inputs::slips(request).into_iter().partition(Finding::is_error);
     let mut plan = if let Some(recovery) = checked.recoveries.interrupted() {
         finish(checked, request, recovery)?
+    } else if !errors.is_empty() {
+        return Err(RecoveryRefusal { findings: errors, next: Vec::new() });
     } else if let Some(recovery) = checked.recoveries.list.iter().rfind(repeated) {
         return repeat(checked, request, recovery);
     } else {
-        // A misspelt `resend` would otherwise look like a request for nothing.
-        let (errors, notes): (Vec<_>, Vec<_>) =
-            typed_inputs::slips(request).into_iter().partition(Finding::is_error);
-        if !errors.is_empty() {
-            return Err(RecoveryRefusal { findings: errors, next: Vec::new() });
-        }
         if !is_wanted(checked, request) {
             return Ok(nothing_to_do(checked, request));
         }
@@ -97,6 +96,10 @@ fn nothing_to_do(checked: &CheckedStore, request: &RecoveryRequest) -> RecoveryP
             recovery.stored.manifest.path(),
             "this recovery was made with other inputs, and the recorded ones still apply",
         ));
+    }
+    if request.assessment.is_some() {
+        let message = "no recovery is due, so nothing in the assessment was checked";
+        plan.warnings.push(codes::KEYS_UNCHECKED.says(message));
     }
     plan.next = way_on(checked, &request.paths);
     plan

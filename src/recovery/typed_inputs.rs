@@ -36,6 +36,8 @@ pub fn slips(request: &RecoveryRequest) -> Vec<Finding> {
         known.push("other_incomplete_reader");
         findings.extend(of_keys("the assessment", &keys, &known));
 
+        findings.extend(dotted_keys(&assessment.bytes, &known));
+
         let is_owners_file = keys.iter().any(|key| key == OWNER_KEYS[0]);
         let has_known_key = keys.iter().any(|key| known.contains(&key.as_str()));
         if is_owners_file || !(has_known_key || keys.is_empty()) {
@@ -56,6 +58,18 @@ fn keys_of(bytes: &[u8]) -> Vec<String> {
         keys.extend(reader.keys().map(|key| format!("other_incomplete_reader.{key}")));
     }
     keys
+}
+
+/// Messages name a nested key with a dot, and a file that does the same would not be read as meant.
+fn dotted_keys(bytes: &[u8], known: &[&str]) -> Vec<Finding> {
+    let members: Map<String, Value> = json::decode_saved(bytes).unwrap_or_default();
+    let dotted = members.keys().filter(|key| known.contains(&key.as_str()));
+    let misspelt = |(outer, inner)| {
+        codes::KEY_MISSPELT.says(format!(
+            "the assessment has the key `{outer}.{inner}`, which would not be checked; write it as \"{outer}\": {{\"{inner}\": ...}}"
+        ))
+    };
+    dotted.filter_map(|key| key.split_once('.')).map(misspelt).collect()
 }
 
 fn of_keys(file: &str, keys: &[String], known: &[&str]) -> Vec<Finding> {

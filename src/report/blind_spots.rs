@@ -1,9 +1,11 @@
 //! What keeps a total from being the whole bill, although every call on record has its figure.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::base::named;
+use crate::base::{Label, named};
 use crate::format::HostTreatment::{Passed, Unmetered};
 use crate::format::ReachedHost;
 
@@ -15,6 +17,8 @@ named! {
         MissingRates = "missing-rates",
         /// Traffic to these hosts was not looked at.
         PassedHosts = "passed-hosts",
+        /// The same, and the user said that they sell no model calls.
+        ClearedHosts = "cleared-hosts",
         /// In these runs, a client could connect directly.
         NoFence = "no-fence",
         /// These models were priced as in their dearest data zone.
@@ -54,6 +58,9 @@ impl BlindSpot {
                 format!("calls to {names} needed a rate that is not known")
             }
             BlindSpotKind::PassedHosts => format!("traffic to {names} was passed on unseen"),
+            BlindSpotKind::ClearedHosts => {
+                format!("it is the owner's word that no model is called at {names}")
+            }
             BlindSpotKind::NoFence => {
                 format!("a client could connect round attestor in run {names}")
             }
@@ -62,6 +69,14 @@ impl BlindSpot {
             }
         }
     }
+}
+
+/// The ways by which money could have left unseen, and for which nobody has vouched.
+#[derive(Default)]
+pub struct Unvouched {
+    /// Those that were passed, and that no run named with `--pass`.
+    pub hosts: BTreeSet<Label>,
+    pub unfenced_runs: Vec<u32>,
 }
 
 /// The spots that these hosts leave.

@@ -5,6 +5,7 @@
 
 use anyhow::Result;
 
+use super::blind_spots::{BlindSpot, BlindSpotKind, Unvouched};
 use super::commands::CommandState;
 use super::model::{Dossier, SlotProgress, Spending};
 use super::money::Amount;
@@ -13,6 +14,7 @@ use super::verdict::Verdict;
 use super::verification::{AttestationCheck, Gate, ReviewCheck, Verification, decided};
 use crate::base::Dollars::Exact;
 use crate::base::{Money, count, unable};
+use crate::format::HostPattern;
 
 /// What is asked of evidence that was added after its attestation was made.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -29,6 +31,10 @@ pub enum LaterEvidence {
 pub struct Gates {
     pub require_complete: bool,
     pub max_exposure: Option<Money>,
+    /// Hosts that the verifier knows to sell no model calls.
+    pub cleared_hosts: Vec<HostPattern>,
+    /// The verifier accepts runs in which a client could connect round attestor.
+    pub accepts_no_fence: bool,
     pub max_held: Option<Money>,
     pub later_evidence: LaterEvidence,
 }
@@ -43,7 +49,12 @@ impl Gates {
         }
         if let Some(limit) = &self.max_exposure {
             let exposure = MoneyGate { name: "--max-exposure", what: "exposure", limit };
-            gates.push(exposure.judge(spending.exposure(), spending, report.verdict)?);
+            let mut gate = exposure.judge(spending.exposure(), spending, report.verdict)?;
+            if let Some(doubt) = self.doubt_about(&spending.unvouched).filter(|_| gate.passed) {
+                (gate.passed, gate.detail) =
+                    (false, format!("exposure is not known, because {doubt}"));
+            }
+            gates.push(gate);
         }
         if let Some(limit) = &self.max_held {
             // The anchor has only the parents' sum, not how much of it is held.
@@ -71,6 +82,28 @@ impl Gates {
             }
         }
         Ok(gates)
+    }
+
+    /// How money could have left that no ledger shows, with the options by which the verifier can rule that out.
+    fn doubt_about(&self, unvouched: &Unvouched) -> Option<String> {
+        const HOSTS_SHOWN: usize = 10;
+        let is_cleared = |host: &str| self.cleared_hosts.iter().any(|it| it.fits_recorded(host));
+        let hosts = unvouched.hosts.iter().filter(|host| !is_cleared(host));
+        let of_hosts = BlindSpot::of(BlindSpotKind::PassedHosts, hosts).map(|spot| {
+            let named =
+                spot.names.iter().take(HOSTS_SHOWN).filter_map(|it| shlex::try_quote(it).ok());
+            let options: Vec<_> = named.map(|host| format!("--pass {host}")).collect();
+            format!(
+                "{}; if no model is called there, add {}",
+                spot.words(HOSTS_SHOWN),
+                options.join(" ")
+            )
+        });
+        let runs = unvouched.unfenced_runs.iter().filter(|_| !self.accepts_no_fence);
+        let of_fence = BlindSpot::of(BlindSpotKind::NoFence, runs).map(|spot| {
+            format!("{}; if every client obeyed the proxy, add --no-fence", spot.words(HOSTS_SHOWN))
+        });
+        of_hosts.into_iter().chain(of_fence).reduce(|hosts, fence| format!("{hosts}; and {fence}"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::blind_spots::BlindSpot;
+use super::blind_spots::{BlindSpot, Unvouched};
 use super::claims::{Claims, LedgerClaim, LookBack, SlotClaim};
 use super::commands::CommandRun;
 use super::money::{
@@ -52,6 +52,7 @@ pub struct Spending {
     /// Calls may have been made that no ledger shows, so every total is only a lower bound.
     pub calls_may_be_missing: bool,
     pub blind_spots: Vec<BlindSpot>,
+    pub unvouched: Unvouched,
     /// Each with its least watched treatment.
     pub hosts: Vec<ReachedHost>,
     /// The evidence records no reservations, so what is held comes from a bound that the user gave.

@@ -94,6 +94,8 @@ pub struct RecoverOptions {
     pub resend_all: Vec<Disposition>,
     pub assessment: Option<Utf8PathBuf>,
     pub successor: Option<Digest>,
+    /// A line that was only a trial is suggested as one.
+    pub dry_run: bool,
 }
 
 impl RecoverOptions {
@@ -170,7 +172,8 @@ impl fmt::Display for SuggestedCommand {
                 .option("--resend", options.resend.iter().map(|key| key.typed()))
                 .option("--resend-all", &options.resend_all)
                 .option("--assessment", &options.assessment)
-                .option("--successor", options.successor),
+                .option("--successor", options.successor)
+                .words(options.dry_run.then_some("--dry-run")),
             Self::RecoverInReferenceFormat(paths) => ShellLine::attestor("recover", paths)
                 .raw("--owner owner.json --assessment assessment.json --successor PROTOCOL_FILE"),
             Self::Collect { store, config, approvals, worker } => program("attestor collect")

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::commands::{CommandRun, CommandState};
 use super::model::Dossier;
+use super::verdict::Verdict;
 use crate::base::{Digest, count, unable};
 
 #[derive(Serialize, JsonSchema)]
@@ -25,12 +26,23 @@ pub struct ResultCheck {
 
 impl ResultCheck {
     pub fn of(dossier: &Dossier, path: &str, sha256: Digest) -> Result<Self> {
-        let runs = dossier.progress.runs.as_ref().ok_or_else(|| {
-            unable(
-                "--result is for a store that `attestor run` made",
-                "bind other files with `attest --include`",
-            )
-        })?;
+        let Some(runs) = &dossier.progress.runs else {
+            if dossier.verdict != Verdict::Damaged {
+                return Err(unable(
+                    "--result is for a store that `attestor run` made",
+                    "bind other files with `attest --include`",
+                ));
+            }
+            let detail = format!("the evidence is too damaged to show which run wrote {path}");
+            return Ok(Self {
+                path: path.into(),
+                sha256,
+                run: None,
+                runs: 0,
+                is_complete: false,
+                detail,
+            });
+        };
         let wrote = |it: &&CommandRun| it.results.values().any(|digest| *digest == sha256);
         let got = |it: &CommandRun| it.bought_replies + it.replayed_calls.unwrap_or(0);
         let maker = runs.iter().filter(|it| got(it) > 0).rfind(wrote);

@@ -55,6 +55,14 @@ fn is_store(folder: &Utf8Path) -> bool {
     folder.join(layout::PLAN).is_file()
 }
 
+/// The stores that lie directly in a folder, in order.
+pub fn stores_in(folder: &Utf8Path) -> Vec<Utf8PathBuf> {
+    let entries = folder.read_dir_utf8().into_iter().flatten().flatten().take(ENTRIES_MAX);
+    let mut stores: Vec<_> = entries.map(|it| it.into_path()).filter(|it| is_store(it)).collect();
+    stores.sort();
+    stores
+}
+
 fn store_around(path: &Utf8Path) -> Option<Utf8PathBuf> {
     let folders = path.ancestors().skip(1).take(STORE_DEPTH);
     let mut folders = folders.map(|folder| if folder == "" { ".".into() } else { folder });
@@ -84,13 +92,14 @@ fn identify_folder(folder: &Utf8Path) -> Option<Misnamed> {
     if has_own_evidence {
         return None;
     }
-    let entries = folder.read_dir_utf8().ok()?.flatten().take(ENTRIES_MAX);
-    let mut stores: Vec<_> = entries.map(|it| it.into_path()).filter(|it| is_store(it)).collect();
-    stores.sort();
+    let mut stores = stores_in(folder);
     let what = match stores.len() {
         0 => return part_of_store(folder, "a folder"),
         1 => format!("is the folder above the store {}", stores[0]),
-        several => format!("is a folder with {several} stores in it"),
+        several => format!(
+            "is a folder with {several} stores in it, such as {} and {}",
+            stores[0], stores[1]
+        ),
     };
     Some(Misnamed { what, remedy: Remedy::Store(stores.swap_remove(0)) })
 }

@@ -56,8 +56,6 @@ pub struct Received {
 pub enum Break {
     /// With the cause, as the network library words it.
     NeverConnected(String),
-    /// The server said over HTTP/2 that it did not begin on the request.
-    NotProcessed,
     Cut,
     TimedOut,
     Abandoned,
@@ -68,12 +66,12 @@ pub enum Break {
 impl Break {
     /// Whether the request is known not to have reached a model.
     pub fn is_before_provider(&self) -> bool {
-        matches!(self, Self::NeverConnected(_) | Self::NotProcessed)
+        matches!(self, Self::NeverConnected(_))
     }
 
     fn class(&self) -> &'static str {
         match self {
-            Self::NeverConnected(_) | Self::NotProcessed | Self::Cut => "ConnectionError",
+            Self::NeverConnected(_) | Self::Cut => "ConnectionError",
             Self::TimedOut => "TimeoutError",
             Self::Abandoned => CANCELLED,
             Self::Unreadable(_) => "UnreadableReplyError",
@@ -91,12 +89,14 @@ impl Break {
             Self::NeverConnected(cause) if cause.contains("CaUsedAsEndEntity") => {
                 "the provider's certificate is marked as an authority's, which a server's may not be, so nothing was sent; make it again with basicConstraints=CA:FALSE".into()
             }
+            Self::NeverConnected(cause) if cause.contains("client certificate") => format!(
+                "{cause}, and attestor has none to show, so nothing was sent; to pass that host's calls on with no cap, name it with --unmetered"
+            ),
             Self::NeverConnected(cause) if cause.contains("certificate") => format!(
                 "the provider's certificate is not trusted ({cause}), so nothing was sent; to trust a private authority, set SSL_CERT_FILE to the path of its PEM file, and check that the file is there"
             ),
             Self::NeverConnected(cause) => format!("the provider, or the proxy before it, could not be reached ({cause}); nothing was sent"),
-            Self::NotProcessed => "the provider turned the request away before it began on it".into(),
-            Self::Cut => "the connection to the provider was cut".into(),
+                        Self::Cut => "the connection to the provider was cut".into(),
             Self::TimedOut => "the provider fell silent for longer than upstream.idle_seconds".into(),
             Self::Abandoned => "the call was abandoned".into(),
             Self::Unreadable(why) => format!("a reply cannot be read, because {why}"),

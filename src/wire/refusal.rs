@@ -32,6 +32,8 @@ pub enum Refusal {
     CertificateRejected {
         host: String,
         cause: String,
+        /// The host is not known to sell model calls.
+        is_guess: bool,
     },
     NoPrice {
         why: String,
@@ -94,6 +96,11 @@ impl Refusal {
         }
     }
 
+    /// Whether it is attestor that turns the request away. A provider that fails would have failed without it.
+    pub fn is_attestors(&self) -> bool {
+        !matches!(self, Self::ProviderFailed(_))
+    }
+
     /// Whether a summary may count the two as one. Each call that does not fit names another amount.
     pub fn has_same_cause(&self, other: &Self) -> bool {
         match (self, other) {
@@ -109,7 +116,9 @@ impl fmt::Display for Refusal {
             Self::UnknownCaller => write!(f, "this URL belongs to no running attempt"),
             Self::Unreadable(why) => write!(f, "the request cannot be read: {why}"),
             Self::TooLarge => write!(f, "the request is above the limit of 64 MiB"),
-            Self::NoUpstream(key) => write!(f, "the config has no upstream.{key}"),
+            Self::NoUpstream(key) => {
+                write!(f, "the config has no upstream.{key}; name its base URL there")
+            }
             Self::UnknownEndpoint { endpoint, host } => {
                 write!(f, "{endpoint} is not passed on, because its cost cannot be metered")?;
                 if let Some(host) = host {
@@ -121,11 +130,14 @@ impl fmt::Display for Refusal {
                 Ok(())
             }
             Self::WebSocket => write!(f, "calls over a WebSocket cannot be metered; use HTTP"),
-            Self::CertificateRejected { host, cause } => write!(
-                f,
-                "a client of {host} would not talk to the gateway ({cause}); it may trust only its own \
-                 certificates, or need gRPC; to pass its calls on with no cap, use --unmetered {host}"
-            ),
+            Self::CertificateRejected { host, cause, is_guess } => {
+                write!(f, "a client of {host} would not talk to the gateway ({cause}); ")?;
+                write!(f, "it may trust only its own certificates, or need gRPC; ")?;
+                match is_guess {
+                    true => write!(f, "if that host sells no model calls, use --pass {host}"),
+                    false => write!(f, "to pass its calls on with no cap, use --unmetered {host}"),
+                }
+            }
             Self::NoPrice { why, nearby_host: None } => write!(f, "{why}"),
             Self::NoPrice { why, nearby_host: Some(host) } => {
                 write!(f, "{why}; or, if that server charges nothing, use --free {host}")

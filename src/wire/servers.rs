@@ -8,6 +8,46 @@ pub const ANTHROPIC_PATHS: [&str; 2] = ["/v1/messages", "/v1/oauth/"];
 /// How the paths end that take a `POST` and charge nothing for it, in any protocol.
 pub const FREE_ENDINGS: [&str; 2] = ["/files", "/traces/ingest"];
 
+/// How the paths end at which providers sell a model's work, and that no other kind of server has. No protocol
+/// here knows them.
+const PAID_ENDINGS: [&str; 8] = [
+    "/audio/speech",
+    "/audio/transcriptions",
+    "/audio/translations",
+    "/fine_tuning/jobs",
+    "/images/edits",
+    "/images/generations",
+    "/images/variations",
+    "/messages/batches",
+];
+/// Parts of further paths at which providers do, and which other servers have too.
+const OFTEN_PAID_PARTS: [&str; 14] = [
+    "batches",
+    "chat",
+    "complet",
+    "embed",
+    "generat",
+    "infer",
+    "invoke",
+    "messages",
+    "ocr",
+    "predict",
+    "rerank",
+    "responses",
+    "runs",
+    "videos",
+];
+
+pub fn is_paid_everywhere(path: &str) -> bool {
+    PAID_ENDINGS.iter().any(|end| path.trim_end_matches('/').ends_with(end))
+}
+
+/// Whether a request that is no known model call may still buy a model's work.
+pub fn may_be_paid(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    OFTEN_PAID_PARTS.iter().any(|part| path.contains(part))
+}
+
 /// Members of a request that bring fees, or calls to other models, which its tokens do not show.
 pub const UNBOUNDED_MEMBERS: [&str; 17] = [
     "audio",

@@ -56,7 +56,7 @@ impl SlotCalls {
                 Err(own_reason) => responder.send(Err(own_reason)),
             },
             GatewayMessage::Forward(caller, host, responder) => {
-                let is_watched = !host.is_some_and(|host| host.is_unseen());
+                let is_watched = host.is_none_or(|host| host.is_watched());
                 match self.let_in(caller) {
                     Err(refusal) if is_watched => responder.send(Err(refusal)),
                     _ => {
@@ -110,7 +110,7 @@ impl SlotCalls {
         if let Err(refusal) = allowed {
             return responder.send(Err(refusal));
         }
-        let is_wrong = matches!(call.purchase, Purchase::Impossible(_));
+        let is_wrong = matches!(&call.purchase, Purchase::Impossible(why) if why.is_attestors());
         let reception = self.desk.receive(Some(&mut self.segment), call, responder);
         let Ok(attempt) = self.attempt(caller) else { return };
         match reception {

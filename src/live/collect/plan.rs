@@ -111,7 +111,10 @@ fn read_scenarios(path: &Utf8Path) -> Result<Vec<Scenario>> {
             .or_else(|_| json::decode(&wire::mended(line.as_bytes())))
             .map_err(|reason| invalid(&reason))?;
         let members = value.as_object().ok_or_else(|| invalid(&"it is not a JSON object"))?;
-        let id = match members.get("id").or(members.get("task_id")) {
+        let id = match ["id", "task_id"]
+            .iter()
+            .find_map(|key| members.get(*key).filter(|it| !it.is_null()))
+        {
             Some(Value::String(id)) if !id.starts_with('\0') => id.clone(),
             Some(Value::Number(id)) if !id.is_f64() => id.to_string(),
             Some(_) => return Err(invalid(&"its id is neither text nor a whole number")),

@@ -101,6 +101,8 @@ impl<'a> Scheduler<'a> {
                 break;
             }
             self.show_progress();
+            let processes = self.workers.values().filter_map(|worker| worker.process.as_ref());
+            self.session.reaper.reap(|| processes.flat_map(WorkerProcess::own_processes).collect());
             for event in self.session.next_batch() {
                 match event {
                     SessionEvent::Gateway(message) => self.calls.handle(message),
@@ -207,7 +209,7 @@ impl<'a> Scheduler<'a> {
         let mut command = std::process::Command::new(&words[0]);
         let caller = Caller::Slot(slot);
         self.calls.desk.welcome(caller);
-        self.session.lead_to_gateway(caller, settings, command.args(&words[1..]))?;
+        let carrier = self.session.lead_to_gateway(caller, settings, command.args(&words[1..]))?;
         let ended = self.session.exit_reporter(caller);
         let is_free = |number: &u32| self.workers.values().all(|worker| worker.number != *number);
         let number = (1..).find(is_free).unwrap_or(0);
@@ -216,11 +218,10 @@ impl<'a> Scheduler<'a> {
         segment.start(slot, number, now)?;
         let input =
             (segment.key(slot), &*self.setup.slots.inputs[segment.journal.plan.scenario_of(slot)]);
-        let (process, exit) =
-            match WorkerProcess::start(command, &settings.fence.spawner, input, ended) {
-                Ok(process) => (Some(process), None),
-                Err(error) => (None, Some(Err(format!("could not be started: {error:#}")))),
-            };
+        let (process, exit) = match WorkerProcess::start(command, carrier, input, ended) {
+            Ok(process) => (Some(process), None),
+            Err(error) => (None, Some(Err(format!("could not be started: {error:#}")))),
+        };
         self.calls.attempts.insert(slot, RunningAttempt::new(bank));
         self.workers.insert(
             slot,

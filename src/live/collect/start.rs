@@ -13,7 +13,7 @@ use crate::live::config::{CallSettings, ConfigFile};
 use crate::live::desk::Desk;
 use crate::live::meter::Meter;
 use crate::live::open::{self, FirstStep};
-use crate::live::session::{Session, descriptor_limit};
+use crate::live::session::{Session, descriptor_limit, ending_signals};
 use crate::live::shelf::{Shelf, ShelfRule};
 use crate::record::LiveSegment;
 use crate::recovery::{CheckedStore, next_steps};
@@ -33,12 +33,9 @@ pub struct CollectSetup<'a> {
 
 impl<'a> CollectSetup<'a> {
     pub fn read(request: &'a CollectRequest) -> Result<Self> {
-        let mut file = ConfigFile::read(Some(&request.config), "docs/collecting.md")?;
-        if file.upstream.names_none() {
-            file.upstream.fill_defaults();
-        }
+        let file = ConfigFile::read(Some(&request.config), "docs/collecting.md")?;
         let mut slots = SlotPlan::of(&file)?;
-        let settings = file.call_settings(None, &request.fence, &request.worker)?;
+        let settings = file.call_settings(None, &request.fence, &request.worker, &request.store)?;
         let (worker, pinned_files) = identity::pin(&file, &request.worker)?;
         let descriptors = worker::make_room(&mut slots.workers, descriptor_limit());
         Ok(Self { request, slots, settings, worker, pinned_files, descriptors })
@@ -56,7 +53,8 @@ impl<'a> CollectSetup<'a> {
         let rule = ShelfRule { choice, ..ShelfRule::default() };
         let terms = protocol.replay.clone().unwrap_or_default();
         let shelf = Shelf::stock(&checked.audit, Folder::root(&self.request.store)?, &rule, &terms);
-        let session = Session::start(&self.settings, &checked.audit, self.descriptors, &[])?;
+        let session =
+            Session::start(&self.settings, &checked.audit, self.descriptors, ending_signals())?;
         let meter = Meter::new(checked.plan.limits.slot_cost_usd.clone());
         let mut desk = Desk::new(shelf, meter, session.mailbox());
         desk.warnings.extend(self.settings.fence.warning());

@@ -8,16 +8,17 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::Pid;
 use tempfile::NamedTempFile;
 
 use crate::format::SlotKey;
 use crate::live::child::{ChildProcess, Placement};
-use crate::live::fence::Spawner;
+use crate::live::fence::Carrier;
 use crate::live::session::ChildExit;
 
 pub const OUTPUT_BYTES_MAX: usize = 16 << 20;
-/// Its two streams, the watchdog's pipe, the pipe that says when it has ended, and its bank.
-const DESCRIPTORS_EACH: usize = 7;
+/// Its two streams, the watchdog's pipe, the pipe that says when it has ended, its bank and its carrier.
+const DESCRIPTORS_EACH: usize = 8;
 
 /// Dropping it kills the worker.
 pub struct WorkerProcess {
@@ -35,7 +36,7 @@ impl WorkerProcess {
     /// `ended` gets what the worker printed: a little more than the limit, at most.
     pub fn start(
         mut command: Command,
-        spawner: &Spawner,
+        carrier: Option<Carrier>,
         (key, line): (SlotKey, &str),
         ended: impl FnOnce(ChildExit, Vec<u8>) + Send + 'static,
     ) -> Result<Self> {
@@ -51,7 +52,7 @@ impl WorkerProcess {
             std::thread::Builder::new().spawn(move || read_streams(stdout, stderr, &exited))?;
         let child = ChildProcess::start(
             command,
-            spawner,
+            carrier,
             Placement::Apart { temporary: input.path() },
             move |exit| {
                 drop(alive);
@@ -65,6 +66,10 @@ impl WorkerProcess {
             },
         )?;
         Ok(Self { child, _input: input })
+    }
+
+    pub fn own_processes(&self) -> [Pid; 2] {
+        self.child.own_processes()
     }
 
     pub fn kill(&mut self) {

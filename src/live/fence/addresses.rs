@@ -1,12 +1,10 @@
 //! Finds the addresses of models in a child's surroundings. It is pure.
 
-use std::collections::BTreeSet;
-
 use url::Url;
 
-use crate::gateway::HostPattern;
+use crate::format::HostPattern;
 use crate::live::surroundings::Surroundings;
-use crate::live::upstreams::is_provider_variable;
+use crate::live::upstreams::{host_of, is_provider_variable};
 
 const ADDRESS_ENDINGS: [&str; 3] = ["_BASE_URL", "_API_BASE", "_ENDPOINT"];
 const MODEL_ENDPOINTS: [&str; 5] =
@@ -20,27 +18,12 @@ const LOCAL_SERVERS: [(&str, u16); 6] = [
     ("SGLANG_", 30000),
     ("LLAMA_CPP_", 8080),
 ];
-/// Their paths are full of versions.
-const DOWNLOAD_HOSTS: [&str; 7] = [
-    "github.com",
-    "raw.githubusercontent.com",
-    "gitlab.com",
-    "huggingface.co",
-    "pypi.org",
-    "arxiv.org",
-    "json-schema.org",
-];
-/// Each makes the authority's certificate longer, and a file of data may name any number.
-const GUESSES_MAX: usize = 200;
-
 #[derive(Default)]
 pub struct Addresses {
     pub local_servers: Vec<HostPattern>,
     /// In a variable that some SDK reads.
     pub providers: Vec<HostPattern>,
-    pub guessed: Vec<HostPattern>,
-    /// Those of the guessed whose whole endpoint is spelled out.
-    pub endpoints: Vec<HostPattern>,
+    pub likely: Vec<HostPattern>,
 }
 
 fn urls(text: &str) -> impl Iterator<Item = Url> {
@@ -89,7 +72,7 @@ fn local_server(name: &str, value: &str) -> Option<HostPattern> {
 }
 
 pub fn find(surroundings: &Surroundings) -> Addresses {
-    let (mut found, mut guessed) = (Addresses::default(), Vec::new());
+    let (mut found, mut likely) = (Addresses::default(), Vec::new());
     let in_other_files = surroundings.in_other_files.iter().map(|it| (&*it.name, &*it.value));
     for (name, value) in surroundings
         .variables()
@@ -101,27 +84,18 @@ pub fn find(surroundings: &Surroundings) -> Addresses {
             Some(host) if host.is_local() => found.local_servers.push(host),
             Some(host) => found.providers.push(host),
             None if is_provider_variable(name) => found.providers.extend(
-                Url::parse(value)
-                    .ok()
-                    .and_then(|it| HostPattern::of(&it))
-                    .or(HostPattern::parse(value)),
+                Url::parse(value).ok().and_then(|it| host_of(&it)).or(HostPattern::parse(value)),
             ),
             None => {
-                guessed.extend(urls(value).filter(|url| names_address || looks_like_a_models(url)))
+                likely.extend(urls(value).filter(|url| names_address || looks_like_a_models(url)))
             }
         }
     }
     let line = surroundings.words.join(" ");
     for text in [&line].into_iter().chain(&surroundings.texts) {
-        guessed.extend(labelled_urls(text).chain(urls(text).filter(looks_like_a_models)));
+        likely.extend(labelled_urls(text).chain(urls(text).filter(looks_like_a_models)));
     }
-    guessed.extend(surroundings.sources.iter().flat_map(|text| labelled_urls(text)));
-    guessed.retain(|url| !DOWNLOAD_HOSTS.contains(&url.host_str().unwrap_or_default()));
-    let endpoints = guessed.iter().filter(|url| url.path().ends_with("/completions"));
-    found.endpoints = endpoints.filter_map(HostPattern::of).collect();
-    let mut seen = BTreeSet::new();
-    let hosts = guessed.iter().filter_map(HostPattern::of).filter(|host| seen.insert(host.clone()));
-    Addresses { guessed: hosts.take(GUESSES_MAX).collect(), ..found }
+    Addresses { likely: likely.iter().filter_map(host_of).collect(), ..found }
 }
 
 #[cfg(test)]
@@ -153,6 +127,6 @@ mod tests {
             |hosts: Vec<HostPattern>| hosts.iter().map(|it| format!("{it} ")).collect::<String>();
         assert_eq!(shown(found.local_servers), "0.0.0.0:11434 ");
         assert_eq!(shown(found.providers), "a.test:443 rented.example.com:443 ");
-        assert_eq!(shown(found.guessed), "b.test:443 c.test:443 d.test:8443 e.test:443 ");
+        assert_eq!(shown(found.likely), "b.test:443 c.test:443 d.test:8443 e.test:443 ");
     }
 }

@@ -10,7 +10,8 @@ use rustls::pki_types::pem::PemObject;
 use tempfile::TempDir;
 
 use crate::base::unable;
-use crate::gateway::{HostPattern, Network};
+use crate::format::HostPattern;
+use crate::gateway::Network;
 use crate::live::surroundings::{FileVariable, Surroundings};
 
 const PROXY_VARIABLES: [&str; 5] =
@@ -77,16 +78,23 @@ pub fn of_user(surroundings: &Surroundings) -> Result<Network> {
     if surroundings.variable("SSL_CERT_FILE").is_none() {
         roots.extend(public_roots());
     }
-    Ok(Network { proxies: proxies.build().into(), roots: roots.into() })
+    let proxy_addresses = proxy_addresses(surroundings).collect();
+    Ok(Network { proxies: proxies.build().into(), proxy_addresses, roots: roots.into() })
 }
 
-/// A program may be given the user's own proxy in a way that nothing shows, and so go round the gateway.
-pub fn proxy_ports(surroundings: &Surroundings) -> impl Iterator<Item = u16> {
+/// Other programs have variables of their own, such as `npm_config_proxy`.
+fn proxy_addresses(surroundings: &Surroundings) -> impl Iterator<Item = HostPattern> {
     let is_proxy = |name: &str| {
         name.to_lowercase().strip_suffix("_proxy").is_some_and(|it| !it.ends_with("no"))
     };
     let proxies = surroundings.variables().filter(move |(name, _)| is_proxy(name));
-    proxies.filter_map(|(_, value)| HostPattern::parse(value)?.port)
+    proxies.filter_map(|(_, value)| {
+        let proxy = HostPattern::parse(value)?;
+        Some(HostPattern {
+            port: proxy.port.or(value.starts_with("http://").then_some(80)),
+            ..proxy
+        })
+    })
 }
 
 /// `None` unsets a variable. Even loopback goes through the proxy, so that a local server's calls are seen.

@@ -18,6 +18,6 @@ catalogue! {
     NO_CALLS = Warning, "no-calls", "No call reached the gateway", "if the command got an answer from a model, that call had no cap; name the model's host with --meter";
     RESULT_UNWRITTEN = Warning, "result-unwritten", "The command wrote nothing new where --result points", "no file there is bound to this run; check the path";
     PROMPTS_CHANGED = Warning, "prompts-changed", "New calls are bought while kept replies go unused", "the prompts probably change from run to run; seed any shuffle, and mask ids, times and paths with a pattern under replay.ignore in --config";
-    PROCESSES_LEFT = Warning, "processes-left", "The command ended, and left processes running", "the gateway ends with the command, so any call that they make now fails; have the command wait for them";
+    PROCESSES_LEFT = Warning, "processes-left", "The command ended, and left processes running", "the gateway ends with the command, so they can make no more connections; have the command wait for them, or start them before attestor";
     REPLIES_IN_SURPLUS = Warning, "replies-in-surplus", "An offline run had several kept replies to choose from", "it took those of the newest run, so its result may differ a little from the original";
 }

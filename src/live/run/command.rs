@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use super::calls::CommandCalls;
 use super::drift::PromptDrift;
 use super::request::RunRequest;
-use super::signals::{FURTHER_SIGNALS, SignalPasser};
+use super::signals::{SignalPasser, signals_to_catch};
 use super::{codes, harness};
 use crate::audit::Audit;
 use crate::base::{Finding, count};
@@ -62,7 +62,7 @@ impl CommandSession {
         let shelf = Shelf::stock(audit, Folder::root(&request.store)?, rule, &terms);
         // An offline run buys nothing, so nothing can be bought in place of a kept reply.
         let drift = PromptDrift::new(audit, if rule.is_offline { 0 } else { shelf.delivered() });
-        let session = Session::start(settings, audit, descriptor_limit(), &FURTHER_SIGNALS)?;
+        let session = Session::start(settings, audit, descriptor_limit(), signals_to_catch())?;
         let mut desk = Desk::new(shelf, Meter::new(None), session.mailbox());
         desk.warnings.extend(settings.fence.warning());
         Ok(Self {
@@ -80,16 +80,15 @@ impl CommandSession {
         let mut command = Command::new(program);
         command.args(arguments);
         self.calls.desk.welcome(Caller::Command);
-        self.session.lead_to_gateway(Caller::Command, settings, &mut command)?;
+        let carrier = self.session.lead_to_gateway(Caller::Command, settings, &mut command)?;
         self.show_warnings();
         let _empty_cache = self.empty_harness_caches(&mut command)?;
 
         let mut signals = SignalPasser::start()?;
         let report = self.session.exit_reporter(Caller::Command);
-        let mut child =
-            ChildProcess::start(command, &settings.fence.spawner, Placement::Terminal, |exit| {
-                report(exit.map_err(|error| error.to_string()), Vec::new())
-            })?;
+        let mut child = ChildProcess::start(command, carrier, Placement::Terminal, |exit| {
+            report(exit.map_err(|error| error.to_string()), Vec::new())
+        })?;
         let exit = loop {
             let news = self.take_batch();
             if let Some(signal) = news.signal {
@@ -98,6 +97,7 @@ impl CommandSession {
             if let Some(exit) = news.exit {
                 break exit;
             }
+            self.session.reaper.reap(|| [&child.own_processes()[..], &[signals.canary()]].concat());
             signals.pause_if_due(&child, self.in_flight());
         };
         signals.finish();
@@ -171,11 +171,11 @@ impl CommandSession {
     }
 
     fn warn_of_leftovers(&mut self, child: &ChildProcess) {
-        if child.leftovers() == 0 {
+        if !child.has_leftovers() {
             return;
         }
         std::thread::sleep(LEFTOVER_GRACE);
-        if child.leftovers() > 0 {
+        if child.has_leftovers() {
             let message = "the command has ended, and a process that it started is still running";
             self.calls.desk.warnings.push(codes::PROCESSES_LEFT.says(message));
             self.show_warnings();

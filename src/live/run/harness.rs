@@ -138,6 +138,20 @@ pub fn recognise(words: &[String]) -> Option<KnownHarness> {
     Some(KnownHarness { restart, end_status: harness.end_status })
 }
 
+/// harbor installs its agents in containers, but for those that it drives from outside.
+pub fn calls_from_containers(words: &[String]) -> bool {
+    const STARTS: [&str; 3] = ["run", "start", "resume"];
+    const AGENTS_OUTSIDE: [&str; 3] = ["terminus", "oracle", "nop"];
+    let Some((program, arguments)) = launched(words).and_then(<[_]>::split_first) else {
+        return false;
+    };
+    let arguments: Vec<_> = arguments.iter().flat_map(|word| word.splitn(2, '=')).collect();
+    let agent = arguments.windows(2).find(|pair| ["-a", "--agent"].contains(&pair[0]));
+    program_name(program) == "harbor"
+        && arguments.iter().take(2).any(|word| STARTS.contains(word))
+        && !agent.is_some_and(|pair| AGENTS_OUTSIDE.iter().any(|it| pair[1].starts_with(it)))
+}
+
 /// The variables that empty every known harness's cache. A script may start any of them.
 pub fn empty_caches() -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
     HARNESSES.iter().filter_map(|harness| harness.empty_cache)

@@ -27,7 +27,7 @@ pub use self::drift::PromptDrift;
 use self::start::RunSetup;
 use crate::audit::{Audit, Segment};
 use crate::base::{Digest, Digests, unable};
-use crate::format::{HostTreatment, ReplayChoice};
+use crate::format::ReplayChoice;
 use crate::live::config::CallSettings;
 use crate::live::fence::Fence;
 use crate::live::open;
@@ -102,23 +102,10 @@ pub fn offline(request: &RunRequest) -> Result<RunSummary> {
     // Whatever may have been paid for is opened, so that nothing is sent there.
     let mut options = request.fence.clone();
     options.meter.append(&mut options.unmetered);
-    for host in evidence
-        .hosts
-        .iter()
-        .flat_map(|log| &log.record.lines)
-        .collect::<std::collections::BTreeSet<_>>()
-    {
-        match host.treatment {
-            HostTreatment::Free => options.free.push(host.name.to_string()),
-            HostTreatment::Metered | HostTreatment::Unmetered => {
-                options.meter.push(host.name.to_string())
-            }
-            HostTreatment::Passed => (),
-        }
-    }
-    let upstreams = Upstreams::offline(&protocol);
+    let upstreams = Upstreams::offline(&protocol, &checked.audit);
+    let surroundings = Surroundings::of(&request.words())?;
     let settings = CallSettings {
-        fence: Fence::new(&options, &upstreams, Surroundings::of(&request.words())?)?,
+        fence: Fence::new(&options, &upstreams, surroundings, &request.store)?,
         is_offline: true,
         upstreams,
         prices: Default::default(),

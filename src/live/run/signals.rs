@@ -13,10 +13,12 @@ use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use crate::base::count;
 use crate::live::child::{ChildProcess, shell};
+use crate::live::session::ending_signals;
+use crate::live::syscalls::is_ignored;
 use crate::render::{Tone, say};
 
 /// Beside those that end a program, `run` catches these.
-pub const FURTHER_SIGNALS: [Signal; 3] = [Signal::TSTP, Signal::USR1, Signal::USR2];
+const FURTHER_SIGNALS: [Signal; 3] = [Signal::TSTP, Signal::USR1, Signal::USR2];
 
 const CANARY: &str = "trap 'exit 1' QUIT; read _; exit 0";
 /// How long the canary is given to die.
@@ -42,6 +44,11 @@ pub struct SignalPasser {
     pub was_interrupted_alone: bool,
 }
 
+/// A signal that attestor was started to ignore is left so, and the command inherits that.
+pub fn signals_to_catch() -> Vec<Signal> {
+    ending_signals().into_iter().chain(FURTHER_SIGNALS).filter(|it| !is_ignored(*it)).collect()
+}
+
 /// Whether the signal is meant to end a program.
 pub fn is_interrupt(signal: Signal) -> bool {
     !FURTHER_SIGNALS.contains(&signal)
@@ -55,6 +62,10 @@ impl SignalPasser {
             was_interrupted: false,
             was_interrupted_alone: false,
         })
+    }
+
+    pub fn canary(&self) -> Pid {
+        Pid::from_child(&self.canary)
     }
 
     pub fn receive(&mut self, signal: Signal, command: &ChildProcess, calls_in_flight: usize) {
@@ -104,7 +115,7 @@ impl SignalPasser {
     /// The command has ended, perhaps on a signal that attestor has not heard of yet. The canary knows.
     pub fn finish(&mut self) {
         // Ctrl-Z may have stopped it. Waiting closes its pipe, which ends it.
-        let _ = kill_process(Pid::from_child(&self.canary), Signal::CONT);
+        let _ = kill_process(self.canary(), Signal::CONT);
         self.was_interrupted |= self.canary.wait().is_ok_and(|status| !status.success());
     }
 }

@@ -9,7 +9,8 @@ use super::request::RunRequest;
 use super::{codes, harness, summary};
 use crate::base::{Finding, Money, Time, count, json, unable};
 use crate::format::{
-    BY_OPTION, CommandPlan, CommandPlanVersion, ReplayChoice, ReplayQuestion, WorkerIdentity,
+    BY_OPTION, CommandPlan, CommandPlanVersion, DirectAccess, ReplayChoice, ReplayQuestion,
+    WorkerIdentity,
 };
 use crate::live::config::{CallSettings, ConfigFile};
 use crate::live::open::{self, FirstStep};
@@ -43,13 +44,26 @@ impl<'a> RunSetup<'a> {
         if !*file.keep_replies.get_or_insert(true) {
             return Err(file.invalid("`run` always keeps replies, so keep_replies cannot be false"));
         }
-        file.upstream.fill_defaults();
         file.upstream.drain_seconds.get_or_insert(DRAIN_SECONDS);
         let named = NamedFiles::of(&request.words());
         let pinned = file.pinned().map(|(name, path)| Ok((name, file_digest(path)?)));
         let files = named.at_start.clone().into_iter().map(Ok).chain(pinned);
-        let settings =
-            file.call_settings(request.prices.clone(), &request.fence, &request.words())?;
+        let mut settings = file.call_settings(
+            request.prices.clone(),
+            &request.fence,
+            &request.words(),
+            &request.store,
+        )?;
+        if harness::calls_from_containers(&request.words()) {
+            if settings.fence.terms.direct != DirectAccess::Allowed {
+                return Err(unable(
+                    "this command's agents call their models from inside containers, where attestor can neither cap nor keep the calls",
+                    "choose an agent that runs outside them, such as terminus-2, or let those calls out with no cap, with --no-fence",
+                ));
+            }
+            // A container cannot reach the gateway's address.
+            settings.upstreams.leave_variables_alone();
+        }
         Ok(Self {
             request,
             allowance: request.allowance.clone().or(file.allowance_usd.clone().map(|it| it.0)),

@@ -14,7 +14,7 @@ use super::request::RunRequest;
 use super::{codes, harness};
 use crate::audit::{self, Audit};
 use crate::base::{Dollars, Finding, Money, count};
-use crate::format::{CommandOutcome, DirectAccess, ReplayChoice, layout};
+use crate::format::{CommandOutcome, ReplayChoice, layout};
 use crate::gateway::Caller;
 use crate::live::config::CallSettings;
 use crate::live::desk::{CallTally, Desk};
@@ -23,8 +23,8 @@ use crate::report::{NextStep, Purchases, RunSummary, SuggestedCommand};
 use crate::rules::{Account, Call, Shortfall};
 use crate::wire::Refusal;
 
-const FENCE_MAY_BE_THE_CAUSE: &str = "If it could not connect, a client in it may ignore HTTPS_PROXY. \
-    Have it read its address from OPENAI_BASE_URL, or let its calls out with no cap, with --no-fence.";
+const SETUID_MAY_BE_THE_CAUSE: &str = "If it needs sudo or another setuid program: those cannot gain \
+    privileges while attestor watches the command's connections. --no-fence lifts that.";
 const SURPLUS: &str =
     "several runs bought replies to the same request, and nothing shows which of them were counted";
 
@@ -128,9 +128,8 @@ pub fn run_and_close(
         && !has_failed_call
         && !was_cut_short
         && ending.is_ok();
-    if is_unexplained && !settings.is_offline && settings.fence.terms.direct == DirectAccess::Denied
-    {
-        summary.next.push(NextStep::note(FENCE_MAY_BE_THE_CAUSE));
+    if is_unexplained && exit_code != Some(0) && settings.fence.stops_setuid {
+        summary.next.push(NextStep::note(SETUID_MAY_BE_THE_CAUSE));
     }
     if let Some(purchases) = summary.purchases.as_ref().filter(|_| starved > 0) {
         findings.push(starvation(starved, &(&purchases.allowance + &queue.shortage)));

@@ -36,6 +36,7 @@ pub fn spending(audit: &Audit) -> Spending {
             .map(|it| ParentName { name: it.name.clone(), sha256: it.sha256 })
             .collect(),
         blind_spots: fence::blind_spots(audit),
+        unvouched: fence::unvouched(audit),
         hosts: fence::hosts(audit),
         rates: rates(audit),
         unread_parents: Some(unread).filter(Money::is_positive),

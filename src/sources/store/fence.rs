@@ -3,18 +3,31 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::audit::{Audit, Segment};
-use crate::format::{ChargeDoubt, DirectAccess, ReachedHost, layout};
-use crate::report::BlindSpotKind::{MissingRates, NoFence, UnknownZone};
-use crate::report::{BlindSpot, ReviewItem, ReviewKind, unseen_hosts};
+use crate::format::{ChargeDoubt, FenceTerms, HostPattern, HostTreatment, ReachedHost, layout};
+use crate::report::BlindSpotKind::{ClearedHosts, MissingRates, NoFence, UnknownZone};
+use crate::report::{BlindSpot, ReviewItem, ReviewKind, Unvouched, unseen_hosts};
+
+fn terms<'a>(segment: &Segment<'a>) -> Option<&'a FenceTerms> {
+    segment.native_operator()?.protocol.fence.as_ref()
+}
+
+fn reached<'a>(
+    audit: &Audit<'a>,
+    segment: &Segment,
+) -> impl Iterator<Item = ReachedHost> + use<'a> {
+    ReachedHost::of_run(audit.evidence.reached_by(segment.number))
+}
+
+fn named_with_pass<'a>(segments: &'a [Segment]) -> impl Iterator<Item = &'a String> {
+    segments.iter().filter_map(|segment| terms(segment)?.pass.as_ref()).flatten()
+}
 
 /// Each with its least watched treatment in any run.
 pub fn hosts(audit: &Audit) -> Vec<ReachedHost> {
-    let all: BTreeSet<_> = audit.evidence.hosts.iter().flat_map(|log| &log.record.lines).collect();
-    all.into_iter()
-        .map(|host| (host.name, *host))
-        .collect::<BTreeMap<_, _>>()
-        .into_values()
-        .collect()
+    let runs = audit.evidence.hosts.iter().map(|log| ReachedHost::of_run(&log.record.lines));
+    let most_watched_first: BTreeSet<_> = runs.flatten().collect();
+    let by_name: BTreeMap<_, _> = most_watched_first.into_iter().map(|it| (it.name, it)).collect();
+    by_name.into_values().collect()
 }
 
 fn spots_beside_hosts<'a>(segments: &'a [Segment]) -> impl Iterator<Item = BlindSpot> + 'a {
@@ -22,10 +35,7 @@ fn spots_beside_hosts<'a>(segments: &'a [Segment]) -> impl Iterator<Item = Blind
         let doubts = segments.iter().filter_map(Segment::account).flat_map(|it| &it.doubts);
         doubts.filter(move |(_, doubt)| applies(*doubt)).map(|(model, _)| model)
     };
-    let unfenced = segments.iter().filter(|segment| {
-        let fence = segment.native_operator().and_then(|it| it.protocol.fence.as_ref());
-        fence.is_some_and(|fence| fence.direct != DirectAccess::Denied)
-    });
+    let unfenced = segments.iter().filter(|it| terms(it).is_some_and(|it| !it.direct.is_fenced()));
     let spots = [
         BlindSpot::of(MissingRates, models(ChargeDoubt::may_be_low)),
         BlindSpot::of(NoFence, unfenced.map(|segment| segment.number)),
@@ -35,26 +45,41 @@ fn spots_beside_hosts<'a>(segments: &'a [Segment]) -> impl Iterator<Item = Blind
 }
 
 pub fn blind_spots(audit: &Audit) -> Vec<BlindSpot> {
-    unseen_hosts(&hosts(audit)).chain(spots_beside_hosts(&audit.timeline.segments)).collect()
+    let segments = &audit.timeline.segments;
+    let cleared = BlindSpot::of(ClearedHosts, named_with_pass(segments));
+    unseen_hosts(&hosts(audit)).chain(cleared).chain(spots_beside_hosts(segments)).collect()
 }
 
-/// A host is listed for the first run that reached it so.
+pub fn unvouched(audit: &Audit) -> Unvouched {
+    let segments = &audit.timeline.segments;
+    let cleared: BTreeSet<_> =
+        named_with_pass(segments).filter_map(|it| HostPattern::parse(it)).collect();
+    let mut unvouched = Unvouched::default();
+    for segment in segments {
+        let Some(terms) = terms(segment).filter(|terms| terms.pass.is_some()) else { continue };
+        let passed = reached(audit, segment).filter(|it| it.treatment == HostTreatment::Passed);
+        let is_cleared = |name: &str| cleared.iter().any(|it| it.fits_recorded(name));
+        unvouched.hosts.extend(passed.map(|it| it.name).filter(|name| !is_cleared(name)));
+        if !terms.direct.is_fenced() {
+            unvouched.unfenced_runs.push(segment.number);
+        }
+    }
+    unvouched
+}
+
+/// A host is listed for the first run that reached it so, or that named it with `--pass`.
 pub fn review_items(audit: &Audit) -> Vec<ReviewItem> {
-    let (mut items, mut known) = (Vec::new(), BTreeSet::new());
+    let (mut items, mut known, mut known_cleared) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     for segment in &audit.timeline.segments {
-        let reached = audit.evidence.reached_by(segment.number).iter().copied();
-        let new: Vec<_> = reached.filter(|host| known.insert(*host)).collect();
+        let alone = std::slice::from_ref(segment);
+        let new: Vec<_> = reached(audit, segment).filter(|host| known.insert(*host)).collect();
         let of_hosts = unseen_hosts(&new).map(|spot| (layout::hosts(segment.number), spot));
-        let others =
-            spots_beside_hosts(std::slice::from_ref(segment)).map(|it| (segment.path(), it));
+        let newly_cleared = named_with_pass(alone).filter(|name| known_cleared.insert(*name));
+        let cleared = BlindSpot::of(ClearedHosts, newly_cleared);
+        let others = spots_beside_hosts(alone).chain(cleared).map(|it| (segment.path(), it));
         items.extend(of_hosts.chain(others).map(|(path, spot)| {
-            ReviewItem::new(
-                ReviewKind::Unknown,
-                None,
-                path,
-                ("unseen", &spot),
-                spot.words(usize::MAX),
-            )
+            let words = spot.words(usize::MAX);
+            ReviewItem::new(ReviewKind::Unknown, None, path, ("unseen", &spot), words)
         }));
     }
     items
