@@ -18,6 +18,7 @@ GROUPS = {
     "verify": stores.verify_figures,
     "scale": stores.scale_figures,
     "gateway": gateway.rate_figures,
+    "previous": gateway.previous_figures,
     "fence": gateway.fence_figures,
     "scheduling": scheduling.figures,
     "runs": wrapping.run_count_figures,

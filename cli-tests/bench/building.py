@@ -1,5 +1,6 @@
 """The cold release build that installing from source needs, beside that of the release before."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -15,6 +16,14 @@ def cold_seconds(commit: str, folder: Path) -> float:
     subprocess.run(["cargo", "fetch", "--quiet", "--locked"], cwd=folder, check=True)
     paths: list[str | Path] = ["--manifest-path", folder / "Cargo.toml", "--target-dir", folder / "target"]
     return once(["cargo", "build", "--release", "--quiet", "--locked", *paths]).seconds
+
+
+def previous_binary(scratch: Path) -> Path:
+    """It is built, unless ATTESTOR_PREVIOUS names one."""
+    if named := os.environ.get("ATTESTOR_PREVIOUS"):
+        return Path(named).resolve()
+    cold_seconds(PREVIOUS_COMMIT, scratch / "previous")
+    return scratch / "previous/target/release/attestor"
 
 
 def figures(_binary: Path, scratch: Path) -> list[Figure]:

@@ -14,6 +14,7 @@ from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from building import PREVIOUS_VERSION, previous_binary
 from measure import Command, Figure
 from provider import PRICES, chat
 
@@ -141,6 +142,28 @@ def rate_figures(binary: Path, scratch: Path) -> list[Figure]:
     return figures
 
 
+def previous_figures(binary: Path, scratch: Path) -> list[Figure]:
+    previous, figures = previous_binary(scratch), []
+    with servers(scratch) as ports:
+        for name, provider in [
+            ("", f"http://127.0.0.1:{ports.plain}"),
+            (" and TLS", f"https://localhost:{ports.secure}"),
+        ]:
+            rounds = [
+                [loaded([*run(it), *wrk(64)], provider)[0] for it in (previous, binary)] for _ in range(5)
+            ]
+            before, now = (statistics.median(rates) for rates in zip(*rounds, strict=True))
+            rate = f"{now / before:.2f} of {PREVIOUS_VERSION}'s rate ({now:,.0f} calls a second against {before:,.0f})"
+            figures.append(Figure(f"`run` over 64 connections{name}", rate))
+    return figures
+
+
+def medians(commands: list[Command], provider: str) -> list[float]:
+    """Of the number that each command prints. They take turns."""
+    rounds = [[float(output(command, provider)) for command in commands] for _ in range(ROUNDS)]
+    return [statistics.median(numbers) for numbers in zip(*rounds, strict=True)]
+
+
 def fence_figures(binary: Path, scratch: Path) -> list[Figure]:
     with servers(scratch) as ports:
         provider = f"https://localhost:{ports.secure}"
@@ -159,10 +182,12 @@ def fence_figures(binary: Path, scratch: Path) -> list[Figure]:
             "%{speed_download}",
             f"https://localhost:{ports.files}/download",
         ]
-        rounds = [
-            [float(output([*it, *curl], provider)) / 1e6 for it in ([], run(binary))] for _ in range(ROUNDS)
-        ]
-    direct, tunnelled = (statistics.median(speeds) for speeds in zip(*rounds, strict=True))
+        # A model's address with that port makes attestor carry the connections to it.
+        carrying = ["env", f"JUDGE_BASE_URL=https://judge.test:{ports.files}", *run(binary)]
+        ways: list[Command] = [curl, [*run(binary), *curl], [*carrying, *curl, "--noproxy", "*"]]
+        direct, tunnelled, carried = (speed / 1e6 for speed in medians(ways, provider))
+        connector: Command = [sys.executable, Path(__file__).with_name("connector.py")]
+        alone, watched = (it * 1e6 for it in medians([connector, [*run(binary), *connector]], provider))
     return [
         Figure(
             "A call through the gateway's TLS",
@@ -171,5 +196,10 @@ def fence_figures(binary: Path, scratch: Path) -> list[Figure]:
         Figure(
             "A download of 1 GiB through a tunnel",
             f"{tunnelled / direct:.2f} of direct speed ({tunnelled:,.0f} MB/s against {direct:,.0f})",
+        ),
+        Figure("The same, carried", f"{carried / direct:.2f} of direct speed ({carried:,.0f} MB/s)"),
+        Figure(
+            "A `connect()` that is left alone",
+            f"{watched - alone:.0f} µs more ({watched:.0f} against {alone:.1f})",
         ),
     ]

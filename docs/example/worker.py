@@ -31,6 +31,6 @@ except UnprocessableEntityError:
 state = json.dumps({"state_sha256": hashlib.sha256(notes.encode()).hexdigest()})
 urllib.request.urlopen(f"{formation}/finish", state.encode()).close()
 
-# OpenAI() finds the gateway in OPENAI_BASE_URL.
+# OpenAI() finds the gateway by itself, in the variables that attestor sets.
 answer = ask(OpenAI(), f"Notes: {notes}\n{STYLES[arm]}\n{question}")
 print(json.dumps({"answer": answer}))
