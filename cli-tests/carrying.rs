@@ -215,6 +215,34 @@ fn a_dead_address_fails_to_connect_and_another_port_is_untouched() {
 }
 
 #[test]
+fn an_address_that_is_named_with_no_port_is_carried_at_every_port() {
+    let net = internet();
+    if !can_carry(&net) {
+        return;
+    }
+    let dialler = Dialler::start(&net, "--allowance 1 --meter localhost", &[]);
+    assert_eq!(dialler.call("api.groq.com", None).unwrap(), 200);
+    dialler.finish().exits(0).says("bought 1 call");
+    let run = |options| net.setup.sandbox.run(&format!("run store {options} -- /bin/true"));
+    run("--meter a.test --pass A.test").exits(125).says("both --pass and --meter");
+    run("--pass api.groq.com").exits(0).says("[provider-cleared]");
+}
+
+#[test]
+fn more_connections_than_there_are_files_for_are_refused_by_name() {
+    let (net, (_server, port)) = (internet(), listener());
+    if !can_carry(&net) {
+        return;
+    }
+    let launcher = ["/bin/sh", "-c", "ulimit -n 80; exec \"$@\"", "-"];
+    let dialler = Dialler::start_under(&net, &launcher, "--allowance 1", &[port]);
+    let silent: Vec<_> = (0..40).map_while(|_| dialler.dial(port)).collect();
+    assert!((10..40).contains(&silent.len()), "{}", silent.len());
+    drop(silent);
+    dialler.finish().exits(125).says("ulimit -n");
+}
+
+#[test]
 fn a_direct_connection_to_the_users_proxy_is_served_by_attestors() {
     let net = internet();
     if !can_carry(&net) {

@@ -25,7 +25,7 @@ fn sources() -> BTreeMap<Module, String> {
         let path = entry.unwrap().into_path();
         let Some(name) = path.to_str().unwrap()[root.len()..].strip_suffix(".rs") else { continue };
         let module: Module = name.trim_end_matches("/mod").split('/').map(String::from).collect();
-        if name != "main" && !LEFT_OUT.contains(&module.last().unwrap().as_str()) {
+        if name != "main" && !module.iter().any(|part| LEFT_OUT.contains(&part.as_str())) {
             let text = fs::read_to_string(&path).unwrap();
             let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
             let code = product.lines().filter(|line| !line.trim_start().starts_with("//"));

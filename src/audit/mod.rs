@@ -12,6 +12,7 @@ mod costs;
 mod dispositions;
 mod events;
 mod findings;
+mod jobs;
 mod native;
 mod passes;
 pub mod reference;

@@ -10,7 +10,7 @@ use crate::format::{
 };
 use crate::pricing::table_heading;
 use crate::report::SealState;
-use crate::rules::{Account, Call, Shortfall};
+use crate::rules::{Account, Call};
 use crate::store::{Evidence, Ledger, SegmentFiles, Stored};
 
 pub struct Segment<'e> {
@@ -54,17 +54,6 @@ impl<'e> Segment<'e> {
     /// The digest of its command line.
     pub fn line(&self) -> Option<Digest> {
         Some(self.native_operator()?.protocol.worker.command_sha256)
-    }
-
-    /// Whether it is a wrapped command's run, and finished.
-    pub fn is_finished_run(&self) -> bool {
-        self.command_outcome().is_some_and(|it| Shortfall::of(it, self.account()).is_none())
-    }
-
-    /// A call that was replayed or refused counts too.
-    pub fn has_made_a_call(&self, evidence: &Evidence) -> bool {
-        let counted = self.command_outcome().map_or(0, |it| it.replayed_calls + it.refused_calls);
-        counted > 0 || !self.calls().is_empty() || !evidence.replayed_by(self.number).is_empty()
     }
 
     /// An unopened segment's is that of the empty ledger which a recovery gives it.

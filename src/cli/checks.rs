@@ -36,11 +36,14 @@ pub struct Checks {
         help_heading = "Attestation"
     )]
     require_attested: bool,
-    /// Fail unless every planned slot is done, or the latest `run` that made a call finished
+    /// Fail unless every planned slot is done, or every job of `run` is finished
     ///
-    /// With --result, the run that wrote the file must have finished too.
+    /// With --result, only the job that wrote the file must be finished, and so must that very run.
     #[arg(long, help_heading = "Gates")]
     require_complete: bool,
+    /// Have --require-complete ask only about this job (repeatable)
+    #[arg(long, value_name = "NAME", requires = "require_complete", help_heading = "Gates")]
+    job: Vec<String>,
     /// Fail if the bill can be above this many dollars
     #[arg(long, value_name = "USD", value_parser = dollars, help_heading = "Gates")]
     max_exposure: Option<Money>,
@@ -83,6 +86,7 @@ impl Checks {
     pub fn gates(&self) -> Gates {
         Gates {
             require_complete: self.require_complete,
+            jobs: self.job.iter().map(|name| name.trim().into()).collect(),
             max_exposure: self.max_exposure.clone(),
             cleared_hosts: self.pass.clone(),
             accepts_no_fence: self.no_fence,

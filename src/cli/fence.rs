@@ -7,7 +7,7 @@ use crate::live::FenceOptions;
 #[command(next_help_heading = "Hosts")]
 pub struct FenceArgs {
     /// Cap and keep the calls to this host too, although it is no known provider
-    #[arg(long, value_name = "HOST")]
+    #[arg(long, value_name = "HOST[:PORT]")]
     meter: Vec<String>,
     /// Keep this server's replies, and book them at no cost
     #[arg(long, value_name = "HOST[:PORT]")]

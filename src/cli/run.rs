@@ -6,10 +6,11 @@ use clap::Args;
 
 use super::fence::FenceArgs;
 use super::options::{dollars, one_of};
-use crate::base::{Exit, Money};
+use crate::base::{Exit, Label, Money, label};
 use crate::format::ReplayChoice;
 use crate::live::run::{self, RunRequest};
 use crate::render;
+use crate::rules::JobWish;
 
 /// Run any command under a spending cap, and reuse the replies that you paid for
 ///
@@ -26,6 +27,9 @@ pub struct RunCommand {
     /// The most that all of the store's runs together may spend; a higher one later is recorded as a raise
     #[arg(long, value_name = "USD", value_parser = allowance)]
     allowance: Option<Money>,
+    /// The job that this run belongs to; without it, each command line is a job of its own
+    #[arg(long, value_name = "NAME", value_parser = job_name)]
+    job: Option<Label>,
     /// A price list in the shape of LiteLLM's; with no price given, that list is fetched
     #[arg(long, value_name = "FILE")]
     prices: Option<Utf8PathBuf>,
@@ -41,8 +45,8 @@ pub struct RunCommand {
     /// Which kept replies to serve; without it attestor chooses, or stops and asks
     ///
     /// `undelivered` serves the replies that no command has seen. The others add to those: `unfinished` the
-    /// replies that runs got since the last one that finished, `own` those that this command line got, and `all`
-    /// every reply. `none` serves nothing. With --offline the default is `all`.
+    /// replies that the job got since it last finished, `own` all that the job got, and `all` every job's.
+    /// `none` serves nothing. With --offline the default is `all`.
     #[arg(long, value_name = "WHICH")]
     #[arg(value_parser = one_of(&[ReplayChoice::Unfinished, ReplayChoice::Undelivered, ReplayChoice::Own, ReplayChoice::All, ReplayChoice::None]))]
     replay: Option<ReplayChoice>,
@@ -64,11 +68,21 @@ fn allowance(text: &str) -> Result<Money, &'static str> {
     if amount.is_positive() { Ok(amount) } else { Err("an allowance must be above zero") }
 }
 
+fn job_name(text: &str) -> Result<Label, &'static str> {
+    let name = text.trim();
+    let is_plain = !name.starts_with('-') && !name.contains(char::is_control);
+    match name.chars().count() {
+        1..=100 if is_plain => Ok(label(name)),
+        _ => Err("a job's name is one line of 1 to 100 characters, and does not start with a dash"),
+    }
+}
+
 impl RunCommand {
     pub fn run(self) -> Result<Exit> {
         let Self {
             store,
             allowance,
+            job,
             prices,
             config,
             resume,
@@ -85,7 +99,7 @@ impl RunCommand {
             prices,
             config,
             resume,
-            replay,
+            wish: JobWish { job, replay },
             results,
             fence: fence.into(),
             command,

@@ -27,6 +27,7 @@ pub const SETTLEMENTS: &str = "settlements";
 pub const REPLIES: &str = "replies";
 pub const HANDOVERS: &str = "handovers";
 pub const HOSTS: &str = "hosts";
+pub const NOTES: &str = "notes";
 
 /// In the order in which writers take them.
 pub const LOCKS: [&str; 3] = [".lock", "budget/.lock", ".collector-lock"];
@@ -80,6 +81,10 @@ pub fn handovers(segment: u32) -> String {
 
 pub fn hosts(segment: u32) -> String {
     format!("{HOSTS}/{segment:06}.jsonl")
+}
+
+pub fn notes(segment: u32) -> String {
+    format!("{NOTES}/{segment:06}.jsonl")
 }
 
 pub fn terminal(segment: u32, call: u32) -> String {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::fence::FenceTerms;
+use super::jobs::JobTerms;
 use super::replies::ReplayTerms;
 use super::usage::RecordedRates;
 use crate::base::{Digest, Money, Time, json, version};
@@ -48,6 +49,9 @@ pub struct SegmentSetup {
     /// Releases up to 0.2.0 had none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence: Option<FenceTerms>,
+    /// Only a wrapped command's run has one, since release 0.4.0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobTerms>,
 }
 
 impl SegmentSetup {

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::jobs::InspectLogs;
 use crate::base::{Digest, Label, Money, named};
 
 /// The most that a reply can be, before it is compressed.
@@ -110,9 +111,9 @@ named! {
     /// Which kept replies a run may serve.
     #[derive(Default)]
 ReplayChoice {
-        /// Those that the same command got before, and those that no command got.
+        /// Those that the job got before, and those that no command got.
         Own = "own",
-        /// Those that runs got since the last one that finished, and those that no command got.
+        /// Those that the job's runs got since it last finished, and those that no command got.
         Unfinished = "unfinished",
         All = "all",
         Undelivered = "undelivered",
@@ -124,7 +125,7 @@ ReplayChoice {
 named! {
     /// What attestor cannot know before a command starts.
     ReplayQuestion {
-        /// The line ran before, and the latest run finished. Is the result to be repeated?
+        /// Is a finished result to be repeated? Only release 0.3.0 remembered an answer to this.
         Repeat = "repeat",
         /// The latest run did not finish. Does the command start afresh, or carry on?
         Restart = "restart",
@@ -152,6 +153,12 @@ pub struct CommandOutcome {
     /// Inspect AI wrote a log whose status is not `success`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_failed_log: bool,
+    /// Absent if nothing shows that Inspect ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inspect_logs: Option<InspectLogs>,
+    /// A process that the command left behind was still making calls.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_calling: bool,
     /// The files named on the command line that the run changed, as it left them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub changed_files: BTreeMap<String, Digest>,
@@ -164,6 +171,11 @@ pub struct CommandOutcome {
 }
 
 impl CommandOutcome {
+    /// Whether the command came to its end by itself, and with all that it started.
+    pub fn has_ended_well(&self) -> bool {
+        (self.exit_code == Some(0) || self.ran_to_end) && !self.interrupted && !self.left_calling
+    }
+
     /// Every file that the run is known to have written, with its digest.
     pub fn written(&self) -> impl Iterator<Item = (&String, &Digest)> {
         self.changed_files.iter().chain(&self.results)

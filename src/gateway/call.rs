@@ -11,8 +11,8 @@ use http_body_util::Either;
 use hyper::body::Incoming;
 
 use super::client::{DirectRoute, Sender};
-use super::hosts::{HostRule, PortOwner};
-use super::intake::{Intake, ModelCall, PricedCall};
+use super::hosts::{CarriedPorts, HostRule, PortOwner, port_of};
+use super::intake::{Intake, ModelCall, PricedCall, retries};
 use super::log::TrafficLog;
 use super::message::{ArrivedCall, Caller, Clearance, GatewayMessage, Mailbox, Purchase, ask};
 use super::price_lists::PriceLists;
@@ -21,12 +21,13 @@ use super::relay::Relay;
 use super::response::{Handled, NoReply, Outlet};
 use super::routing::{CallRoute, Destination, Entrance, Route, Router};
 use super::socket::ConnectionAborter;
-use super::{forward, kept, preparation};
+use super::tries::WatchedTry;
+use super::{forward, free_replies, kept, preparation};
 use crate::base::{Digest, label};
-use crate::format::{ReachedHost, Stage};
+use crate::format::{MissKind, ReachedHost, Stage};
 use crate::pricing::ListSource;
 use crate::rules::Reservation;
-use crate::wire::{OrRefusal, ProviderRequest, Refusal};
+use crate::wire::{OrRefusal, ProviderRequest, Refusal, servers};
 
 /// The client at the other end of a request.
 pub struct Client {
@@ -40,6 +41,7 @@ pub struct Dispatcher {
     pub rations: Rations,
     pub relay: Arc<Relay>,
     pub log: TrafficLog,
+    pub carried_ports: CarriedPorts,
     intake: Intake,
     price_lists: PriceLists,
 }
@@ -52,7 +54,10 @@ impl Dispatcher {
         relay: Relay,
         calls_at_once: usize,
     ) -> Self {
+        // A program may be told of the user's own proxy in a way that nothing shows.
+        let ports = router.hosts.model_ports().into_iter().chain(relay.sender.proxy_ports());
         Self {
+            carried_ports: CarriedPorts::new(ports),
             desk,
             router,
             rations: Rations::new(calls_at_once),
@@ -123,7 +128,10 @@ impl Dispatcher {
         };
         match self.router.route(&head, to, owner) {
             Ok(Route::Call(route)) => self.read_call(client, head, body, *route).await,
-            Ok(Route::Forward(target)) => {
+            Ok(Route::ForwardAndKeep(target, address)) if client.caller == Caller::Command => {
+                Box::pin(free_replies::request(self, client, (target, address), head, body)).await
+            }
+            Ok(Route::Forward(target) | Route::ForwardAndKeep(target, _)) => {
                 forward::request(self, client, target, head, Either::Right(body)).await
             }
             // That is no refusal for the desk to count, since the client falls back to HTTP.
@@ -168,21 +176,56 @@ impl Dispatcher {
                     .await;
             }
         };
+        if let Some(uri) = &route.to.uri {
+            self.carried_ports.add(port_of(uri));
+        }
         let call = ModelCall { head, route, request, body, descriptors };
         match call.route.to.stage {
-            Stage::Answer => self.replay_or_buy(client, call).await,
+            Stage::Answer => self.answer(client, call).await,
             Stage::Formation => Box::pin(preparation::call(self, client, call)).await,
         }
     }
 
-    async fn replay_or_buy(&self, client: &Client, call: ModelCall) -> Handled {
+    /// Sees to it that the desk learns of a wrapped command's try that ends without an answer, however it ends.
+    async fn answer(&self, client: &Client, call: ModelCall) -> Handled {
         let reply_keys = self.intake.reply_keys(&call);
+        let key = reply_keys.first().filter(|_| client.caller == Caller::Command);
+        let watched = key.map(|key| WatchedTry::new(&self.desk, *key)).unwrap_or_default();
+        let presence = watched.presence();
+        let mut handled = self.replay_or_buy(client, call, reply_keys, &watched).await;
+        match handled.as_mut().map(|response| response.body_mut()) {
+            Ok(Either::Right(pieces)) => pieces.presence = Some(presence),
+            Ok(Either::Left(_)) => (),
+            Err(NoReply::Refused(Refusal::UnknownCaller)) => watched.end(None),
+            Err(NoReply::Refused(why)) if why.is_attestors() => {
+                watched.end(Some(MissKind::Refused))
+            }
+            Err(_) => watched.end(Some(MissKind::Failed)),
+        }
+        handled
+    }
+
+    async fn replay_or_buy(
+        &self,
+        client: &Client,
+        call: ModelCall,
+        reply_keys: Vec<Digest>,
+        watched: &WatchedTry,
+    ) -> Handled {
+        let (is_retry, is_inspects) =
+            (retries(&call.head) > 0, call.head.headers.contains_key(servers::INSPECT_HEADER));
         let named_model = label(&call.request.facts.model);
         let (uri, host) =
             (call.route.to.uri.clone().unwrap_or_default(), self.intake.host_of(&call));
         let replay = |frame| {
             self.log.note(&uri, || format!("a call to {named_model} got a kept reply"));
-            kept::replay(frame, &client.connection)
+            watched.end(None);
+            let (desk, caller) = (self.desk.clone(), client.caller);
+            let overstayed = async move {
+                let _ = ask(&desk, |it| GatewayMessage::Refuse(caller, Refusal::NeverAnswered, it))
+                    .await;
+            };
+            kept::replay(frame, &client.connection, overstayed)
         };
         let arrived = |model, purchase| ArrivedCall {
             caller: client.caller,
@@ -191,6 +234,8 @@ impl Dispatcher {
             model,
             reply_keys: reply_keys.clone(),
             purchase,
+            is_retry,
+            is_inspects,
         };
 
         if let Some(list) = self.missing_price_list(&call) {
@@ -211,11 +256,21 @@ impl Dispatcher {
         match (self.admit(arrival).await?, priced) {
             (Clearance::Replay(frame), _) => replay(frame),
             (Clearance::Send(reserved), Some(priced)) => {
+                watched.note_reserved(reserved.index());
                 let (outlet, response) = Outlet::new(&client.connection);
                 // A task of its own, so that the call is drained and booked even if the client leaves. It is
                 // boxed, since a task's future is copied several times as it starts.
-                tokio::spawn(Box::pin(self.relay.clone().buy(priced, reserved, outlet)));
+                tokio::spawn(Box::pin(self.relay.clone().buy(
+                    priced,
+                    reserved,
+                    outlet,
+                    watched.clone(),
+                )));
                 response.await
+            }
+            (Clearance::Withhold(patience), _) => {
+                tokio::time::sleep(patience).await;
+                Err(self.refuse(client.caller, Refusal::NeverAnswered).await.into())
             }
             // The desk reserves only a priced call, and asks for a list only when one is awaited.
             (Clearance::Send(_) | Clearance::FetchPriceList, _) => Err(Refusal::Stopping.into()),

@@ -4,12 +4,12 @@
 //! become of it. One that may lead to a model is *carried*: the gateway dials the same address itself, becomes the
 //! other end of the client's socket at a `rendezvous`, and from then on treats it like a tunnel of the proxy's.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use http::Uri;
+use rustix::io::Errno;
 use tokio::runtime::Handle;
 
 use super::client::CONNECT_TIMEOUT;
@@ -19,6 +19,7 @@ use super::message::Caller;
 use super::rendezvous::{Rendezvous, begin_connecting, connected, tcp_socket_for};
 use super::socket::Socket;
 use super::tunnel::Tunnel;
+use crate::wire::Refusal;
 
 /// Plain, and over TLS.
 const NAME_SERVER_PORTS: [u16; 2] = [53, 853];
@@ -37,7 +38,6 @@ pub struct DirectEntrance {
     door: Arc<Door>,
     runtime: Handle,
     caller: Caller,
-    carried_ports: Arc<BTreeSet<u16>>,
 }
 
 fn is_loopback(address: IpAddr) -> bool {
@@ -54,13 +54,8 @@ fn is_another_machine(address: IpAddr) -> bool {
 }
 
 impl DirectEntrance {
-    pub(super) fn new(
-        door: Arc<Door>,
-        runtime: Handle,
-        caller: Caller,
-        carried_ports: Arc<BTreeSet<u16>>,
-    ) -> Self {
-        Self { door, runtime, caller, carried_ports }
+    pub(super) fn new(door: Arc<Door>, runtime: Handle, caller: Caller) -> Self {
+        Self { door, runtime, caller }
     }
 
     pub fn fate_of(&self, to: SocketAddr) -> DirectFate {
@@ -68,8 +63,9 @@ impl DirectEntrance {
         if is_loopback(address) && port == self.door.address.port() {
             return DirectFate::Untouched;
         }
-        if self.carried_ports.contains(&port) {
-            let (router, origin) = (&self.door.dispatcher.router, origin_at(to));
+        let (dispatcher, origin) = (&self.door.dispatcher, origin_at(to));
+        let router = &dispatcher.router;
+        if dispatcher.carried_ports.has(port) || router.hosts.is_chosen_for_models(&origin) {
             let owner = router.owner_of(&origin);
             let is_own_server = owner == PortOwner::Command
                 && router.hosts.ruling(&origin, owner).rule.is_left_alone();
@@ -107,6 +103,13 @@ impl DirectEntrance {
                 .log
                 .note(&origin_at(to), || format!("a direct connection failed: {error}"));
         };
+        // Waiting for room here would stall the very client that must make it.
+        let Some((permit, while_joining)) = door.room_for_carrying() else {
+            self.runtime.block_on(door.dispatcher.refuse(caller, Refusal::OutOfFiles));
+            let error = Errno::MFILE.into();
+            note_failure(&door, &error);
+            return Err(error);
+        };
         // An offline run must work with no network, so nothing is dialled before the host is known.
         let dial = || {
             let server = tcp_socket_for(to)?;
@@ -123,11 +126,12 @@ impl DirectEntrance {
                     }
                     None => None,
                 };
-                let permit = door.room_for_connection().await;
-                io::Result::Ok((server, permit, rendezvous.complete().await?))
+                io::Result::Ok((server, rendezvous.complete().await?))
             };
-            match joining.await {
-                Ok((server, _permit, client)) => {
+            let joined = joining.await;
+            drop(while_joining);
+            match joined {
+                Ok((server, client)) => {
                     let tunnel = Tunnel::carried(
                         caller,
                         Socket::new(client),
@@ -138,6 +142,7 @@ impl DirectEntrance {
                 }
                 Err(error) => note_failure(&door, &error),
             }
+            drop(permit);
         });
         Ok(())
     }

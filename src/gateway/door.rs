@@ -6,7 +6,7 @@
 //!
 //! A refusal becomes HTTP here, on its way out, and nowhere else.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
@@ -84,7 +84,6 @@ pub struct GatewaySettings {
 pub struct Gateway {
     pub address: SocketAddr,
     door: Arc<Door>,
-    carried_ports: Arc<BTreeSet<u16>>,
     handle: Handle,
     runtime: Option<Runtime>,
 }
@@ -141,9 +140,6 @@ impl Gateway {
         let listener = listen().context("cannot listen on loopback")?;
         let address = listener.local_addr()?;
         let relay = Relay { sender: Sender::new(network, calls_at_once)?, idle, log };
-        // A program may be told of the user's own proxy in a way that nothing shows.
-        let mut carried_ports = router.hosts.model_ports();
-        carried_ports.extend(relay.sender.proxy_ports());
         let door = Arc::new(Door {
             address,
             secrets,
@@ -153,17 +149,11 @@ impl Gateway {
             connections: Semaphore::new(2 * calls_at_once).into(),
         });
         runtime.spawn(door.clone().accept(listener));
-        let (carried_ports, handle) = (carried_ports.into(), runtime.handle().clone());
-        Ok(Self { address, door, carried_ports, handle, runtime: Some(runtime) })
+        Ok(Self { address, door, handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 
     pub fn direct_entrance(&self, caller: Caller) -> DirectEntrance {
-        DirectEntrance::new(
-            self.door.clone(),
-            self.handle.clone(),
-            caller,
-            self.carried_ports.clone(),
-        )
+        DirectEntrance::new(self.door.clone(), self.handle.clone(), caller)
     }
 
     /// What a client must trust, to reach the hosts that are opened.
@@ -188,7 +178,7 @@ impl Drop for Gateway {
 
 impl Door {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
-        while let Some(permit) = self.room_for_connection().await {
+        while let Ok(permit) = self.connections.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
@@ -205,9 +195,10 @@ impl Door {
         }
     }
 
-    /// Waits until one more client may be connected.
-    pub async fn room_for_connection(&self) -> Option<OwnedSemaphorePermit> {
-        self.connections.clone().acquire_owned().await.ok()
+    /// Room for one connection, and as much again for the further descriptors that it needs until it is joined.
+    pub fn room_for_carrying(&self) -> Option<(OwnedSemaphorePermit, OwnedSemaphorePermit)> {
+        let room = || self.connections.clone().try_acquire_owned().ok();
+        room().zip(room())
     }
 
     /// Returns when the tunnel has ended. One that leads to the user's own proxy may bring another.
@@ -383,6 +374,8 @@ fn refusal_status(refusal: &Refusal) -> StatusCode {
         | Refusal::CertificateRejected { .. }
         | Refusal::NoPrice { .. }
         | Refusal::Unbounded { .. }
+        | Refusal::NeverAnswered
+        | Refusal::Ambiguous
         | Refusal::NotKept => StatusCode::BAD_REQUEST,
         Refusal::OverAllowance(_) | Refusal::OverSlotLimit { .. } | Refusal::Overrun => {
             StatusCode::PAYMENT_REQUIRED
@@ -396,7 +389,7 @@ fn refusal_status(refusal: &Refusal) -> StatusCode {
         // Clients that try a WebSocket first fall back to HTTP on this status.
         Refusal::WebSocket => StatusCode::UPGRADE_REQUIRED,
         Refusal::ProviderFailed(_) => StatusCode::BAD_GATEWAY,
-        Refusal::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+        Refusal::Stopping | Refusal::OutOfFiles => StatusCode::SERVICE_UNAVAILABLE,
         Refusal::Preparation(PreparationRefusal::TokenLimit) => StatusCode::UNPROCESSABLE_ENTITY,
         Refusal::Preparation(_) => StatusCode::BAD_REQUEST,
     }

@@ -1,7 +1,8 @@
-//! How each host is treated, and why. It is pure. `HostRules::ruling` reads like the table in `docs/fence.md`.
+//! How each host is treated, and why. `HostRules::ruling` reads like the table in `docs/fence.md`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::sync::{PoisonError, RwLock};
 
 use http::Uri;
 
@@ -131,6 +132,13 @@ impl HostRules {
         ruling(HostRule::Passed, "nothing shows whether it sells models")
     }
 
+    /// Whether an option says that models are called there. It may name an address with all of its ports.
+    pub fn is_chosen_for_models(&self, to: &Uri) -> bool {
+        let chosen =
+            self.chosen.iter().find(|(it, _)| it.fits(to.host().unwrap_or_default(), port_of(to)));
+        chosen.is_some_and(|(_, rule)| rule.may_be_opened())
+    }
+
     /// The ports at which a model is known or likely to be called.
     pub fn model_ports(&self) -> BTreeSet<u16> {
         let chosen = self.chosen.iter().map(|(host, rule)| (host, *rule));
@@ -139,6 +147,26 @@ impl HostRules {
         let ports = named.map(|(host, _)| host.port).chain(self.likely.values().flatten().copied());
         // A host that is named with no port may be called in plain HTTP.
         ports.map(|port| port.unwrap_or(80)).chain([443]).collect()
+    }
+}
+
+/// The ports whose direct connections are carried. One is added when a model call to it is seen, since another
+/// client in the same command may ignore the proxy.
+pub struct CarriedPorts(RwLock<BTreeSet<u16>>);
+
+impl CarriedPorts {
+    pub fn new(ports: impl IntoIterator<Item = u16>) -> Self {
+        Self(RwLock::new(ports.into_iter().collect()))
+    }
+
+    pub fn has(&self, port: u16) -> bool {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).contains(&port)
+    }
+
+    pub fn add(&self, port: u16) {
+        if !self.has(port) {
+            self.0.write().unwrap_or_else(PoisonError::into_inner).insert(port);
+        }
     }
 }
 

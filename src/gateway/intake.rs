@@ -171,7 +171,7 @@ fn for_nearby_host(refusal: Refusal, to: &Uri, is_closed: bool) -> Refusal {
 }
 
 /// How often the client's SDK says that it has tried this request before.
-fn retries(head: &Parts) -> u32 {
+pub(super) fn retries(head: &Parts) -> u32 {
     let count = head.headers.get("x-stainless-retry-count");
     count.and_then(|count| count.to_str().ok()?.parse().ok()).unwrap_or(0)
 }

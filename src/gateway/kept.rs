@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use zstd::zstd_safe;
 
-use super::message::KeptFrame;
+use super::message::{KeptFrame, Stall};
 use super::response::{self, Handled};
 use super::socket::ConnectionAborter;
 use crate::base::{Digest, label, text_of};
@@ -70,21 +70,30 @@ impl Packer {
         (self.bytes <= REPLY_BYTES_MAX).then_some(self.frames)
     }
 
-    /// A generation is kept unless it failed. A rejection is part of an eval's result, and is kept unless it
-    /// repeats a credential.
-    fn is_worth_keeping(&self, received: &Received, credentials: &Credentials) -> bool {
+    /// The text of a reply that is short enough to be still unpacked.
+    fn short_text(&self, received: &Received) -> Option<Vec<u8>> {
+        let decoded = wire::decoded(&received.headers, &self.block)
+            .ok()
+            .filter(|_| self.frames.is_empty())?;
+        Some(decoded.unwrap_or_else(|| self.block.clone()))
+    }
+
+    /// A generation is an answer unless it failed. So is a rejection, which is part of an eval's result, unless it is
+    /// about the account.
+    pub fn is_answer(&self, received: &Received) -> bool {
         if received.is_success() {
             return received.failure().is_none();
         }
-        let is_rejected = received.status.is_some_and(|status| is_rejection(status.as_u16()));
-        // Only a short reply is still unpacked, and so can be searched.
-        if !is_rejected || received.broken.is_some() || !self.frames.is_empty() {
-            return false;
-        }
-        match wire::decoded(&received.headers, &self.block) {
-            Ok(decoded) => !credentials.are_in(decoded.as_deref().unwrap_or(&self.block)),
-            Err(_) => false,
-        }
+        received.status.is_some_and(|status| is_rejection(status.as_u16()))
+            && received.broken.is_none()
+            && !self.short_text(received).is_some_and(|text| servers::blames_the_account(&text))
+    }
+
+    /// A rejection may repeat a credential.
+    fn is_worth_keeping(&self, received: &Received, credentials: &Credentials) -> bool {
+        let is_harmless =
+            || self.short_text(received).is_some_and(|text| !credentials.are_in(&text));
+        self.is_answer(received) && (received.is_success() || is_harmless())
     }
 
     /// The reply's entry in the ledger and its frames, if it is to be kept.
@@ -159,24 +168,39 @@ fn replayed_headers(reply: &KeptReply, origin: Handover) -> HeaderMap {
     headers
 }
 
-/// A kept reply, with the very bytes that the first client got.
-pub fn replay(frame: KeptFrame, connection: &ConnectionAborter) -> Handled {
+/// A kept reply, with the very bytes that the first client got. `overstayed` is awaited if a client that should
+/// leave in the middle of it does not.
+pub fn replay(
+    frame: KeptFrame,
+    connection: &ConnectionAborter,
+    overstayed: impl Future<Output = ()> + Send + 'static,
+) -> Handled {
     let mut frames = Bytes::from(frame.bytes);
     let first = unpack_next(&mut frames).ok_or(Refusal::KeptReplyDamaged)?;
     let headers = replayed_headers(&frame.reply, frame.origin);
     let status = frame.reply.status.and_then(|it| StatusCode::from_u16(it).ok());
     let status = status.unwrap_or(StatusCode::OK);
-    if frames.is_empty() {
+    if frames.is_empty() && frame.stall.is_none() {
         return Ok(response::whole(status, headers, first));
     }
     let (response, pipe) = response::piped(status, headers, connection);
     tokio::spawn(async move {
-        pipe.pass(first.into()).await;
-        while !frames.is_empty() && !pipe.has_client_left() {
-            let Some(block) = unpack_next(&mut frames) else { return };
+        let mut bytes_left = frame.stall.map_or(usize::MAX, |it| it.after_bytes as usize);
+        let mut block = first;
+        loop {
+            block.truncate(bytes_left);
+            bytes_left -= block.len();
             pipe.pass(block.into()).await;
+            if frames.is_empty() || bytes_left == 0 || pipe.has_client_left() {
+                break;
+            }
+            let Some(next) = unpack_next(&mut frames) else { return };
+            block = next;
         }
-        pipe.end();
+        let Some(Stall { patience, .. }) = frame.stall else { return pipe.end() };
+        if tokio::time::timeout(patience, pipe.departure()).await.is_err() {
+            overstayed.await;
+        }
     });
     Ok(response)
 }

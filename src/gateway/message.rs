@@ -5,10 +5,12 @@
 //! and `Book` once its outcome is known.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{oneshot, watch};
 
 use super::preparation::PreparationMessage;
+use super::tries::MissedTry;
 use crate::base::{Digest, Label};
 use crate::format::{Handover, KeptReply, ReachedHost, SlotId, Stage};
 use crate::rules::{Booking, CANCELLED, CallEnding, Reservation};
@@ -70,6 +72,12 @@ pub enum GatewayMessage {
     /// May traffic that is no model call go to this host? The response comes once the host is on record. With no
     /// host, the run is offline and nothing will be sent.
     Forward(Caller, Option<ReachedHost>, Responder<()>),
+    /// A try of a wrapped command's has ended without a whole answer.
+    Missed(MissedTry),
+    /// The free request with this key got this reply, on which later calls may depend.
+    KeepFreeReply(Digest, String),
+    /// An offline run asks for such a reply.
+    FindFreeReply(Digest, Responder<Option<String>>),
     /// An old copy of a price list had to serve, for this reason.
     StalePrices(String),
     /// This is for `collect` itself, and never reaches the desk.
@@ -87,6 +95,9 @@ pub struct ArrivedCall {
     /// There are none if its reply is not to be kept.
     pub reply_keys: Vec<Digest>,
     pub purchase: Purchase,
+    /// Its client says that it has tried this request before.
+    pub is_retry: bool,
+    pub is_inspects: bool,
 }
 
 /// How a call would be bought, if no kept reply answers it.
@@ -103,6 +114,9 @@ pub enum Clearance {
     Replay(KeptFrame),
     /// There is no kept reply. Fetch the price list, and ask again.
     FetchPriceList,
+    /// Leave it unanswered, as it was in the run that is retraced. If its client still waits after this long,
+    /// refuse it.
+    Withhold(Duration),
 }
 
 /// A kept reply as it is stored.
@@ -112,6 +126,16 @@ pub struct KeptFrame {
     pub reply: KeptReply,
     /// The call that bought it.
     pub origin: Handover,
+    pub stall: Option<Stall>,
+}
+
+/// The client of the run that is retraced left in the middle of a reply. This one gets as much, and then nothing
+/// until it leaves too.
+#[derive(Clone, Copy)]
+pub struct Stall {
+    pub after_bytes: u64,
+    /// How long the client is given to leave.
+    pub patience: Duration,
 }
 
 pub struct EndedCall {
@@ -155,6 +179,11 @@ impl ReservedCall {
     pub fn new(caller: Caller, index: u32, desk: Mailbox, drain: &DrainCancel) -> Self {
         let is_abandoned = drain.0.subscribe();
         Self { caller, index, desk, is_abandoned, state: ReservedState::Unsent }
+    }
+
+    /// Its number in the ledger.
+    pub fn index(&self) -> u32 {
+        self.index
     }
 
     /// Call it just before the request leaves. From then on the provider may bill it.

@@ -22,6 +22,7 @@ mod client;
 mod direct;
 mod door;
 mod forward;
+mod free_replies;
 mod hosts;
 mod intake;
 mod kept;
@@ -41,6 +42,7 @@ mod socket;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod tries;
 mod tunnel;
 mod upstream;
 
@@ -54,9 +56,12 @@ pub use log::TrafficLog;
 pub use message::ask;
 pub use message::{
     ArrivedCall, Caller, Clearance, DrainCancel, EndedCall, GatewayMessage, KeptFrame, Mailbox,
-    Purchase, ReservedCall, Responder,
+    Purchase, ReservedCall, Responder, Stall,
 };
 pub use preparation::{PreparationMessage, RecordingTurn, TurnDecision, TurnOutcome};
 pub use rendezvous::Rendezvous;
 pub use routing::{PortOwners, Router};
+pub use tries::MissedTry;
+#[cfg(test)]
+pub use tries::WatchedTry;
 pub use upstream::{ANTHROPIC, OPENAI, Upstream};

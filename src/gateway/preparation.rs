@@ -146,6 +146,8 @@ pub async fn call(dispatcher: &Dispatcher, client: &Client, call: ModelCall) -> 
         model: reservation.model,
         reply_keys: Vec::new(),
         purchase: Purchase::Priced(reservation),
+        is_retry: false,
+        is_inspects: false,
     };
     // A priced call with no reply keys is either reserved or refused.
     let Clearance::Send(reserved) = dispatcher.admit(arrived).await? else {

@@ -14,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::response::NoReply;
 use crate::wire::{OrRefusal, Refusal};
 
-const REQUEST_BYTES_MAX: usize = 64 << 20;
+pub const REQUEST_BYTES_MAX: usize = 64 << 20;
 /// For the bodies of all the requests that have not been sent yet.
 const UNSENT_BYTES_MAX: usize = 80 << 20;
 /// What is set aside at first for a body that does not say how long it is.

@@ -21,8 +21,10 @@ use super::log::TrafficLog;
 use super::message::ReservedCall;
 use super::pacer::{Pacer, PacerStep, Pacing, ReadingEnd, Release, ReplyEvent};
 use super::response::{self, Outlet, Pipe};
+use super::tries::WatchedTry;
 use super::upstream::end_to_end;
 use crate::base::Dollars;
+use crate::format::MissKind;
 use crate::rules::Booking;
 use crate::wire::{Break, CallTerms, Received, Refusal, ReplyReader, RequestFacts, UsageFilter};
 
@@ -39,7 +41,7 @@ pub struct Relay {
 /// What is done with a reply while it comes.
 pub enum Handling {
     /// It goes on to the client, but for its end. With a packer, a copy is made to keep.
-    PassOn(Option<Packer>),
+    PassOn(Option<Packer>, WatchedTry),
     /// None of it goes on, and its text is gathered.
     Withhold,
 }
@@ -66,16 +68,18 @@ impl Relay {
         call: PricedCall,
         mut reserved: ReservedCall,
         mut outlet: Outlet,
+        watched: WatchedTry,
     ) {
         let PricedCall { outgoing, terms, reply_key, credentials, descriptors } = call;
         let uri = outgoing.uri().clone();
-        let handling = Handling::PassOn(reply_key.map(Packer::new));
+        let handling = Handling::PassOn(reply_key.map(Packer::new), watched.clone());
         let mut exchange =
             self.exchange(outgoing, &terms.facts, handling, &mut reserved, &mut outlet).await;
 
         let mut booking = terms.booking(&exchange.received);
         self.log_purchase(&uri, &terms, &booking);
         if let Some(packer) = exchange.packer.take() {
+            watched.end((!packer.is_answer(&exchange.received)).then_some(MissKind::Failed));
             // A client that is still there is about to get the reply.
             let is_delivered = exchange.was_delivered || !outlet.has_client_left();
             booking.ending_mut().reply =
@@ -153,6 +157,8 @@ struct IncomingReply {
     packer: Option<Packer>,
     queue: Vec<Bytes>,
     was_delivered: bool,
+    bytes_passed: u64,
+    watched: WatchedTry,
 }
 
 impl IncomingReply {
@@ -162,9 +168,9 @@ impl IncomingReply {
         request: &RequestFacts,
         handling: Handling,
     ) -> Self {
-        let (is_withheld, packer) = match handling {
-            Handling::PassOn(packer) => (false, packer),
-            Handling::Withhold => (true, None),
+        let (is_withheld, packer, watched) = match handling {
+            Handling::PassOn(packer, watched) => (false, packer, watched),
+            Handling::Withhold => (true, None, WatchedTry::default()),
         };
         let reader = ReplyReader::new(request, status, &headers, is_withheld);
         let pacing = if is_withheld || status.is_redirection() {
@@ -181,7 +187,18 @@ impl IncomingReply {
             headers.remove(header::CONTENT_LENGTH);
         }
         let queue = Vec::new();
-        Self { status, headers, pacing, reader, filter, packer, queue, was_delivered: false }
+        Self {
+            status,
+            headers,
+            pacing,
+            reader,
+            filter,
+            packer,
+            queue,
+            was_delivered: false,
+            bytes_passed: 0,
+            watched,
+        }
     }
 
     async fn release(
@@ -198,6 +215,10 @@ impl IncomingReply {
             return;
         }
         self.was_delivered |= self.reader.has_content() && !pipe.has_client_left();
+        self.bytes_passed += self.queue.iter().map(|piece| piece.len() as u64).sum::<u64>();
+        if self.was_delivered {
+            self.watched.note_content_given(self.bytes_passed);
+        }
         for piece in self.queue.drain(..) {
             // A client that reads nothing must not keep the desk from giving the call up.
             tokio::select! {

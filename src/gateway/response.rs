@@ -12,6 +12,7 @@ use hyper::body::Frame;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use super::socket::ConnectionAborter;
+use super::tries::ClientPresence;
 use crate::wire::Refusal;
 
 /// How far a reply may run ahead of a client that does not read it. Up to that, such a client does not keep
@@ -94,6 +95,8 @@ enum Piece {
 pub struct Pieces {
     pieces: mpsc::UnboundedReceiver<Piece>,
     connection: ConnectionAborter,
+    /// hyper drops a body when its client leaves.
+    pub presence: Option<ClientPresence>,
 }
 
 /// The sending end of [`Pieces`].
@@ -116,6 +119,11 @@ impl Pipe {
 
     pub fn has_client_left(&self) -> bool {
         self.pieces.is_closed()
+    }
+
+    /// Returns when the client has left.
+    pub async fn departure(&self) {
+        self.pieces.closed().await;
     }
 }
 
@@ -152,7 +160,7 @@ pub fn piped(
     let connection = connection.clone();
     let (sender, pieces) = mpsc::unbounded_channel();
     let pipe = Pipe { pieces: sender, room: Semaphore::new(UNREAD_BYTES_MAX).into() };
-    (response(status, headers, Either::Right(Pieces { pieces, connection })), pipe)
+    (response(status, headers, Either::Right(Pieces { pieces, connection, presence: None })), pipe)
 }
 
 pub fn usual_content_type(is_stream: bool) -> &'static str {

@@ -50,6 +50,8 @@ pub struct Destination {
 pub enum Route {
     Call(Box<CallRoute>),
     Forward(ForwardTarget),
+    /// The same, for a request on whose reply later calls may depend. With its address.
+    ForwardAndKeep(ForwardTarget, AddressDigest),
     /// It could cost money, and a client that is turned away falls back to HTTP.
     WebSocket,
 }
@@ -123,6 +125,14 @@ impl Router {
             _ if is_closed && !self.is_offline => Ok(Route::Forward(ForwardTarget::Closed)),
             RequestKind::Unknown if rule != HostRule::Free && servers::is_paid_everywhere(path) => {
                 Err(unknown_endpoint(head, path, to.uri.as_ref()))
+            }
+            RequestKind::Free
+                if rule.may_be_opened()
+                    && head.method == Method::POST
+                    && servers::is_depended_on(path) =>
+            {
+                let address = to.address_digest;
+                Ok(Route::ForwardAndKeep(self.forward_target(head, to, rule), address))
             }
             _ => Ok(Route::Forward(self.forward_target(head, to, rule))),
         }

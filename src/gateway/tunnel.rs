@@ -110,7 +110,11 @@ impl Tunnel {
         dispatcher: &Dispatcher,
         authority: &Authority,
     ) -> Option<(Socket, Tunnelled)> {
-        let opening = self.read_opening().await?;
+        let Some(opening) = self.read_opening().await else {
+            // Nothing can be sent any more, but a client that has only closed its own half may still get a reply.
+            copy_both_ways(self.client, self.server?).await;
+            return None;
+        };
         let scheme = if matches!(opening, Opening::Http { .. }) { "http" } else { "https" };
         let (to, ruling, way) = match &self.target {
             Target::Named(to, ruling) => {

@@ -125,6 +125,18 @@ impl ChildProcess {
         let _ = kill_process(self.id(), signal);
     }
 
+    /// As Ctrl-C would.
+    pub fn interrupt_with_descendants(&self) {
+        self.signal(Signal::INT);
+        let mut family = vec![self.id()];
+        for process in processes::descendants() {
+            if family.contains(&process.parent) {
+                family.push(process.id);
+                let _ = kill_process(process.id, Signal::INT);
+            }
+        }
+    }
+
     /// Kills a child that stands apart, and the group of its own that one such as `timeout` leaves for.
     pub fn kill_group(&mut self) {
         for group in self.own_processes() {

@@ -10,6 +10,7 @@ catalogue! {
     PROVIDER_UNREACHABLE = Warning, "provider-unreachable", "A request could not be delivered to its provider", "nothing is booked for it; check the upstream's address, and any proxy in HTTPS_PROXY or ALL_PROXY";
     FENCE_UNAVAILABLE = Warning, "fence-unavailable", "The system cannot bring a client that ignores the proxy to the gateway", "the common SDKs obey the proxy; the store records this, and `verify --max-exposure` will need --no-fence";
     HOSTS_PASSED = Note, "hosts-passed", "The command reached hosts that are not known to sell model calls", "name each with --meter if it sells model calls, and with --pass if not; until then `verify --max-exposure` fails";
+    PROVIDER_CLEARED = Warning, "provider-cleared", "--pass names a known provider", "leave it out, or use --unmetered, under which the totals count as lower bounds";
     HOSTS_UNMETERED = Warning, "hosts-unmetered", "Calls to a host named with --unmetered were passed on", "the store's totals are now lower bounds, and no money gate passes";
     PRICES_STALE = Warning, "prices-stale", "A price list could not be fetched, and an old copy was used", "prices may have changed since; name a newer list with --prices";
     CALL_HELD = Warning, "call-held", "A reply does not show what its call cost", "the most that it can have cost stays held; `attestor reconcile` lists the ids to look up on the invoice";

@@ -201,6 +201,7 @@ impl CallSettings {
             upstreams: self.upstreams.recorded(),
             replay: self.replay.clone(),
             fence: Some(self.fence.terms.clone()),
+            job: None,
         })
     }
 

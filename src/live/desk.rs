@@ -16,7 +16,7 @@ use super::codes;
 use super::meter::{Meter, Room};
 use super::queue::{CallQueue, WaitingCall};
 use super::shelf::{Lookup, Shelf, ShelvedReply};
-use crate::base::{Finding, Money, Time};
+use crate::base::{Digest, Finding, Money, Time};
 use crate::format::{Handover, ReachedHost};
 use crate::gateway::{
     ArrivedCall, Caller, Clearance, DrainCancel, EndedCall, KeptFrame, Mailbox, Purchase,
@@ -33,6 +33,8 @@ const CAUSES_MAX: usize = 10;
 pub enum Reception {
     /// It gets a kept reply, at the next commit.
     Replayed {
+        /// The one that the reply was kept under.
+        key: Digest,
         /// No run had got that reply before.
         was_undelivered: bool,
     },
@@ -42,7 +44,7 @@ pub enum Reception {
         is_repeat: bool,
     },
     Refused(Refusal),
-    /// Nothing is decided: its client has left, or the gateway will ask again once it has the prices.
+    /// Nothing is decided: its client has left or is to leave, or the gateway will ask again once it has the prices.
     Undecided,
 }
 
@@ -251,6 +253,11 @@ impl Desk {
                 }
                 Err(refusal) => refusal,
             },
+            (Lookup::GivenUp(patience), _) => {
+                responder.send(Ok(Clearance::Withhold(patience)));
+                return Reception::Undecided;
+            }
+            (Lookup::Ambiguous, _) => Refusal::Ambiguous,
             (lookup, Purchase::Priced(reservation)) => {
                 self.queue.waiting.push(WaitingCall {
                     caller: call.caller,
@@ -297,7 +304,7 @@ impl Desk {
             }
         }
         self.deferred.push(DeferredResponse::Clearance(Clearance::Replay(frame), responder));
-        Reception::Replayed { was_undelivered: reply.is_undelivered }
+        Reception::Replayed { key: reply.key(), was_undelivered: reply.is_undelivered }
     }
 
     /// Enters the outcome of a reserved call in the ledger.

@@ -116,10 +116,18 @@ impl Session {
 
     /// The events that have come, in order. With none, it waits for a moment.
     pub fn next_batch(&self) -> Vec<SessionEvent> {
-        let first = self.inbox.recv_timeout(TICK).ok();
+        self.batch_from(self.inbox.recv_timeout(TICK).ok())
+    }
+
+    pub fn waiting_events(&self) -> Vec<SessionEvent> {
+        self.batch_from(None)
+    }
+
+    fn batch_from(&self, first: Option<SessionEvent>) -> Vec<SessionEvent> {
         let mut batch = Vec::new();
         for event in first.into_iter().chain(self.inbox.try_iter().take(BATCH_MAX)) {
-            if let SessionEvent::Exited(caller, ..) = event {
+            // A wrapped command's secret stays known, so that the desk learns of a process that it left calling.
+            if let SessionEvent::Exited(caller @ Caller::Slot(_), ..) = event {
                 self.secrets.revoke(caller);
             }
             // The calls behind a signal wait for the next batch, so that none is sent before it is acted on.

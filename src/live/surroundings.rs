@@ -32,7 +32,7 @@ pub struct Surroundings {
 }
 
 /// A word may be a whole line for `sh -c`.
-pub fn with_inner_words(words: &[String]) -> Vec<String> {
+fn with_inner_words(words: &[String]) -> Vec<String> {
     let lines = words.iter().filter(|word| word.contains(' '));
     words.iter().cloned().chain(lines.filter_map(|line| shlex::split(line)).flatten()).collect()
 }

@@ -70,6 +70,8 @@ pub mod seccomp {
         None
     };
 
+    const SYNC_WAKE_UP: libc::c_ulong = 1;
+
     pub struct ConnectListener(OwnedFd);
 
     /// A `connect()` whose thread waits for an answer.
@@ -115,7 +117,19 @@ pub mod seccomp {
                 }
             };
             // Since Linux 5.19, a signal need not interrupt a call while it is being answered.
-            load(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| load(0))
+            let listener =
+                load(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| load(0))?;
+            // Until a call is received, a signal still makes it fail with EINTR. Since Linux 6.6 the caller can hand its
+            // processor straight to the listener's thread, which leaves only microseconds for that.
+            // SAFETY: this request takes its flags by value.
+            unsafe {
+                libc::ioctl(
+                    listener.0.as_raw_fd(),
+                    libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS,
+                    SYNC_WAKE_UP,
+                )
+            };
+            Ok(listener)
         }
 
         /// # Safety

@@ -16,7 +16,8 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::base::{Digest, Label, Money, Time, json};
 use crate::format::{
-    Handover, LedgerLine, Outcome, ReachedHost, SlotKey, TerminalFile, TerminalVersion, layout,
+    Handover, LedgerLine, Outcome, ReachedHost, RunNote, SlotKey, TerminalFile, TerminalVersion,
+    layout,
 };
 use crate::pricing::Price;
 use crate::rules::{Account, Booking, Reservation};
@@ -66,6 +67,7 @@ pub struct LiveLedger {
     prices: BTreeMap<(Label, Option<Label>), Arc<Price>>,
     reached: BTreeSet<ReachedHost>,
     hosts: LazyLog,
+    notes: LazyLog,
     handovers: LazyLog,
     replies: LazyLog,
     ledger: LazyLog,
@@ -88,6 +90,7 @@ impl LiveLedger {
             prices: BTreeMap::new(),
             reached: BTreeSet::new(),
             hosts: LazyLog::new(layout::hosts(segment)),
+            notes: LazyLog::new(layout::notes(segment)),
             handovers: LazyLog::new(layout::handovers(segment)),
             replies: LazyLog::new(layout::replies(segment)),
             ledger,
@@ -170,6 +173,10 @@ impl LiveLedger {
         }
     }
 
+    pub fn note(&mut self, note: &RunNote) {
+        self.notes.add(&json::canonical(note), true);
+    }
+
     pub fn reached(&self) -> impl Iterator<Item = ReachedHost> {
         self.reached.iter().copied()
     }
@@ -186,7 +193,13 @@ impl LiveLedger {
     pub fn commit(&mut self) -> Result<()> {
         anyhow::ensure!(!self.has_failed, "an earlier write to the store failed");
         self.has_failed = true;
-        for log in [&mut self.hosts, &mut self.handovers, &mut self.replies, &mut self.ledger] {
+        for log in [
+            &mut self.hosts,
+            &mut self.notes,
+            &mut self.handovers,
+            &mut self.replies,
+            &mut self.ledger,
+        ] {
             log.commit(&self.writer)?;
         }
         let terminals = take(&mut self.terminals);
@@ -203,7 +216,7 @@ impl LiveLedger {
             self.handovers.log.is_some() || !self.handovers.waiting.is_empty();
         self.commit()?;
         let mut digests = BTreeMap::new();
-        for file in [&self.hosts, &self.handovers, &self.replies, &self.ledger] {
+        for file in [&self.hosts, &self.notes, &self.handovers, &self.replies, &self.ledger] {
             if let Some(log) = &file.log {
                 digests.insert(file.path.clone(), log.sha256()?);
             }

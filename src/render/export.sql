@@ -105,7 +105,15 @@ CREATE TABLE runs ( -- of a store that `attestor run` made
     bought_calls   INTEGER NOT NULL,
     replayed_calls INTEGER,
     saved_usd      TEXT,
-    refused_calls  INTEGER
+    refused_calls  INTEGER,
+    job            TEXT -- jobs.name
+);
+
+CREATE TABLE jobs (
+    name         TEXT PRIMARY KEY,
+    state        TEXT NOT NULL, -- finished, unfinished, unconfirmed or running
+    reported_usd TEXT NOT NULL,
+    held_usd     TEXT NOT NULL
 );
 
 CREATE TABLE events (

@@ -238,7 +238,7 @@ impl Reconciliation {
 
     fn purposes(&self, page: &mut Page) {
         if let Some(runs) = &self.runs {
-            return super::commands::table(page, runs);
+            return super::commands::tables(page, runs, self.jobs.as_deref());
         }
         if self.charges.iter().all(|group| group.attribution == Attribution::Outside) {
             return;

@@ -24,7 +24,7 @@ fn state(state: Option<Action>) -> String {
 /// The answer to "what finished?", in one sentence.
 pub fn progress(report: &SlotsReport) -> String {
     if let Some(runs) = &report.runs {
-        return super::commands::progress(runs);
+        return super::commands::progress(runs, report.jobs.as_deref());
     }
     let done = format!("{} of {} done", report.rows_complete, count(report.slots, "slot"));
     let mut kinds = BTreeMap::<Disposition, usize>::new();
@@ -49,7 +49,7 @@ impl View for SlotsReport {
     fn text(&self, page: &mut Page) {
         page.caveat(self.verdict, "do not rely on this list to run anything again");
         page.headline(Tone::good_if(self.unfinished.is_empty()), &progress(self));
-        self.runs.iter().for_each(|runs| super::commands::table(page, runs));
+        self.runs.iter().for_each(|runs| super::commands::tables(page, runs, self.jobs.as_deref()));
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for slot in &self.unfinished {
             let disposition = Some(slot.disposition).filter(|_| !slot.running);

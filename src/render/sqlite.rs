@@ -122,10 +122,13 @@ fn money(db: &Connection, dossier: &Dossier, verification: &Verification) -> Res
 }
 
 fn work(db: &Connection, dossier: &Dossier) -> Result<()> {
+    for it in &dossier.progress.jobs {
+        insert!(db, "jobs": it.name, it.state.word(), it.reported_usd, it.held_usd);
+    }
     for it in dossier.progress.runs.iter().flatten() {
         insert!(db, "runs": it.number, it.ledger, it.command_sha256, it.started_at, it.state,
             it.exit_code, it.signal, it.bought_calls, it.replayed_calls, it.saved_usd,
-            it.refused_calls);
+            it.refused_calls, it.job);
         for (path, sha256) in &it.inputs {
             insert!(db, "inputs": it.number, path, sha256);
         }

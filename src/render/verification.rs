@@ -169,7 +169,9 @@ impl View for Verification {
             count(self.ledgers, "ledger"),
             count(self.recoveries, "recovery"),
         ));
-        self.runs.iter().for_each(|runs| page.line(&super::commands::progress(runs)));
+        self.runs
+            .iter()
+            .for_each(|runs| page.line(&super::commands::progress(runs, self.jobs.as_deref())));
         let dollars = page.dollars();
         page.line(&spend(&self.totals, dollars));
         ceiling(&self.totals, self.verdict, dollars).iter().for_each(|line| page.line(line));
@@ -184,7 +186,7 @@ impl View for Verification {
         self.runs
             .iter()
             .filter(|runs| runs.len() > 1)
-            .for_each(|runs| super::commands::table(page, runs));
+            .for_each(|runs| super::commands::tables(page, runs, self.jobs.as_deref()));
         seals(page, &self.seals);
         if !self.by_model.is_empty() && page.wants_detail() {
             tokens_and_rates(page, &self.by_model, &self.rates);

@@ -3,11 +3,14 @@
 use super::page::{Page, Tone};
 use crate::base::Dollars::{Exact, Rounded};
 use crate::base::count;
-use crate::report::{Purchases, RunSummary, command_ending};
+use crate::report::{JobState, Purchases, RunSummary, command_ending};
 
 pub fn summary(report: &RunSummary) -> Page {
     let mut page = Page::default();
     match &report.outcome {
+        None if report.was_stopped => {
+            page.headline(Tone::Bad, "attestor: the command was stopped, and nothing was bought.");
+        }
         None => page.headline(Tone::Bad, "attestor: the command was not started."),
         Some(outcome) => {
             let ending = command_ending(outcome, report.shortfall);
@@ -20,7 +23,12 @@ pub fn summary(report: &RunSummary) -> Page {
                 0 => "nothing".into(),
                 calls => format!("{}, which saved {saved}", count(calls, "call")),
             };
-            for (name, figure) in figures(report.purchases.as_ref(), replayed) {
+            let job = report
+                .job
+                .map(|name| ("job", format!("{name}, {}", JobState::after(report.shortfall))));
+            for (name, figure) in
+                job.into_iter().chain(figures(report.purchases.as_ref(), replayed))
+            {
                 page.item(&format!("{name:9} {figure}"));
             }
         }

@@ -6,13 +6,15 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::next::NextStep;
-use crate::base::{Digest, Exit, Finding, Money, Time, count, named};
+use crate::base::{Digest, Exit, Finding, Label, Money, Time, count, named};
 use crate::format::CommandOutcome;
 use crate::rules::Shortfall;
 
 #[derive(Clone, Serialize, JsonSchema)]
 pub struct CommandRun {
     pub number: u32,
+    /// Null for a run that counts for nothing, because it made no call.
+    pub job: Option<String>,
     pub ledger: String,
     /// Runs of the same command line have the same digest.
     pub command_sha256: Option<Digest>,
@@ -34,7 +36,7 @@ pub struct CommandRun {
     /// What the replayed calls had cost.
     pub saved_usd: Option<Money>,
     pub refused_calls: Option<usize>,
-    /// A run that made no call, not even a refused one, counts for nothing.
+    /// A replayed or refused call counts too.
     pub made_calls: bool,
     /// The files that its command line named, as they were at its start.
     pub inputs: BTreeMap<String, Digest>,
@@ -46,12 +48,49 @@ pub struct CommandRun {
 
 named! {
     CommandState {
-        /// The command ran to its end, and every call that it made was answered.
+        /// It left its job finished.
         Complete = "complete",
         Incomplete = "incomplete",
         /// attestor itself stopped before it could record how the command ended.
         Stopped = "stopped",
         Running = "running",
+    }
+}
+
+/// One evaluation, however many runs it took.
+#[derive(Clone, Default, Serialize, JsonSchema)]
+pub struct JobView {
+    pub name: String,
+    pub state: JobState,
+    pub reported_usd: Money,
+    /// Before any usage report lowered it.
+    pub held_usd: Money,
+    /// Their numbers.
+    pub runs: Vec<u32>,
+    /// How the latest of them ended, as words that follow "the command".
+    pub ending: String,
+}
+
+named! {
+    #[derive(Default)]
+    JobState {
+        Finished = "finished",
+        #[default]
+        Unfinished = "unfinished",
+        /// Inspect AI ran, and no log shows how that went.
+        Unconfirmed = "unconfirmed",
+        Running = "running",
+    }
+}
+
+impl JobState {
+    /// Once a run has ended with this shortfall.
+    pub fn after(shortfall: Option<Shortfall>) -> Self {
+        match shortfall {
+            None => Self::Finished,
+            Some(Shortfall::Unconfirmed) => Self::Unconfirmed,
+            Some(_) => Self::Unfinished,
+        }
     }
 }
 
@@ -71,14 +110,29 @@ pub fn command_ending(outcome: &CommandOutcome, shortfall: Option<Shortfall>) ->
         (_, Some(Shortfall::Unanswered(requests))) => {
             format!("{exit}, but {} got no answer", count(requests, "request"))
         }
+        (_, Some(Shortfall::NeverAskedAgain(requests))) => format!(
+            "{exit}, but never asked again {} that had gone unanswered",
+            count(requests, "request")
+        ),
+        (_, Some(Shortfall::LeftCalling)) => {
+            format!("{exit}, but left a process behind that was still making calls")
+        }
+        (_, Some(Shortfall::Unconfirmed)) => {
+            format!("{exit}, but no log of Inspect's shows how its eval went")
+        }
         (_, Some(Shortfall::NoAnswer)) => format!("{exit}, with no call answered"),
         _ => exit,
     }
 }
 
+#[derive(Default)]
 pub struct RunSummary {
-    /// `None` if attestor refused to start the command.
+    /// `None` if attestor refused to start the command, or stopped it.
     pub outcome: Option<CommandOutcome>,
+    /// It was ended at its first request, before anything was bought.
+    pub was_stopped: bool,
+    /// `None` for an offline run.
+    pub job: Option<Label>,
     pub shortfall: Option<Shortfall>,
     /// `None` if nothing could be bought.
     pub purchases: Option<Purchases>,

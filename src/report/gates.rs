@@ -6,14 +6,14 @@
 use anyhow::Result;
 
 use super::blind_spots::{BlindSpot, BlindSpotKind, Unvouched};
-use super::commands::CommandState;
+use super::commands::{JobState, JobView};
 use super::model::{Dossier, SlotProgress, Spending};
 use super::money::Amount;
 use super::review::ReviewDecision;
 use super::verdict::Verdict;
 use super::verification::{AttestationCheck, Gate, ReviewCheck, Verification, decided};
 use crate::base::Dollars::Exact;
-use crate::base::{Money, count, unable};
+use crate::base::{Money, count, quoted, unable};
 use crate::format::HostPattern;
 
 /// What is asked of evidence that was added after its attestation was made.
@@ -30,6 +30,8 @@ pub enum LaterEvidence {
 #[derive(Default)]
 pub struct Gates {
     pub require_complete: bool,
+    /// The jobs that must be finished. With none, all must be, or else those that wrote the results.
+    pub jobs: Vec<String>,
     pub max_exposure: Option<Money>,
     /// Hosts that the verifier knows to sell no model calls.
     pub cleared_hosts: Vec<HostPattern>,
@@ -45,7 +47,7 @@ impl Gates {
         let spending = &dossier.spending;
         let mut gates = Vec::new();
         if self.require_complete {
-            gates.push(completeness(dossier)?);
+            gates.push(self.completeness(dossier, report)?);
         }
         if let Some(limit) = &self.max_exposure {
             let exposure = MoneyGate { name: "--max-exposure", what: "exposure", limit };
@@ -84,14 +86,44 @@ impl Gates {
         Ok(gates)
     }
 
+    fn completeness(&self, dossier: &Dossier, report: &Verification) -> Result<Gate> {
+        if dossier.spending.is_bare {
+            return Err(unable(
+                "--require-complete cannot be judged: bare ledgers have no plan",
+                "leave it out; --max-exposure and --max-held work on them",
+            ));
+        }
+        let gate = |(passed, detail)| Ok(Gate { name: "--require-complete", passed, detail });
+        let SlotProgress { rows_complete, slots, runs, jobs, .. } = &dossier.progress;
+        if let Some(unknown) = self.jobs.iter().find(|name| jobs.iter().all(|it| it.name != **name))
+        {
+            return gate((
+                false,
+                format!("there is no job {unknown}; `attestor reconcile` lists the jobs"),
+            ));
+        }
+        if runs.is_none() {
+            return gate((
+                rows_complete == slots && *slots > 0,
+                format!("{rows_complete} of {slots} slots are done"),
+            ));
+        }
+        let writers: Vec<_> = report.results.iter().filter_map(|result| result.run).collect();
+        let is_asked = |job: &&JobView| {
+            (self.jobs.is_empty() && writers.is_empty())
+                || self.jobs.contains(&job.name)
+                || job.runs.iter().any(|run| writers.contains(run))
+        };
+        gate(job_verdict(&jobs.iter().filter(is_asked).collect::<Vec<_>>()))
+    }
+
     /// How money could have left that no ledger shows, with the options by which the verifier can rule that out.
     fn doubt_about(&self, unvouched: &Unvouched) -> Option<String> {
         const HOSTS_SHOWN: usize = 10;
         let is_cleared = |host: &str| self.cleared_hosts.iter().any(|it| it.fits_recorded(host));
         let hosts = unvouched.hosts.iter().filter(|host| !is_cleared(host));
         let of_hosts = BlindSpot::of(BlindSpotKind::PassedHosts, hosts).map(|spot| {
-            let named =
-                spot.names.iter().take(HOSTS_SHOWN).filter_map(|it| shlex::try_quote(it).ok());
+            let named = spot.names.iter().take(HOSTS_SHOWN).map(|it| quoted(it));
             let options: Vec<_> = named.map(|host| format!("--pass {host}")).collect();
             format!(
                 "{}; if no model is called there, add {}",
@@ -107,27 +139,34 @@ impl Gates {
     }
 }
 
-fn completeness(dossier: &Dossier) -> Result<Gate> {
-    if dossier.spending.is_bare {
-        return Err(unable(
-            "--require-complete cannot be judged: bare ledgers have no plan",
-            "leave it out; --max-exposure and --max-held work on them",
-        ));
+/// A job that was given up stays unfinished for good, so a failure says how to ask about the others.
+fn job_verdict(asked: &[&JobView]) -> (bool, String) {
+    const JOBS_SHOWN: usize = 5;
+    let (finished, others): (Vec<&JobView>, Vec<_>) =
+        asked.iter().partition(|job| job.state == JobState::Finished);
+    let describe =
+        |job: &JobView| format!("job {} is {}: its command {}", job.name, job.state, job.ending);
+    match (&finished[..], &others[..]) {
+        ([], []) => (false, "no run has made a call".into()),
+        ([only], []) => (true, describe(only)),
+        (_, []) => (true, format!("all {} jobs are finished", finished.len())),
+        _ => {
+            let mut clauses: Vec<_> =
+                others.iter().take(JOBS_SHOWN).map(|job| describe(job)).collect();
+            if others.len() > JOBS_SHOWN {
+                clauses.push(format!("{} more are not finished either", others.len() - JOBS_SHOWN));
+            }
+            if !finished.is_empty() {
+                let options: Vec<_> =
+                    finished.iter().map(|job| format!("--job {}", quoted(&job.name))).collect();
+                clauses.push(format!(
+                    "to ask only about the finished jobs, use --require-complete {}",
+                    options.join(" ")
+                ));
+            }
+            (false, clauses.join("; "))
+        }
     }
-    let gate = |passed, detail| Ok(Gate { name: "--require-complete", passed, detail });
-    let SlotProgress { rows_complete, slots, .. } = dossier.progress;
-    let Some(runs) = &dossier.progress.runs else {
-        let detail = format!("{rows_complete} of {slots} slots are done");
-        return gate(rows_complete == slots && slots > 0, detail);
-    };
-    let Some(latest) = runs.iter().rfind(|it| it.made_calls) else {
-        return gate(false, "no run has made a call".into());
-    };
-    let detail = format!(
-        "in run {}, the latest that made a call, the command {}",
-        latest.number, latest.ending
-    );
-    gate(latest.state == CommandState::Complete, detail)
 }
 
 struct MoneyGate<'a> {

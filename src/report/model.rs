@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::blind_spots::{BlindSpot, Unvouched};
 use super::claims::{Claims, LedgerClaim, LookBack, SlotClaim};
-use super::commands::CommandRun;
+use super::commands::{CommandRun, JobView};
 use super::money::{
     Amount, CallView, LedgerView, ParentName, RatesView, SettlementView, Subtotal, Subtotals,
     TokenTotals,
@@ -41,6 +41,8 @@ pub struct SlotProgress {
     pub safe_sample_ids: Option<Vec<String>>,
     /// Only a store that wraps a command has these, and it has no slots.
     pub runs: Option<Vec<CommandRun>>,
+    /// Those that the runs belong to, oldest first.
+    pub jobs: Vec<JobView>,
 }
 
 #[derive(Default)]

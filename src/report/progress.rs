@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::commands::CommandRun;
+use super::commands::{CommandRun, JobView};
 use super::model::Dossier;
 use super::next::NextStep;
 use super::slots::{RowView, SlotView, UnfinishedSlot};
@@ -27,6 +27,9 @@ pub struct SlotsReport {
     /// Only for a store that `attestor run` made, which has no slots.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runs: Option<Vec<CommandRun>>,
+    /// Those that the runs belong to, oldest first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<Vec<JobView>>,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
 }
@@ -43,6 +46,7 @@ impl SlotsReport {
             all: if list_all { dossier.records.slots() } else { Vec::new() },
             safe_sample_ids: progress.safe_sample_ids.clone(),
             runs: dossier.progress.runs.clone(),
+            jobs: dossier.progress.runs.as_ref().map(|_| dossier.progress.jobs.clone()),
             next: dossier.next.after_slots.clone(),
             findings: dossier.findings.to_vec(),
         }

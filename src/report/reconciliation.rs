@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::commands::CommandRun;
+use super::commands::{CommandRun, JobView};
 use super::model::Dossier;
 use super::money::{
     Attribution, CallView, LedgerView, ParentName, RatesView, SettlementView, Subtotal, Subtotals,
@@ -55,6 +55,9 @@ pub struct Reconciliation {
     /// Only for a store that `attestor run` made, which has no slots.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runs: Option<Vec<CommandRun>>,
+    /// Those that the runs belong to, oldest first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<Vec<JobView>>,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
 }
@@ -106,6 +109,7 @@ impl Reconciliation {
 
             leftovers,
             runs: dossier.progress.runs.clone(),
+            jobs: dossier.progress.runs.as_ref().map(|_| dossier.progress.jobs.clone()),
             next: dossier.next.after_totals.clone(),
             findings: dossier.findings.to_vec(),
         }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::commands::CommandRun;
+use super::commands::{CommandRun, JobView};
 use super::model::Dossier;
 use super::money::{CallView, RatesView, SealView, Subtotal, Subtotals};
 use super::next::NextStep;
@@ -50,6 +50,9 @@ pub struct Verification {
     /// Only for a store that `attestor run` made, which has no slots.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runs: Option<Vec<CommandRun>>,
+    /// Those that the runs belong to, oldest first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<Vec<JobView>>,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
 }
@@ -158,6 +161,7 @@ impl Verification {
             rates: dossier.spending.rates.clone(),
             review,
             runs: dossier.progress.runs.clone(),
+            jobs: dossier.progress.runs.as_ref().map(|_| dossier.progress.jobs.clone()),
             next: dossier.next.after_verdict.clone(),
             findings: dossier.findings.to_vec(),
         }

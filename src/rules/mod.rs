@@ -4,12 +4,14 @@
 pub mod account;
 mod booking;
 pub mod disposition;
-mod finish;
 pub mod history;
 mod holds;
+mod jobs;
 
 pub use account::{Account, Call};
 pub use booking::{Booking, CANCELLED, CallEnding, Reservation, is_free_status, is_rejection};
-pub use finish::Shortfall;
 pub use history::{BankState, History, Step};
 pub use holds::SettledHolds;
+#[cfg(feature = "collect")]
+pub use jobs::{CommandLine, JobProgress, JobQuestion, JobWish, JudgedRun, Restart, RunStart};
+pub use jobs::{Jobs, RunRecord, Shortfall};

@@ -18,7 +18,7 @@ use crate::format::layout::{HANDOVERS, REPLIES, SETTLEMENTS, *};
 use crate::format::reference::{Approval, Deadline, ParentImport};
 use crate::format::{
     CleanupFailure, Dialect, Event, Handover, HoldSettlement, Irregularity, Manifest, Plan, Raise,
-    ReachedHost, Row, SegmentReport, Terminal, layout,
+    ReachedHost, Row, RunNote, SegmentReport, Terminal, layout,
 };
 use crate::rules::{BankState, SettledHolds};
 
@@ -92,6 +92,7 @@ record_table! {
     replies: Vec<Stored<ReplyFile>>, NATIVE, in [REPLIES], listed from GENERAL, made in segment, read with budget;
     hosts: Vec<Stored<SegmentLog<ReachedHost>>>, NATIVE, in [HOSTS], listed from GENERAL, made in segment;
     handovers: Vec<Stored<SegmentLog<Handover>>>, NATIVE, in [HANDOVERS], listed from GENERAL, made in segment;
+    notes: Vec<Stored<SegmentLog<RunNote>>>, NATIVE, in [NOTES], listed from GENERAL, made in segment;
     raises: Vec<Stored<Raise>>, NATIVE, in [RAISES], listed from GENERAL, made in first_segment;
     /// In order.
     settlements: Vec<Stored<HoldSettlement>>, BOTH, in [SETTLEMENTS], listed from GENERAL, made in first_segment;
@@ -152,11 +153,16 @@ impl Evidence {
         lines_of(&self.hosts, segment)
     }
 
-    /// The files of replies, handovers and hosts, each with the segment that appends to it.
+    pub fn noted_by(&self, segment: u32) -> &[RunNote] {
+        lines_of(&self.notes, segment)
+    }
+
+    /// The files of replies, handovers, hosts and notes, each with the segment that appends to it.
     pub fn side_files(&self) -> impl Iterator<Item = (u32, &str)> {
         (self.replies.iter().map(|it| (it.record.segment, it.path())))
             .chain(self.handovers.iter().map(|it| (it.record.segment, it.path())))
             .chain(self.hosts.iter().map(|it| (it.record.segment, it.path())))
+            .chain(self.notes.iter().map(|it| (it.record.segment, it.path())))
     }
 
     pub fn last_segment(&self) -> u32 {

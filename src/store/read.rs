@@ -16,8 +16,8 @@ use crate::base::{Digest, Malformed, codes};
 use crate::format::reference::{Approval, Deadline, ParentImport};
 use crate::format::{
     Bank, BankName, CleanupFailure, Dialect, Event, FILE_BYTES_MAX, Handover, HoldSettlement,
-    Manifest, Operator, Raise, ReachedHost, RecoveryId, Row, SegmentReport, Terminal, Unsealed,
-    bank, budget, layout,
+    Manifest, Operator, Raise, ReachedHost, RecoveryId, Row, RunNote, SegmentReport, Terminal,
+    Unsealed, bank, budget, layout,
 };
 
 /// For the records that grow with the matrix: a plan, a native report, a general manifest.
@@ -233,6 +233,10 @@ pub fn handovers(loader: &mut Loader) -> Result<Vec<Stored<SegmentLog<Handover>>
 
 pub fn hosts(loader: &mut Loader) -> Result<Vec<Stored<SegmentLog<ReachedHost>>>> {
     segment_logs(loader, layout::HOSTS)
+}
+
+pub fn notes(loader: &mut Loader) -> Result<Vec<Stored<SegmentLog<RunNote>>>> {
+    segment_logs(loader, layout::NOTES)
 }
 
 pub fn recoveries(loader: &mut Loader) -> Result<RecoveryFolders> {

@@ -226,6 +226,25 @@ impl KeyMaker {
     }
 }
 
+/// The key of a free request, such as an upload. A client makes up a form's boundary each time, and may name a
+/// temporary file, so those play no part.
+pub fn free_request_key(address: AddressDigest, content_type: &str, body: &[u8]) -> Digest {
+    let mut hasher = blake3::Hasher::new();
+    add(&mut hasher, b'u', address.0.as_bytes());
+    let boundary = content_type.split(';').find_map(|it| it.trim().strip_prefix("boundary="));
+    let Some(boundary) = boundary.map(|it| format!("--{}", it.trim_matches('"'))) else {
+        return hasher.update(body).finalize().into();
+    };
+    let mut start = 0;
+    for end in memchr::memmem::find_iter(body, &boundary) {
+        let part = &body[start..end];
+        let content = memchr::memmem::find(part, b"\r\n\r\n").map_or(part, |at| &part[at..]);
+        add(&mut hasher, b'p', content);
+        start = end + boundary.len();
+    }
+    hasher.update(&body[start..]).finalize().into()
+}
+
 /// A kind and a length before each part keep different bodies from giving the same bytes.
 fn add(hasher: &mut blake3::Hasher, kind: u8, bytes: &[u8]) {
     hasher.update(&[kind]).update(&(bytes.len() as u64).to_le_bytes()).update(bytes);

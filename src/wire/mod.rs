@@ -42,7 +42,7 @@ pub use encoding::decoded;
 pub use fields::is_identifier;
 pub use framing::UsageFilter;
 use http::Method;
-pub use key::{AddressDigest, KeyMaker, RequestAddress};
+pub use key::{AddressDigest, KeyMaker, RequestAddress, free_request_key};
 pub use lenient::mended;
 pub use protocol::Protocol;
 pub use reader::ReplyReader;

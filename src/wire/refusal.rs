@@ -35,6 +35,8 @@ pub enum Refusal {
         /// The host is not known to sell model calls.
         is_guess: bool,
     },
+    /// The gateway has no descriptor left with which to carry a direct connection.
+    OutOfFiles,
     NoPrice {
         why: String,
         /// The server, if it is near enough to be the user's own.
@@ -60,6 +62,10 @@ pub enum Refusal {
 
     /// The run is offline, and no kept reply matches this model call.
     NotKept,
+    /// The run is offline, and its client waits on for a reply that the original client gave up on.
+    NeverAnswered,
+    /// The run is offline, and several runs got different replies to this call.
+    Ambiguous,
     /// The run is offline, so a request that is no model call is not passed on either.
     Offline,
     KeptReplyDamaged,
@@ -87,8 +93,8 @@ impl Refusal {
                 "allowance_exhausted"
             }
             Self::PastDeadline => "deadline_passed",
-            Self::Stopping => "run_stopping",
-            Self::NotKept | Self::Offline => "not_kept",
+            Self::Stopping | Self::OutOfFiles => "run_stopping",
+            Self::NotKept | Self::NeverAnswered | Self::Ambiguous | Self::Offline => "not_kept",
             Self::KeptReplyDamaged => "store_damaged",
             Self::ProviderFailed(_) => "upstream_failure",
             Self::SlotFailed(_) => "preparation_conflict",
@@ -132,7 +138,10 @@ impl fmt::Display for Refusal {
             Self::WebSocket => write!(f, "calls over a WebSocket cannot be metered; use HTTP"),
             Self::CertificateRejected { host, cause, is_guess } => {
                 write!(f, "a client of {host} would not talk to the gateway ({cause}); ")?;
-                write!(f, "it may trust only its own certificates, or need gRPC; ")?;
+                write!(
+                    f,
+                    "it may have lost SSL_CERT_FILE or NODE_EXTRA_CA_CERTS from its environment, trust only its own certificates, or need gRPC; "
+                )?;
                 match is_guess {
                     true => write!(f, "if that host sells no model calls, use --pass {host}"),
                     false => write!(f, "to pass its calls on with no cap, use --unmetered {host}"),
@@ -159,10 +168,20 @@ impl fmt::Display for Refusal {
                 write!(f, "a call cost more than its reservation, so no more are sent")
             }
             Self::PastDeadline => write!(f, "the store's deadline has passed"),
+            Self::OutOfFiles => {
+                write!(f, "too many connections are open at once; raise `ulimit -n`, or open fewer")
+            }
             Self::Stopping => write!(f, "the run is stopping"),
             Self::NotKept => {
                 write!(f, "no kept reply matches the request, and with --offline nothing is sent")
             }
+            Self::NeverAnswered => {
+                write!(f, "the original client gave up on this request, and this one has not")
+            }
+            Self::Ambiguous => write!(
+                f,
+                "several runs got replies to the request, and nothing shows whose is meant"
+            ),
             Self::Offline => write!(f, "with --offline nothing is sent"),
             Self::KeptReplyDamaged => write!(f, "a kept reply cannot be unpacked"),
             Self::ProviderFailed(why) | Self::SlotFailed(why) => write!(f, "{why}"),

@@ -8,6 +8,43 @@ pub const ANTHROPIC_PATHS: [&str; 2] = ["/v1/messages", "/v1/oauth/"];
 /// How the paths end that take a `POST` and charge nothing for it, in any protocol.
 pub const FREE_ENDINGS: [&str; 2] = ["/files", "/traces/ingest"];
 
+/// How those of them end whose replies later calls depend on.
+const DEPENDED_ON_ENDINGS: [&str; 6] =
+    ["/files", "/conversations", "/count_tokens", "/count-tokens", "/input_tokens", ":countTokens"];
+
+pub fn is_depended_on(free_path: &str) -> bool {
+    DEPENDED_ON_ENDINGS.iter().any(|end| free_path.trim_end_matches('/').ends_with(end))
+}
+
+/// What a provider's error says, in lower case, if it is the account that is at fault and not the request.
+const ACCOUNT_FAULTS: [&str; 12] = [
+    "api key",
+    "api_key",
+    "billing",
+    "credit balance",
+    "credits",
+    "insufficient balance",
+    "insufficient funds",
+    "quota",
+    "spend limit",
+    "spending limit",
+    "usage limit",
+    "organization has been disabled",
+];
+
+/// Whether a rejection's body blames the account. Some providers send those with the status of a bad request.
+pub fn blames_the_account(body: &[u8]) -> bool {
+    let reply: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    // Gemini wraps a stream's error in a list.
+    let reply = reply.get(0).unwrap_or(&reply);
+    let said = ["/error/message", "/error/code", "/error/type", "/error", "/message"];
+    let mut said = said.iter().filter_map(|at| reply.pointer(at)?.as_str()).map(str::to_lowercase);
+    said.any(|text| ACCOUNT_FAULTS.iter().any(|fault| text.contains(fault)))
+}
+
+/// Inspect AI marks each of its calls with this header.
+pub const INSPECT_HEADER: &str = "x-irid";
+
 /// How the paths end at which providers sell a model's work, and that no other kind of server has. No protocol
 /// here knows them.
 const PAID_ENDINGS: [&str; 8] = [

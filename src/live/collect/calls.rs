@@ -66,6 +66,10 @@ impl SlotCalls {
             }
             GatewayMessage::StalePrices(why) => self.desk.note_stale_prices(why),
             GatewayMessage::Preparation(slot, message) => self.prepare(slot, message),
+            // Only a wrapped command's requests lead to these.
+            GatewayMessage::Missed(_)
+            | GatewayMessage::KeepFreeReply(..)
+            | GatewayMessage::FindFreeReply(..) => (),
         }
     }
 

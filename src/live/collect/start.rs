@@ -8,7 +8,7 @@ use super::identity::{self, PinnedFile};
 use super::plan::SlotPlan;
 use super::{codes, summary, worker};
 use crate::base::Time;
-use crate::format::{Plan, ReplayChoice, WorkerIdentity};
+use crate::format::{Plan, WorkerIdentity};
 use crate::live::config::{CallSettings, ConfigFile};
 use crate::live::desk::Desk;
 use crate::live::meter::Meter;
@@ -49,15 +49,14 @@ impl<'a> CollectSetup<'a> {
     ) -> Result<(Session, SlotCalls, StoreTotals)> {
         let changed = worker_change(checked, &self.worker).and(self.request.changed.clone());
         let protocol = self.settings.protocol(self.worker.clone())?;
-        let choice = if protocol.replay.is_some() { ReplayChoice::All } else { ReplayChoice::None };
-        let rule = ShelfRule { choice, ..ShelfRule::default() };
+        let rule = ShelfRule::for_slots(&checked.audit, protocol.replay.is_some());
         let terms = protocol.replay.clone().unwrap_or_default();
         let shelf = Shelf::stock(&checked.audit, Folder::root(&self.request.store)?, &rule, &terms);
         let session =
             Session::start(&self.settings, &checked.audit, self.descriptors, ending_signals())?;
         let meter = Meter::new(checked.plan.limits.slot_cost_usd.clone());
         let mut desk = Desk::new(shelf, meter, session.mailbox());
-        desk.warnings.extend(self.settings.fence.warning());
+        desk.warnings.extend(self.settings.fence.warnings());
         let segment = LiveSegment::open(&checked.audit, writer, protocol, changed)?;
         Ok((session, SlotCalls::new(desk, segment), summary::totals(checked)))
     }

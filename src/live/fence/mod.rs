@@ -10,7 +10,7 @@ mod carrier;
 mod network;
 mod sockets;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::sync::Arc;
 
@@ -28,6 +28,7 @@ use crate::base::outfile::folder_of;
 use crate::base::{Finding, unable};
 use crate::format::{DirectAccess, FenceTerms, HostPattern, HostTreatment, ReachedHost};
 use crate::gateway::{HostRule, HostRules, Network, PortOwners, TrafficLog};
+use crate::pricing::Seller;
 use crate::report::{BlindSpot, unseen_hosts};
 
 /// What the user has said, in options and in the config.
@@ -102,13 +103,19 @@ impl Fence {
         surroundings: Surroundings,
         store: &Utf8Path,
     ) -> Result<Self> {
-        let mut hosts = HostRules::default();
+        let (mut hosts, mut named) = (HostRules::default(), BTreeMap::new());
         let mut choose = |option, rule, texts| {
             let patterns = patterns(option, texts)?;
+            for host in &patterns {
+                if let Some(other) = named.insert(host.clone(), option).filter(|it| *it != option) {
+                    let message = format!("{host} is named with both --{other} and --{option}");
+                    return Err(unable(message, "leave one out, on the line or in the config"));
+                }
+            }
             hosts.add_chosen(rule, patterns.clone());
             anyhow::Ok(patterns.iter().map(ToString::to_string).collect())
         };
-        // Of two options that name a host, the one that is added first counts.
+        // Of two options that fit a host, the one that is added first counts.
         let unmetered = choose("unmetered", HostRule::Unmetered, &options.unmetered)?;
         let pass = Some(choose("pass", HostRule::Cleared, &options.pass)?);
         let free = choose("free", HostRule::Free, &options.free)?;
@@ -169,11 +176,18 @@ impl Fence {
     }
 
     /// What to say before any child starts.
-    pub fn warning(&self) -> Option<Finding> {
-        Some(codes::FENCE_UNAVAILABLE.says(format!(
-            "a client that ignores HTTPS_PROXY will not be capped, because attestor cannot carry its connections here: {}",
-            self.obstacle.as_ref()?
-        )))
+    pub fn warnings(&self) -> impl Iterator<Item = Finding> {
+        let unavailable = self.obstacle.iter().map(|obstacle| {
+            codes::FENCE_UNAVAILABLE.says(format!(
+                "a client that ignores HTTPS_PROXY will not be capped, because attestor cannot carry its connections here: {obstacle}"
+            ))
+        });
+        let cleared = self.terms.pass.iter().flatten().filter_map(|host| HostPattern::parse(host));
+        let providers = cleared.filter(|host| Seller::at(&host.name).is_some());
+        unavailable.chain(providers.map(|host| {
+            codes::PROVIDER_CLEARED
+                .says(format!("{host} sells model calls, and with --pass they have no cap"))
+        }))
     }
 }
 

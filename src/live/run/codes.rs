@@ -6,6 +6,8 @@ catalogue! {
     NOT_A_COMMAND_STORE = Error, "not-a-command-store", "`run` can continue only its own stores, and this one has slots", "name a new folder for the store";
     RESUME_NEEDED = Error, "resume-needed", "The last run did not end cleanly", "add --resume, which records a recovery as the owner's decision and goes on";
     REPLAY_UNDECIDED = Error, "replay-undecided", "attestor cannot know which kept replies the command should get", "choose with --replay; a wrong guess could count a sample twice, or pass an old result off as new";
+    JOB_UNDECIDED = Error, "job-undecided", "attestor cannot know which job the run belongs to", "choose one of the lines below";
+    INPUTS_DIFFER = Error, "inputs-differ", "With --offline --result, a file on the command line is not the one that gave that result", "get that file as it was, or leave --result out to try this one on the same replies";
     ALLOWANCE_LOWERED = Error, "allowance-lowered", "The allowance that was given is below the store's", "an allowance is never lowered; give the store's own, leave it out, or use a new store";
     ALLOWANCE_SPENT = Error, "allowance-spent", "The allowance cannot cover another call", "run the same line with a higher --allowance; a lower limit on each reply's tokens also makes a call reserve less";
     CALLS_STARVED = Error, "calls-starved", "Clients gave up on calls that were waiting for room in the allowance", "run the same line with a higher --allowance, fewer calls at once, or a lower limit on each reply's tokens";
@@ -13,11 +15,14 @@ catalogue! {
     RUN_EXPIRED = Error, "run-expired", "The store's deadline has passed", "nothing more is sent; --offline still serves the kept replies";
     DEADLINE_CHANGED = Error, "deadline-changed", "The config's deadline is not the store's", "a deadline is fixed when the store is made; leave it out, or use a new store";
     RUN_FAILED = Error, "run-failed", "The store could not be read or written during a run", "nothing more was sent; once the cause is fixed, run the same line with --resume";
-    REQUEST_REFUSED = Error, "request-refused", "The gateway refused some of the command's requests", "the message says why; a setting that it names goes into a TOML file, which you give with --config";
+    REQUEST_REFUSED = Error, "request-refused", "The gateway refused some of the command's requests", "the message says why; an option that it names goes before the `--`, and a setting into a TOML file that you give with --config";
     REPLY_NOT_KEPT = Error, "reply-not-kept", "With --offline, a request matched no kept reply", "the command, its input or its model is not what was run, or its prompts change from run to run";
-    NO_CALLS = Warning, "no-calls", "No call reached the gateway", "if the command got an answer from a model, that call had no cap; name the model's host with --meter";
+    NO_CALLS = Warning, "no-calls", "No call reached the gateway", "if the command got an answer from a model, that call had no cap; name the model's address with --meter HOST:PORT";
     RESULT_UNWRITTEN = Warning, "result-unwritten", "The command wrote nothing new where --result points", "no file there is bound to this run; check the path";
     PROMPTS_CHANGED = Warning, "prompts-changed", "New calls are bought while kept replies go unused", "the prompts probably change from run to run; seed any shuffle, and mask ids, times and paths with a pattern under replay.ignore in --config";
+    BUYING_AGAIN = Warning, "buying-again", "A run is buying a reply that an earlier run got", "to reuse such replies, stop the run and add --replay own or --replay all";
+    BOUGHT_AGAIN = Note, "bought-again", "A run bought replies that earlier runs had got", "that is right for new samples; otherwise --replay own or --replay all would have reused them";
+    INPUTS_CHANGED = Warning, "inputs-changed", "With --offline, a file on the command line is not the one that the run had", "the result may differ for that reason alone";
     PROCESSES_LEFT = Warning, "processes-left", "The command ended, and left processes running", "the gateway ends with the command, so they can make no more connections; have the command wait for them, or start them before attestor";
-    REPLIES_IN_SURPLUS = Warning, "replies-in-surplus", "An offline run had several kept replies to choose from", "it took those of the newest run, so its result may differ a little from the original";
+    REPLIES_IN_SURPLUS = Error, "replies-in-surplus", "An offline run had several kept replies to choose from", "its result may not be the original; if it is another job's that you mean, name that with --job or --result";
 }

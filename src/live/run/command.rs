@@ -1,5 +1,6 @@
 //! Runs the command, from its start to its last call in flight.
 
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -8,9 +9,9 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::calls::CommandCalls;
-use super::drift::PromptDrift;
+use super::inspect_logs::LogWatch;
 use super::request::RunRequest;
-use super::signals::{SignalPasser, signals_to_catch};
+use super::signals::{SignalPasser, is_interrupt, signals_to_catch};
 use super::{codes, harness};
 use crate::audit::Audit;
 use crate::base::{Finding, count};
@@ -30,6 +31,10 @@ use crate::store::Folder;
 const SIGNAL_GRACE: Duration = Duration::from_secs(1);
 /// A helper that ends with its parent needs a moment to notice.
 const LEFTOVER_GRACE: Duration = Duration::from_millis(300);
+/// How long the reply to a try is still waited for, if a retry has made up for that try.
+const SUPERSEDED_GRACE: Duration = Duration::from_secs(3);
+/// How long a command that attestor ends is given to put its terminal in order.
+const STOP_GRACE: Duration = Duration::from_secs(2);
 const WARNINGS_MAX: usize = 20;
 
 pub struct CommandSession {
@@ -37,9 +42,28 @@ pub struct CommandSession {
     pub calls: CommandCalls,
     /// The warnings that were shown while the command ran.
     pub shown: Vec<Finding>,
-    /// attestor got a signal while it ran.
-    pub was_interrupted: bool,
     pub choice: ReplayChoice,
+}
+
+pub struct CommandEnd {
+    /// `Err` if the command could not be started.
+    pub status: Result<ExitStatus>,
+    /// Its status is not 0, and is one by which a known harness says that it ran to its end.
+    pub ran_to_end: bool,
+    /// attestor got a signal that ends a program.
+    pub was_interrupted: bool,
+    /// A process that it started was still running when it ended, or this system cannot tell.
+    pub may_have_leftovers: bool,
+    pub log_watch: Option<LogWatch>,
+}
+
+impl CommandEnd {
+    pub fn was_cut_short(&self) -> bool {
+        // A shell, and Python, exit with 130 after Ctrl-C.
+        let was_signalled =
+            |status: &ExitStatus| status.signal().is_some() || status.code() > Some(128);
+        self.was_interrupted || self.status.as_ref().is_ok_and(was_signalled)
+    }
 }
 
 /// What one batch of events held beside calls.
@@ -60,22 +84,28 @@ impl CommandSession {
     ) -> Result<Self> {
         let terms = settings.replay.clone().unwrap_or_default();
         let shelf = Shelf::stock(audit, Folder::root(&request.store)?, rule, &terms);
-        // An offline run buys nothing, so nothing can be bought in place of a kept reply.
-        let drift = PromptDrift::new(audit, if rule.is_offline { 0 } else { shelf.delivered() });
         let session = Session::start(settings, audit, descriptor_limit(), signals_to_catch())?;
         let mut desk = Desk::new(shelf, Meter::new(None), session.mailbox());
-        desk.warnings.extend(settings.fence.warning());
+        desk.warnings.extend(settings.fence.warnings());
         Ok(Self {
             session,
-            calls: CommandCalls::new(desk, open_segment()?, drift),
+            calls: CommandCalls::new(desk, open_segment()?),
             shown: Vec::new(),
-            was_interrupted: false,
             choice: rule.choice,
         })
     }
 
-    /// `Err` if the command could not be started.
-    pub fn run(&mut self, request: &RunRequest, settings: &CallSettings) -> Result<ExitStatus> {
+    pub fn run(&mut self, request: &RunRequest, settings: &CallSettings) -> CommandEnd {
+        self.try_to_run(request, settings).unwrap_or_else(|cause| CommandEnd {
+            status: Err(cause),
+            ran_to_end: false,
+            was_interrupted: false,
+            may_have_leftovers: false,
+            log_watch: None,
+        })
+    }
+
+    fn try_to_run(&mut self, request: &RunRequest, settings: &CallSettings) -> Result<CommandEnd> {
         let (program, arguments) = request.command.split_first().context("no command was given")?;
         let mut command = Command::new(program);
         command.args(arguments);
@@ -84,42 +114,77 @@ impl CommandSession {
         self.show_warnings();
         let _empty_cache = self.empty_harness_caches(&mut command)?;
 
-        let mut signals = SignalPasser::start()?;
+        let (mut signals, log_watch) = (SignalPasser::start()?, LogWatch::start()?);
         let report = self.session.exit_reporter(Caller::Command);
         let mut child = ChildProcess::start(command, carrier, Placement::Terminal, |exit| {
             report(exit.map_err(|error| error.to_string()), Vec::new())
         })?;
-        let exit = loop {
+        let status = self.wait_for_exit(&child, &mut signals).map_err(|cause| anyhow!(cause));
+        signals.finish();
+        let may_have_leftovers = !cfg!(target_os = "linux") || child.has_leftovers();
+        let was_interrupted = signals.was_interrupted;
+        let exit_code = status.as_ref().ok().and_then(ExitStatus::code);
+        let variable = |name: &str| settings.fence.surroundings.variable(name).map(String::from);
+        let ran_to_end =
+            exit_code.is_some() && exit_code == harness::end_status(&request.words(), variable);
+        let end = CommandEnd {
+            status,
+            ran_to_end,
+            was_interrupted,
+            may_have_leftovers,
+            log_watch: Some(log_watch),
+        };
+        let has_succeeded = (exit_code == Some(0) || ran_to_end) && !was_interrupted;
+        if !has_succeeded {
+            self.calls.notes.note_death();
+        }
+        self.drain(settings.upstreams.drain, was_interrupted);
+
+        // What the command has left running is its own business, unless it was attestor that ended the command.
+        child.ends_leftovers =
+            signals.was_interrupted_alone || self.calls.rebuying.slip().is_some();
+        if has_succeeded && !child.ends_leftovers {
+            self.watch_leftovers(&child);
+        }
+        // The last clients' leaving may not have been heard of yet.
+        self.take_waiting();
+        Ok(end)
+    }
+
+    fn wait_for_exit(&mut self, child: &ChildProcess, signals: &mut SignalPasser) -> ChildExit {
+        let mut stopped_at = None;
+        loop {
             let news = self.take_batch();
             if let Some(signal) = news.signal {
-                signals.receive(signal, &child, self.in_flight());
+                if is_interrupt(signal) {
+                    self.calls.notes.note_death();
+                }
+                signals.receive(signal, child, self.in_flight());
             }
             if let Some(exit) = news.exit {
-                break exit;
+                return exit;
+            }
+            match stopped_at {
+                None if self.calls.rebuying.slip().is_some() => {
+                    child.interrupt_with_descendants();
+                    stopped_at = Some(Instant::now());
+                }
+                Some(at) if at.elapsed() > STOP_GRACE => child.signal(Signal::KILL),
+                _ => (),
             }
             self.session.reaper.reap(|| [&child.own_processes()[..], &[signals.canary()]].concat());
-            signals.pause_if_due(&child, self.in_flight());
-        };
-        signals.finish();
-        self.was_interrupted = signals.was_interrupted;
-        self.drain(settings.upstreams.drain);
-
-        // What the command has left running is its own business, unless attestor itself was told to end.
-        child.ends_leftovers = signals.was_interrupted_alone;
-        if !self.was_interrupted && exit.as_ref().is_ok_and(ExitStatus::success) {
-            self.warn_of_leftovers(&child);
+            signals.pause_if_due(child, self.in_flight());
         }
-        exit.map_err(|cause| anyhow!(cause))
     }
 
     /// A harness that answers some requests from its own cache would be given their replies for others. So if
     /// this run may replay, those caches are pointed at an empty folder, which is returned.
     fn empty_harness_caches(&self, command: &mut Command) -> Result<Option<TempDir>> {
-        if self.calls.desk.shelf.delivered() == 0 {
+        if self.calls.desk.shelf.delivered().next().is_none() {
             return Ok(None);
         }
         let folder = tempfile::tempdir()?;
-        for (name, value) in harness::empty_caches() {
+        for (name, value) in harness::EMPTY_CACHES {
             match value {
                 Some(value) => command.env(name, value),
                 None => command.env(name, folder.path()),
@@ -132,10 +197,18 @@ impl CommandSession {
         self.calls.desk.meter.in_flight(Caller::Command)
     }
 
-    /// Deals with the calls that have come, and commits them.
+    /// Deals with the calls that have come, and commits them. With none, it waits for a moment.
     fn take_batch(&mut self) -> ProcessNews {
+        self.take(self.session.next_batch())
+    }
+
+    fn take_waiting(&mut self) {
+        self.take(self.session.waiting_events());
+    }
+
+    fn take(&mut self, events: Vec<SessionEvent>) -> ProcessNews {
         let mut news = ProcessNews::default();
-        for event in self.session.next_batch() {
+        for event in events {
             match event {
                 SessionEvent::Gateway(message) => self.calls.handle(message),
                 SessionEvent::Signal(signal) => news.signal = Some(signal),
@@ -150,35 +223,42 @@ impl CommandSession {
         news
     }
 
-    /// Waits for the calls that were in flight when the command ended, for `limit` at most.
-    fn drain(&mut self, limit: Duration) {
+    /// Waits for the calls that were in flight when the command ended, for `limit` at most. Their replies are paid
+    /// for, so it takes the run's second interrupt to give them up.
+    fn drain(&mut self, limit: Duration, mut was_interrupted: bool) {
         let began = Instant::now();
         let mut has_told = false;
         while self.in_flight() > 0 {
-            let is_signalled = self.take_batch().signal.is_some();
+            let is_interrupted = self.take_batch().signal.is_some_and(is_interrupt);
             let is_slow = began.elapsed() > SIGNAL_GRACE;
-            if (is_slow && is_signalled) || began.elapsed() > limit {
+            let are_superseded = self.calls.notes.superseded() == self.in_flight();
+            let limit = if are_superseded { limit.min(SUPERSEDED_GRACE) } else { limit };
+            if (is_slow && is_interrupted && was_interrupted) || began.elapsed() > limit {
                 self.calls.desk.abandon(Caller::Command);
-            } else if is_slow && !has_told && self.in_flight() > 0 {
+            } else if is_slow && (is_interrupted || !has_told) && self.in_flight() > 0 {
                 has_told = true;
                 let calls = count(self.in_flight(), "call");
+                let keys =
+                    if was_interrupted || is_interrupted { "Ctrl-C again" } else { "Ctrl-C twice" };
                 let text = format!(
-                    "waiting for {calls} in flight, to keep what was paid for; Ctrl-C gives up"
+                    "waiting for {calls} in flight, to keep what was paid for; {keys} gives up"
                 );
                 say(Tone::Plain, &text);
             }
+            was_interrupted |= is_interrupted;
         }
     }
 
-    fn warn_of_leftovers(&mut self, child: &ChildProcess) {
-        if !child.has_leftovers() {
-            return;
-        }
-        std::thread::sleep(LEFTOVER_GRACE);
-        if child.has_leftovers() {
-            let message = "the command has ended, and a process that it started is still running";
-            self.calls.desk.warnings.push(codes::PROCESSES_LEFT.says(message));
-            self.show_warnings();
+    /// Gives the processes that the command left a moment to end, or to show that they are still calling.
+    fn watch_leftovers(&mut self, child: &ChildProcess) {
+        let began = Instant::now();
+        while child.has_leftovers() {
+            if began.elapsed() > LEFTOVER_GRACE {
+                let message =
+                    "the command has ended, and a process that it started is still running";
+                return self.calls.desk.warnings.push(codes::PROCESSES_LEFT.says(message));
+            }
+            self.take_batch();
         }
     }
 

@@ -1,18 +1,14 @@
-//! The files around a command: those that its line names, its results, and the logs that Inspect AI writes.
+//! The files around a command: those that its line names, and its results.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, SystemTime};
+use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use crate::base::{Digest, Label};
+use crate::base::Digest;
 use crate::live::config::file_stamp;
-use crate::live::surroundings::{Surroundings, mentions, with_inner_words};
-use crate::sources::inspect::{self, WrittenLog};
+use crate::live::surroundings::{Surroundings, mentions};
 use crate::store::file_digest;
-
-/// A file's time is taken from a coarser clock than the one that a program reads.
-const CLOCK_SLACK: Duration = Duration::from_millis(20);
 
 /// What is looked at before a run, and again after it.
 pub struct WatchedFiles {
@@ -85,52 +81,4 @@ impl ResultPaths {
 pub fn files_at(path: &Utf8Path) -> impl Iterator<Item = (String, Digest)> + use<> {
     let files = walkdir::WalkDir::new(path).into_iter().flatten().filter(|it| it.path().is_file());
     files.filter_map(|it| Some((it.path().to_str()?.to_owned(), file_digest(it.path()).ok()?)))
-}
-
-/// Inspect AI takes a folder in a `.env` file as relative to that file.
-pub fn log_folders(surroundings: &Surroundings) -> impl Iterator<Item = String> {
-    const VARIABLE: &str = "INSPECT_LOG_DIR";
-    let in_files = surroundings.in_files.iter().filter(|it| it.name == VARIABLE);
-    let in_files =
-        in_files.filter_map(|it| Some(it.file.parent()?.join(&it.value).to_str()?.to_owned()));
-    surroundings.inherited.get(VARIABLE).cloned().into_iter().chain(in_files)
-}
-
-/// The latest log of each Inspect task that was run since then. A folder of logs is often shared, so only
-/// those count whose model the run has called. `folders` are further places where Inspect may write.
-pub fn inspect_logs(
-    words: &[String],
-    folders: impl Iterator<Item = String>,
-    since: SystemTime,
-    models: &BTreeSet<Label>,
-) -> Vec<WrittenLog> {
-    let words = with_inner_words(words);
-    let named = words.windows(2).filter_map(|pair| match (&*pair[0], &*pair[1]) {
-        ("--log-dir", folder) => Some(folder.to_owned()),
-        (_, option) if option.starts_with("--log-dir=") => {
-            option.split_once('=').map(|it| it.1.to_owned())
-        }
-        // A retry writes its log beside the one that it is given.
-        (_, log) if log.ends_with(".eval") => {
-            Some(Utf8Path::new(".").join(log).parent()?.to_string())
-        }
-        _ => None,
-    });
-    let folders: BTreeSet<Utf8PathBuf> =
-        named.chain(folders).chain(["logs".into()]).map(Into::into).collect();
-    let logs =
-        folders.iter().flat_map(|folder| inspect::logs_written_since(folder, since - CLOCK_SLACK));
-    let mut logs: Vec<_> = logs.collect();
-    let is_ours = |log: &WrittenLog| models.iter().any(|model| log.model.ends_with(model.as_str()));
-    // A task may call only its grader through the gateway, or name its model otherwise than its requests do.
-    if logs.iter().any(is_ours) {
-        logs.retain(is_ours);
-    }
-    // Beside a log that has ended, one that is still being written is another run's.
-    if logs.iter().any(|log| log.has_ended) || !logs.iter().any(is_ours) {
-        logs.retain(|log| log.has_ended);
-    }
-    logs.sort_by_key(|log| log.created);
-    let latest: BTreeMap<_, _> = logs.into_iter().map(|log| (log.task_id.clone(), log)).collect();
-    latest.into_values().collect()
 }

@@ -1,15 +1,17 @@
 //! What the user asked `run` to do.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use anyhow::{Context, Result};
 use camino::Utf8PathBuf;
 
+use super::harness;
 use crate::base::{Digest, Money};
-use crate::format::ReplayChoice;
 use crate::live::child;
 use crate::live::fence::FenceOptions;
 use crate::report::SuggestedCommand;
+use crate::rules::{CommandLine, JobWish};
 use crate::store::StorePaths;
 
 pub struct RunRequest {
@@ -18,7 +20,7 @@ pub struct RunRequest {
     pub prices: Option<Utf8PathBuf>,
     pub config: Option<Utf8PathBuf>,
     pub resume: bool,
-    pub replay: Option<ReplayChoice>,
+    pub wish: JobWish,
     pub results: Vec<Utf8PathBuf>,
     pub fence: FenceOptions,
     pub command: Vec<OsString>,
@@ -39,14 +41,15 @@ impl RunRequest {
         self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect()
     }
 
-    /// This request with another `--replay`. The command is spelled out only if none of its words could be a
+    /// This request with another `--job` and `--replay`. The command is spelled out only if none of its words could be a
     /// credential or a prompt.
-    pub fn with_replay(&self, choice: ReplayChoice, resume: bool) -> SuggestedCommand {
+    pub fn again(&self, wish: JobWish, resume: bool) -> SuggestedCommand {
         let valued = [
             ("--allowance", self.allowance.as_ref().map(Money::to_string)),
             ("--prices", self.prices.as_ref().map(Utf8PathBuf::to_string)),
             ("--config", self.config.as_ref().map(Utf8PathBuf::to_string)),
-            ("--replay", Some(choice.to_string())),
+            ("--job", wish.job.map(|name| name.to_string())),
+            ("--replay", wish.replay.map(|choice| choice.to_string())),
         ];
         let valued = valued.into_iter().filter(|(_, value)| value.is_some());
         let results = self.results.iter().map(|path| ("--result", Some(path.to_string())));
@@ -59,9 +62,10 @@ impl RunRequest {
         SuggestedCommand::Run { store: self.store.clone(), options, command }
     }
 
-    /// Only this digest is stored, because a command line may hold a credential.
-    pub fn command_sha256(&self) -> Digest {
-        Digest::of(self.command.join("\0".as_ref()).as_encoded_bytes())
+    /// Only its digests are stored, because a command line may hold a credential.
+    pub fn line(&self, files: BTreeMap<String, Digest>) -> CommandLine {
+        let whole = Digest::of(self.command.join("\0".as_ref()).as_encoded_bytes());
+        harness::command_line(&self.words(), whole, files)
     }
 }
 

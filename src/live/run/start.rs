@@ -2,21 +2,24 @@
 
 use anyhow::{Context, Result};
 
-use super::choice::{self, Chosen};
 use super::command::CommandSession;
+use super::drift::PromptDrift;
 use super::files::{NamedFiles, ResultPaths, WatchedFiles};
+use super::rebuying::Rebuying;
 use super::request::RunRequest;
-use super::{codes, harness, summary};
+use super::summary::RunOpening;
+use super::{codes, harness, questions, summary};
 use crate::base::{Finding, Money, Time, count, json, unable};
 use crate::format::{
-    BY_OPTION, CommandPlan, CommandPlanVersion, DirectAccess, ReplayChoice, ReplayQuestion,
-    WorkerIdentity,
+    BY_OPTION, CommandPlan, CommandPlanVersion, DirectAccess, ReplayQuestion, WorkerIdentity,
 };
 use crate::live::config::{CallSettings, ConfigFile};
 use crate::live::open::{self, FirstStep};
+use crate::live::shelf::ShelfRule;
 use crate::record::LiveSegment;
 use crate::recovery::CheckedStore;
-use crate::report::{NextStep, Purchases, RunSummary};
+use crate::report::RunSummary;
+use crate::rules::CommandLine;
 use crate::store::{Writer, file_digest};
 
 /// A reply that is waited for is kept, and a reasoning model can take minutes.
@@ -27,8 +30,8 @@ pub struct RunSetup<'a> {
     request: &'a RunRequest,
     allowance: Option<Money>,
     deadline_seconds: Option<u32>,
-    command: WorkerIdentity,
-    pub files: WatchedFiles,
+    line: CommandLine,
+    files: WatchedFiles,
     pub settings: CallSettings,
 }
 
@@ -68,10 +71,7 @@ impl<'a> RunSetup<'a> {
             request,
             allowance: request.allowance.clone().or(file.allowance_usd.clone().map(|it| it.0)),
             deadline_seconds: file.deadline_seconds.map(u32::from),
-            command: WorkerIdentity {
-                command_sha256: request.command_sha256(),
-                files: files.collect::<Result<_>>()?,
-            },
+            line: request.line(files.collect::<Result<_>>()?),
             files: WatchedFiles {
                 named,
                 results: ResultPaths::of(&request.results, &settings.fence.surroundings),
@@ -95,27 +95,39 @@ impl<'a> RunSetup<'a> {
         }))
     }
 
-    fn choose(&self, checked: &CheckedStore) -> Result<Chosen, ReplayQuestion> {
-        let restart = harness::recognise(&self.request.words()).map(|harness| harness.restart);
-        let terms = self.settings.replay.clone().unwrap_or_default();
-        choice::choose(&checked.audit, &self.command, restart, self.request.replay, &terms)
-    }
-
-    /// Also returns the store's figures before the run.
     pub fn start(
         &self,
         checked: &CheckedStore,
         writer: Writer,
-    ) -> Result<(CommandSession, Purchases)> {
-        let Chosen { rule, answered } =
-            self.choose(checked).ok().context("no replies were chosen")?;
-        let mut protocol = self.settings.protocol(self.command.clone())?;
-        protocol.replay.iter_mut().for_each(|terms| terms.answered = answered);
-        let segment = || LiveSegment::open(&checked.audit, writer, protocol, None).map(Some);
+    ) -> Result<(CommandSession, RunOpening<'_>)> {
+        let (audit, jobs, line) = (&checked.audit, checked.audit.jobs(), &self.line);
+        let start = jobs.start(line, self.request.wish).ok().context("no replies were chosen")?;
+        let worker =
+            WorkerIdentity { command_sha256: line.whole_sha256, files: line.files.clone() };
+        let mut setup = self.settings.protocol(worker)?;
+        setup.job = Some(start.terms.clone());
+        if let Some(terms) = &mut setup.replay {
+            terms.answered = start.answer.map(|answer| (ReplayQuestion::Restart, answer));
+        }
 
-        let session =
-            CommandSession::start(self.request, &self.settings, &checked.audit, &rule, segment)?;
-        Ok((session, summary::opening_balance(&checked.audit)))
+        let rule = ShelfRule::for_job(&jobs, line, start.terms.name, start.terms.replay);
+        let segment = || LiveSegment::open(audit, writer, setup.clone(), None).map(Some);
+        let mut session =
+            CommandSession::start(self.request, &self.settings, audit, &rule, segment)?;
+        let calls = &mut session.calls;
+        calls.drift = PromptDrift::new(audit, calls.desk.shelf.delivered().count());
+        calls.rebuying = Rebuying::new(&jobs, &start, &calls.desk.shelf);
+        let opening = RunOpening {
+            balance: summary::opening_balance(audit),
+            files: &self.files,
+            setup,
+            progress: jobs
+                .job(start.terms.name)
+                .map(|job| job.progress.clone())
+                .unwrap_or_default(),
+            restart: line.restart,
+        };
+        Ok((session, opening))
     }
 }
 
@@ -133,34 +145,16 @@ pub fn check_store(checked: &CheckedStore) -> Result<(), Vec<Finding>> {
 pub fn first_step(checked: &CheckedStore, setup: &RunSetup) -> Result<FirstStep, Box<RunSummary>> {
     let step = step_for_books(checked, setup);
     let needs_resume = |findings: &Vec<Finding>| findings[0].code == codes::RESUME_NEEDED.name;
+    let may_ask = step.as_ref().err().is_none_or(needs_resume);
     let question =
-        step.as_ref().err().is_none_or(needs_resume).then(|| setup.choose(checked).err()).flatten();
-    let Some(question) = question else {
+        may_ask.then(|| checked.audit.jobs().start(&setup.line, setup.request.wish).err());
+    let Some(question) = question.flatten() else {
         return step.map_err(|findings| summary::refused(findings).into());
     };
-    let (message, choices) = match question {
-        ReplayQuestion::Repeat => (
-            "this line has run before, and the latest run finished",
-            [
-                ("To repeat its result from the kept replies:", ReplayChoice::Own),
-                ("To buy new samples:", ReplayChoice::None),
-            ],
-        ),
-        ReplayQuestion::Restart => (
-            "the latest run did not finish, and attestor does not know how this command restarts",
-            [
-                (
-                    "If it starts from the beginning, and asks everything again:",
-                    ReplayChoice::Unfinished,
-                ),
-                ("If it skips the work that it has done:", ReplayChoice::Undelivered),
-            ],
-        ),
-    };
-    let mut summary = summary::refused(step.err().unwrap_or_default());
-    summary.findings.push(codes::REPLAY_UNDECIDED.says(message));
-    let line = |choice| setup.request.with_replay(choice, open::needs_recovery(checked));
-    summary.next = choices.map(|(why, choice)| NextStep::run(why, line(choice))).into();
+    let (finding, next) =
+        questions::before_the_start(question, setup.request, open::needs_recovery(checked));
+    let mut summary = RunSummary { next, ..summary::refused(step.err().unwrap_or_default()) };
+    summary.findings.push(finding);
     Err(summary.into())
 }
 

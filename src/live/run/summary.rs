@@ -4,142 +4,193 @@ use std::collections::BTreeSet;
 use std::io::{IsTerminal, stderr};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::SystemTime;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::command::CommandSession;
-use super::files::{self, WatchedFiles};
+use super::calls::CommandCalls;
+use super::command::{CommandEnd, CommandSession};
+use super::files::WatchedFiles;
 use super::request::RunRequest;
-use super::{codes, harness};
+use super::{codes, questions};
 use crate::audit::{self, Audit};
 use crate::base::{Dollars, Finding, Money, count};
-use crate::format::{CommandOutcome, ReplayChoice, layout};
+use crate::format::{CommandOutcome, ReplayChoice, SegmentSetup, layout};
 use crate::gateway::Caller;
 use crate::live::config::CallSettings;
-use crate::live::desk::{CallTally, Desk};
+use crate::live::desk::CallTally;
 use crate::live::fence;
 use crate::report::{NextStep, Purchases, RunSummary, SuggestedCommand};
-use crate::rules::{Account, Call, Shortfall};
+use crate::rules::{
+    Account, Call, JobProgress, JobWish, Restart, RunRecord, Shortfall, is_rejection,
+};
 use crate::wire::Refusal;
 
 const SETUID_MAY_BE_THE_CAUSE: &str = "If it needs sudo or another setuid program: those cannot gain \
     privileges while attestor watches the command's connections. --no-fence lifts that.";
-const SURPLUS: &str =
-    "several runs bought replies to the same request, and nothing shows which of them were counted";
+const SURPLUS: &str = "the job's runs got more replies to a request than the command asked for, and nothing shows which were counted";
+
+/// How things stood when a run that may buy began.
+pub struct RunOpening<'a> {
+    pub balance: Purchases,
+    pub files: &'a WatchedFiles,
+    pub setup: SegmentSetup,
+    pub progress: JobProgress,
+    pub restart: Restart,
+}
 
 pub fn refused(findings: Vec<Finding>) -> RunSummary {
-    RunSummary { outcome: None, shortfall: None, purchases: None, findings, next: Vec::new() }
+    RunSummary { findings, ..RunSummary::default() }
 }
 
 /// The store's figures before this run has bought anything.
 pub fn opening_balance(audit: &Audit) -> Purchases {
+    let held_calls = audit.timeline.segments.iter().flat_map(|it| audit.timeline.held_calls(it));
     Purchases {
         bought: (0, Money::ZERO),
-        held: (
-            audit.timeline.segments.iter().flat_map(|it| audit.timeline.held_calls(it)).count(),
-            audit.timeline.held(),
-        ),
+        held: (held_calls.count(), audit.timeline.held()),
         turned_away: 0,
         remaining: audit.timeline.remaining(),
         allowance: audit.evidence.allowance().clone(),
     }
 }
 
-fn unresolved(account: &Account) -> usize {
-    account.calls.iter().filter(|call| call.is_unresolved()).count()
-}
-
-fn closing_balance(before: Purchases, account: &Account) -> Purchases {
-    let answered = account.calls.iter().filter(|call| call.charge().is_some()).count();
+fn closing_balance(before: &Purchases, account: &Account) -> Purchases {
+    let calls = |test: fn(&&Call) -> bool| account.calls.iter().filter(test).count();
     Purchases {
-        bought: (answered, account.reported.clone()),
-        held: (before.held.0 + unresolved(account), &before.held.1 + &account.held),
-        turned_away: account.calls.iter().filter(|call| call.unbilled).count(),
+        bought: (calls(|call| call.charge().is_some()), account.reported.clone()),
+        held: (before.held.0 + calls(|call| call.is_unresolved()), &before.held.1 + &account.held),
+        turned_away: calls(|call| call.unbilled),
         remaining: &before.remaining - &account.exposure(),
-        allowance: before.allowance,
+        allowance: before.allowance.clone(),
     }
 }
 
-/// `before` is `None` for an offline run.
+/// `opening` is `None` for an offline run.
 pub fn run_and_close(
     request: &RunRequest,
     settings: &CallSettings,
-    mut command: CommandSession,
-    before: Option<(Purchases, &WatchedFiles)>,
+    mut session: CommandSession,
+    opening: Option<RunOpening>,
 ) -> RunSummary {
-    let (began, words) = (SystemTime::now(), request.words());
-    let ending = command.run(request, settings);
-    let CommandSession { calls, shown, was_interrupted, choice, .. } = command;
-    let Desk { shelf, tally, mut queue, mut failure, .. } = calls.desk;
-    let status = ending.as_ref().ok();
-    let (exit_code, signal) =
-        (status.and_then(ExitStatus::code), status.and_then(ExitStatus::signal));
-    // A shell, and Python, exit with 130 after Ctrl-C.
-    let was_cut_short = was_interrupted || signal.is_some() || exit_code > Some(128);
-    let starved = if was_cut_short { 0 } else { queue.take_starved(Caller::Command) };
-    let logs = files::inspect_logs(
-        &words,
-        files::log_folders(&settings.fence.surroundings),
-        began,
-        &calls.models,
-    );
-    let end_status = harness::recognise(&words).and_then(|harness| harness.end_status);
+    let mut end = session.run(request, settings);
+    let CommandSession { mut calls, shown, choice, .. } = session;
+    let starved =
+        if end.was_cut_short() { 0 } else { calls.desk.queue.take_starved(Caller::Command) };
     let outcome = CommandOutcome {
-        exit_code,
-        signal,
-        interrupted: was_interrupted,
         replay: choice,
-        replayed_calls: tally.replayed,
-        saved_usd: tally.saved.clone(),
-        refused_calls: tally.refused + starved,
-        ran_to_end: end_status.is_some() && end_status == exit_code,
-        has_failed_log: logs.iter().any(|log| !log.succeeded),
-        changed_files: before.as_ref().map(|(_, files)| files.named.changed()).unwrap_or_default(),
-        results: (before.iter().flat_map(|(_, files)| files.results.written()))
-            .chain(logs.iter().map(|log| (log.path.to_string(), log.sha256)))
-            .collect(),
-        may_have_resumed: false,
+        refused_calls: calls.desk.tally.refused + starved,
+        ..outcome(settings, &mut end, &calls, opening.as_ref().map(|it| it.files))
     };
-    let account = calls.segment.as_ref().map(|segment| segment.ledger.account());
-    let mut summary = refused(Vec::new());
-    summary.shortfall = Shortfall::of(&outcome, account);
-    let has_failed_call =
-        summary.shortfall.is_some() && account.is_some_and(Shortfall::has_unanswered_request);
-    summary.purchases = before.zip(account).map(|((before, _), it)| closing_balance(before, it));
-    if let Some(mut segment) = calls.segment {
+    let shortfall = shortfall(&outcome, &calls, opening.as_ref());
+    let mut summary = RunSummary { shortfall, ..RunSummary::default() };
+    let mut failure = calls.desk.failure.take();
+    let slip = calls.rebuying.slip();
+    if let Some((mut segment, opening)) = calls.segment.take().zip(opening) {
         let account = segment.ledger.account();
+        summary.job = opening.setup.job.as_ref().map(|terms| terms.name).filter(|_| slip.is_none());
+        summary.purchases = Some(closing_balance(&opening.balance, account));
         summary.findings.extend(fence::unseen(segment.ledger.reached()));
         summary.findings.extend(audit::overrun_in(&layout::ledger(segment.number), account));
         if failure.is_none() {
-            summary.next = next_steps(request, &outcome, summary.shortfall, account);
+            summary.next = next_steps(request, &outcome, shortfall, account, &opening);
         }
         segment.command = Some(outcome.clone());
-        failure = segment.close(failure, was_cut_short).err();
+        failure = segment.close(failure, end.was_cut_short()).err();
     }
-    let findings = &mut summary.findings;
-    if summary.shortfall.is_none() && !settings.is_offline {
+    let failure = failure.map(|cause| codes::RUN_FAILED.says(format!("{cause:#}")));
+    if let Some(job) = slip {
+        let (question, next) = questions::after_a_slip(job, request);
+        let findings = [question].into_iter().chain(failure).collect();
+        return RunSummary { was_stopped: true, findings, next, ..RunSummary::default() };
+    }
+
+    let (findings, tally) = (&mut summary.findings, &calls.desk.tally);
+    if shortfall.is_none() && !settings.is_offline {
         findings.extend(unwritten_results(request, &outcome));
     }
-    findings.extend(failure.map(|cause| codes::RUN_FAILED.says(format!("{cause:#}"))));
-    findings.extend(lost_replies(&tally).into_iter().chain(idle_command(&ending, &tally)));
-    let is_unexplained = summary.shortfall.is_some()
-        && outcome.refused_calls == 0
-        && !has_failed_call
-        && !was_cut_short
-        && ending.is_ok();
-    if is_unexplained && exit_code != Some(0) && settings.fence.stops_setuid {
+    findings.extend(failure.into_iter().chain(lost_replies(tally)));
+    let is_idle = tally.requests == 0 && shortfall.is_some();
+    findings.extend(
+        unstarted(&end).or(is_idle.then(|| codes::NO_CALLS.says("no call reached the gateway"))),
+    );
+    findings.extend(calls.rebuying.summary());
+    let is_unexplained =
+        shortfall == Some(Shortfall::Ending) && calls.notes.all.is_empty() && !end.was_cut_short();
+    if is_unexplained && end.status.is_ok() && settings.fence.stops_setuid {
         summary.next.push(NextStep::note(SETUID_MAY_BE_THE_CAUSE));
     }
     if let Some(purchases) = summary.purchases.as_ref().filter(|_| starved > 0) {
-        findings.push(starvation(starved, &(&purchases.allowance + &queue.shortage)));
+        findings.push(starvation(starved, &(&purchases.allowance + &calls.desk.queue.shortage)));
     }
-    if shelf.has_guessed() {
+    if calls.desk.shelf.has_guessed() {
         findings.push(codes::REPLIES_IN_SURPLUS.says(SURPLUS));
     }
     // A log still has the warnings, but on a terminal the command may have drawn over them.
-    findings.extend(refusals(&tally).chain(shown.into_iter().filter(|_| stderr().is_terminal())));
+    let shown = shown
+        .into_iter()
+        .filter(|it| stderr().is_terminal() && it.code != codes::BUYING_AGAIN.name);
+    findings.extend(refusals(tally).chain(shown));
     RunSummary { outcome: Some(outcome), ..summary }
+}
+
+/// What the command's end and its files show. An offline run watches no `files`.
+fn outcome(
+    settings: &CallSettings,
+    end: &mut CommandEnd,
+    calls: &CommandCalls,
+    files: Option<&WatchedFiles>,
+) -> CommandOutcome {
+    let surroundings = &settings.fence.surroundings;
+    let status = end.status.as_ref().ok();
+    let mut outcome = CommandOutcome {
+        exit_code: status.and_then(ExitStatus::code),
+        signal: status.and_then(ExitStatus::signal),
+        interrupted: end.was_interrupted,
+        replayed_calls: calls.desk.tally.replayed,
+        saved_usd: calls.desk.tally.saved.clone(),
+        ran_to_end: end.ran_to_end,
+        changed_files: files.map(|it| it.named.changed()).unwrap_or_default(),
+        results: files.map(|it| it.results.written()).unwrap_or_default(),
+        ..CommandOutcome::default()
+    };
+    outcome.left_calling =
+        outcome.has_ended_well() && end.may_have_leftovers && calls.has_late_client;
+    if let Some(watch) = end.log_watch.take() {
+        let logs =
+            watch.finish(surroundings, &calls.models, outcome.written().map(|(path, _)| path));
+        outcome.inspect_logs = logs.verdict(calls.has_inspect_called);
+        outcome.has_failed_log = logs.newest.iter().any(|log| !log.succeeded);
+        for log in logs.newest {
+            if outcome.written().all(|(_, digest)| *digest != log.sha256) {
+                outcome.results.insert(log.path.into_string(), log.sha256);
+            }
+        }
+    }
+    outcome
+}
+
+/// The same verdict that the store will give on this run.
+fn shortfall(
+    outcome: &CommandOutcome,
+    calls: &CommandCalls,
+    opening: Option<&RunOpening>,
+) -> Option<Shortfall> {
+    let (no_setup, no_account) = Default::default();
+    let account = calls.segment.as_ref().map_or(&no_account, |segment| segment.ledger.account());
+    let setup = opening.map_or(&no_setup, |it| &it.setup);
+    let run = RunRecord {
+        number: 0,
+        setup,
+        outcome: Some(outcome),
+        account,
+        replayed: &[],
+        notes: &calls.notes.all,
+    };
+    let keys_got = || {
+        let delivered = account.replies.iter().filter(|(_, reply)| reply.delivered);
+        delivered.map(|(_, reply)| reply.key).chain(calls.replayed_keys.iter().copied()).collect()
+    };
+    opening.map(|it| it.progress.clone()).unwrap_or_default().add(&run, keys_got).0
 }
 
 fn unwritten_results(request: &RunRequest, outcome: &CommandOutcome) -> Vec<Finding> {
@@ -156,16 +207,9 @@ fn lost_replies(tally: &CallTally) -> Option<Finding> {
     (tally.unrecorded > 0).then(|| codes::REPLIES_LOST.says(message))
 }
 
-/// The command did not start, or made no call.
-fn idle_command(ending: &anyhow::Result<ExitStatus>, tally: &CallTally) -> Option<Finding> {
-    match ending {
-        Err(cause) => Some(
-            codes::RUN_FAILED
-                .says(format!("the command could not be started: {cause:#}"))
-                .hint("check that it runs without attestor"),
-        ),
-        Ok(_) => (tally.requests == 0).then(|| codes::NO_CALLS.says("no call reached the gateway")),
-    }
+fn unstarted(end: &CommandEnd) -> Option<Finding> {
+    let message = format!("the command could not be started: {:#}", end.status.as_ref().err()?);
+    Some(codes::RUN_FAILED.says(message).hint("check that it runs without attestor"))
 }
 
 fn starvation(calls: usize, allowance_needed: &Money) -> Finding {
@@ -181,7 +225,8 @@ fn refusals(tally: &CallTally) -> impl Iterator<Item = Finding> {
     tally.causes.iter().filter_map(|(refusal, calls)| {
         let code = match refusal {
             Refusal::Overrun | Refusal::Stopping => return None,
-            Refusal::NotKept => &codes::REPLY_NOT_KEPT,
+            Refusal::NotKept | Refusal::NeverAnswered => &codes::REPLY_NOT_KEPT,
+            Refusal::Ambiguous => &codes::REPLIES_IN_SURPLUS,
             Refusal::PastDeadline => &codes::RUN_EXPIRED,
             Refusal::OverAllowance(_) => &codes::ALLOWANCE_SPENT,
             _ => &codes::REQUEST_REFUSED,
@@ -195,28 +240,17 @@ fn next_steps(
     outcome: &CommandOutcome,
     shortfall: Option<Shortfall>,
     account: &Account,
+    opening: &RunOpening,
 ) -> Vec<NextStep> {
-    let mut steps = Vec::new();
-    match shortfall {
+    let mut steps = match shortfall {
         _ if account.overrun.is_some() => {
-            steps.push(NextStep::note("Correct that setting, and run the same line with --resume."))
+            vec![NextStep::note("Correct that setting, and run the same line with --resume.")]
         }
         // A refusal's own hint says how to go on.
-        _ if outcome.refused_calls > 0 => (),
-        None | Some(Shortfall::NoAnswer | Shortfall::Refused) => (),
-        Some(_)
-            if outcome.replayed_calls > 0 && account.calls.is_empty() && !outcome.interrupted =>
-        {
-            steps.push(NextStep::run(
-                "It failed on kept replies alone. If one of them makes it fail, buy new ones:",
-                request.with_replay(ReplayChoice::Undelivered, false),
-            ))
-        }
-        Some(_) if request.replay == Some(ReplayChoice::None) => steps.push(NextStep::note(
-            "To go on without paying again, run the same line without --replay none.",
-        )),
-        Some(_) => steps.push(NextStep::note("To go on, run the same line again.")),
-    }
+        _ if outcome.refused_calls > 0 => Vec::new(),
+        Some(shortfall) => way_to_finish(request, outcome, shortfall, account, opening),
+        None => Vec::new(),
+    };
     let held = || account.calls.iter().filter(|call| call.is_unresolved());
     let server_error = |call: &Call| call.http_status().filter(|status| *status >= 500);
     for status in held().filter_map(server_error).collect::<BTreeSet<_>>() {
@@ -228,10 +262,53 @@ fn next_steps(
         steps.push(NextStep::run(why, SuggestedCommand::SettleByUsage(request.paths())));
     }
     if shortfall.is_none() && steps.is_empty() {
-        steps.push(NextStep::run(
-            "To check the evidence:",
-            SuggestedCommand::OnStore("verify", request.paths()),
-        ));
+        let verify = SuggestedCommand::OnStore("verify", request.paths());
+        steps.push(NextStep::run("To check the evidence:", verify));
     }
     steps
+}
+
+fn way_to_finish(
+    request: &RunRequest,
+    outcome: &CommandOutcome,
+    shortfall: Shortfall,
+    account: &Account,
+    opening: &RunOpening,
+) -> Vec<NextStep> {
+    let with_replay = |why: &str, choice| {
+        NextStep::run(why, request.again(JobWish { replay: Some(choice), ..request.wish }, false))
+    };
+    let was_rejected =
+        account.calls.iter().any(|call| call.http_status().is_some_and(is_rejection));
+    let has_replayed =
+        outcome.replayed_calls > 0 && !outcome.interrupted && outcome.signal.is_none();
+    vec![match shortfall {
+        Shortfall::NoAnswer if account.calls.is_empty() => return Vec::new(),
+        Shortfall::LeftCalling => {
+            NextStep::note("Have the command wait for all that it starts, and run it again.")
+        }
+        Shortfall::Unconfirmed => NextStep::note(
+            "To confirm it, have Inspect write its log to this machine. Then run the line again with --result, naming that log's folder.",
+        ),
+        Shortfall::NeverAskedAgain(_) => NextStep::note(
+            "The command skipped them. Have it ask them again, for instance by deleting its record of those tasks.",
+        ),
+        Shortfall::Unanswered(_) if opening.restart == Restart::Afresh => {
+            with_replay("To ask them again, and reuse the other replies:", ReplayChoice::Unfinished)
+        }
+        Shortfall::Unanswered(_) => NextStep::note("To ask them again, run the same line again."),
+        // A provider may no longer accept the reasoning in an old reply when it is sent back.
+        _ if has_replayed && was_rejected => with_replay(
+            "The provider rejected a request that followed a kept reply. If it does so again, buy new replies:",
+            ReplayChoice::None,
+        ),
+        _ if has_replayed && account.calls.is_empty() => with_replay(
+            "It failed on kept replies alone. If one of them makes it fail, buy new ones:",
+            ReplayChoice::None,
+        ),
+        _ if request.wish.replay == Some(ReplayChoice::None) => NextStep::note(
+            "To go on without paying again, run the same line without --replay none.",
+        ),
+        _ => NextStep::note("To go on, run the same line again."),
+    }]
 }

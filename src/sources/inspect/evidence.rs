@@ -202,6 +202,8 @@ pub struct Trace {
     pub evals: Vec<TracedEval>,
     /// The first time that each log was written during an eval: its name, and the line.
     pub writes: Vec<(String, u32)>,
+    /// The path or URL of each of those logs.
+    pub locations: Vec<String>,
     pub sends: Vec<Sent>,
     pub lines: u32,
     /// The first line that is cut or is not a record.

@@ -12,7 +12,7 @@ mod report;
 
 use anyhow::Result;
 
-pub use self::read::{WrittenLog, is_log, is_log_folder, logs_written_since};
+pub use self::read::{WrittenLog, is_log, is_log_folder, logs_in_traces, logs_written_since};
 use crate::base::{Digests, Money};
 use crate::report::{Dossier, InspectFiles};
 

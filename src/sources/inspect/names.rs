@@ -54,11 +54,15 @@ pub fn of_trace(name: &str) -> Option<i32> {
     name.strip_prefix("trace-")?.strip_suffix(".log")?.parse().ok()
 }
 
-/// The log's name in the detail of a traced write: a path or URL, and perhaps a remark.
-pub fn of_write(detail: &str) -> Option<&str> {
+/// The log's path or URL in the detail of a traced write, which may end in a remark.
+pub fn location_of_write(detail: &str) -> Option<&str> {
     let ends = LOG_SUFFIXES.iter().filter_map(|suffix| Some(detail.rfind(suffix)? + suffix.len()));
-    let location = &detail[..ends.max()?];
-    location.rsplit(['/', '\\']).next()
+    Some(&detail[..ends.max()?])
+}
+
+/// The name of that log.
+pub fn of_write(detail: &str) -> Option<&str> {
+    location_of_write(detail)?.rsplit(['/', '\\']).next()
 }
 
 #[cfg(test)]

@@ -1,43 +1,61 @@
-//! The runs of a store that wraps a command: one for each segment.
+//! The runs of a store that wraps a command, one for each segment, and the jobs that they belong to.
 
 use crate::audit::{Audit, Segment};
-use crate::base::Money;
+use crate::base::{Label, Money};
 use crate::format::CommandOutcome;
-use crate::report::{CommandRun, CommandState, command_ending};
-use crate::rules::{Account, Shortfall};
+use crate::report::{CommandRun, CommandState, JobState, JobView, command_ending};
+use crate::rules::{Account, Jobs, Shortfall};
 
-pub fn runs(audit: &Audit) -> Vec<CommandRun> {
-    audit.timeline.segments.iter().map(|segment| run(audit, segment)).collect()
+pub fn runs_and_jobs(audit: &Audit) -> (Vec<CommandRun>, Vec<JobView>) {
+    let jobs = audit.jobs();
+    let runs: Vec<_> = audit.timeline.segments.iter().map(|it| run(audit, &jobs, it)).collect();
+    let mut views: Vec<JobView> = Vec::new();
+    for (run, segment) in runs.iter().zip(&audit.timeline.segments) {
+        let Some(name) = &run.job else { continue };
+        let position = views.iter().position(|view| view.name == *name).unwrap_or_else(|| {
+            views.push(JobView { name: name.clone(), ..JobView::default() });
+            views.len() - 1
+        });
+        let shortfall = jobs.run(run.number).and_then(|it| it.shortfall);
+        let view = &mut views[position];
+        let is_running = run.state == CommandState::Running;
+        view.state = if is_running { JobState::Running } else { JobState::after(shortfall) };
+        view.runs.push(run.number);
+        view.ending = run.ending.clone();
+        view.reported_usd += &run.reported_usd;
+        view.held_usd += &audit.timeline.held_calls(segment).map(|call| &call.reservation).sum();
+    }
+    (runs, views)
 }
 
-fn run(audit: &Audit, segment: &Segment) -> CommandRun {
+fn run(audit: &Audit, jobs: &Jobs, segment: &Segment) -> CommandRun {
     let (operator, account) = (segment.native_operator(), segment.account());
-    let outcome = segment.command_outcome();
-    let shortfall = outcome.and_then(|outcome| Shortfall::of(outcome, account));
+    let (outcome, judged) = (segment.command_outcome(), jobs.run(segment.number));
+    let shortfall = judged.map_or(Some(Shortfall::Cut), |it| it.shortfall);
+    let mut job = judged.and_then(|it| it.job);
     let (state, ending) = match outcome {
         Some(outcome) if shortfall.is_none() => {
             (CommandState::Complete, command_ending(outcome, None))
         }
         Some(outcome) => (CommandState::Incomplete, command_ending(outcome, shortfall)),
         None if audit.timeline.is_live(segment.number) => {
+            job = job.or(judged.and_then(|it| Some(it.record.terms()?.name)));
             (CommandState::Running, "is still running".into())
         }
         None => (CommandState::Stopped, "was cut off when attestor stopped".into()),
     };
+    let written = outcome.into_iter().flat_map(CommandOutcome::written);
     CommandRun {
         number: segment.number,
+        job: job.as_ref().map(Label::to_string),
         ledger: segment.path(),
         command_sha256: segment.line(),
         started_at: operator.map(|it| it.started_at),
         state,
         ending,
         inputs: operator.map(|it| it.protocol.worker.files.clone()).unwrap_or_default(),
-        results: outcome
-            .into_iter()
-            .flat_map(CommandOutcome::written)
-            .map(|(path, it)| (path.clone(), *it))
-            .collect(),
-        made_calls: segment.has_made_a_call(audit.evidence),
+        results: written.map(|(path, digest)| (path.clone(), *digest)).collect(),
+        made_calls: judged.is_some_and(|it| it.record.has_made_a_call()),
         exit_code: outcome.and_then(|it| it.exit_code),
         signal: outcome.and_then(|it| it.signal),
         interrupted: outcome.is_some_and(|it| it.interrupted),

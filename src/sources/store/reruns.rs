@@ -26,7 +26,7 @@ pub fn review_items(audit: &Audit) -> Vec<ReviewItem> {
     }
     let (mut items, mut names) = (Vec::new(), HashMap::default());
     let (mut got, mut concluded) = (Runs::default(), Runs::default());
-    let mut counts = HashMap::default();
+    let (jobs, mut counts) = (audit.jobs(), HashMap::default());
     // The replies of each run that left a result without finishing.
     let mut partial = HashMap::<u32, Vec<Handover>>::default();
     for run in &audit.timeline.segments {
@@ -69,7 +69,7 @@ pub fn review_items(audit: &Audit) -> Vec<ReviewItem> {
         let requests: Vec<_> = replayed.into_iter().chain(delivered).collect();
         counts.insert(run.number, requests.len());
         got.add(run, &requests);
-        if run.is_finished_run() {
+        if jobs.run(run.number).is_some_and(|it| it.shortfall.is_none()) {
             concluded.add(run, &requests);
         } else if has_result && outcome.is_some_and(came_to_its_end) {
             concluded.add(run, &requests);

@@ -15,6 +15,8 @@ const RESTORE: &str = "Restore each bad file from a copy of the store. With no c
 
 /// `paths` are the store's as the user gave them, for the commands that are suggested.
 pub fn store_dossier<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Dossier<'a> {
+    let (runs, jobs) =
+        checked.plan.wraps_command.then(|| commands::runs_and_jobs(&checked.audit)).unzip();
     let (evidence, verdict) = (checked.evidence, checked.verdict());
     let unfinished = checked.audit.unfinished.iter().map(|slot| UnfinishedSlot {
         key: checked.plan.slots[slot.slot],
@@ -38,7 +40,8 @@ pub fn store_dossier<'a>(checked: &'a CheckedStore, paths: &StorePaths) -> Dossi
             recoveries: checked.recoveries.list.len(),
             unfinished: unfinished.collect(),
             safe_sample_ids: None,
-            runs: checked.plan.wraps_command.then(|| commands::runs(&checked.audit)),
+            runs,
+            jobs: jobs.unwrap_or_default(),
         },
         spending: calls::spending(&checked.audit),
         next: NextSteps {

@@ -113,6 +113,7 @@ fn trace(second: u32, sends: &[(&str, u32)]) -> Rc<Stored<Trace>> {
         ended: true,
     });
     let trace = Trace {
+        locations: Vec::new(),
         outside_evals: Default::default(),
         evals: vec![span("quiz", second, 1)],
         writes: vec![(format!("{second}_ID.eval"), 5)],

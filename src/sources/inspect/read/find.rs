@@ -8,10 +8,10 @@ use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{json_log, log};
+use super::{json_log, log, machine, trace};
 use crate::base::{Digest, Digests, Time};
 use crate::format::layout;
-use crate::sources::inspect::evidence::{EvalLog, LogEnding, Spec};
+use crate::sources::inspect::evidence::{EvalLog, LogEnding, Progress, Spec};
 use crate::sources::inspect::names;
 
 /// A JSON log has its `eval` within this many bytes, even with sorted keys and an error before it.
@@ -79,22 +79,30 @@ pub struct WrittenLog {
     pub sha256: Digest,
     /// The same in a retry's log.
     pub task_id: String,
+    /// To the second.
     pub created: Time,
+    pub modified: Option<SystemTime>,
     pub model: String,
     pub has_ended: bool,
     pub succeeded: bool,
+    /// It has all of its samples, and none of them has an error.
+    pub shows_no_error: bool,
 }
 
-/// The logs in a folder that were written at this time or later. Those that cannot be read are left out.
-pub fn logs_written_since(folder: &Utf8Path, since: SystemTime) -> Vec<WrittenLog> {
-    let is_new = |path: &Utf8PathBuf| {
-        path.metadata().and_then(|it| it.modified()).is_ok_and(|time| time >= since)
-    };
+fn modified(path: &Utf8Path) -> Option<SystemTime> {
+    path.metadata().and_then(|it| it.modified()).ok()
+}
+
+/// The log at a path, or those in the folder there, if they were written at this time or later. Those that cannot
+/// be read are left out.
+pub fn logs_written_since(path: &Utf8Path, since: SystemTime) -> Vec<WrittenLog> {
     let read = |path: Utf8PathBuf| {
         let (stored, _) = log::read(&path, path.as_str(), Digests::Sha256).ok()?;
-        let EvalLog { spec, ending, succeeded, .. } = stored.record;
-        let Spec { task_id, created, model, .. } = spec;
+        let EvalLog { spec, ending, succeeded, whole, samples, .. } = stored.record;
+        let Spec { task_id, created, model, logs_samples, .. } = spec;
+        let is_clean = samples.iter().all(|sample| sample.progress == Progress::Finished);
         Some(WrittenLog {
+            modified: modified(&path),
             path,
             sha256: stored.file.sha256,
             task_id,
@@ -102,12 +110,32 @@ pub fn logs_written_since(folder: &Utf8Path, since: SystemTime) -> Vec<WrittenLo
             model,
             has_ended: ending != LogEnding::None,
             succeeded,
+            shows_no_error: is_clean && whole && logs_samples,
         })
     };
-    files_under(folder)
-        .flatten()
-        .filter(is_new)
-        .filter(|path| is_log(path))
-        .filter_map(read)
-        .collect()
+    let new = files_under(path).flatten().filter(|path| modified(path) >= Some(since));
+    new.filter(|path| is_log(path)).filter_map(read).collect()
+}
+
+/// The logs that this machine's traces of that time or later speak of, with the id of each trace's process. A
+/// trace that is `named` has none.
+pub fn logs_in_traces(
+    named: Option<&Utf8Path>,
+    since: SystemTime,
+) -> Vec<(Option<i32>, Vec<String>)> {
+    let usual = machine::traces().into_iter().filter_map(|path| {
+        let process = names::of_trace(path.file_name()?.trim_end_matches(".gz"))?;
+        Some((Some(process), path))
+    });
+    let named = named.into_iter().flat_map(|path| [path.into(), format!("{path}.gz").into()]);
+    let new = usual
+        .chain(named.map(|path| (None, path)))
+        .filter(|(_, path)| modified(path) >= Some(since));
+    let local =
+        |location: String| location.strip_prefix("file://").map(String::from).unwrap_or(location);
+    new.filter_map(|(process, path)| {
+        let locations = trace::read(&path, Digests::Sha256).ok()?.record.locations;
+        Some((process, locations.into_iter().map(local).collect()))
+    })
+    .collect()
 }

@@ -87,11 +87,13 @@ impl Parser {
             },
             // Recovery and scoring also write logs. Only a write during an eval shows a run.
             ("Log Write" | "Log Conditional Write", true) if !self.evals.is_empty() => {
-                if let Some(name) = names::of_write(&text(line.detail))
+                let detail = text(line.detail);
+                if let Some(name) = names::of_write(&detail)
                     && !names::is_recovered(name)
                     && self.written.insert(name.to_owned())
                 {
                     trace.writes.push((name.to_owned(), number));
+                    trace.locations.extend(names::location_of_write(&detail).map(String::from));
                 }
             }
             _ => (),

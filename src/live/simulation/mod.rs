@@ -2,6 +2,8 @@
 //! the power is cut, and it is run again until the work is done. The provider keeps its own bill, against which the audit is
 //! held after every death. The clients are a wrapped command, or the workers of `collect`.
 
+mod jobs;
+
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -17,16 +19,16 @@ use serde_json::json;
 use super::collect::{RunningAttempt, SlotCalls};
 use super::desk::Desk;
 use super::meter::Meter;
-use super::run::{CommandCalls, PromptDrift};
+use super::run::CommandCalls;
 use super::shelf::{Shelf, ShelfRule};
 use crate::base::{Digest, Money, Severity, Time, json, label};
 use crate::format::{
     Action, CommandOutcome, CommandPlan, CommandPlanVersion, Disposition, ErrorClass, Failure,
-    KeptReply, ReplayChoice, SegmentSetup, SlotId, Stage, Usage,
+    KeptReply, MissKind, SegmentSetup, SlotId, Stage, Usage,
 };
 use crate::gateway::{
     ArrivedCall, Caller, Clearance, GatewayMessage, Mailbox, PreparationMessage, Purchase,
-    TurnDecision, TurnOutcome, ask,
+    TurnDecision, TurnOutcome, WatchedTry, ask,
 };
 use crate::record::{AttemptEnding, LiveSegment};
 use crate::recovery::{CheckedStore, RecoveryRequest, recover_with};
@@ -94,10 +96,17 @@ struct Client {
 impl Client {
     /// Returns the reply, which starts with its question. A call that is turned away is made again.
     async fn answer(&self, question: u8) -> OrRefusal<Vec<u8>> {
+        let mut is_retry = false;
         loop {
-            match self.call(Stage::Answer, question).await? {
+            match self.call(Stage::Answer, question, is_retry).await? {
                 Got::Reply(reply, _) => return Ok(reply),
-                Got::TurnedAway => (),
+                Got::TurnedAway => {
+                    is_retry = true;
+                    if self.caller == Caller::Command && !self.provider.borrow().has_no_client {
+                        WatchedTry::new(&self.mailbox, Digest::of([question]))
+                            .end(Some(MissKind::Failed));
+                    }
+                }
                 Got::Lost => return Err(Refusal::ProviderFailed("lost".into())),
             }
         }
@@ -112,7 +121,7 @@ impl Client {
             let TurnDecision::Record(turn) = ask(&self.mailbox, request).await? else {
                 return Ok(());
             };
-            match self.call(Stage::Formation, question).await? {
+            match self.call(Stage::Formation, question, false).await? {
                 Got::Reply(_, usage) => {
                     let usability =
                         Usability::Text { text: ReplyText::default(), may_be_cut: false };
@@ -127,7 +136,7 @@ impl Client {
         }
     }
 
-    async fn call(&self, stage: Stage, question: u8) -> OrRefusal<Got> {
+    async fn call(&self, stage: Stage, question: u8, is_retry: bool) -> OrRefusal<Got> {
         let key = Digest::of([question]);
         let keeps_replies = self.caller == Caller::Command;
         let call = ArrivedCall {
@@ -137,15 +146,20 @@ impl Client {
             model: label("m"),
             reply_keys: if keeps_replies { vec![key] } else { Vec::new() },
             purchase: Purchase::Priced(testing::reservation(stage, 100)),
+            is_retry,
+            is_inspects: false,
         };
         let mut reserved = match ask(&self.mailbox, |it| GatewayMessage::Admit(call, it)).await? {
             Clearance::Replay(frame) => return Ok(Got::Reply(frame.bytes, None)),
             Clearance::Send(reserved) => reserved,
-            Clearance::FetchPriceList => panic!("the call was priced"),
+            Clearance::FetchPriceList | Clearance::Withhold(_) => {
+                panic!("the call was priced, and online")
+            }
         };
         reserved.mark_sent();
         let mut booking = self.provider.borrow_mut().take(self.caller.slot(), stage);
-        let reply = vec![question, self.provider.borrow().calls_billed as u8];
+        let [high, low] = (self.provider.borrow().calls_billed as u16).to_be_bytes();
+        let reply = vec![question, high, low];
         let is_due = || self.provider.borrow_mut().rng.bool();
         std::future::poll_fn(|_| if is_due() { Poll::Ready(()) } else { Poll::Pending }).await;
         let got = match &booking {
@@ -156,7 +170,7 @@ impl Client {
         if matches!(got, Got::Reply(..)) && keeps_replies {
             let sha256 = Digest::of(&reply);
             let delivered = !self.provider.borrow().has_no_client;
-            let kept = KeptReply { key, sha256, bytes: 2, delivered, ..KeptReply::default() };
+            let kept = KeptReply { key, sha256, bytes: 3, delivered, ..KeptReply::default() };
             booking.ending_mut().reply = Some((kept, reply.as_slice().into()));
         }
         reserved.book(booking, None).await?;
@@ -215,6 +229,8 @@ struct World {
     originals: BTreeMap<String, Digest>,
     dispositions_seen: BTreeSet<Disposition>,
     decisions: u32,
+    /// More would mean that a kept one was bought again.
+    replies_max: usize,
 }
 
 impl World {
@@ -230,7 +246,18 @@ impl World {
             originals,
             dispositions_seen,
             decisions,
+            replies_max: CALLS,
         }
+    }
+
+    fn wrapping(seed: u64) -> Self {
+        let plan = CommandPlan {
+            version: CommandPlanVersion::V1,
+            created_at: Time::now(),
+            allowance_usd: cents(90_000),
+            deadline_seconds: None,
+        };
+        Self::new(seed, TestStore::with_plan(&json::canonical(&plan)))
     }
 
     fn chance(&self, percent: u32) -> bool {
@@ -264,10 +291,9 @@ impl World {
             .ok()
     }
 
-    fn desk(&self, audit: &CheckedStore) -> (Desk, Clients) {
-        let rule = ShelfRule { choice: ReplayChoice::All, ..ShelfRule::default() };
+    fn desk(&self, audit: &CheckedStore, rule: &ShelfRule) -> (Desk, Clients) {
         let root = Folder::root(&self.store.paths.store).unwrap();
-        let shelf = Shelf::stock(&audit.audit, root, &rule, &Default::default());
+        let shelf = Shelf::stock(&audit.audit, root, rule, &Default::default());
         let (sender, inbox) = mpsc::channel();
         let mailbox: Mailbox = Arc::new(move |message| drop(sender.send(message)));
         let provider = self.provider.clone();
@@ -281,8 +307,8 @@ impl World {
     /// Returns the replies that the command got. It may be killed too.
     fn run(&self, audit: &CheckedStore, writer: Writer) -> Result<Vec<Vec<u8>>> {
         let segment = LiveSegment::open(&audit.audit, writer, SegmentSetup::default(), None)?;
-        let (desk, mut clients) = self.desk(audit);
-        let mut calls = CommandCalls::new(desk, Some(segment), PromptDrift::default());
+        let (desk, mut clients) = self.desk(audit, &ShelfRule::for_slots(&audit.audit, true));
+        let mut calls = CommandCalls::new(desk, Some(segment));
         let mut questions: Vec<_> = (0..CALLS as u8).map(|call| call % QUESTIONS).collect();
         self.provider.borrow_mut().rng.shuffle(&mut questions);
         self.provider.borrow_mut().has_no_client = false;
@@ -319,7 +345,7 @@ impl World {
 
     fn collect(&self, audit: &CheckedStore, writer: Writer) -> Result<()> {
         let segment = LiveSegment::open(&audit.audit, writer, SegmentSetup::default(), None)?;
-        let (desk, mut clients) = self.desk(audit);
+        let (desk, mut clients) = self.desk(audit, &ShelfRule::for_slots(&audit.audit, true));
         let mut calls = SlotCalls::new(desk, segment);
         let failure = self.run_slots(&mut calls, &mut clients).err();
         let segment = calls.segment;
@@ -407,7 +433,7 @@ impl World {
             "seed {seed}: {reported}, {bill}, {exposure}"
         );
         let kept: usize = accounts().map(|it| it.replies.len()).sum();
-        assert!(kept <= CALLS, "seed {seed}: a reply that was kept was bought again");
+        assert!(kept <= self.replies_max, "seed {seed}: a reply that was kept was bought again");
         if audit.plan.wraps_command {
             let in_flight = accounts().flat_map(|it| &it.calls).filter(|it| it.is_unresolved());
             assert!(
@@ -489,13 +515,7 @@ fn every_death_leaves_true_books_and_a_matrix_that_can_be_finished() {
 fn only_calls_in_flight_when_attestor_died_are_paid_for_twice() {
     let mut paid_twice = 0;
     for seed in 0..SEEDS {
-        let plan = CommandPlan {
-            version: CommandPlanVersion::V1,
-            created_at: Time::now(),
-            allowance_usd: cents(9000),
-            deadline_seconds: None,
-        };
-        let mut world = World::new(seed, TestStore::with_plan(&json::canonical(&plan)));
+        let mut world = World::wrapping(seed);
         let got = world.live(World::run);
         let billed = world.provider.borrow().calls_billed;
         let again = world.process(1, World::run).unwrap();

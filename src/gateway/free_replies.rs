@@ -1,0 +1,54 @@
+//! The free requests on whose replies later calls depend, such as an upload and its id. They are passed on like any
+//! other, and a copy of the reply goes to the desk, so that an offline run can be given the same.
+
+use http::request::Parts;
+use http::{StatusCode, header};
+use http_body_util::{BodyExt, Either, Limited};
+use hyper::body::{Body, Incoming};
+
+use super::call::{Client, Dispatcher};
+use super::forward;
+use super::message::{GatewayMessage, ask};
+use super::rations::REQUEST_BYTES_MAX;
+use super::response::{self, Handled, NoReply};
+use super::routing::ForwardTarget;
+use crate::wire::{self, AddressDigest, Refusal};
+
+/// Such a reply describes one object. A longer one is passed on and not kept.
+const REPLY_BYTES_MAX: usize = 1 << 20;
+
+pub async fn request(
+    dispatcher: &Dispatcher,
+    client: &Client,
+    (target, address): (ForwardTarget, AddressDigest),
+    head: Parts,
+    body: Incoming,
+) -> Handled {
+    if body.size_hint().exact().is_none_or(|bytes| bytes > REQUEST_BYTES_MAX as u64) {
+        return forward::request(dispatcher, client, target, head, Either::Right(body)).await;
+    }
+    let body = dispatcher.rations.read_body(body).await?;
+    let content_type = head.headers.get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
+    let key = wire::free_request_key(address, content_type.unwrap_or_default(), &body.bytes);
+    if let ForwardTarget::Nowhere = target {
+        let kept = ask(&dispatcher.desk, |responder| GatewayMessage::FindFreeReply(key, responder));
+        return Ok(response::own(false, kept.await?.ok_or(Refusal::Offline)?));
+    }
+
+    let body = Either::Left(body.into_bytes().into());
+    let reply = forward::request(dispatcher, client, target, head, body).await?;
+    let length =
+        reply.headers().get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    if reply.status() != StatusCode::OK || length > Some(REPLY_BYTES_MAX) {
+        return Ok(reply);
+    }
+    let (head, body) = reply.into_parts();
+    let bytes =
+        Limited::new(body, REQUEST_BYTES_MAX).collect().await.map_err(|_| NoReply::Cut)?.to_bytes();
+    let decoded = wire::decoded(&head.headers, &bytes).map(|it| it.unwrap_or(bytes.to_vec()));
+    let json = decoded.ok().and_then(|it| String::from_utf8(it).ok());
+    if let Some(json) = json.filter(|it| it.len() <= REPLY_BYTES_MAX) {
+        (dispatcher.desk)(GatewayMessage::KeepFreeReply(key, json));
+    }
+    Ok(response::whole(head.status, head.headers, bytes))
+}

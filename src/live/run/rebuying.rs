@@ -1,0 +1,145 @@
+//! Sees to it that buying a reply again is never silent. It is pure.
+//!
+//! It knows the replies that earlier runs got, and that this run is not offered. If the run's very first request has
+//! one in an unfinished job, its line is probably that job's with a small change, and nothing is bought. Otherwise
+//! the user is told at the first such call, and of the amount at the end.
+
+use foldhash::{HashMap, HashSet};
+
+use super::codes;
+use crate::base::{Digest, Dollars, Finding, Label, Money, count};
+use crate::format::{Handover, ReplayChoice};
+use crate::live::shelf::Shelf;
+use crate::rules::{Booking, Jobs, RunStart};
+
+#[derive(Default)]
+pub struct Rebuying {
+    /// For each request, how many of those replies have not been bought again yet.
+    withheld: HashMap<u64, Withheld>,
+    /// The jobs, by their positions.
+    jobs: Vec<JobBrief>,
+    guard: Guard,
+    /// A run that carries on, or was told to buy everything, is not warned.
+    says_so: bool,
+    has_warned: bool,
+    calls: usize,
+    cost: Money,
+    /// Some reply that was bought again is another job's.
+    needs_all: bool,
+}
+
+struct JobBrief {
+    name: Label,
+    is_own: bool,
+    is_unfinished: bool,
+}
+
+struct Withheld {
+    replies: u32,
+    /// The job that matters most among those that got one: this run's own, or else an unfinished one.
+    job: u32,
+}
+
+#[derive(Default)]
+enum Guard {
+    #[default]
+    Off,
+    AwaitsFirstRequest,
+    /// By a request that this unfinished job has a reply to.
+    Tripped(Label),
+}
+
+/// A store can have millions of replies, and a chance match would only draw a question.
+fn short(key: &Digest) -> u64 {
+    key.as_bytes().first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
+}
+
+impl Rebuying {
+    pub fn new(jobs: &Jobs, start: &RunStart, shelf: &Shelf) -> Self {
+        let mut rebuying = Self::default();
+        let says_so = !start.terms.carries_on && start.terms.replay != ReplayChoice::None;
+        if !says_so && !start.may_be_a_slip {
+            return rebuying;
+        }
+        if start.may_be_a_slip {
+            rebuying.guard = Guard::AwaitsFirstRequest;
+        }
+        let mut briefs: Vec<_> = (jobs.list.iter().rev())
+            .map(|job| JobBrief {
+                name: job.name,
+                is_own: job.name == start.terms.name,
+                is_unfinished: job.shortfall.is_some(),
+            })
+            .collect();
+        briefs.sort_by_key(|job| (!job.is_own, !job.is_unfinished));
+        let mut seen: HashSet<Handover> = shelf.delivered().collect();
+        let keys = jobs.answer_keys();
+        for (job, brief) in (0..).zip(&briefs) {
+            let got = jobs.runs_of(brief.name).flat_map(|run| run.record.got());
+            for key in got.filter(|origin| seen.insert(*origin)).filter_map(|it| keys.get(&it)) {
+                rebuying
+                    .withheld
+                    .entry(short(key))
+                    .or_insert(Withheld { replies: 0, job })
+                    .replies += 1;
+            }
+        }
+        Self { jobs: briefs, says_so, ..rebuying }
+    }
+
+    fn job_with(&self, keys: &[Digest]) -> Option<&JobBrief> {
+        let withheld = keys.iter().filter_map(|key| self.withheld.get(&short(key)));
+        self.jobs.get(withheld.filter(|it| it.replies > 0).map(|it| it.job).min()? as usize)
+    }
+
+    /// Whether the command is to be ended before it buys anything.
+    pub fn stops(&mut self, keys: &[Digest]) -> bool {
+        if let Guard::AwaitsFirstRequest = self.guard {
+            let unfinished = self.job_with(keys).filter(|job| job.is_unfinished);
+            self.guard = unfinished.map_or(Guard::Off, |job| Guard::Tripped(job.name));
+        }
+        self.slip().is_some()
+    }
+
+    /// The unfinished job that the run was taken for.
+    pub fn slip(&self) -> Option<Label> {
+        if let Guard::Tripped(job) = self.guard { Some(job) } else { None }
+    }
+
+    /// A request is to be bought. The warning is returned only once.
+    pub fn note_asked(&mut self, keys: &[Digest]) -> Option<Finding> {
+        let job = self.job_with(keys).filter(|_| self.says_so && !self.has_warned)?;
+        let message =
+            format!("a reply is being bought again that job {} has got already", job.name);
+        let finding = codes::BUYING_AGAIN.says(message).hint(format!(
+            "to reuse such replies, press Ctrl-C and add --replay {}; if you want new samples, all is well",
+            if job.is_own { ReplayChoice::Own } else { ReplayChoice::All }
+        ));
+        self.has_warned = true;
+        Some(finding)
+    }
+
+    pub fn note_bought(&mut self, booking: &Booking) {
+        let Some((reply, _)) = booking.ending().reply.as_ref().filter(|_| self.says_so) else {
+            return;
+        };
+        let Some(withheld) = self.withheld.get_mut(&short(&reply.key)).filter(|it| it.replies > 0)
+        else {
+            return;
+        };
+        withheld.replies -= 1;
+        self.needs_all |= self.jobs.get(withheld.job as usize).is_some_and(|job| !job.is_own);
+        self.calls += 1;
+        self.cost += &booking.cost().unwrap_or_default();
+    }
+
+    pub fn summary(&self) -> Option<Finding> {
+        let (replies, cost) = (count(self.calls, "reply"), Dollars::Rounded.about(&self.cost));
+        let choice = if self.needs_all { ReplayChoice::All } else { ReplayChoice::Own };
+        let message = format!("{replies} that earlier runs had got were bought again, for {cost}");
+        let hint = format!(
+            "that is right for new samples; otherwise --replay {choice} would have reused them"
+        );
+        (self.calls > 0).then(|| codes::BOUGHT_AGAIN.says(message).hint(hint))
+    }
+}
