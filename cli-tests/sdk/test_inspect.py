@@ -184,6 +184,29 @@ class Inspect(unittest.TestCase):
         said = self.call(attestor("verify", "store", "--require-complete"), status=1)
         self.assertIn("the eval did not succeed", " ".join(said.split()))
 
+    def jobs(self):
+        report = json.loads(self.call(attestor("reconcile", "store", "--json")))
+        return [job["state"] for job in report["jobs"]]
+
+    def test_a_sweep_that_is_run_again_buys_only_what_is_missing(self):
+        self.finish(wrapped(inspect("eval", model=GPT)))
+        self.kill_inspect(inspect("eval"), billed=CALLS + KILLED_AT)
+        self.assertIn("has finished already", self.call(wrapped(inspect("eval", model=GPT)), status=125))
+        self.finish(wrapped(inspect("eval")))
+        self.assert_complete(billed=2 * CALLS)
+        self.assertEqual(self.jobs(), ["finished"] * 2)
+
+    def test_a_scripts_log_is_found_wherever_it_is(self):
+        for name, crash in [("fails", True), ("works", False)]:
+            arguments = (
+                f"'graded_task.py', model='{GPT}', log_dir='away/{name}', task_args={{'crash': {crash}}}"
+            )
+            (self.folder / "script.py").write_text(f"import inspect_ai\ninspect_ai.eval({arguments})\n")
+            self.call(wrapped([sys.executable, "script.py"], "--job", name))
+        self.assertEqual(self.jobs(), ["unfinished", "finished"])
+        (log,) = (self.folder / "away/works").iterdir()
+        self.call(attestor("verify", "store", "--require-complete", "--result", log))
+
 
 if __name__ == "__main__":
     unittest.main()
