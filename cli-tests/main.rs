@@ -22,6 +22,8 @@ mod inspect;
 #[cfg(feature = "collect")]
 mod internet;
 #[cfg(feature = "collect")]
+mod jobs;
+#[cfg(feature = "collect")]
 mod machine;
 mod operator;
 mod profile;

@@ -10,7 +10,7 @@ use crate::scripted::*;
 use crate::wrapped::*;
 
 /// Starts the scripted worker as this line, whose program may have a harness's name.
-fn start_as<'a>(
+pub fn start_as<'a>(
     setup: &'a CollectSetup,
     options: &str,
     line: &str,
@@ -27,7 +27,7 @@ fn start_as<'a>(
 
 /// One run that asks one question and exits so. It must get `answer`, which is bought if it starts with `+`.
 #[track_caller]
-fn ask(setup: &CollectSetup, options: &str, line: &str, answer: &str, exit: i32) -> Transcript {
+pub fn ask(setup: &CollectSetup, options: &str, line: &str, answer: &str, exit: i32) -> Transcript {
     let (run, worker) = start_as(setup, options, line);
     match answer.strip_prefix('+') {
         Some(answer) => buy(setup, &worker, "question", answer),
@@ -44,7 +44,7 @@ fn is_complete(setup: &CollectSetup) -> bool {
 }
 
 #[test]
-fn an_unknown_command_is_asked_each_question_once() {
+fn an_unknown_command_is_asked_once_how_it_restarts_and_always_before_a_repeat() {
     let (setup, line) = (setup(), "./mine --limit 5");
     let refused = || run_once(&setup, &format!("{PLAIN} -- {line}")).exits(125);
     ask(&setup, "", line, "+first", 9);
@@ -56,7 +56,8 @@ fn an_unknown_command_is_asked_each_question_once() {
     ask(&setup, "--replay own", line, "first", 0);
     refused();
     ask(&setup, "--replay none", line, "+second", 0);
-    ask(&setup, "", line, "+third", 0);
+    refused();
+    ask(&setup, "--replay none", line, "+third", 0);
     ask(&setup, "--replay own", line, "third", 0);
     ask(&setup, "--offline", line, "third", 0);
 }
@@ -64,10 +65,11 @@ fn an_unknown_command_is_asked_each_question_once() {
 #[test]
 fn a_line_that_may_hold_a_credential_is_not_repeated() {
     let setup = setup();
-    ask(&setup, "", "./mine", "+first", 9);
+    ask(&setup, "--job a", "./mine", "+first", 9);
     for words in ["--api-key hunter2", "sk-hunter2", "'a hunter2 prompt'", "hunter2hunter2hunter2"]
     {
-        let said = run_once(&setup, &format!("{PLAIN} -- ./mine {words}")).says("-- COMMAND...");
+        let said =
+            run_once(&setup, &format!("{PLAIN} --job a -- ./mine {words}")).says("-- COMMAND...");
         assert!(!said.stderr.contains("hunter2"), "{said}");
     }
 }
@@ -78,13 +80,13 @@ fn a_known_harness_gets_its_old_replies_only_if_it_starts_afresh() {
     assert_eq!(ask(&setup, "", "./inspect eval a", "+first", 9).stdout.trim(), "");
     let said = ask(&setup, "", "./inspect eval a --max-connections 2", "first", 9);
     assert_eq!(said.stdout.trim(), "empty false");
-    assert_eq!(ask(&setup, "", "./inspect eval-set a", "+second", 9).stdout.trim(), "");
+    assert_eq!(ask(&setup, "--job set", "./inspect eval-set a", "+second", 9).stdout.trim(), "");
     ask(&setup, "", "./inspect eval-set a", "+third", 0);
     ask(&setup, "", "./inspect eval-set a", "+fourth", 0);
     // Only the runs since the last one that finished count.
-    ask(&setup, "", "./promptfoo eval", "+fifth", 9);
+    ask(&setup, "--job last", "./promptfoo eval", "+fifth", 9);
     ask(&setup, "", "./promptfoo eval", "fifth", 100);
-    assert!(is_complete(&setup));
+    setup.sandbox.run("verify store --require-complete --job last").exits(0);
 }
 
 #[test]

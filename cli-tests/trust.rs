@@ -18,7 +18,7 @@ fn score(setup: &CollectSetup, options: &str, answer: &str) {
 fn a_score_leads_to_the_run_that_made_it_and_to_its_replies() {
     let setup = setup();
     setup.sandbox.write("out/old", "left as it was");
-    for (options, answer) in [("", "bad"), ("--replay none", "good"), ("", "worse")] {
+    for (options, answer) in [("", "bad"), ("--replay none", "good"), ("--replay none", "worse")] {
         score(&setup, options, answer);
     }
     setup.sandbox.write("published", "good");

@@ -91,8 +91,9 @@ fn another_command_gets_an_undelivered_reply_once_and_no_delivered_one() {
         names.iter().zip(texts).for_each(|(name, text)| setup.sandbox.write(name, text));
     }
     let (run, worker) = start(&setup, "--offline", "retry");
-    assert_eq!([(); 2].map(|()| replay(&worker, "same")), ["fourth", "delivered"]);
-    finish(run, &worker).exits(0).says("[replies-in-surplus]");
+    assert_eq!(replay(&worker, "same"), "fourth");
+    worker.request_answer(&chat_request("same")).read_response().assert_status(400);
+    finish(run, &worker).exits(125).says("[replies-in-surplus]");
     setup.sandbox.run("verify store").exits(0);
 }
 
@@ -393,11 +394,9 @@ fn a_stored_store_with_results_and_a_review_passes_its_gates_and_replays() {
 
 #[test]
 fn an_offline_run_gets_the_replies_of_the_run_that_finished_the_work() {
-    for (first_exit, options, arguments, expected) in [
-        (0, "--replay none", "", "new"),
-        (1, "--replay undelivered", "retry", "new"),
-        (0, "", "other", "old"),
-    ] {
+    for (first_exit, options, arguments, expected) in
+        [(0, "--replay none", "", "new"), (1, "--replay none", "", "new"), (0, "", "other", "old")]
+    {
         let setup = setup();
         let (run, worker) = start(&setup, LINE, "");
         buy(&setup, &worker, "question", "old");

@@ -17,6 +17,22 @@ pub struct JobTerms {
     pub replay: ReplayChoice,
     /// The command may skip what the job's earlier runs did, or failed to do.
     pub carries_on: bool,
+    /// Absent unless the line takes up another line's work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumes: Option<Resumption>,
+    /// How many tasks an `inspect eval` line is seen to have. One that never started leaves no log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub least_tasks: Option<usize>,
+}
+
+named! {
+    /// What a line does with another line's work.
+    Resumption {
+        /// It does the rest of the evals that it names.
+        Rest = "rest",
+        /// It tries again what failed, and leaves out what was never tried.
+        Failures = "failures",
+    }
 }
 
 named! {

@@ -156,6 +156,9 @@ pub struct CommandOutcome {
     /// Absent if nothing shows that Inspect ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inspect_logs: Option<InspectLogs>,
+    /// Whether the newest log of each of Inspect's tasks says `success`, by the task's id.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inspect_tasks: BTreeMap<String, bool>,
     /// A process that the command left behind was still making calls.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub left_calling: bool,

@@ -114,6 +114,7 @@ pub fn command_ending(outcome: &CommandOutcome, shortfall: Option<Shortfall>) ->
             "{exit}, but never asked again {} that had gone unanswered",
             count(requests, "request")
         ),
+        (_, Some(Shortfall::Partial)) => format!("{exit}, but took up only a part of the work"),
         (_, Some(Shortfall::LeftCalling)) => {
             format!("{exit}, but left a process behind that was still making calls")
         }

@@ -178,9 +178,10 @@ impl CommandSession {
     }
 
     /// A harness that answers some requests from its own cache would be given their replies for others. So if
-    /// this run may replay, those caches are pointed at an empty folder, which is returned.
+    /// this run may replay, or is to buy new samples, those caches are pointed at an empty folder, which is returned.
     fn empty_harness_caches(&self, command: &mut Command) -> Result<Option<TempDir>> {
-        if self.calls.desk.shelf.delivered().next().is_none() {
+        let may_replay = self.calls.desk.shelf.delivered().next().is_some();
+        if !may_replay && self.choice != ReplayChoice::None {
             return Ok(None);
         }
         let folder = tempfile::tempdir()?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::base::{Digest, label};
+use crate::format::Resumption;
 use crate::rules::{CommandLine, Restart};
 
 const PROGRAM_CHARS_MAX: usize = 32;
@@ -88,6 +89,17 @@ const HARNESSES: [Harness; 4] = [
             ],
         )),
     },
+];
+
+/// Those of the ways to resume that try only what has failed.
+const FAILURES_ONLY: [&str; 7] = [
+    "retry",
+    "--retry-errors",
+    "--filter-failing",
+    "--filter-failing-only",
+    "--filter-errors-only",
+    "--lf",
+    "--last-failed",
 ];
 
 /// The variables that empty a harness's own cache, each with its value. `None` stands for an empty folder. A
@@ -184,11 +196,19 @@ impl Harness {
             options.iter().map(String::as_str).chain(subcommand).any(|word| wanted.contains(&word))
         };
         match self.afresh {
+            _ if has_any(&["--help", "-h"]) => Restart::Unknown,
             _ if has_any(self.resumes) => Restart::Resumes,
             _ if has_any(self.carries_on) => Restart::CarriesOn,
             afresh if afresh.is_none() || afresh == subcommand => Restart::Afresh,
             _ => Restart::Unknown,
         }
+    }
+
+    fn resumption(&self, arguments: &[String]) -> Option<Resumption> {
+        let mut words = self.options(arguments).into_iter().chain(arguments.first().cloned());
+        let is_failures_only = words.any(|word| FAILURES_ONLY.contains(&word.as_str()));
+        let resumption = if is_failures_only { Resumption::Failures } else { Resumption::Rest };
+        (self.restart(arguments) == Restart::Resumes).then_some(resumption)
     }
 
     /// The arguments that can change its result.
@@ -210,6 +230,25 @@ impl Harness {
     }
 }
 
+/// How many tasks an `inspect eval` line has at least: those that follow `eval`, for each model. `read` gives a
+/// file's text.
+pub fn least_inspect_tasks(
+    words: &[String],
+    read: impl Fn(&str) -> Option<String>,
+) -> Option<usize> {
+    let (_, arguments) = recognise(words).filter(|(harness, _)| harness.names[0] == "inspect")?;
+    let (_, arguments) = arguments.split_first().filter(|(verb, _)| *verb == "eval")?;
+    let tasks_in = |name: &String| {
+        let text = Some(name).filter(|it| it.ends_with(".py")).and_then(|it| read(it));
+        let is_task = |line: &&str| line.trim_end() == "@task" || line.starts_with("@task(");
+        text.map_or(1, |text| text.lines().filter(is_task).count().max(1))
+    };
+    let tasks: usize = arguments.iter().take_while(|it| !it.starts_with('-')).map(tasks_in).sum();
+    let mut parts = arguments.iter().flat_map(|word| word.splitn(2, '='));
+    let models = parts.find(|it| *it == "--model").and_then(|_| parts.next());
+    Some(tasks * models.map_or(1, |names| names.split(',').count())).filter(|count| *count > 1)
+}
+
 /// `whole_sha256` is the digest of all the words, and `files` are those that the line names.
 pub fn command_line(
     words: &[String],
@@ -223,7 +262,16 @@ pub fn command_line(
             Some(plain.take(PROGRAM_CHARS_MAX).collect::<String>()).filter(|it| !it.is_empty());
         let program = program.unwrap_or("job".into());
         let (sha256, restart) = (whole_sha256, Restart::Unknown);
-        return CommandLine { whole_sha256, sha256, program, harness: None, restart, files };
+        return CommandLine {
+            whole_sha256,
+            sha256,
+            program,
+            harness: None,
+            restart,
+            resumes: None,
+            least_tasks: None,
+            files,
+        };
     };
     let start = words[..words.len() - arguments.len()].iter().map(String::as_str);
     let counted: Vec<_> = start.chain(harness.without_pace(arguments)).collect();
@@ -233,6 +281,8 @@ pub fn command_line(
         program: harness.names[0].into(),
         harness: Some(label(harness.names[0])),
         restart: harness.restart(arguments),
+        resumes: harness.resumption(arguments),
+        least_tasks: None,
         files,
     }
 }

@@ -6,7 +6,7 @@ use super::request::RunRequest;
 use crate::base::{Finding, Label, count};
 use crate::format::ReplayChoice;
 use crate::report::NextStep;
-use crate::rules::{JobQuestion, JobWish, Shortfall};
+use crate::rules::{JobQuestion, JobWish, Restart, Shortfall};
 
 const REPEAT: (&str, ReplayChoice) =
     ("To repeat its result from the kept replies:", ReplayChoice::Own);
@@ -70,15 +70,14 @@ pub fn before_the_start(
 pub fn after_a_slip(job: Label, request: &RunRequest) -> (Finding, Vec<NextStep>) {
     let message =
         format!("this line is new, but it asks what the unfinished job {job} has already paid for");
-    let steps = vec![
-        NextStep::run(
-            "To carry that job on:",
-            request.again(JobWish { job: Some(job), replay: None }, false),
-        ),
-        NextStep::run(
-            "To start a new job, and buy new samples:",
-            request.again(JobWish { job: None, replay: Some(ReplayChoice::None) }, false),
-        ),
-    ];
+    let line = |job, replay| request.again(JobWish { job, replay }, false);
+    let mut steps = match request.line(Default::default()).restart {
+        Restart::Unknown => [AFRESH, CARRY_ON]
+            .map(|(why, choice)| NextStep::run(why, line(Some(job), Some(choice))))
+            .into(),
+        _ => vec![NextStep::run("To carry that job on:", line(Some(job), None))],
+    };
+    let new_job = line(None, Some(ReplayChoice::None));
+    steps.push(NextStep::run("To start a new job, and buy new samples:", new_job));
     (codes::JOB_UNDECIDED.says(message), steps)
 }

@@ -112,7 +112,7 @@ impl Rebuying {
         let message =
             format!("a reply is being bought again that job {} has got already", job.name);
         let finding = codes::BUYING_AGAIN.says(message).hint(format!(
-            "to reuse such replies, press Ctrl-C and add --replay {}; if you want new samples, all is well",
+            "if you want new samples, all is well; to copy that job's instead, press Ctrl-C and add --replay {}",
             if job.is_own { ReplayChoice::Own } else { ReplayChoice::All }
         ));
         self.has_warned = true;
@@ -138,7 +138,7 @@ impl Rebuying {
         let choice = if self.needs_all { ReplayChoice::All } else { ReplayChoice::Own };
         let message = format!("{replies} that earlier runs had got were bought again, for {cost}");
         let hint = format!(
-            "that is right for new samples; otherwise --replay {choice} would have reused them"
+            "that is right for new samples; --replay {choice} would have copied the old ones"
         );
         (self.calls > 0).then(|| codes::BOUGHT_AGAIN.says(message).hint(hint))
     }

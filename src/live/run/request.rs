@@ -65,7 +65,9 @@ impl RunRequest {
     /// Only its digests are stored, because a command line may hold a credential.
     pub fn line(&self, files: BTreeMap<String, Digest>) -> CommandLine {
         let whole = Digest::of(self.command.join("\0".as_ref()).as_encoded_bytes());
-        harness::command_line(&self.words(), whole, files)
+        let read = |name: &str| std::fs::read_to_string(name).ok();
+        let least_tasks = harness::least_inspect_tasks(&self.words(), read);
+        CommandLine { least_tasks, ..harness::command_line(&self.words(), whole, files) }
     }
 }
 

@@ -14,7 +14,7 @@ use super::request::RunRequest;
 use super::{codes, questions};
 use crate::audit::{self, Audit};
 use crate::base::{Dollars, Finding, Money, count};
-use crate::format::{CommandOutcome, ReplayChoice, SegmentSetup, layout};
+use crate::format::{CommandOutcome, JobTerms, ReplayChoice, SegmentSetup, layout};
 use crate::gateway::Caller;
 use crate::live::config::CallSettings;
 use crate::live::desk::CallTally;
@@ -87,7 +87,8 @@ pub fn run_and_close(
     let slip = calls.rebuying.slip();
     if let Some((mut segment, opening)) = calls.segment.take().zip(opening) {
         let account = segment.ledger.account();
-        summary.job = opening.setup.job.as_ref().map(|terms| terms.name).filter(|_| slip.is_none());
+        let counts = |terms: &&JobTerms| terms.carries_on || calls.desk.tally.requests > 0;
+        summary.job = opening.setup.job.as_ref().filter(counts).map(|terms| terms.name);
         summary.purchases = Some(closing_balance(&opening.balance, account));
         summary.findings.extend(fence::unseen(segment.ledger.reached()));
         summary.findings.extend(audit::overrun_in(&layout::ledger(segment.number), account));
@@ -161,6 +162,7 @@ fn outcome(
         outcome.inspect_logs = logs.verdict(calls.has_inspect_called);
         outcome.has_failed_log = logs.newest.iter().any(|log| !log.succeeded);
         for log in logs.newest {
+            outcome.inspect_tasks.insert(log.task_id, log.succeeded);
             if outcome.written().all(|(_, digest)| *digest != log.sha256) {
                 outcome.results.insert(log.path.into_string(), log.sha256);
             }
@@ -287,6 +289,9 @@ fn way_to_finish(
         Shortfall::LeftCalling => {
             NextStep::note("Have the command wait for all that it starts, and run it again.")
         }
+        Shortfall::Partial => NextStep::note(
+            "To do the rest, run the job's first line again. It gets the replies that were paid for.",
+        ),
         Shortfall::Unconfirmed => NextStep::note(
             "To confirm it, have Inspect write its log to this machine. Then run the line again with --result, naming that log's folder.",
         ),
@@ -294,9 +299,11 @@ fn way_to_finish(
             "The command skipped them. Have it ask them again, for instance by deleting its record of those tasks.",
         ),
         Shortfall::Unanswered(_) if opening.restart == Restart::Afresh => {
-            with_replay("To ask them again, and reuse the other replies:", ReplayChoice::Unfinished)
+            with_replay("To ask again, and reuse the other replies:", ReplayChoice::Unfinished)
         }
-        Shortfall::Unanswered(_) => NextStep::note("To ask them again, run the same line again."),
+        Shortfall::Unanswered(_) => NextStep::note(
+            "To ask again, run the same line again, and choose one of the lines that attestor then offers.",
+        ),
         // A provider may no longer accept the reasoning in an old reply when it is sent back.
         _ if has_replayed && was_rejected => with_replay(
             "The provider rejected a request that followed a kept reply. If it does so again, buy new replies:",
@@ -308,6 +315,9 @@ fn way_to_finish(
         ),
         _ if request.wish.replay == Some(ReplayChoice::None) => NextStep::note(
             "To go on without paying again, run the same line without --replay none.",
+        ),
+        _ if opening.restart == Restart::Unknown => NextStep::note(
+            "To go on, run the same line again. attestor may then ask how the command restarts.",
         ),
         _ => NextStep::note("To go on, run the same line again."),
     }]

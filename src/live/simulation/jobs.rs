@@ -23,8 +23,16 @@ struct Harness {
 impl Harness {
     fn new(name: &str, restart: Restart, keeps_checkpoints: bool) -> Self {
         let (sha256, program, files) = (Digest::of(name), name.into(), BTreeMap::new());
-        let line =
-            CommandLine { whole_sha256: sha256, sha256, program, harness: None, restart, files };
+        let line = CommandLine {
+            whole_sha256: sha256,
+            sha256,
+            program,
+            harness: None,
+            restart,
+            resumes: None,
+            least_tasks: None,
+            files,
+        };
         Self { line, keeps_checkpoints, counted: RefCell::default() }
     }
 

@@ -1,10 +1,12 @@
 //! Whether a run leaves its job *finished*. That takes evidence, since many harnesses exit 0 after errors.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 
 use super::{RunRecord, finish_v1};
 use crate::base::Digest;
-use crate::format::{InspectLogs, MissKind, RunNote};
+use crate::format::{InspectLogs, MissKind, Resumption, RunNote};
 
 /// The first thing that keeps a job from being finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +19,8 @@ pub enum Shortfall {
     LeftCalling,
     Refused,
     FailedLog,
+    /// The run took up only a part of the work, and nothing shows that the rest was ever done.
+    Partial,
     /// So many requests went unanswered, and no retry made up for them.
     Unanswered(usize),
     /// So many went unanswered in the runs that this one carries on, and it skipped them.
@@ -44,6 +48,11 @@ pub struct JobProgress {
     /// From the latest run that used Inspect AI.
     logs: Option<InspectLogs>,
     has_failed_log: bool,
+    /// Whether each of Inspect's tasks has succeeded, and how many there must be.
+    tasks: BTreeMap<String, bool>,
+    least_tasks: usize,
+    /// The latest run that was to try all the work stopped before its end.
+    has_untried_work: bool,
 }
 
 impl JobProgress {
@@ -74,9 +83,7 @@ impl JobProgress {
         }
         self.misses.retain(|_, kinds| !kinds.is_empty());
         self.has_answer |= run.has_got_a_reply();
-        if let Some(outcome) = run.outcome.filter(|it| it.inspect_logs.is_some()) {
-            (self.logs, self.has_failed_log) = (outcome.inspect_logs, outcome.has_failed_log);
-        }
+        self.note_coverage(run);
 
         let shortfall = self.shortfall(run, missed, skipped);
         let misses = self.misses.iter();
@@ -86,6 +93,30 @@ impl JobProgress {
             self.misses.clear();
         }
         (shortfall, unanswered)
+    }
+
+    /// Takes in which parts of the work the run shows to be done.
+    fn note_coverage(&mut self, run: &RunRecord) {
+        let resumes = run.terms().and_then(|terms| terms.resumes);
+        if resumes != Some(Resumption::Failures) {
+            self.has_untried_work = run.outcome.is_none_or(|it| !it.has_ended_well());
+        }
+        if resumes.is_none() {
+            self.least_tasks = run.terms().and_then(|terms| terms.least_tasks).unwrap_or(0);
+        }
+        let Some(outcome) = run.outcome.filter(|it| it.inspect_logs.is_some()) else { return };
+        // Only a line that resumes leaves some tasks as they were.
+        if resumes.is_none() {
+            self.tasks.clear();
+        }
+        self.tasks.extend(outcome.inspect_tasks.clone());
+        (self.logs, self.has_failed_log) = (outcome.inspect_logs, outcome.has_failed_log);
+    }
+
+    fn is_partial(&self, run: &RunRecord) -> bool {
+        let lacks_tasks = self.tasks.len() < self.least_tasks || self.tasks.values().any(|it| !it);
+        let resumes = run.terms().is_some_and(|terms| terms.resumes.is_some());
+        resumes && (self.has_untried_work || lacks_tasks)
     }
 
     /// As [`Self::add`], for a run of an earlier release.
@@ -103,6 +134,7 @@ impl JobProgress {
             (outcome.left_calling, Shortfall::LeftCalling),
             (outcome.refused_calls > 0, Shortfall::Refused),
             (self.has_failed_log, Shortfall::FailedLog),
+            (self.is_partial(run), Shortfall::Partial),
             (!self.has_answer, Shortfall::NoAnswer),
             (may_lack_answers && missed > 0, Shortfall::Unanswered(missed + skipped)),
             (may_lack_answers && skipped > 0, Shortfall::NeverAskedAgain(skipped)),

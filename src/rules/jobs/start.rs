@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::finish::Shortfall;
 use super::{EvalJob, Jobs, JudgedRun, RunRecord};
 use crate::base::{Digest, Label, label};
-use crate::format::{JobTerms, ReplayChoice, ReplayQuestion};
+use crate::format::{JobTerms, ReplayChoice, ReplayQuestion, Resumption};
 
 const INSPECT: &str = "inspect";
 
@@ -31,6 +31,9 @@ pub struct CommandLine {
     pub program: String,
     pub harness: Option<Label>,
     pub restart: Restart,
+    /// Both are as in [`JobTerms`].
+    pub resumes: Option<Resumption>,
+    pub least_tasks: Option<usize>,
     /// Those that it names, as they are now.
     pub files: BTreeMap<String, Digest>,
 }
@@ -109,6 +112,8 @@ impl<'a> Jobs<'a> {
                 replay,
                 carries_on: line.carries_on()
                     || (is_unfinished && replay == ReplayChoice::Undelivered),
+                resumes: line.resumes,
+                least_tasks: line.least_tasks,
             },
             answer: wish.replay.filter(says_how_it_restarts),
             may_be_a_slip: job.is_none() && wish.job.is_none() && wish.replay.is_none(),

@@ -23,6 +23,8 @@ fn key(request: u8) -> Digest {
 
 fn line(words: &str, restart: Restart) -> CommandLine {
     CommandLine {
+        resumes: None,
+        least_tasks: None,
         whole_sha256: Digest::of(words),
         sha256: Digest::of(words),
         program: "mine".into(),
