@@ -42,6 +42,8 @@ mod replaying;
 mod scripted;
 #[cfg(feature = "collect")]
 mod settling;
+#[cfg(feature = "collect")]
+mod spending;
 mod stored_recoveries;
 mod structure;
 #[cfg(feature = "collect")]

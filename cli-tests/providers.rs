@@ -57,7 +57,7 @@ fn a_call_is_booked_at_the_dearest_reading_of_its_reply() {
 
 #[test]
 fn a_cost_that_the_reply_does_not_show_stays_held_with_all_its_ids() {
-    let search = json!({ "web_search_options": {} });
+    let prediction = json!({ "prediction": {} });
     for (request, usage, why, held) in [
         (
             json!({}),
@@ -66,7 +66,7 @@ fn a_cost_that_the_reply_does_not_show_stays_held_with_all_its_ids() {
             RESERVATION_USD,
         ),
         (json!({}), json!({ "total_tokens": 50 }), "contradict", RESERVATION_USD),
-        (search, json!({}), "`web_search_options`", 0.5),
+        (prediction, json!({}), "`prediction`", 0.5),
     ] {
         let (setup, printed) = one_call("max_call_usd = 0.5", request, &reply_with_usage(usage), 0);
         printed.says("[call-held]").says(why);

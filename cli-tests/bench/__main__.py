@@ -8,6 +8,7 @@ from pathlib import Path
 import building
 import gateway
 import inspect_logs
+import pace
 import profile_facts
 import scheduling
 import stores
@@ -20,6 +21,7 @@ GROUPS = {
     "gateway": gateway.rate_figures,
     "previous": gateway.previous_figures,
     "fence": gateway.fence_figures,
+    "pace": pace.figures,
     "scheduling": scheduling.figures,
     "runs": wrapping.run_count_figures,
     "run-scale": wrapping.scale_figures,

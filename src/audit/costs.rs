@@ -1,4 +1,4 @@
-//! Works out each native call's cost again. It is at least its recorded tokens at its recorded rates.
+//! Works out each native call's cost again. It is at least its recorded tokens and searches at its recorded rates.
 
 use foldhash::HashMap;
 
@@ -63,6 +63,7 @@ fn least_cost(price: &Price, tokens: CallTokens, call: &Call) -> Money {
         cached_input_tokens: tokens.cache_reads.into(),
         cache_write_input_tokens: tokens.cache_writes.into(),
         output_tokens: tokens.output.into(),
+        searches: tokens.searches.into(),
         ..Tokens::default()
     };
     price.cost(&tokens, call.tier)

@@ -336,6 +336,10 @@ pub fn overrun_in(path: &str, account: &Account) -> Option<Finding> {
             "the provider counted more input tokens than the request could be expected to have",
             "raise max_input_tokens or max_image_tokens, or give your own bound as max_call_usd",
         ),
+        OverrunCause::AboveOwnersBound => (
+            "nothing but your own figure bounded it",
+            "raise max_call_usd, or give `run` a higher --max-call-usd",
+        ),
         OverrunCause::DearerThanPriced => (
             "a dearer model or tier answered, or the provider's own charge was higher",
             "set the rates that you are really charged",

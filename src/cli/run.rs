@@ -25,12 +25,21 @@ pub struct RunCommand {
     /// A new folder, or a store that `run` made
     store: Utf8PathBuf,
     /// The most that all of the store's runs together may spend; a higher one later is recorded as a raise
-    #[arg(long, value_name = "USD", value_parser = allowance)]
+    #[arg(long, value_name = "USD", value_parser = above_zero)]
     allowance: Option<Money>,
+    /// What you mean to spend: no call is sent once the store's spend and holds have reached this
+    ///
+    /// Calls in flight do not count, and they finish. With room under the allowance, no call has to wait. The store
+    /// remembers the amount until a later run gives another.
+    #[arg(long, value_name = "USD", value_parser = above_zero)]
+    stop_at: Option<Money>,
+    /// What to reserve for a call that has no bound of its own, as with the provider's web search
+    #[arg(long, value_name = "USD", value_parser = above_zero)]
+    max_call_usd: Option<Money>,
     /// The job that this run belongs to; without it, each command line is a job of its own
     #[arg(long, value_name = "NAME", value_parser = job_name)]
     job: Option<Label>,
-    /// A price list in the shape of LiteLLM's; with no price given, that list is fetched
+    /// A price list in the shape of LiteLLM's; without it, that list is fetched
     #[arg(long, value_name = "FILE")]
     prices: Option<Utf8PathBuf>,
     /// A TOML file with upstreams, prices, limits, and text to ignore in prompts
@@ -63,9 +72,9 @@ pub struct RunCommand {
     fence: FenceArgs,
 }
 
-fn allowance(text: &str) -> Result<Money, &'static str> {
+fn above_zero(text: &str) -> Result<Money, &'static str> {
     let amount = dollars(text)?;
-    if amount.is_positive() { Ok(amount) } else { Err("an allowance must be above zero") }
+    if amount.is_positive() { Ok(amount) } else { Err("the amount must be above zero") }
 }
 
 fn job_name(text: &str) -> Result<Label, &'static str> {
@@ -79,32 +88,20 @@ fn job_name(text: &str) -> Result<Label, &'static str> {
 
 impl RunCommand {
     pub fn run(self) -> Result<Exit> {
-        let Self {
-            store,
-            allowance,
-            job,
-            prices,
-            config,
-            resume,
-            offline,
-            replay,
-            results,
-            command,
-            fence,
-        } = self;
-
         let request = RunRequest {
-            store,
-            allowance,
-            prices,
-            config,
-            resume,
-            wish: JobWish { job, replay },
-            results,
-            fence: fence.into(),
-            command,
+            store: self.store,
+            allowance: self.allowance,
+            stop_at: self.stop_at,
+            max_call_usd: self.max_call_usd,
+            prices: self.prices,
+            config: self.config,
+            resume: self.resume,
+            wish: JobWish { job: self.job, replay: self.replay },
+            results: self.results,
+            fence: self.fence.into(),
+            command: self.command,
         };
-        let report = if offline { run::offline(&request)? } else { run::online(&request)? };
+        let report = if self.offline { run::offline(&request)? } else { run::online(&request)? };
         render::wrapping::summary(&report).eprint();
         Ok(report.exit())
     }

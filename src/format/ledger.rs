@@ -45,6 +45,8 @@ named! {
         InputAboveBound = "input-above-bound",
         /// A dearer tier or model answered, or the provider's own charge was higher.
         DearerThanPriced = "dearer-than-priced",
+        /// Only the owner's figure bounded the call, and that was too low.
+        AboveOwnersBound = "above-owners-bound",
     }
 }
 
@@ -69,6 +71,12 @@ pub enum ChargeDoubt {
     UnpricedRegion(Label),
     /// A data zone may have served it, so it was priced as the dearest.
     UnknownZone,
+    /// The provider may have run this tool, and its fee has no count or no price.
+    UnknownFee(Label),
+    /// The owner's rate of this name is below the price list's.
+    BelowList(Label),
+    /// The price list was over 30 days old.
+    OldList,
 }
 
 impl ChargeDoubt {
@@ -80,6 +88,8 @@ impl ChargeDoubt {
                 | Self::ContradictoryUsage
                 | Self::UnpricedFeature(_)
                 | Self::UnknownZone
+                | Self::BelowList(_)
+                | Self::OldList
         )
     }
 }

@@ -52,6 +52,9 @@ pub struct SegmentSetup {
     /// Only a wrapped command's run has one, since release 0.4.0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<JobTerms>,
+    /// No call is sent once the store's spend and holds have reached this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_at_usd: Option<Money>,
 }
 
 impl SegmentSetup {

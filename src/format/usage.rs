@@ -23,6 +23,9 @@ pub struct Tokens {
     /// All output, reasoning included.
     pub output_tokens: u64,
     pub reasoning_tokens: Option<u64>,
+    /// The web searches that the provider ran, and charges a fee for.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub searches: u64,
 }
 
 /// A call's tokens, in the small form in which the audit keeps them for every call.
@@ -32,6 +35,7 @@ pub struct CallTokens {
     pub cache_reads: u32,
     pub cache_writes: u32,
     pub output: u32,
+    pub searches: u16,
 }
 
 /// Equal for equal calls in any order, and almost surely different otherwise.
@@ -53,6 +57,7 @@ impl Tokens {
             cache_reads: self.cached_input_tokens.try_into().ok()?,
             cache_writes: writes.try_into().ok()?,
             output: self.output_tokens.try_into().ok()?,
+            searches: self.searches.try_into().unwrap_or(u16::MAX),
         })
     }
 
@@ -98,6 +103,8 @@ struct UsageFile {
     audio_input_tokens: u64,
     output_tokens: u64,
     reasoning_tokens: Option<u64>,
+    #[serde(default)]
+    searches: u64,
     cost: Money,
     cost_source: Option<Label>,
     provider: Option<Label>,
@@ -115,6 +122,7 @@ impl From<UsageFile> for Usage {
             audio_input_tokens: file.audio_input_tokens,
             output_tokens: file.output_tokens,
             reasoning_tokens: file.reasoning_tokens,
+            searches: file.searches,
         };
         let UsageFile { cost, cost_source, provider, model, .. } = file;
         Self { tokens, cost, cost_source, provider, model }

@@ -238,12 +238,12 @@ impl Dispatcher {
             is_inspects,
         };
 
-        if let Some(list) = self.missing_price_list(&call) {
+        if self.missing_price_list(&call).is_some() {
             let clearance = self.admit(arrived(named_model, Purchase::AwaitsPriceList)).await?;
             if let Clearance::Replay(frame) = clearance {
                 return replay(frame);
             }
-            self.fetch_price_list(list).await;
+            self.fetch_prices(&call).await;
         }
 
         // A call that cannot be bought still goes to the desk, which may have a kept reply for it.
@@ -278,13 +278,17 @@ impl Dispatcher {
     }
 
     /// The list that must be fetched before the call can be priced.
-    pub fn missing_price_list(&self, call: &ModelCall) -> Option<ListSource> {
+    fn missing_price_list(&self, call: &ModelCall) -> Option<ListSource> {
         if self.router.is_offline { None } else { self.intake.missing_list(call) }
     }
 
-    pub async fn fetch_price_list(&self, list: ListSource) {
-        if let Some(warning) = Box::pin(self.price_lists.supply(list, self.sender())).await {
-            (self.desk)(GatewayMessage::StalePrices(warning));
+    pub async fn fetch_prices(&self, call: &ModelCall) {
+        while let Some(list) = self.missing_price_list(call) {
+            let key = call.head.headers.get(http::header::AUTHORIZATION);
+            if let Some(warning) = Box::pin(self.price_lists.supply(list, key, self.sender())).await
+            {
+                (self.desk)(GatewayMessage::StalePrices(warning));
+            }
         }
     }
 

@@ -377,9 +377,10 @@ fn refusal_status(refusal: &Refusal) -> StatusCode {
         | Refusal::NeverAnswered
         | Refusal::Ambiguous
         | Refusal::NotKept => StatusCode::BAD_REQUEST,
-        Refusal::OverAllowance(_) | Refusal::OverSlotLimit { .. } | Refusal::Overrun => {
-            StatusCode::PAYMENT_REQUIRED
-        }
+        Refusal::OverAllowance(_)
+        | Refusal::StopReached(_)
+        | Refusal::OverSlotLimit { .. }
+        | Refusal::Overrun => StatusCode::PAYMENT_REQUIRED,
         Refusal::PastDeadline => StatusCode::FORBIDDEN,
         Refusal::UnknownCaller | Refusal::UnknownEndpoint { .. } | Refusal::Offline => {
             StatusCode::NOT_FOUND

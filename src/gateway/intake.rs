@@ -72,7 +72,12 @@ impl Intake {
 
     pub(super) fn missing_list(&self, call: &ModelCall) -> Option<ListSource> {
         let pricing = self.price_context(call, call.route.to.uri.as_ref()?)?;
-        self.prices.missing_list(&call.request.facts.model, pricing.market)
+        let names = call.route.model_in_path.iter().chain([&call.request.facts.model]);
+        let own = names.into_iter().find(|name| self.prices.is_self_sufficient(name));
+        let model = own.unwrap_or(&call.request.facts.model);
+        let missing = self.prices.missing_list(model, pricing.market)?;
+        let needs_list = own.is_none_or(|model| pricing.lacks_limit(model, &call.request));
+        needs_list.then_some(missing)
     }
 
     fn is_free(&self, call: &ModelCall) -> bool {

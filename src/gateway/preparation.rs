@@ -114,9 +114,7 @@ pub async fn finish(dispatcher: &Dispatcher, client: &Client, body: Incoming) ->
 pub async fn call(dispatcher: &Dispatcher, client: &Client, call: ModelCall) -> Handled {
     let caller = client.caller;
     let slot = caller.slot().ok_or(Refusal::UnknownCaller)?;
-    if let Some(list) = dispatcher.missing_price_list(&call) {
-        dispatcher.fetch_price_list(list).await;
-    }
+    dispatcher.fetch_prices(&call).await;
     let key = match bank_key(&call.request) {
         Ok(key) => key,
         Err(refusal) => {

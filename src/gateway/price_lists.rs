@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use http::{Request, header};
+use http::{HeaderValue, Request, header};
 use http_body_util::{BodyExt, Either, Full, Limited};
 
 use super::client::Sender;
@@ -14,6 +14,7 @@ use crate::pricing::{ListSource, PriceBook, PriceList};
 use crate::wire;
 
 const FRESH: Duration = Duration::from_secs(24 * 3600);
+const OLD: Duration = Duration::from_secs(30 * 24 * 3600);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 const LIST_BYTES_MAX: usize = 64 << 20;
 
@@ -23,15 +24,20 @@ pub struct PriceLists {
     fetched: tokio::sync::Mutex<Vec<ListSource>>,
 }
 
-/// The list's address, and the name of its copy.
-fn whereabouts(source: ListSource) -> (&'static str, &'static str) {
-    match source {
-        ListSource::LiteLlm => (
-            "https://raw.githubusercontent.com/BerriAI/litellm/main/model_prices_and_context_window.json",
-            "litellm-prices.json",
-        ),
-        ListSource::OpenRouter => ("https://openrouter.ai/api/v1/models", "openrouter-prices.json"),
-    }
+/// Each list's address, and the name of its copy.
+const LITELLM: (&str, &str) = (
+    "https://raw.githubusercontent.com/BerriAI/litellm/main/model_prices_and_context_window.json",
+    "litellm-prices.json",
+);
+const OPENROUTER: (&str, &str) = ("https://openrouter.ai/api/v1/models", "openrouter-prices.json");
+
+fn copy_path(name: &str) -> Option<PathBuf> {
+    Some(dirs::cache_dir()?.join("attestor").join(name))
+}
+
+/// The copy of LiteLLM's list that an earlier run left.
+pub fn cached_price_list() -> Option<PriceList> {
+    Some(read_copy(&copy_path(LITELLM.1)?)?.0)
 }
 
 impl PriceLists {
@@ -40,13 +46,29 @@ impl PriceLists {
     }
 
     /// Gives the book the list, or the reason why there is none. Returns a warning if an old copy had to serve.
-    pub async fn supply(&self, source: ListSource, sender: &Sender) -> Option<String> {
+    /// `key` is the call's own, and goes only to the host that the call is for.
+    pub async fn supply(
+        &self,
+        source: ListSource,
+        key: Option<&HeaderValue>,
+        sender: &Sender,
+    ) -> Option<String> {
         let mut fetched = self.fetched.lock().await;
         if fetched.contains(&source) {
             return None;
         }
-        let (url, name) = whereabouts(source);
-        let path = dirs::cache_dir().map(|folder| folder.join("attestor").join(name));
+        let (url, name) = match source {
+            ListSource::LiteLlm => LITELLM,
+            ListSource::OpenRouter => OPENROUTER,
+            ListSource::Endpoints(model) => {
+                let reply =
+                    download(&format!("{}/{model}/endpoints", OPENROUTER.0), key, sender).await;
+                self.book.supply_endpoints(model, reply.ok().as_deref());
+                fetched.push(source);
+                return None;
+            }
+        };
+        let path = copy_path(name);
         let (list, warning) = match path.as_deref().and_then(read_copy) {
             Some((list, age)) if age < FRESH => (Ok(list), None),
             copy => match (fetch(url, path, sender).await, copy) {
@@ -78,12 +100,17 @@ impl PriceLists {
 /// With its age. A copy from the future counts as none.
 fn read_copy(path: &Path) -> Option<(PriceList, Duration)> {
     let age = path.metadata().ok()?.modified().ok()?.elapsed().ok()?;
-    Some((PriceList::decode(&std::fs::read(path).ok()?).ok()?, age))
+    let mut list = PriceList::decode(&std::fs::read(path).ok()?).ok()?;
+    list.is_old = age > OLD;
+    Some((list, age))
 }
 
-async fn fetch(url: &str, copy: Option<PathBuf>, sender: &Sender) -> Result<PriceList> {
+async fn download(url: &str, key: Option<&HeaderValue>, sender: &Sender) -> Result<Vec<u8>> {
     let download = async {
-        let request = Request::get(url).header(header::ACCEPT_ENCODING, "gzip");
+        let mut request = Request::get(url).header(header::ACCEPT_ENCODING, "gzip");
+        if let Some(key) = key {
+            request = request.header(header::AUTHORIZATION, key);
+        }
         let request =
             request.header(header::USER_AGENT, "attestor").body(Either::Left(Full::default()))?;
         let (head, body) =
@@ -96,8 +123,11 @@ async fn fetch(url: &str, copy: Option<PathBuf>, sender: &Sender) -> Result<Pric
             .to_bytes();
         Ok(wire::decoded(&head.headers, &body)?.unwrap_or_else(|| body.into()))
     };
-    let bytes =
-        tokio::time::timeout(FETCH_TIMEOUT, download).await.context("it took over a minute")??;
+    tokio::time::timeout(FETCH_TIMEOUT, download).await.context("it took over a minute")?
+}
+
+async fn fetch(url: &str, copy: Option<PathBuf>, sender: &Sender) -> Result<PriceList> {
+    let bytes = download(url, None, sender).await?;
     let list = PriceList::decode(&bytes).map_err(|reason| anyhow!(reason))?;
     // Without a copy, the list is only fetched again next time.
     let _ = copy.map(|path| write_copy(&path, &bytes));

@@ -107,7 +107,8 @@ impl Router {
         let path = to.uri.as_ref().map_or(&*to.path, Uri::path);
         let is_charged = rule != HostRule::Metered || may_charge(to.uri.as_ref(), path);
         let mut kind = wire::kind_of(&head.method, path, rule == HostRule::Free);
-        if rule.is_left_alone() || !is_charged {
+        let host = to.uri.as_ref().and_then(Uri::host).unwrap_or_default();
+        if rule.is_left_alone() || !is_charged || wire::servers::only_stores(host, path) {
             kind = RequestKind::Free;
         }
         if rule == HostRule::Metered && is_charged {

@@ -5,6 +5,7 @@ use crate::format::ChargeDoubt;
 use crate::gateway::EndedCall;
 use crate::pricing::table_heading;
 use crate::wire::Break;
+use crate::wire::servers::WEB_SEARCH;
 
 catalogue! {
     PROVIDER_UNREACHABLE = Warning, "provider-unreachable", "A request could not be delivered to its provider", "nothing is booked for it; check the upstream's address, and any proxy in HTTPS_PROXY or ALL_PROXY";
@@ -16,6 +17,8 @@ catalogue! {
     CALL_HELD = Warning, "call-held", "A reply does not show what its call cost", "the most that it can have cost stays held; `attestor reconcile` lists the ids to look up on the invoice";
     TIER_UNPRICED = Warning, "tier-unpriced", "A reply was served at a tier, speed or region that has no rates", "the bill may be higher than what is booked; set the rates of that tier";
     SERVED_MODEL_UNPRICED = Warning, "served-model-unpriced", "Another model answered than was asked for, and it has no price", "the bill may be higher than what is booked; give that model a price";
+    FEE_UNKNOWN = Warning, "fee-unknown", "A tool that the provider runs has a fee with no count or no price", "the tokens are booked, so the store's totals are lower bounds, and no money gate passes";
+    PRICE_BELOW_LIST = Warning, "price-below-list", "A rate in the config is below the price list's", "the cap is counted at your rate, so check it; a reviewer will see this";
     CACHE_UNPRICED = Warning, "cache-unpriced", "Tokens were written to a cache, and the model has no price for that", "they were priced as input; providers charge more, so set cache_write_per_mtok";
 }
 
@@ -65,6 +68,12 @@ fn of_doubt(model: &str, doubt: ChargeDoubt) -> Finding {
         ChargeDoubt::UnknownZone => TIER_UNPRICED
             .says(format!("nothing shows which data zone serves {model}, so it was booked at the dearest one's rates"))
             .hint(format!("name its key in the price list as listed_as under {heading}")),
+        ChargeDoubt::UnknownFee(tool) if *tool == WEB_SEARCH => FEE_UNKNOWN
+            .says(format!("model {model} searched the web, and has no price for that"))
+            .hint(format!("set search_fee_usd under {heading}")),
+        ChargeDoubt::UnknownFee(tool) => FEE_UNKNOWN.says(format!("no reply of {model} shows what the tool `{tool}` cost")),
+        ChargeDoubt::BelowList(name) => PRICE_BELOW_LIST.says(format!("{name} under {heading} is below the price list's")),
+        ChargeDoubt::OldList => PRICES_STALE.says("the price list is over 30 days old"),
         ChargeDoubt::UnpricedModel(served) => SERVED_MODEL_UNPRICED
             .says(format!(
                 "{served} answered a call to {model}, which was booked at the rates of {model}"

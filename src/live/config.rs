@@ -12,9 +12,9 @@ use super::fence::{Fence, FenceOptions, port_owners};
 use super::surroundings::Surroundings;
 use super::upstreams::{UpstreamTable, Upstreams};
 use crate::audit::Audit;
-use crate::base::{expected_value, json, unable};
+use crate::base::{Money, expected_value, json, unable};
 use crate::format::{FILE_BYTES_MAX, ReplayTerms, SegmentSetup, WorkerIdentity};
-use crate::gateway::{GatewaySettings, Intake, Router};
+use crate::gateway::{GatewaySettings, Intake, Router, cached_price_list};
 use crate::pricing::{ConfigAmount, PriceBook, PriceTable};
 use crate::store;
 use crate::wire::KeyMaker;
@@ -43,6 +43,9 @@ pub struct ConfigFile {
     pub max_failures: Option<NonZeroUsize>,
     pub slot_seconds: Option<NonZeroU32>,
     pub slot_cost_usd: Option<ConfigAmount>,
+    /// From `run`'s command line.
+    #[serde(skip)]
+    pub max_call_usd: Option<Money>,
     /// `None` if no file was given.
     #[serde(skip)]
     path: Option<Utf8PathBuf>,
@@ -145,7 +148,11 @@ impl ConfigFile {
     ) -> Result<CallSettings> {
         let list = list.or(self.prices_file.as_deref().map(|name| self.beside(name)));
         let list = list.as_deref().map(store::read_price_list).transpose()?;
-        let prices = PriceBook::new(self.prices.clone(), list).map_err(|it| self.invalid(it))?;
+        let has_own_rates = self.prices.values().any(|table| !table.rates.is_empty());
+        let cached = (list.is_none() && has_own_rates).then(cached_price_list).flatten();
+        let mut prices =
+            PriceBook::new(self.prices.clone(), list).map_err(|it| self.invalid(it))?;
+        (prices.cached, prices.max_call_usd) = (cached, self.max_call_usd.clone());
         let upstreams = Upstreams::new(&self.upstream).map_err(|it| self.invalid(it))?;
         let replay = ReplayTerms {
             ignore: self.replay.ignore.clone(),
@@ -202,6 +209,7 @@ impl CallSettings {
             replay: self.replay.clone(),
             fence: Some(self.fence.terms.clone()),
             job: None,
+            stop_at_usd: None,
         })
     }
 

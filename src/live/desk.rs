@@ -9,6 +9,8 @@
 //! `run` and `collect` each look at a message before they hand it to the desk, and at what the desk returns.
 //! They own the segment, and lend it to the desk. An offline run has none.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
@@ -23,11 +25,12 @@ use crate::gateway::{
     ReservedCall, Responder,
 };
 use crate::record::LiveSegment;
-use crate::rules::Booking;
 use crate::wire::{OrRefusal, Refusal};
 
 /// Further causes of refusal are only counted.
 const CAUSES_MAX: usize = 10;
+/// How often the desk looks whether the files that it writes are still the store's.
+const STORE_CHECK_GAP: Duration = Duration::from_millis(500);
 
 /// What the desk did with a call that arrived.
 pub enum Reception {
@@ -72,8 +75,6 @@ pub struct CallTally {
     pub refused: usize,
     /// The first refusal of each cause, and how many calls it stands for.
     pub causes: Vec<(Refusal, usize)>,
-    /// The calls that were answered, and whose bookings could not be written.
-    pub unrecorded: usize,
 }
 
 impl CallTally {
@@ -106,8 +107,7 @@ pub struct Desk {
     /// How many batches have been committed, and so the number of this one.
     batch: u64,
     deferred: Vec<DeferredResponse>,
-    /// How many of the calls that were booked in this batch were answered.
-    answered_in_batch: usize,
+    store_checked_at: Instant,
     /// This batch's replies whose clients had left. Once on disk they go on the shelf, since a client that
     /// timed out may ask again.
     undelivered_in_batch: Vec<ShelvedReply>,
@@ -126,7 +126,7 @@ impl Desk {
             callers: HashMap::default(),
             batch: 0,
             deferred: Vec::new(),
-            answered_in_batch: 0,
+            store_checked_at: Instant::now(),
             undelivered_in_batch: Vec::new(),
         }
     }
@@ -265,6 +265,7 @@ impl Desk {
                     reservation,
                     responder,
                     arrived_in: self.batch,
+                    arrived_at: Instant::now(),
                 });
                 return Reception::Queued { is_repeat: matches!(lookup, Lookup::UsedUp) };
             }
@@ -325,9 +326,6 @@ impl Desk {
         let cost = ended.booking.cost();
         self.meter.note_ended(ended.caller, &call.reservation, cost.as_ref());
         self.warnings.extend(codes::of_call(&call.model, &ended));
-        if matches!(ended.booking, Booking::Answered(..)) {
-            self.answered_in_batch += 1;
-        }
 
         let may_ask_again = self.shelf.offers_undelivered && self.is_here(ended.caller);
         if let Some((reply, _)) = ended.booking.ending().reply
@@ -351,10 +349,15 @@ impl Desk {
         segment: &mut LiveSegment,
         is_crowded: bool,
     ) -> Vec<(Caller, Refusal)> {
+        if self.store_checked_at.elapsed() > STORE_CHECK_GAP {
+            self.store_checked_at = Instant::now();
+            let _ = self.note_failure(segment.ledger.check_in_place());
+        }
         // A slot that has paid could then never come for the room that is kept for it.
         self.meter.keeps_room = !is_crowded;
         let callers = &self.callers;
         let has_left = |caller| callers.get(&caller).is_none_or(|known| known.has_left);
+        self.queue.note_time(self.batch, Instant::now());
         self.queue.drop_given_up(self.batch, has_left);
 
         // A slot that has paid comes first, since its money is wasted unless it finishes.
@@ -377,11 +380,9 @@ impl Desk {
             }
         }
 
-        let account = segment.ledger.account();
-        if let Some(maximum) = &account.maximum
-            && !self.queue.waiting.is_empty()
-        {
-            self.queue.note_shortage(&(maximum - &account.exposure()));
+        if let Some(first) = self.queue.waiting.first() {
+            let in_flight = self.meter.in_flight(first.caller);
+            self.queue.note_shortage(self.batch, in_flight, &self.meter.pending());
         }
         refusals
     }
@@ -397,7 +398,7 @@ impl Desk {
     }
 
     fn reserve(&mut self, segment: &mut LiveSegment, call: WaitingCall) {
-        let WaitingCall { caller, reservation, responder, identity, arrived_in } = call;
+        let WaitingCall { caller, reservation, responder, identity, arrived_in, .. } = call;
         let amount = reservation.amount.clone();
         let index = match self.note_failure(segment.reserve(caller.slot(), reservation)) {
             Ok(index) => index,
@@ -417,10 +418,6 @@ impl Desk {
             Some(segment) => self.note_failure(segment.ledger.commit()),
             None => Ok(()),
         };
-        let answered = std::mem::take(&mut self.answered_in_batch);
-        if on_disk.is_err() {
-            self.tally.unrecorded += answered;
-        }
         for reply in self.undelivered_in_batch.drain(..) {
             self.shelf.add(reply);
         }

@@ -34,8 +34,16 @@ struct CallerMoney {
     largest_reservation: Money,
 }
 
+/// The amount that the user means to spend. Unlike the allowance, it takes no account of calls in flight.
+pub struct Stopline {
+    pub amount: Money,
+    /// What the store's earlier runs have spent, and hold.
+    pub used_before: Money,
+}
+
 #[derive(Default)]
 pub struct Meter {
+    pub stopline: Option<Stopline>,
     slot_limit: Option<Money>,
     /// Only those that have a live attempt.
     callers: HashMap<Caller, CallerMoney>,
@@ -52,6 +60,11 @@ impl Meter {
 
     pub fn in_flight(&self, caller: Caller) -> usize {
         self.callers.get(&caller).map_or(0, |money| money.in_flight)
+    }
+
+    /// What the calls in flight have reserved.
+    pub fn pending(&self) -> Money {
+        self.callers.values().map(|money| &money.pending).sum()
     }
 
     /// Whether the caller has a call that was, or may be, billed.
@@ -90,6 +103,11 @@ impl Meter {
         if account.overrun.is_some() {
             return Room::Never(Refusal::Overrun);
         }
+        if let Some(Stopline { amount, used_before }) = &self.stopline
+            && &(used_before + &account.exposure()) - &self.pending() >= *amount
+        {
+            return Room::Never(Refusal::StopReached(amount.clone()));
+        }
         if let Some(limit) = &self.slot_limit {
             let nothing = CallerMoney::default();
             let own = self.callers.get(&caller).unwrap_or(&nothing);
@@ -109,8 +127,7 @@ impl Meter {
             return Room::Now;
         }
         // At best, the calls in flight turn out to cost nothing.
-        let pending: Money = self.callers.values().map(|money| &money.pending).sum();
-        if account.has_room_for(&(amount - &pending)) {
+        if account.has_room_for(&(amount - &self.pending())) {
             return Room::Later;
         }
         Room::Never(Refusal::OverAllowance(amount.clone()))
@@ -227,6 +244,16 @@ mod tests {
             Room::Never(Refusal::OverSlotLimit { amount: cents(21), limit: cents(50) })
         );
         assert_eq!(books.room(1, 50), Room::Now);
+    }
+
+    #[test]
+    fn the_stopline_counts_spend_and_holds_and_no_call_in_flight() {
+        let mut books = Books::new(1000, None);
+        books.0.stopline = Some(Stopline { amount: cents(50), used_before: cents(20) });
+        books.call(300, answered(29), |it| assert_eq!(it.room(0, 300), Room::Now));
+        assert_eq!(books.room(0, 300), Room::Now);
+        books.call(1, Booking::Uncertain(CallEnding::default()), |_| ());
+        assert_eq!(books.room(0, 1), Room::Never(Refusal::StopReached(cents(50))));
     }
 
     #[test]

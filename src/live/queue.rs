@@ -1,9 +1,11 @@
-//! The calls that wait for room in the allowance, and those that *starved* there. It is pure.
+//! The calls that wait for room in the allowance, and those that *starved* there.
 //!
 //! A call starves if its client gives up while it waits, and no later try of it is let through. A harness may
 //! drop such a sample and still exit 0, so attestor must count it.
 //!
-//! Time is counted in the desk's commit batches, since only the order of things matters here.
+//! Starving is worked out from the desk's commit batches, since only the order of things matters for it.
+
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
@@ -20,6 +22,21 @@ pub struct WaitingCall {
     pub identity: Digest,
     /// The commit batch in which the call arrived. A later batch means that it had to wait.
     pub arrived_in: u64,
+    pub arrived_at: Instant,
+}
+
+/// What the waiting has come to so far.
+#[derive(Default)]
+pub struct Waits {
+    /// How many calls could not be sent as they came.
+    pub calls: usize,
+    pub longest: Duration,
+    /// The most that one of them reserves.
+    pub reservation: Money,
+    /// The most calls that were in flight while others waited.
+    pub at_once: usize,
+    /// The most that the calls in flight and those that waited would have reserved together.
+    pub wanted: Money,
 }
 
 #[derive(Default)]
@@ -28,8 +45,7 @@ pub struct CallQueue {
     pub waiting: Vec<WaitingCall>,
     /// For each request, the batches in which tries of it were given up.
     given_up: HashMap<(Caller, Digest), Vec<u64>>,
-    /// The most by which the allowance fell short of all the calls that waited at one time.
-    pub shortage: Money,
+    pub waits: Waits,
 }
 
 impl CallQueue {
@@ -63,13 +79,22 @@ impl CallQueue {
         }
     }
 
-    /// `room` is what the allowance has left now.
-    pub fn note_shortage(&mut self, room: &Money) {
-        let wanted: Money = self.waiting.iter().map(|call| &call.reservation.amount).sum();
-        let shortage = &wanted - room;
-        if shortage > self.shortage {
-            self.shortage = shortage;
+    /// Call it before each pass over the queue, so that the wait of a call which then leaves it is counted.
+    pub fn note_time(&mut self, batch: u64, now: Instant) {
+        let waited = self.waiting.iter().filter(|call| call.arrived_in < batch);
+        if let Some(since) = waited.map(|call| call.arrived_at).min() {
+            self.waits.longest = self.waits.longest.max(now - since);
         }
+    }
+
+    /// Call it after a pass that left calls waiting. So many are in flight, and have reserved so much.
+    pub fn note_shortage(&mut self, batch: u64, in_flight: usize, pending: &Money) {
+        let (waits, amounts) =
+            (&mut self.waits, self.waiting.iter().map(|call| &call.reservation.amount));
+        waits.calls += self.waiting.iter().filter(|call| call.arrived_in == batch).count();
+        waits.at_once = waits.at_once.max(in_flight);
+        waits.reservation = amounts.clone().cloned().fold(waits.reservation.clone(), Ord::max);
+        waits.wanted = waits.wanted.clone().max(pending + &amounts.sum());
     }
 
     /// Forgets the caller, and returns how many of its requests starved.

@@ -1,35 +1,50 @@
 //! Finds a model's price.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::list::PriceList;
+use super::openrouter;
 use super::price::Price;
 use super::rate::{RateKind, RateName};
-use super::sellers::{Market, OPENROUTER};
+use super::sellers::{Market, OPENROUTER, without_route};
 use super::table::PriceTable;
-use crate::base::{Digest, Label, label};
+use crate::base::{Digest, Label, Money, label};
 use crate::format::RecordedRates;
 
-/// A public price list.
+/// Public prices that can be fetched.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ListSource {
     LiteLlm,
     OpenRouter,
+    /// Those of each seller that OpenRouter has for this model.
+    Endpoints(Label),
 }
 
-/// A model, as one seller has it in one region.
-type Offer = (Label, &'static str, Option<Label>);
+/// A model, as one seller has it in one region, and whether all that can be fetched for it is there.
+type Offer = (Label, &'static str, Option<Label>, bool);
 
 #[derive(Default)]
 pub struct PriceBook {
-    /// The config's own, which override the list key by key.
+    /// The config's own, each of which overrides the list for its model.
     tables: BTreeMap<String, PriceTable>,
+    /// With this list, none is fetched.
     given: Option<PriceList>,
-    /// By source, each with why it could not be had. `None` if the user has given prices.
-    fetched: Option<[OnceLock<Result<PriceList, String>>; 2]>,
+    /// Each with why it could not be had.
+    litellm: OnceLock<Result<PriceList, String>>,
+    openrouter: OnceLock<Result<PriceList, String>>,
+    /// The dearest for each model. `None` if they could not be had.
+    endpoints: Mutex<BTreeMap<Label, Option<PriceTable>>>,
+    /// A list that an earlier run fetched. It prices nothing, and the config's tables are compared with it.
+    pub cached: Option<PriceList>,
+    /// The owner's bound for any call that has none of its own.
+    pub max_call_usd: Option<Money>,
     /// What each offer that was asked for came to.
     known: Mutex<BTreeMap<Offer, Result<Arc<Price>, String>>>,
+}
+
+fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl PriceBook {
@@ -38,19 +53,19 @@ impl PriceBook {
         tables: BTreeMap<String, PriceTable>,
         given: Option<PriceList>,
     ) -> Result<Self, String> {
-        let has_prices = given.is_some() || tables.values().any(PriceTable::is_complete);
-        let book = Self {
-            tables,
-            given,
-            fetched: (!has_prices).then(Default::default),
-            known: Mutex::default(),
-        };
+        let book = Self { tables, given, ..Self::default() };
         for (model, table) in &book.tables {
+            if let Some((name, rate)) = table.rate_for_one_token() {
+                let meant = rate.times(&Money::new(1_000_000, 0)).without_float_noise();
+                return Err(format!(
+                    "{name} under {} is the price of a million tokens, and {rate} looks like that of one; write {meant}",
+                    table_heading(model)
+                ));
+            }
             // Which entry completes any other table is known only once a call shows its host.
-            if table.is_complete()
-                || (has_prices && (book.given.is_none() || table.listed_as.is_some()))
+            if book.is_self_sufficient(model) || (book.given.is_some() && table.listed_as.is_some())
             {
-                book.price(model, Market::default())?;
+                book.look_up(model, Market::default())?;
             }
         }
         Ok(book)
@@ -61,40 +76,70 @@ impl PriceBook {
         self.given.as_ref().map(|list| list.sha256)
     }
 
-    fn source(&self, model: &str, market: Market) -> ListSource {
-        let key = self.tables.get(model).and_then(|table| table.listed_as.as_deref());
+    fn table(&self, model: &str) -> Option<&PriceTable> {
+        let in_any_case = || self.tables.iter().find(|(name, _)| name.eq_ignore_ascii_case(model));
+        self.tables.get(model).or_else(|| Some(in_any_case()?.1))
+    }
+
+    /// Whether the config's table prices the model with no list. A fetched list then adds only the limits that it
+    /// lacks, so that the rates are the same before the fetch and after it.
+    pub fn is_self_sufficient(&self, model: &str) -> bool {
+        self.table(model).is_some_and(|table| table.is_complete() && table.listed_as.is_none())
+    }
+
+    fn fetched(
+        &self,
+        model: &str,
+        market: Market,
+    ) -> (ListSource, Option<&Result<PriceList, String>>) {
+        let key = self.table(model).and_then(|table| table.listed_as.as_deref());
         match key.unwrap_or(market.name()).starts_with(OPENROUTER) {
-            true => ListSource::OpenRouter,
-            false => ListSource::LiteLlm,
+            true => (ListSource::OpenRouter, self.openrouter.get()),
+            false => (ListSource::LiteLlm, self.litellm.get()),
         }
     }
 
-    /// The list that must be supplied before the model can be priced.
+    /// The next thing to fetch for the model's price.
     pub fn missing_list(&self, model: &str, market: Market) -> Option<ListSource> {
-        let (lists, source) = (self.fetched.as_ref()?, self.source(model, market));
-        lists[source as usize].get().is_none().then_some(source)
+        match self.fetched(model, market) {
+            _ if self.given.is_some() => None,
+            (source, None) => Some(source),
+            (_, Some(Ok(_))) if market.name() == OPENROUTER && !self.is_self_sufficient(model) => {
+                let name = label(without_route(model));
+                (!locked(&self.endpoints).contains_key(&name))
+                    .then_some(ListSource::Endpoints(name))
+            }
+            _ => None,
+        }
     }
 
     pub fn supply(&self, source: ListSource, list: Result<PriceList, String>) {
-        if let Some(lists) = &self.fetched {
-            lists[source as usize].get_or_init(|| list);
-        }
+        let place = if source == ListSource::OpenRouter { &self.openrouter } else { &self.litellm };
+        place.get_or_init(|| list);
+    }
+
+    /// `reply` is OpenRouter's, if it gave one.
+    pub fn supply_endpoints(&self, model: Label, reply: Option<&[u8]>) {
+        let dearest = reply.and_then(|reply| openrouter::dearest_endpoint(&model, reply));
+        locked(&self.endpoints).insert(model, dearest);
     }
 
     fn list(&self, model: &str, market: Market) -> Result<Option<&PriceList>, String> {
-        let Some(lists) = &self.fetched else { return Ok(self.given.as_ref()) };
-        let list = lists[self.source(model, market) as usize].get();
-        list.map(Result::as_ref).transpose().map_err(String::clone)
+        match self.fetched(model, market).1 {
+            None => Ok(self.given.as_ref()),
+            Some(Err(_)) if self.is_self_sufficient(model) => Ok(None),
+            Some(list) => list.as_ref().map(Some).map_err(String::clone),
+        }
     }
 
     /// Whether the user has said what the model costs.
     pub fn is_priced_by_user(&self, model: &str) -> bool {
-        self.tables.get(model).is_some_and(|it| !it.rates.is_empty() || it.listed_as.is_some())
+        self.table(model).is_some_and(|it| !it.rates.is_empty() || it.listed_as.is_some())
     }
 
     /// Whether the config itself, rather than the list, gives the model a rate.
     pub fn has_own_rates(&self, model: &str) -> bool {
-        self.tables.get(model).is_some_and(|table| !table.rates.is_empty())
+        self.table(model).is_some_and(|table| !table.rates.is_empty())
     }
 
     /// Each model that has a `default_output_tokens`, with that limit.
@@ -114,24 +159,52 @@ impl PriceBook {
 
     /// `Err` says why the model has no price, and how to give it one.
     pub fn price(&self, model: &str, market: Market) -> Result<Arc<Price>, String> {
+        let offer = (
+            label(model),
+            market.name(),
+            market.region,
+            self.missing_list(model, market).is_none(),
+        );
         let look_up = || self.look_up(model, market).map(Arc::new);
-        if self.missing_list(model, market).is_some() {
-            return look_up();
+        locked(&self.known).entry(offer).or_insert_with(look_up).clone()
+    }
+
+    /// The config's table for the model, completed from its entry in the list.
+    fn merged(
+        &self,
+        model: &str,
+        market: Market,
+        list: Option<&PriceList>,
+    ) -> Result<PriceTable, String> {
+        let own = self.table(model).cloned().unwrap_or_default();
+        let entry_in = |list: &PriceList| match &own.listed_as {
+            Some(key) => list.entry_in(key, market),
+            None => list.find(model, market),
+        };
+        let listed = list.and_then(entry_in);
+        if let (Some(key), None) = (&own.listed_as, &listed) {
+            let heading = table_heading(model);
+            return Err(format!(
+                "{heading} has listed_as = {key:?}, and no price list has that key"
+            ));
         }
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        known.entry((label(model), market.name(), market.region)).or_insert_with(look_up).clone()
+        let compared = listed.clone().or_else(|| entry_in(self.cached.as_ref()?));
+        let listed = listed.unwrap_or_default();
+        let mut table = own.over(match self.is_self_sufficient(model) {
+            true if self.given.is_none() => listed.limits_alone(),
+            false if market.name() == OPENROUTER => {
+                let dearest = locked(&self.endpoints).get(&label(without_route(model))).cloned();
+                openrouter::with_bound(listed, dearest.flatten())
+            }
+            _ => listed,
+        });
+        table.remarks.extend(compared.and_then(|listed| own.undercuts(&listed)));
+        Ok(table)
     }
 
     fn look_up(&self, model: &str, market: Market) -> Result<Price, String> {
-        let own = self.tables.get(model).cloned().unwrap_or_default();
         let (heading, list) = (table_heading(model), self.list(model, market)?);
-        let listed = match &own.listed_as {
-            Some(key) => Some(list.and_then(|list| list.entry_in(key, market)).ok_or(format!(
-                "{heading} has listed_as = {key:?}, and no price list has that key"
-            ))?),
-            None => list.and_then(|list| list.find(model, market)),
-        };
-        let table = own.over(listed.unwrap_or_default());
+        let table = self.merged(model, market, list)?;
         let lacking =
             [RateKind::Input, RateKind::Output].into_iter().filter(|kind| !table.has(*kind));
         let lacking: Vec<_> = lacking.map(|kind| RateName::plain(kind).to_string()).collect();
@@ -179,7 +252,6 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::base::Money;
     use crate::format::ChargeDoubt;
 
     fn book(tables: Value) -> Result<PriceBook, String> {
@@ -194,6 +266,8 @@ mod tests {
             "groq/m": entry(9e-6), "azure/z": entry(1e-6), "azure/eu/z": entry(2e-6),
             "gpt": { "litellm_provider": "openai", "input_cost_per_token": 1e-6, "output_cost_per_token": 0, "regional_processing_uplift_multiplier_eu": 1.1 },
             "claude": { "litellm_provider": "anthropic", "input_cost_per_token": 1e-6, "output_cost_per_token": 0, "provider_specific_entry": { "us": 1.1, "fast": 2 } },
+            "ft:gpt": entry(3e-6), "bedrock_mantle/z": entry(1e-6), "bedrock_mantle/eu-west-1/z": entry(4e-6),
+            "openrouter/lab/z": entry(5e-6),
             "a/x.1": entry(1e-6), "b/x.1": entry(2e-6),
             "vectors": { "mode": "embedding", "input_cost_per_token": 2e-8 },
             "stepped": { "tiered_pricing": [
@@ -246,6 +320,11 @@ mod tests {
             ("api.groq.com", "m", Some("9"), None),
             ("proxy.test", "m", Some("0.15"), None),
             ("api.groq.com", "gpt", None, None),
+            ("api.groq.com", "M", Some("9"), None),
+            ("api.openai.com", "ft:gpt:lab::a1", Some("3"), None),
+            ("bedrock-mantle.eu-west-1.api.aws", "z", Some("4"), None),
+            ("openrouter.ai", "lab/z:nitro", Some("5"), None),
+            ("mine.services.ai.azure.com", "z", Some("2"), Some(ChargeDoubt::UnknownZone)),
             ("api.openai.com", "gpt", Some("1"), None),
             ("eu.api.openai.com", "gpt", Some("1.1"), None),
             ("jp.api.openai.com", "gpt", Some("1"), Some(ChargeDoubt::UnpricedRegion(label("jp")))),
@@ -293,6 +372,7 @@ mod tests {
         for (table, named) in [
             (json!({ "input_per_mtoks": 1 }), "neither a rate"),
             (json!({ "1": { "input_per_mtok": 1 } }), "put the name in quotes"),
+            (json!({ "input_per_mtok": "0.000003" }), "write 3"),
             (json!({ "listed_as": "absent" }), "no price list has that key"),
             (json!({ "listed_as": "m", "ignores_output_limit": true }), "needs max_output_tokens"),
         ] {

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::openrouter;
 use super::rate::{RateKind, RateName};
 use super::sellers::{Market, Quirk};
-use super::table::PriceTable;
+use super::table::{ConfigAmount, PriceTable};
 use crate::base::{Digest, Money, json, label};
 use crate::format::ChargeDoubt;
 
@@ -42,6 +42,8 @@ const HIDDEN_FEES: [&str; 7] = [
 
 pub struct PriceList {
     pub sha256: Digest,
+    /// It is a copy from over 30 days ago.
+    pub is_old: bool,
     entries: BTreeMap<String, Box<RawValue>>,
 }
 
@@ -59,7 +61,7 @@ impl PriceList {
             let raw = |(key, entry)| Some((key, serde_json::value::to_raw_value(&entry).ok()?));
             entries = openrouter::entries(&models).filter_map(raw).collect();
         }
-        let list = Self { sha256: Digest::of(bytes), entries };
+        let list = Self { sha256: Digest::of(bytes), is_old: false, entries };
         let has_prices =
             list.entries.keys().any(|key| list.entry(key).is_some_and(|it| it.is_complete()));
         if has_prices {
@@ -90,6 +92,8 @@ impl PriceList {
     pub fn entry_in(&self, key: &str, market: Market) -> Option<PriceTable> {
         let entry = self.read(key)?;
         let mut table = PriceTable { list_sha256: Some(self.sha256), ..table(&entry)? };
+        table.remarks.extend(self.is_old.then_some(ChargeDoubt::OldList));
+        table.search_fee_usd = market.search_fee().map(ConfigAmount).or(table.search_fee_usd);
         if let Some(uplift) = market.uplift() {
             match amount(&entry[&uplift.member]).filter(Money::is_positive) {
                 Some(factor) => {
@@ -112,14 +116,26 @@ impl PriceList {
 
     /// The model as this market sells it. Another seller's price is never taken.
     pub fn find(&self, model: &str, market: Market) -> Option<PriceTable> {
-        let name = market.name();
+        self.find_as_spelled(model, market).or_else(|| {
+            // Some servers take a name in any letter case.
+            let wanted = market.keys(model);
+            let is_wanted = |key: &&String| wanted.iter().any(|it| it.eq_ignore_ascii_case(key));
+            let spelled =
+                |key: &String| key.get(key.len().checked_sub(model.len())?..).map(String::from);
+            let mut spellings = self.entries.keys().filter(is_wanted).filter_map(spelled);
+            spellings.find_map(|name| self.find_as_spelled(&name, market))
+        })
+    }
+
+    fn find_as_spelled(&self, model: &str, market: Market) -> Option<PriceTable> {
+        let name = market.family();
         let is_sellers = |key: &String| {
             let Some(entry) = self.read(key) else { return false };
             let seller = entry["litellm_provider"].as_str();
             // Bedrock's entries are also `bedrock_converse`, and the like.
             market.seller.is_none()
                 || seller.is_none_or(|it| it.contains(name))
-                || (key != model && key.starts_with(name))
+                || (key != model && key.contains('/') && key.starts_with(name))
         };
         let mut table = self.entry_in(&market.keys(model).into_iter().find(is_sellers)?, market)?;
         // LiteLLM's list has zeros for prices that it does not know.
@@ -193,7 +209,7 @@ fn rates(entry: &Value) -> impl Iterator<Item = (RateName, Money)> {
     })
 }
 
-fn table(entry: &Value) -> Option<PriceTable> {
+pub(super) fn table(entry: &Value) -> Option<PriceTable> {
     let mut all: BTreeMap<_, _> = rates(entry).collect();
     for step in entry["tiered_pricing"].as_array().into_iter().flatten() {
         let above = step["range"][0].as_f64()? as u64 / 1000 * 1000;
@@ -217,13 +233,17 @@ fn table(entry: &Value) -> Option<PriceTable> {
         let tokens = entry[key].as_f64().or_else(|| entry[key].as_str()?.parse().ok())?;
         Some(tokens as u64).filter(|tokens| *tokens > 0)
     };
+    // Other sellers have a price for a search only for a tool that a request must ask for.
+    let always_searches = entry["litellm_provider"] == "perplexity";
     entry.is_object().then(|| PriceTable {
         max_input_tokens: limit("max_input_tokens"),
         max_output_tokens: limit("max_output_tokens"),
         // Vertex bills some embeddings by the character, which the rate for a token only comes near.
         doubt: (entry["mode"] == "embedding" && is_charged("input_cost_per_character"))
             .then(|| ChargeDoubt::GuessedRate(label("input_per_mtok"))),
-        call_fee: call_fee(entry),
+        call_fee: search_price(entry).filter(|_| always_searches),
+        search_fee_usd: search_price(entry).filter(|_| !always_searches).map(ConfigAmount),
+        bills_search_once: entry["web_search_billing_unit"] != "per_query",
         hidden_fee: HIDDEN_FEES.into_iter().find(|fee| is_charged(fee)),
         has_image_fee: is_charged("input_cost_per_image")
             || image_rate.as_ref() > all.get(&RateName::plain(RateKind::Input)),
@@ -258,9 +278,7 @@ fn add_tiers(entry: &Value, rates: &mut BTreeMap<RateName, Money>) {
     }
 }
 
-/// Perplexity searches on every call. Other sellers have this price for a tool that a request must ask for.
-fn call_fee(entry: &Value) -> Option<Money> {
-    let sizes = entry["search_context_cost_per_query"].as_object();
-    let sizes = sizes.filter(|_| entry["litellm_provider"] == "perplexity")?;
+fn search_price(entry: &Value) -> Option<Money> {
+    let sizes = entry["search_context_cost_per_query"].as_object()?;
     sizes.values().filter_map(amount).filter(Money::is_positive).max()
 }

@@ -15,7 +15,7 @@ mod table;
 
 pub use book::{ListSource, PriceBook, table_heading};
 pub use list::PriceList;
-pub use price::{CallBound, Price};
+pub use price::{CHEAP_TIER, CallBound, Price};
 pub use rate::RateKind;
 pub use sellers::{Market, Quirk, SELLERS, Seller};
 pub use table::{ConfigAmount, PriceTable};

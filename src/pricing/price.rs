@@ -3,15 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::rate::{RateKind, RateName};
-use super::table::PriceTable;
+use super::table::{ConfigAmount, PriceTable};
 use crate::base::{Label, Money};
 use crate::format::{RecordedRates, Tokens};
 
 /// A reservation must be above zero, even for a model that is free.
 const RESERVATION_MIN: Money = Money::new(1, 6);
 
+/// The level of service that never costs more than the standard one.
+pub const CHEAP_TIER: &str = "flex";
+const SEARCH_FEE: &str = "search_fee_usd";
+
 /// A table that has both an input and an output rate.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Price {
     pub table: PriceTable,
 }
@@ -53,7 +57,8 @@ impl Price {
                 finer.kind.parent().and_then(|kind| rates.get_mut(&RateName { kind, ..finer }));
             coarser.into_iter().for_each(|it| *it = rate.clone().min(it.clone()));
         }
-        Self { table: PriceTable { rates, ..PriceTable::default() } }
+        let search_fee_usd = recorded.get(SEARCH_FEE).cloned().map(ConfigAmount);
+        Self { table: PriceTable { rates, search_fee_usd, ..PriceTable::default() } }
     }
 
     /// The rate of that name, or else the dearest of those that are one step more general.
@@ -61,6 +66,9 @@ impl Price {
         let rates = &self.table.rates;
         if let Some(rate) = rates.get(&name) {
             return rate.clone();
+        }
+        if let Some(rate) = self.cheap_rate(name) {
+            return rate;
         }
         let shorter = self.thresholds().filter(|above| *above < name.above).max();
         let mut stand_ins = vec![
@@ -76,6 +84,20 @@ impl Price {
             stand_ins.push(Some(self.rate(parent).times(&Money::new(factor, 0))));
         }
         stand_ins.into_iter().flatten().max().unwrap_or_default()
+    }
+
+    /// Lists give the cheap tier's rates only for plain input and output. A finer kind that usually costs no more
+    /// than those costs no more in that tier either.
+    fn cheap_rate(&self, name: RateName) -> Option<Money> {
+        let parent = RateName { kind: name.kind.parent()?, ..name };
+        let cheap = self
+            .table
+            .rates
+            .get(&parent)
+            .filter(|_| name.tier.is_some_and(|it| *it == CHEAP_TIER))?;
+        let [usual, usual_parent] =
+            [name, parent].map(|it| self.rate(RateName { tier: None, ..it }));
+        (usual <= usual_parent).then(|| usual.min(cheap.clone()))
     }
 
     fn thresholds(&self) -> impl Iterator<Item = u64> {
@@ -103,13 +125,18 @@ impl Price {
         };
         let input = dearest(&[&[Input, CacheRead, CacheWrite], &bound.dearer_inputs[..]].concat());
         let output = dearest(&[Output, Reasoning]);
+        let elsewhere = self.table.dearest.as_ref().map(|price| price.worst_case(bound));
         (&charge(bound.input_tokens, &input) + &charge(bound.output_tokens, &output))
-            .max(RESERVATION_MIN)
+            .max(elsewhere.unwrap_or(RESERVATION_MIN))
     }
 
     /// `tier` is the one that served the call, if it was not the standard one.
     pub fn cost(&self, tokens: &Tokens, tier: Option<Label>) -> Money {
-        self.counts(tokens, tier).map(|(name, count)| charge(count, &self.rate(name))).sum()
+        let searches = Money::new(i64::try_from(tokens.searches).unwrap_or(i64::MAX), 0);
+        let fee = self.table.search_fee_usd.as_ref().filter(|_| tokens.searches > 0);
+        let of_tokens =
+            self.counts(tokens, tier).map(|(name, count)| charge(count, &self.rate(name)));
+        of_tokens.chain(fee.map(|fee| fee.0.times(&searches))).sum()
     }
 
     /// A rate that the call needed, and whose stand-in may be too low because surcharges multiply.
@@ -169,7 +196,9 @@ impl Price {
         let bound =
             self.table.max_call_usd.as_ref().map(|it| ("max_call_usd".into(), it.0.clone()));
         let fee = self.table.call_fee.clone().map(|fee| ("call_fee_usd".into(), fee));
-        names.map(|name| (name.to_string(), self.rate(name))).chain(bound).chain(fee).collect()
+        let search = self.table.search_fee_usd.clone().map(|fee| (SEARCH_FEE.into(), fee.0));
+        let rates = names.map(|name| (name.to_string(), self.rate(name)));
+        rates.chain(bound).chain(fee).chain(search).collect()
     }
 }
 
@@ -201,6 +230,7 @@ mod tests {
             audio_input_tokens: 0,
             output_tokens: output,
             reasoning_tokens: None,
+            searches: 0,
         }
     }
 
@@ -222,6 +252,17 @@ mod tests {
         assert_eq!(cost([100, 100, 0, 0, 0, 10], Some("unlisted")), Money::new(480, 6));
         // A long input's cache writes have no rate here, and are never cheaper than its fresh input.
         assert_eq!(cost([0, 0, 300_000, 0, 0, 0], None), Money::new(1_800_000, 6));
+    }
+
+    #[test]
+    fn the_cheap_tier_covers_the_kinds_that_have_no_rate_in_it() {
+        let table = json!({
+            "input_per_mtok": 10, "output_per_mtok": 40, "reasoning_per_mtok": 40, "cache_read_per_mtok": 1,
+            "input_per_mtok_flex": 5, "output_per_mtok_flex": 20,
+        });
+        let price = Price { table: serde_json::from_value(table).unwrap() };
+        let used = Tokens { reasoning_tokens: Some(100), ..tokens([0, 1000, 0, 0, 0, 100]) };
+        assert_eq!(price.cost(&used, Some(label("flex"))), Money::new(1000 + 2000, 6));
     }
 
     #[test]

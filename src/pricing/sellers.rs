@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use wildmatch::WildMatch;
 
-use crate::base::{Label, label};
+use crate::base::{Label, Money, label};
 
 #[derive(Debug)]
 pub struct Seller {
@@ -37,6 +37,9 @@ pub enum Quirk {
 }
 
 const OPENAI: &str = "openai";
+const AZURE: &str = "azure";
+const AZURE_AI: &str = "azure_ai";
+const MANTLE: &str = "bedrock_mantle";
 const VERTEX: &str = "vertex_ai";
 const BEDROCK: &str = "bedrock";
 pub const OPENROUTER: &str = "openrouter";
@@ -84,10 +87,10 @@ pub const SELLERS: &[Seller] = {
             &["api.anthropic.com", "aws-external-anthropic.*.api.aws", "claude.googleapis.com"],
         )
         .under("/v1/"),
-        seller("azure", &["*.openai.azure.com", "*.cognitiveservices.azure.com"])
+        seller(AZURE, &["*.openai.azure.com", "*.cognitiveservices.azure.com"])
             .with(&[WantsCompletionLimit, HidesZone]),
-        seller("azure_ai", &["*.services.ai.azure.com", "*.models.ai.azure.com"])
-            .with(&[WantsCompletionLimit]),
+        seller(AZURE_AI, &["*.services.ai.azure.com", "*.models.ai.azure.com"])
+            .with(&[WantsCompletionLimit, HidesZone]),
         seller("gemini", &["generativelanguage.googleapis.com"]),
         seller(
             VERTEX,
@@ -105,7 +108,7 @@ pub const SELLERS: &[Seller] = {
         seller(BEDROCK, &["bedrock.*.amazonaws.com"]).under("-job"),
         seller(BEDROCK, &["bedrock-agent-runtime.*.amazonaws.com"]),
         seller("sagemaker", &["runtime.sagemaker.*.amazonaws.com"]),
-        seller("bedrock_mantle", &["bedrock-mantle.*.api.aws"]),
+        seller(MANTLE, &["bedrock-mantle.*.api.aws"]),
         seller(OPENROUTER, &["openrouter.ai"]).with(&[ReportsUsageUnasked, StatesCharge]),
         seller("groq", &["api.groq.com"]),
         seller("together_ai", &["api.together.xyz", "api.together.ai"]),
@@ -128,7 +131,8 @@ pub const SELLERS: &[Seller] = {
         seller("vercel_ai_gateway", &["ai-gateway.vercel.sh"]),
         seller("novita", &["api.novita.ai"]),
         seller("zai", &["api.z.ai"]),
-        seller("dashscope", &["dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com"]),
+        seller("dashscope", &["dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com"])
+            .with(&[ReasonsBeyondLimit]),
         seller("cloudflare", &["api.cloudflare.com"]).under("/ai/"),
         seller("cohere", &["api.cohere.com", "api.cohere.ai"]),
         seller("huggingface", &["router.huggingface.co"]),
@@ -139,6 +143,14 @@ pub const SELLERS: &[Seller] = {
 fn domain_of(pattern: &str) -> &str {
     let after_star = pattern.rsplit_once('*').and_then(|(_, rest)| rest.split_once('.'));
     after_star.map_or(pattern, |(_, domain)| domain)
+}
+
+/// A model's name at OpenRouter, without an ending that only chooses its seller or adds a search.
+pub fn without_route(model: &str) -> &str {
+    match model.rsplit_once(':') {
+        Some((rest, "nitro" | "floor" | "exacto" | "online")) => without_route(rest),
+        _ => model,
+    }
 }
 
 /// Where a call is bought, as far as that decides its price.
@@ -162,7 +174,7 @@ impl Market {
         let seller = Seller::at(host);
         let region = match seller.map(|it| it.name) {
             Some(OPENAI) => host.strip_suffix(".api.openai.com"),
-            Some(BEDROCK) => host.split('.').nth(1),
+            Some(BEDROCK | MANTLE) => host.split('.').nth(1),
             Some(VERTEX) => {
                 let in_path = path.split('/').skip_while(|part| *part != "locations").nth(1);
                 in_path.or(host.strip_suffix("-aiplatform.googleapis.com"))
@@ -186,10 +198,41 @@ impl Market {
         let model = match *name {
             "gemini" => model.trim_start_matches("models/"),
             VERTEX => model.trim_start_matches("google/"),
+            OPENROUTER => without_route(model),
             _ => model,
         };
         let regional = self.region.map(|region| format!("{name}/{region}/{model}"));
-        regional.into_iter().chain([format!("{name}/{model}"), model.into()]).collect()
+        let resold = (*name == AZURE_AI).then(|| format!("{AZURE}/{model}"));
+        // A fine-tuned model, `ft:BASE:OWNER::ID`, is listed as `ft:BASE`.
+        let base = model.strip_prefix("ft:").and_then(|rest| rest.split_once(':'));
+        let tuned = base.map(|(base, _)| format!("ft:{base}"));
+        let plain = [format!("{name}/{model}"), model.into()];
+        regional.into_iter().chain(plain).chain(resold).chain(tuned).collect()
+    }
+
+    /// How its keys start. Azure's two kinds of host both sell OpenAI's models, at the same prices.
+    pub fn family(self) -> &'static str {
+        if self.name() == AZURE_AI { AZURE } else { self.name() }
+    }
+
+    /// Whether it runs OpenAI's own API, with its free endpoints.
+    pub fn is_openais(self) -> bool {
+        matches!(self.family(), OPENAI | AZURE)
+    }
+
+    /// Whether a Chat stream has its usage without being asked for it.
+    pub fn reports_usage_unasked(self, model: &str) -> bool {
+        let is_mistrals = || model.to_ascii_lowercase().contains("stral");
+        self.has(Quirk::ReportsUsageUnasked) || (self.name() == AZURE_AI && is_mistrals())
+    }
+
+    /// Its fee for a web search, whatever the model. Lists lack it for some, and give others an older tool's.
+    pub fn search_fee(self) -> Option<Money> {
+        match self.family() {
+            OPENAI | "anthropic" => Some(Money::new(1, 2)),
+            AZURE => Some(Money::new(14, 3)),
+            _ => None,
+        }
     }
 
     pub fn uplift(self) -> Option<Uplift> {

@@ -1,14 +1,19 @@
 //! What a `[prices.MODEL]` table, or an entry of a price list, says about one model.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use super::price::Price;
 use super::rate::{RateKind, RateName};
-use crate::base::{Digest, Money};
+use crate::base::{Digest, Money, label};
 use crate::format::ChargeDoubt;
+
+/// For a million tokens. No model is cheaper, and no model costs this much for one.
+const RATE_MIN: Money = Money::new(1, 3);
 
 /// Dollars in the config: text, or a bare number, which is taken by its shortest digits.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +46,17 @@ pub struct PriceTable {
     pub ignores_output_limit: bool,
     /// The owner's own bound, for a call that tokens do not bound.
     pub max_call_usd: Option<ConfigAmount>,
+    /// For each web search that the provider runs.
+    pub search_fee_usd: Option<ConfigAmount>,
+    /// That fee is due once for a prompt, however many searches it led to.
+    #[serde(skip)]
+    pub bills_search_once: bool,
+    /// The most that any of a router's sellers charges. Reservations are made at this price.
+    #[serde(skip)]
+    pub dearest: Option<Arc<Price>>,
+    /// What a reviewer should know of where the rates came from.
+    #[serde(skip)]
+    pub remarks: Vec<ChargeDoubt>,
     /// The model's key in the price list, where its own name is not that.
     pub listed_as: Option<String>,
     /// The price list's name for a fee on every call, which tokens do not show.
@@ -88,6 +104,23 @@ impl PriceTable {
         self.has(RateKind::Input) && self.has(RateKind::Output)
     }
 
+    /// The first rate that is so small that it must have been meant for one token.
+    pub fn rate_for_one_token(&self) -> Option<(&RateName, &Money)> {
+        self.rates.iter().find(|(_, rate)| rate.is_positive() && **rate < RATE_MIN)
+    }
+
+    /// The first of its rates that is below the same one in a list's entry.
+    pub fn undercuts(&self, listed: &Self) -> Option<ChargeDoubt> {
+        let is_below = |(name, rate): &(&RateName, &Money)| listed.rates.get(name) > Some(rate);
+        let (name, _) = self.rates.iter().find(is_below)?;
+        Some(ChargeDoubt::BelowList(label(&name.to_string())))
+    }
+
+    pub fn limits_alone(self) -> Self {
+        let Self { max_input_tokens, max_output_tokens, .. } = self;
+        Self { max_input_tokens, max_output_tokens, ..Self::default() }
+    }
+
     /// This table, with what it leaves out taken from a price list's entry.
     pub fn over(&self, mut listed: Self) -> Self {
         // The list's rate for a long input or a tier must not undercut the owner's plain one.
@@ -101,6 +134,10 @@ impl PriceTable {
             ignores_output_limit: self.ignores_output_limit || listed.ignores_output_limit,
             hidden_fee: listed.hidden_fee,
             call_fee: listed.call_fee,
+            search_fee_usd: self.search_fee_usd.clone().or(listed.search_fee_usd),
+            bills_search_once: listed.bills_search_once,
+            dearest: listed.dearest,
+            remarks: listed.remarks,
             doubt: listed.doubt.filter(|_| !self.is_complete()),
             list_sha256: listed.list_sha256,
             has_image_fee: listed.has_image_fee,

@@ -8,7 +8,9 @@
 //! booking that names it, and a booking before its terminal record.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufRead, BufReader, Write};
 use std::mem::take;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -22,6 +24,18 @@ use crate::format::{
 use crate::pricing::Price;
 use crate::rules::{Account, Booking, Reservation};
 use crate::store::{Log, Writer};
+
+/// The file at this path, which the run relies on, is no longer the store's.
+#[derive(Debug)]
+pub struct StoreLost(String);
+
+impl std::fmt::Display for StoreLost {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the store's {} was deleted or replaced during the run", self.0)
+    }
+}
+
+impl std::error::Error for StoreLost {}
 
 /// A file that is created when there is first something to add to it.
 struct LazyLog {
@@ -55,6 +69,21 @@ impl LazyLog {
             if take(&mut self.needs_sync) { Writer::append } else { Writer::append_unsynced };
         self.written += self.waiting.len() as u64;
         append(writer, log, &take(&mut self.waiting))
+    }
+
+    /// Writes all that was added to it under the same path in another folder.
+    fn copy_to(&self, folder: &Path) -> io::Result<()> {
+        if self.log.is_none() && self.waiting.is_empty() {
+            return Ok(());
+        }
+        let path = folder.join(&self.path);
+        std::fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        let mut copy = std::fs::File::create_new(path)?;
+        if let Some(log) = &self.log {
+            io::copy(&mut log.rewound()?, &mut copy)?;
+        }
+        copy.write_all(&self.waiting)?;
+        copy.sync_all()
     }
 }
 
@@ -210,13 +239,42 @@ impl LiveLedger {
         Ok(())
     }
 
+    fn logs(&self) -> [&LazyLog; 5] {
+        [&self.hosts, &self.notes, &self.handovers, &self.replies, &self.ledger]
+    }
+
+    /// A write to a file that has been deleted succeeds, so only this shows that the books are going nowhere.
+    pub fn check_in_place(&self) -> Result<()> {
+        let is_lost = |file: &&LazyLog| {
+            file.log.as_ref().is_some_and(|log| !self.writer.is_in_place(log, file.written))
+        };
+        let lost = self.logs().into_iter().rfind(is_lost).map(|file| &*file.path);
+        let lost = lost.or((!self.writer.has_file(layout::PLAN)).then_some(layout::PLAN));
+        lost.map_or(Ok(()), |path| Err(StoreLost(path.into()).into()))
+    }
+
+    /// Copies the open files to a new folder, and returns that.
+    pub fn rescue(&self) -> io::Result<PathBuf> {
+        let folder = self.writer.rescue_folder()?;
+        self.logs().iter().try_for_each(|file| file.copy_to(&folder))?;
+        Ok(folder)
+    }
+
+    /// How many of the ledger's lines have been written whole.
+    pub fn lines_on_disk(&self) -> u32 {
+        let log = self.ledger.log.as_ref().filter(|_| self.has_failed);
+        let Some(Ok(file)) = log.map(Log::rewound) else { return self.account.lines };
+        let lines = BufReader::new(file).split(b'\n').map_while(Result::ok);
+        lines.take_while(|line| LedgerLine::decode(line).is_ok()).count() as u32
+    }
+
     /// Writes the seal. Returns the digests of the ledger and of the other files that were made.
     pub fn seal(&mut self) -> Result<(Digest, BTreeMap<String, Digest>)> {
         self.handovers.needs_sync =
             self.handovers.log.is_some() || !self.handovers.waiting.is_empty();
         self.commit()?;
         let mut digests = BTreeMap::new();
-        for file in [&self.hosts, &self.notes, &self.handovers, &self.replies, &self.ledger] {
+        for file in self.logs() {
             if let Some(log) = &file.log {
                 digests.insert(file.path.clone(), log.sha256()?);
             }

@@ -12,4 +12,6 @@ pub use attempt::AttemptEnding;
 pub use journal::{FinishedBank, Journal};
 #[cfg(test)]
 pub use ledger::LiveLedger;
+#[cfg(feature = "collect")]
+pub use ledger::StoreLost;
 pub use segment::{LiveSegment, Stopwatch};

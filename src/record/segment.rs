@@ -140,6 +140,16 @@ impl LiveSegment {
         failure: Option<anyhow::Error>,
         interrupted: bool,
     ) -> Result<Rc<Writer>> {
+        if let Err(lost) = self.ledger.check_in_place() {
+            return Err(lost.context(match self.ledger.rescue() {
+                Ok(folder) => {
+                    format!("this run's ledger and replies were copied to {}", folder.display())
+                }
+                Err(cause) => {
+                    format!("this run's ledger and replies could not be copied elsewhere ({cause})")
+                }
+            }));
+        }
         let sealed = match failure {
             Some(cause) => Err(cause),
             None if self.live.is_empty() => self.ledger.seal(),

@@ -24,6 +24,16 @@ CREATE TABLE models ( -- by the name that was asked for
     held_usd       TEXT
 );
 
+CREATE TABLE rates ( -- those at which each run booked each model
+    run               INTEGER NOT NULL, -- runs.number
+    model             TEXT NOT NULL,
+    host              TEXT,
+    name              TEXT NOT NULL, -- as in the config; per_mtok is for a million tokens
+    usd               TEXT NOT NULL,
+    set_by_operator   INTEGER NOT NULL,
+    price_list_sha256 TEXT -- the list that gave the model's other rates
+);
+
 CREATE TABLE hosts (
     name      TEXT NOT NULL,
     treatment TEXT NOT NULL -- metered, free, passed or unmetered

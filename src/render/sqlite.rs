@@ -100,6 +100,14 @@ fn money(db: &Connection, dossier: &Dossier, verification: &Verification) -> Res
         insert!(db, "models": it.name, it.calls_answered, it.calls_unknown, it.reported_usd,
             it.held_usd);
     }
+    for it in &spending.rates {
+        for (run, (name, rate)) in
+            it.runs.iter().flat_map(|run| it.rates.iter().map(move |rate| (run, rate)))
+        {
+            insert!(db, "rates": run, it.model, it.host, name, rate, it.set_by_operator.contains(name),
+                it.price_list_sha256);
+        }
+    }
     for it in &spending.hosts {
         insert!(db, "hosts": it.name.as_str(), it.treatment);
     }

@@ -13,7 +13,7 @@ named! {
     BlindSpotKind {
         /// The user had calls to these hosts passed on with no cap.
         UnmeteredHosts = "unmetered-hosts",
-        /// These models were served at a tier, in a region or with a cache that has no rate.
+        /// These models were served at a tier, in a region, with a cache or with a tool that has no price.
         MissingRates = "missing-rates",
         /// Traffic to these hosts was not looked at.
         PassedHosts = "passed-hosts",
@@ -23,6 +23,10 @@ named! {
         NoFence = "no-fence",
         /// These models were priced as in their dearest data zone.
         UnknownZone = "unknown-zone",
+        /// The owner priced these models below the price list.
+        BelowList = "below-list",
+        /// These models were priced by a list that was over 30 days old.
+        OldList = "old-list",
     }
 }
 
@@ -55,7 +59,7 @@ impl BlindSpot {
         match self.kind {
             BlindSpotKind::UnmeteredHosts => format!("calls to {names} were not metered"),
             BlindSpotKind::MissingRates => {
-                format!("calls to {names} needed a rate that is not known")
+                format!("calls to {names} needed a rate or a fee that is not known")
             }
             BlindSpotKind::PassedHosts => format!("traffic to {names} was passed on unseen"),
             BlindSpotKind::ClearedHosts => {
@@ -63,6 +67,10 @@ impl BlindSpot {
             }
             BlindSpotKind::NoFence => {
                 format!("a client could connect round attestor in run {names}")
+            }
+            BlindSpotKind::BelowList => format!("the owner priced {names} below the price list"),
+            BlindSpotKind::OldList => {
+                format!("calls to {names} were priced by a list over 30 days old")
             }
             BlindSpotKind::UnknownZone => {
                 format!("calls to {names} are priced as in the dearest data zone")

@@ -8,7 +8,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 
 use anyhow::{Context, Result};
 use camino::Utf8Path;
@@ -51,6 +51,11 @@ impl Log {
     pub fn sha256(&self) -> Result<Digest> {
         anyhow::ensure!(!self.broken, "an earlier write to {} failed", self.path);
         Ok(self.hasher.clone().finish().0)
+    }
+
+    /// To read it from its start. That works even if it has been deleted.
+    pub fn rewound(&self) -> io::Result<&File> {
+        (&self.file).rewind().map(|()| &self.file)
     }
 }
 
@@ -162,6 +167,27 @@ impl Writer {
         Ok(Log { path: path.to_owned(), file, hasher: Hasher::new(Digests::Sha256), broken: false })
     }
 
+    pub fn has_file(&self, path: &str) -> bool {
+        fs::statat(&self.root.handle, path, AtFlags::empty()).is_ok()
+    }
+
+    /// Whether the log's path still leads to the open file, and that still has the `length` that was written.
+    pub fn is_in_place(&self, log: &Log, length: u64) -> bool {
+        let named = fs::statat(&self.root.handle, &*log.path, AtFlags::empty());
+        named.ok().zip(fs::fstat(&log.file).ok()).is_some_and(|(named, open)| {
+            (named.st_dev, named.st_ino) == (open.st_dev, open.st_ino)
+                && (log.broken || u64::try_from(open.st_size) == Ok(length))
+        })
+    }
+
+    /// A new folder beside the store, for files that the store has lost.
+    pub fn rescue_folder(&self) -> io::Result<std::path::PathBuf> {
+        let store = &self.locks.store;
+        let prefix = format!("{}-rescued-", store.file_name().unwrap_or("store"));
+        let beside = store.parent().filter(|it| !it.as_str().is_empty()).unwrap_or(".".into());
+        Ok(tempfile::Builder::new().prefix(&prefix).tempdir_in(beside)?.keep())
+    }
+
     /// The bytes, and all before them, are on disk when this returns.
     pub fn append(&self, log: &mut Log, bytes: &[u8]) -> Result<()> {
         self.append_unsynced(log, bytes)?;
@@ -212,8 +238,7 @@ impl Writer {
     }
 
     fn create_new(&self, path: &str) -> io::Result<File> {
-        let flags =
-            OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let flags = OFlags::RDWR | OFlags::APPEND | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         Ok(fs::openat(&self.root.handle, path, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
 

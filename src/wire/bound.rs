@@ -3,34 +3,54 @@
 //! Text has no more tokens than bytes, so the bound starts from the request's size and its output
 //! limit. Input that the request only points to, such as a file or an earlier response, is bounded
 //! by the model's input window, and an image by a limit of its own. A feature that brings fees or
-//! further model calls has no bound in tokens. It is refused, unless the owner has given a bound in
-//! dollars. A refusal names only members and types, so that no prompt reaches a diagnostic.
+//! further model calls, such as a tool that the provider runs, has no bound in tokens. It is refused, unless the
+//! owner has given a bound in dollars. A refusal names only members and types, so that no prompt reaches a diagnostic.
 
 use super::demand::{Demand, OutputLimit};
 use super::refusal::{OrRefusal, Refusal};
 use super::request::ProviderRequest;
 use super::servers;
-use crate::base::{Label, Money};
+use crate::base::{Dollars, Label, Money, label};
 use crate::pricing::{CallBound, Price, PriceTable, table_heading};
 
+/// The largest call with tools that is known read about this many tokens. The bound that is suggested covers it.
+const LARGE_CALL: (u64, u64) = (500_000, 32_000);
+const LARGE_CALLS_FEES: Money = Money::new(25, 2);
+
+#[derive(Default)]
 pub struct Estimate {
     /// What to reserve.
     pub amount: Money,
     pub bound: CallBound,
     /// A feature whose cost the reply's tokens will not show.
     pub unpriced_feature: Option<String>,
+    /// A tool whose fee the reply will not count.
+    pub uncounted_tool: Option<Label>,
+    /// Only the owner's figure bounds the call.
+    pub is_owners_bound: bool,
+}
+
+fn provider_tools(request: &ProviderRequest) -> impl Iterator<Item = Label> {
+    let searches = servers::SEARCHING_MODELS.iter().any(|part| request.facts.model.contains(part));
+    request
+        .facts
+        .demand
+        .provider_tools
+        .iter()
+        .copied()
+        .chain(searches.then(|| label("built-in web search")))
 }
 
 /// The first thing about the request, or its model, whose cost its tokens will not show.
 fn unpriced_feature(request: &ProviderRequest, table: &PriceTable) -> Option<String> {
-    let searches = servers::SEARCHING_MODELS.iter().any(|part| request.facts.model.contains(part));
+    let is_router = servers::ROUTERS.iter().any(|part| request.facts.model.contains(part));
     match (&request.facts.demand.feature, table.hidden_fee) {
         (Some(feature), _) => Some(feature.clone()),
         (_, Some(fee)) => Some(format!("a model whose entry in the price list has `{fee}`")),
         _ if request.facts.demand.images > 0 && table.has_image_fee => {
             Some("an image, for which this model charges extra".into())
         }
-        _ => searches.then(|| "this model's built-in web search".into()),
+        _ => is_router.then(|| "a router, which may choose any model".into()),
     }
 }
 
@@ -110,47 +130,75 @@ impl Estimate {
     /// Whatever a free server is asked, it costs nothing.
     pub fn free(price: &Price) -> Self {
         let bound = CallBound::default();
-        Self { amount: price.worst_case(&bound), bound, unpriced_feature: None }
+        Self { amount: price.worst_case(&bound), bound, ..Self::default() }
     }
 }
 
-pub fn estimate(request: &ProviderRequest, price: &Price) -> OrRefusal<Estimate> {
+/// Whether a price list's entry could supply a limit that the request needs, and that its price lacks.
+pub fn lacks_limit(request: &ProviderRequest, price: &Price) -> bool {
+    let (demand, table) = (&request.facts.demand, &price.table);
+    let is_limit_added =
+        demand.output_limit == OutputLimit::Unset && table.default_output_tokens.is_some();
+    let lacks_output_limit = !is_limit_added && output_bound(demand, table).is_err();
+    table.max_call_usd.is_none() && (lacks_output_limit || input_bound(request, table).is_err())
+}
+
+/// `max_call_usd` is the owner's bound for any model's calls.
+pub fn estimate(
+    request: &ProviderRequest,
+    price: &Price,
+    max_call_usd: Option<&Money>,
+) -> OrRefusal<Estimate> {
     let refuse = |why| Refusal::Unbounded { model: request.facts.model.clone(), why };
     if let Some(bar) = request.facts.demand.bar {
         return Err(refuse(format!("{bar}; no setting admits that")));
     }
     let (bound, feature) = (call_bound(request, price), unpriced_feature(request, &price.table));
-    let owners_bound = price.table.max_call_usd.as_ref().map(|amount| amount.0.clone());
-    let obstacle = match (bound, feature, owners_bound) {
+    let tool = provider_tools(request)
+        .next()
+        .map(|name| format!("the tool `{name}`, which the provider runs"));
+    let owners_bound = price.table.max_call_usd.as_ref().map(|amount| &amount.0).max(max_call_usd);
+    let heading = || table_heading(&request.facts.model);
+    match (bound, feature.clone().or(tool), owners_bound) {
         (Ok(bound), None, _) => {
             let fee = price.table.call_fee.as_ref();
-            return Ok(Estimate {
+            Ok(Estimate {
                 amount: &price.worst_case(&bound) + fee.unwrap_or(&Money::ZERO),
                 bound,
                 unpriced_feature: fee.map(|_| "the fee on each call".into()),
-            });
+                ..Estimate::default()
+            })
         }
-        (bound, unpriced_feature, Some(owners_bound)) => {
+        (bound, _, Some(owners_bound)) => {
             // A tier that has no rates is as little shown by the tokens as a fee is.
-            let unpriced_tier = requested_tier(&request.facts.demand, price)
-                .err()
-                .map(|_| "a tier that has no rates".into());
-            let (bound, unpriced_feature) =
-                (bound.unwrap_or_default(), unpriced_feature.or(unpriced_tier));
-            let amount = price.worst_case(&bound).max(owners_bound);
-            return Ok(Estimate { amount, bound, unpriced_feature });
+            let tier = requested_tier(&request.facts.demand, price);
+            let unpriced_tier = tier.err().map(|_| "a tier that has no rates".into());
+            let bound = bound.unwrap_or_default();
+            Ok(Estimate {
+                amount: price.worst_case(&bound).max(owners_bound.clone()),
+                bound,
+                unpriced_feature: feature.or(unpriced_tier),
+                uncounted_tool: provider_tools(request)
+                    .find(|name| !servers::is_counted_tool(name)),
+                is_owners_bound: true,
+            })
         }
-        (_, Some(feature), None) => {
-            obstacle(format!("it uses {feature}"), "max_call_usd (your own bound for one call)")
+        (_, Some(feature), None) => Err(refuse(format!(
+            "it uses {feature}; say the most that one such call may cost, with `run`'s --max-call-usd {} or as max_call_usd under {}",
+            suggested_bound(price),
+            heading()
+        ))),
+        (Err(Obstacle { what, setting }), None, None) => {
+            Err(refuse(format!("{what}; set {setting} under {}", heading())))
         }
-        (Err(obstacle), None, None) => obstacle,
-    };
-    Err(refuse(format!(
-        "{}; set {} under {}",
-        obstacle.what,
-        obstacle.setting,
-        table_heading(&request.facts.model)
-    )))
+    }
+}
+
+fn suggested_bound(price: &Price) -> String {
+    let (input_tokens, output_tokens) = LARGE_CALL;
+    let tokens =
+        price.worst_case(&CallBound { input_tokens, output_tokens, ..CallBound::default() });
+    Dollars::Rounded.at_most(&(&tokens + &LARGE_CALLS_FEES)).replace(['$', ','], "")
 }
 
 #[cfg(test)]
@@ -181,7 +229,7 @@ mod tests {
         let table = merged(json!({ "input_per_mtok": 1, "output_per_mtok": 10 }), settings);
         let request =
             ProviderRequest::parse(protocol, &Default::default(), body.to_string().into(), None)?;
-        estimate(&request, &Price { table: serde_json::from_value(table).unwrap() })
+        estimate(&request, &Price { table: serde_json::from_value(table).unwrap() }, None)
     }
 
     fn user(part: Value) -> Value {
@@ -226,6 +274,12 @@ mod tests {
             ),
             (RESPONSES, json!({ "previous_response_id": "r" }), 200_000..200_001, 100),
             (MESSAGES, json!({ "tools": [{ "type": "bash_20250124" }] }), 2304..2500, 100),
+            (
+                MESSAGES,
+                json!({ "tools": [{ "type": "browser_toolset_20260801" }] }),
+                9472..9700,
+                100,
+            ),
             (COMPLETIONS, json!({ "prompt": ["a", [1, 2]] }), 512..700, 200),
             (COMPLETIONS, json!({ "prompt": [1, 2, 3] }), 256..400, 100),
             (EMBEDDINGS, json!({ "input": ["a", "b"] }), 288..400, 0),
@@ -268,6 +322,16 @@ mod tests {
             ),
             (RESPONSES, json!({ "tools": [{ "type": "shell" }] }), "`shell`", dollars.clone()),
             (CHAT, json!({ "model": "m:online" }), "web search", dollars.clone()),
+            (CHAT, json!({ "model": "model-router" }), "a router", dollars.clone()),
+            (CHAT, json!({ "web_search_options": {} }), "`web_search_options`", dollars.clone()),
+            (
+                MESSAGES,
+                user(
+                    json!({ "type": "tool_addition", "tool": { "definition": { "type": "web_search_20260209" } } }),
+                ),
+                "`web_search_20260209`",
+                dollars.clone(),
+            ),
         ];
         cases.extend(
             servers::UNBOUNDED_MEMBERS

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
 
-use super::bound::{Estimate, estimate};
+use super::bound::{Estimate, estimate, lacks_limit};
 use super::fields::is_identifier;
 use super::protocol::HttpFailure;
 use super::reading::Reading;
 use super::refusal::{OrRefusal, Refusal};
 use super::request::{ProviderRequest, RequestFacts};
-use super::servers;
+use super::servers::{self, WEB_SEARCH};
 use super::usage::ReportedUsage;
 use crate::base::{Label, Money, label};
 use crate::format::{ChargeDoubt, OverrunCause, Tokens, Usage};
@@ -39,6 +39,11 @@ pub struct PriceContext {
 impl PriceContext {
     pub fn price(&self, model: &str) -> Result<Arc<Price>, String> {
         self.prices.price(model, self.market)
+    }
+
+    /// Whether the model's price, as it is known now, lacks a limit that would bound the request.
+    pub fn lacks_limit(&self, model: &str, request: &ProviderRequest) -> bool {
+        self.price(model).is_ok_and(|price| lacks_limit(request, &price))
     }
 }
 
@@ -157,7 +162,7 @@ impl CallTerms {
                 if !is_signed {
                     request.complete(pricing.market, price.table.default_output_tokens);
                 }
-                estimate(request, &price)?
+                estimate(request, &price, pricing.prices.max_call_usd.as_ref())?
             }
             None => Estimate::free(&price),
         };
@@ -256,11 +261,16 @@ impl CallTerms {
                 ..ending.failed(class, "protocol")
             })
         };
-        let (tokens, own_charge) = match (reading.usage(), &self.estimate.unpriced_feature) {
+        let (mut tokens, own_charge) = match (reading.usage(), &self.estimate.unpriced_feature) {
             (ReportedUsage::Missing, _) => {
                 return hold(ending, "MissingUsageError", ChargeDoubt::MissingUsage);
             }
-            (ReportedUsage::Contradictory, _) => {
+            (ReportedUsage::Charged { tokens, charge }, _)
+                if pricing.market.has(Quirk::StatesCharge) =>
+            {
+                (tokens, Some(charge))
+            }
+            (ReportedUsage::Contradictory | ReportedUsage::Charged { .. }, _) => {
                 return hold(ending, "ContradictoryUsageError", ChargeDoubt::ContradictoryUsage);
             }
             // Tokens alone that pass the reservation are booked, so that the overrun stops the run.
@@ -272,6 +282,10 @@ impl CallTerms {
             }
             (ReportedUsage::Counted { tokens, own_charge }, _) => (tokens, own_charge),
         };
+        let queries = reading.queries.len() as u64;
+        let billed_queries =
+            if self.price.table.bills_search_once { queries.min(1) } else { queries };
+        tokens.searches = tokens.searches.max(reading.searches).max(billed_queries);
         // A reply that names no tier may have been served at the one that was asked for.
         let tier = reading.special_tier().or(self
             .estimate
@@ -290,6 +304,7 @@ impl CallTerms {
             .unwrap_or_default();
         // The provider's own figure settles what no rate could.
         ending.doubts.retain(|_| own_charge.is_none());
+        ending.doubts.extend(&self.price.table.remarks);
         let (cost, source) = match own_charge {
             Some(theirs) if theirs > ours || pricing.market.has(Quirk::StatesCharge) => {
                 (theirs, "provider")
@@ -306,8 +321,11 @@ impl CallTerms {
     fn missing_rates(&self, tokens: &Tokens, tier: Option<Label>) -> Vec<ChargeDoubt> {
         let dearer = tier.filter(|tier| servers::is_dearer_tier(tier));
         let priced = dearer.filter(|tier| self.price.has_tier(*tier));
+        let lacks_fee = tokens.searches > 0 && self.price.table.search_fee_usd.is_none();
         let doubts = [
             self.price.table.doubt,
+            self.estimate.uncounted_tool.map(ChargeDoubt::UnknownFee),
+            lacks_fee.then(|| ChargeDoubt::UnknownFee(label(WEB_SEARCH))),
             self.price
                 .unpriced_write(tokens)
                 .map(|it| ChargeDoubt::UnpricedCache(label(it.word()))),
@@ -342,9 +360,8 @@ impl CallTerms {
 
     fn overrun_cause(&self, tokens: &Tokens) -> OverrunCause {
         let (bound, table) = (&self.estimate.bound, &self.price.table);
-        // Without a bound in tokens, the owner's bound in dollars was too low.
-        if bound.input_tokens == 0 {
-            OverrunCause::DearerThanPriced
+        if self.estimate.is_owners_bound {
+            OverrunCause::AboveOwnersBound
         } else if tokens.output_tokens > bound.output_tokens {
             match self.facts.demand.output_limit.tokens() {
                 Some(_) if !table.ignores_output_limit => OverrunCause::OutputLimitIgnored,

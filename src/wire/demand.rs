@@ -14,6 +14,8 @@ use crate::pricing::RateKind;
 pub const TEMPLATE_TOKENS: u64 = 256;
 /// For the instructions that a provider adds for tools or a schema, and again for each tool that it defines.
 pub const TOOL_TOKENS: u64 = 1024;
+/// For a whole set of tools that a provider defines, such as a browser's.
+pub const TOOLSET_TOKENS: u64 = 8 * TOOL_TOKENS;
 /// The most that OpenAI counts for one image.
 const IMAGE_TOKENS: u64 = 48_200;
 
@@ -74,6 +76,8 @@ pub struct Demand {
     pub window: u64,
     /// The first thing whose cost the reply's tokens will not show.
     pub feature: Option<String>,
+    /// The tools that the provider is to run. Each use reads the input again, so no count of tokens bounds them.
+    pub provider_tools: Vec<Label>,
     /// Why no bound at all would do.
     pub bar: Option<&'static str>,
     /// The levels of service that it asks for, other than the standard one, each with its member.
@@ -116,7 +120,14 @@ impl Demand {
             "/functions",
         ];
         let has_preamble = formats.iter().any(|pointer| at(body, pointer).is_some_and(is_set));
-        let defined_tools = tools(body).into_iter().filter(|tool| !is_clients_own(tool)).count();
+        let tools = tools(body);
+        let kinds = |test: fn(&Value) -> bool| {
+            tools.iter().filter(move |tool| !test(tool)).filter_map(|tool| tool["type"].as_str())
+        };
+        let tokens_for =
+            |kind: &str| if kind.contains("toolset") { TOOLSET_TOKENS } else { TOOL_TOKENS };
+        let definitions: u64 = kinds(is_clients_own).map(tokens_for).sum();
+        let by_member = servers::TOOL_MEMBERS.into_iter().filter(|member| is_set(&body[member]));
         let prompts = text.map_or(1, |member| prompts_in(&body[member]));
         let mut choices =
             ["n", "best_of"].iter().map(|name| &body[name]).filter(|it| !it.is_null());
@@ -137,7 +148,9 @@ impl Demand {
             choices: choices.try_fold(1, |most, count| Some(count.as_u64()?.max(most))),
             prompts,
             added_tokens: TEMPLATE_TOKENS * prompts
-                + TOOL_TOKENS * (u64::from(has_preamble) + defined_tools as u64),
+                + TOOL_TOKENS * u64::from(has_preamble)
+                + definitions,
+            provider_tools: kinds(is_run_by_client).chain(by_member).map(word).collect(),
             image_tokens: IMAGE_TOKENS,
             unseen: stored.map(|member| format!("`{member}`")),
             feature: unpriced_feature(body, text),
@@ -258,7 +271,7 @@ pub fn asks_for_cache(value: &Value, lifetime: &str) -> bool {
     }
 }
 
-/// Every tool in the request, those in a namespace or among its input included.
+/// Every tool in the request, those in a namespace, among its input or added by a message included.
 fn tools(within: &Value) -> Vec<&Value> {
     let inner = |tool| {
         if Value::get(tool, "type").is_some_and(|kind| kind == "namespace") {
@@ -267,7 +280,13 @@ fn tools(within: &Value) -> Vec<&Value> {
             vec![tool]
         }
     };
-    items(&within["tools"]).flat_map(inner).chain(items(&within["input"]).flat_map(tools)).collect()
+    let blocks = items(&within["messages"]).flat_map(|message| items(&message["content"]));
+    let added = blocks.filter(|block| block["type"] == "tool_addition").map(|block| &block["tool"]);
+    // A reference is to a tool that the request already has.
+    let added = added.filter(|tool| tool["type"] != "tool_reference");
+    let added = added.map(|tool| tool.get("definition").unwrap_or(tool));
+    let in_input = items(&within["input"]).flat_map(tools);
+    items(&within["tools"]).chain(added).flat_map(inner).chain(in_input).collect()
 }
 
 fn is_clients_own(tool: &Value) -> bool {
@@ -294,12 +313,6 @@ fn unpriced_feature(body: &Value, text: Option<&str>) -> Option<String> {
         members.find(|member| is_set(&body[member]) && !only_clears(member, &body[member]))
     {
         return Some(format!("`{member}`"));
-    }
-    if let Some(tool) = tools(body).into_iter().find(|tool| !is_run_by_client(tool)) {
-        return Some(format!(
-            "the tool `{}`, which the provider runs",
-            word(tool["type"].as_str()?)
-        ));
     }
     let mode = &body["reasoning"]["mode"];
     let features = [

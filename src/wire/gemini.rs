@@ -6,17 +6,19 @@
 use http::HeaderMap;
 use serde_json::Value;
 
-use super::demand::{Demand, OutputLimit, TEMPLATE_TOKENS};
-use super::fields::{header, is_identifier, is_set, items, snake_case};
+use super::demand::{Demand, OutputLimit, TEMPLATE_TOKENS, TOOLSET_TOKENS};
+use super::fields::{header, is_identifier, is_set, items, snake_case, word};
 use super::protocol::{Endpoint, HttpFailure, Protocol};
 use super::reading::{END_TURN, MAX_TOKENS, REASONING, Reading, TEXT};
 use super::usage::{BadCounts, ReportedUsage, count_at};
-use crate::base::label;
+use crate::base::{Digest, Label, label};
 use crate::format::Tokens;
 
 pub const PROVIDER: &str = "google";
 /// Nothing promises that the limit is kept to the token.
 const LIMIT_MARGIN_TOKENS: u64 = 32;
+/// The one tool of Google's that the client runs.
+const COMPUTER: &str = "computerUse";
 const MEDIA: [&str; 4] = ["inlineData", "inline_data", "fileData", "file_data"];
 /// They bring fees, another model, or repeated reads. Each is a member of a request or of its settings.
 const UNBOUNDED_MEMBERS: [&str; 3] = ["modelArmorConfig", "routingConfig", "mediaProcessing"];
@@ -59,14 +61,17 @@ fn number(value: &Value) -> Value {
     whole.or_else(|| value.as_str()?.parse().ok()).map_or(value.clone(), Value::from)
 }
 
-fn unpriced_feature(body: &Value, settings: &Value) -> Option<String> {
+/// The names of the request's tools, other than its own functions.
+fn googles_tools(body: &Value) -> impl Iterator<Item = Label> {
+    const KNOWN: [&str; 4] = ["codeExecution", COMPUTER, "googleSearch", "urlContext"];
     let tools = one_or_more(&body["tools"]).filter_map(Value::as_object).flatten();
-    let mut own_tools =
-        tools.filter(|(name, tool)| is_set(tool) && snake_case(name) != "function_declarations");
-    if let Some((name, _)) = own_tools.next() {
-        let name = if name.len() <= 48 && is_identifier(name) { name } else { "other" };
-        return Some(format!("the tool `{name}`, which the provider runs"));
-    }
+    let names = tools.filter(|(_, tool)| is_set(tool)).map(|(name, _)| snake_case(name));
+    names.filter(|name| name != "function_declarations").map(|name| {
+        KNOWN.into_iter().find(|it| snake_case(it) == name).map_or_else(|| word(&name), label)
+    })
+}
+
+fn unpriced_feature(body: &Value, settings: &Value) -> Option<String> {
     let parts = one_or_more(&body["contents"]).flat_map(|content| one_or_more(&content["parts"]));
     let places: Vec<_> = [body, settings].into_iter().chain(parts).collect();
     let used =
@@ -118,8 +123,12 @@ impl Protocol for Generate {
                 number(candidates).as_u64().map(|it| it.max(1))
             },
             feature: unpriced_feature(body, settings),
+            provider_tools: googles_tools(body).filter(|name| **name != COMPUTER).collect(),
             ..Demand::of_one_prompt(limit, has_schema || is_set(&body["tools"]))
         };
+        if googles_tools(body).any(|name| *name == COMPUTER) {
+            demand.added_tokens += TOOLSET_TOKENS;
+        }
         demand.add_media(body, &MEDIA);
         for name in ["cachedContent", "continuationToken"] {
             if is_set(member(body, name)) || is_set(member(settings, name)) {
@@ -152,6 +161,9 @@ impl Protocol for Generate {
                     reading.part(if part["thought"] == true { REASONING } else { TEXT });
                 }
             }
+            let queries = items(&candidate["groundingMetadata"]["webSearchQueries"])
+                .filter_map(Value::as_str);
+            reading.queries.extend(queries.filter(|query| !query.is_empty()).map(Digest::of));
             match candidate["finishReason"].as_str() {
                 Some("STOP") => reading.stop(END_TURN),
                 Some("MAX_TOKENS") => reading.stop(MAX_TOKENS),

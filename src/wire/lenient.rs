@@ -12,6 +12,33 @@ pub fn parse(bytes: &[u8]) -> Value {
     serde_json::from_slice(bytes).or_else(mend).unwrap_or_default()
 }
 
+/// The text with every list of nothing but numbers emptied. Nothing is read from those, and in a reply of embeddings
+/// they would take twenty times its size.
+pub fn without_number_lists(text: &[u8]) -> Vec<u8> {
+    let (mut kept, mut rest, mut is_in_string) = (Vec::new(), text, false);
+    while let Some((&byte, after)) = rest.split_first() {
+        kept.push(byte);
+        let skipped = match byte {
+            b'"' => {
+                is_in_string = !is_in_string;
+                0
+            }
+            b'\\' => {
+                kept.extend(after.first());
+                after.len().min(1)
+            }
+            b'[' if !is_in_string => {
+                let is_numeric = |it: &&u8| it.is_ascii_digit() || b"+-.eE, \t\r\n".contains(it);
+                let length = after.iter().take_while(is_numeric).count();
+                if after.get(length) == Some(&b']') { length } else { 0 }
+            }
+            _ => 0,
+        };
+        rest = &after[skipped..];
+    }
+    kept
+}
+
 /// The same text as strict JSON. It is borrowed if it needed no change.
 pub fn mended(text: &[u8]) -> Cow<'_, [u8]> {
     let (mut mended, mut copied, mut at, mut is_in_string) = (Vec::new(), 0, 0, false);
@@ -72,6 +99,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn only_lists_of_numbers_are_emptied() {
+        let text = br#"{"a": [[1, -2.5e3], [1, "b"]], "\"[1]": [true], "n": 7}"#;
+        let expected = json!({ "a": [[], [1, "b"]], "\"[1]": [true], "n": 7 });
+        assert_eq!(parse(&without_number_lists(text)), expected);
+    }
 
     #[test]
     fn only_what_strict_json_lacks_is_changed() {

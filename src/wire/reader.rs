@@ -16,6 +16,9 @@ use super::request::RequestFacts;
 const OVERLOADS: [&str; 3] =
     ["overloaded_error", "server_is_overloaded", "service_unavailable_error"];
 
+/// Above this size, it is worth a pass over a reply to parse less of it.
+const LARGE_BYTES: usize = 256 << 10;
+
 pub struct ReplyReader {
     decoder: Option<Decoder>,
     framing: Box<dyn Framing>,
@@ -103,7 +106,8 @@ impl ReplyReader {
 
 impl Meaning {
     fn read(&mut self, data: &[u8]) {
-        match lenient::parse(data) {
+        let lighter = (data.len() > LARGE_BYTES).then(|| lenient::without_number_lists(data));
+        match lenient::parse(lighter.as_deref().unwrap_or(data)) {
             // A stream may come as one list of its events.
             Value::Array(events) if !self.reading.is_stream && !events.is_empty() => {
                 events.iter().for_each(|event| self.read_value(event, true))

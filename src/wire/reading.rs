@@ -1,12 +1,14 @@
 //! What has been learned of a reply so far, in the same terms for every protocol.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::fields::{is_identifier, word};
 use super::servers;
 use super::usage::ReportedUsage;
-use crate::base::{Label, label};
+use crate::base::{Digest, Label, label};
 use crate::format::{TerminalFacts, Tokens};
 
 pub const TEXT: &str = "text";
@@ -52,6 +54,10 @@ pub struct Reading {
     pub(super) tool_calls: u32,
     /// Anthropic's running usage, whose later figures overwrite earlier ones.
     pub(super) usage_so_far: serde_json::Map<String, Value>,
+    /// The web searches that the reply counts beside its usage.
+    pub(super) searches: u64,
+    /// Gemini gives no count, and lists what it searched for.
+    pub(super) queries: BTreeSet<Digest>,
     /// The final usage.
     usage: Option<ReportedUsage>,
     /// The provider's error came with final usage, so the call's cost is known all the same.
@@ -135,10 +141,13 @@ impl Reading {
     pub fn usage(&self) -> ReportedUsage {
         let said_something = !self.parts.is_empty() || self.tool_calls > 0;
         match self.usage.clone().unwrap_or(ReportedUsage::Missing) {
-            ReportedUsage::Counted { tokens, .. }
+            ReportedUsage::Counted { tokens, own_charge }
                 if tokens.output_tokens == 0 && said_something =>
             {
-                ReportedUsage::Contradictory
+                own_charge.map_or(ReportedUsage::Contradictory, |charge| ReportedUsage::Charged {
+                    tokens,
+                    charge,
+                })
             }
             usage => usage,
         }

@@ -50,6 +50,8 @@ pub enum Refusal {
 
     /// A call that reserves this much could not fit, even if all calls in flight cost nothing.
     OverAllowance(Money),
+    /// Spend and holds have reached this amount, at which the user means to stop.
+    StopReached(Money),
     OverSlotLimit {
         amount: Money,
         limit: Money,
@@ -89,9 +91,10 @@ impl Refusal {
             Self::CertificateRejected { .. } => "cannot_be_opened",
             Self::NoPrice { .. } => "no_price",
             Self::Unbounded { .. } => "unbounded_cost",
-            Self::OverAllowance(_) | Self::OverSlotLimit { .. } | Self::Overrun => {
-                "allowance_exhausted"
-            }
+            Self::OverAllowance(_)
+            | Self::StopReached(_)
+            | Self::OverSlotLimit { .. }
+            | Self::Overrun => "allowance_exhausted",
             Self::PastDeadline => "deadline_passed",
             Self::Stopping | Self::OutOfFiles => "run_stopping",
             Self::NotKept | Self::NeverAnswered | Self::Ambiguous | Self::Offline => "not_kept",
@@ -158,6 +161,11 @@ impl fmt::Display for Refusal {
                 let amount = Dollars::Exact.at_most(amount);
                 write!(f, "the allowance cannot cover a call that may cost {amount}")
             }
+            Self::StopReached(amount) => write!(
+                f,
+                "the store's spend and holds have reached its --stop-at of {}",
+                Dollars::Exact.about(amount)
+            ),
             Self::OverSlotLimit { amount, limit } => {
                 write!(
                     f,

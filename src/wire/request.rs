@@ -14,7 +14,7 @@ use super::refusal::{OrRefusal, Refusal};
 use super::{encoding, lenient, servers};
 use crate::base::json;
 use crate::format::TEXT_CHARS_MAX;
-use crate::pricing::{Market, Quirk};
+use crate::pricing::Market;
 
 /// What must be remembered of a request once it has been sent. None of it is content.
 #[derive(Clone)]
@@ -96,7 +96,7 @@ impl ProviderRequest {
         if protocol.streams_chunks()
             && stream
             && !wants_usage
-            && !market.has(Quirk::ReportsUsageUnasked)
+            && !market.reports_usage_unasked(&self.facts.model)
         {
             let mut options = self.value["stream_options"].as_object().cloned().unwrap_or_default();
             options.insert("include_usage".into(), true.into());

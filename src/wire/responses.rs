@@ -40,6 +40,7 @@ impl Protocol for Responses {
                 kind => reading.part(kind),
             }
         }
+        reading.searches = searches(reply);
         match (reply["status"].as_str(), reply["incomplete_details"]["reason"].as_str()) {
             (Some("completed"), reason) => {
                 // A reason beside `completed` is a contradiction, and shows as two stop reasons.
@@ -79,4 +80,14 @@ impl Protocol for Responses {
     fn conversation_format(&self) -> Option<ConversationFormat> {
         Some(ConversationFormat::Responses)
     }
+}
+
+/// Where the reply has no count, its items show the searches. Opening a page, or looking in one, is free.
+fn searches(reply: &Value) -> u64 {
+    let is_search = |item: &&Value| {
+        let action = item["action"]["type"].as_str();
+        item["type"] == "web_search_call" && action.is_none_or(|action| action == "search")
+    };
+    let counted = reply["tool_usage"]["web_search"]["num_requests"].as_u64();
+    counted.unwrap_or_else(|| items(&reply["output"]).filter(is_search).count() as u64)
 }

@@ -1,12 +1,18 @@
 //! What providers, proxies and SDKs do differently, as data. A new server's quirk belongs here.
 
 use crate::base::{Label, label};
+use crate::pricing::{CHEAP_TIER, Market};
 
 /// How the paths start that only Anthropic has.
 pub const ANTHROPIC_PATHS: [&str; 2] = ["/v1/messages", "/v1/oauth/"];
 
 /// How the paths end that take a `POST` and charge nothing for it, in any protocol.
 pub const FREE_ENDINGS: [&str; 2] = ["/files", "/traces/ingest"];
+
+/// OpenAI's conversations only hold items for later calls. Mistral's, at the same path, call a model.
+pub fn only_stores(host: &str, path: &str) -> bool {
+    path.split('/').any(|part| part == "conversations") && Market::of(host, path).is_openais()
+}
 
 /// How those of them end whose replies later calls depend on.
 const DEPENDED_ON_ENDINGS: [&str; 6] =
@@ -86,7 +92,7 @@ pub fn may_be_paid(path: &str) -> bool {
 }
 
 /// Members of a request that bring fees, or calls to other models, which its tokens do not show.
-pub const UNBOUNDED_MEMBERS: [&str; 17] = [
+pub const UNBOUNDED_MEMBERS: [&str; 15] = [
     "audio",
     "compaction",
     "compound_custom",
@@ -94,7 +100,6 @@ pub const UNBOUNDED_MEMBERS: [&str; 17] = [
     "context_management",
     "data_sources",
     "fallbacks",
-    "mcp_servers",
     "models",
     "multi_agent",
     "plugins",
@@ -103,8 +108,31 @@ pub const UNBOUNDED_MEMBERS: [&str; 17] = [
     "search_parameters",
     "search_settings",
     "thread",
-    "web_search_options",
 ];
+
+pub const WEB_SEARCH: &str = "web_search";
+
+/// Members of a request that turn on a tool which the provider runs.
+pub const TOOL_MEMBERS: [&str; 2] = ["mcp_servers", "web_search_options"];
+
+/// How the names start of the provider's tools that cost only tokens and searches, both of which a reply counts.
+const COUNTED_TOOLS: [&str; 7] = [
+    "codeExecution",
+    "googleSearch",
+    "mcp",
+    "tool_search",
+    "urlContext",
+    "web_fetch",
+    "web_search_2",
+];
+
+/// Whether a reply shows all that the tool cost. OpenAI's older search tools have other fees, and no count.
+pub fn is_counted_tool(name: &str) -> bool {
+    name == WEB_SEARCH || COUNTED_TOOLS.iter().any(|start| name.starts_with(start))
+}
+
+/// Parts of the names of models that pass each call on to another, whose price is not known beforehand.
+pub const ROUTERS: [&str; 2] = ["model-router", "model_router"];
 
 /// Parts of the names of models that search the web by themselves, for a fee.
 pub const SEARCHING_MODELS: [&str; 6] = [
@@ -117,16 +145,22 @@ pub const SEARCHING_MODELS: [&str; 6] = [
 ];
 
 /// How the types of the tools start that a provider defines, and the client runs.
-pub const CLIENT_TOOLS: [&str; 6] =
-    ["apply_patch", "bash_", "computer", "local_shell", "memory_", "text_editor_"];
+pub const CLIENT_TOOLS: [&str; 8] = [
+    "apply_patch",
+    "bash_",
+    "browser_toolset",
+    "computer",
+    "local_shell",
+    "memory_",
+    "text_editor_",
+    "wait",
+];
 
 /// The members that ask for a level of service, in a request, and that name it, in a reply.
 pub const TIER_MEMBERS: [&str; 3] = ["service_tier", "speed", "inference_geo"];
 /// What servers call the level that the plain rates are for.
 pub const STANDARD_TIERS: [&str; 8] =
     ["", "auto", "default", "global", "not_available", "on_demand", "standard", "standard_only"];
-/// A level that never costs more than the standard one.
-const CHEAP_TIER: &str = "flex";
 
 /// Whether a level of service may cost more than the standard one.
 pub fn is_dearer_tier(tier: &str) -> bool {

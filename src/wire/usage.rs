@@ -17,6 +17,11 @@ pub enum ReportedUsage {
         /// What the provider itself says that it charges.
         own_charge: Option<Money>,
     },
+    /// The counts contradict each other, and the provider says what it charges. Only the two plain ones are kept.
+    Charged {
+        tokens: Tokens,
+        charge: Money,
+    },
     /// There are no counts, or only the zeros that proxies send as placeholders.
     Missing,
     Contradictory,
@@ -44,15 +49,25 @@ impl ReportedUsage {
             let charge = amount(pointer)?.times(&Money::new(1, *places));
             Some((&charge + upstream.as_ref().unwrap_or(&Money::ZERO)).without_float_noise())
         });
+        let own_charge = charges.filter(Money::is_positive).max();
+        let plain =
+            |names: [&str; 2]| names.iter().find_map(|name| usage[name].as_u64()).unwrap_or(0);
         match tokens {
             Ok(None) => Self::Missing,
             Ok(Some(tokens)) if tokens.input_tokens == 0 && tokens.output_tokens == 0 => {
                 Self::Missing
             }
             Ok(Some(tokens)) if tokens.input_tokens > 0 && tokens.fresh_input().is_some() => {
-                Self::Counted { tokens, own_charge: charges.filter(Money::is_positive).max() }
+                Self::Counted { tokens, own_charge }
             }
-            _ => Self::Contradictory,
+            _ => own_charge.map_or(Self::Contradictory, |charge| {
+                let input_tokens = plain(["prompt_tokens", "input_tokens"]);
+                let output_tokens = plain(["completion_tokens", "output_tokens"]);
+                Self::Charged {
+                    tokens: Tokens { input_tokens, output_tokens, ..Tokens::default() },
+                    charge,
+                }
+            }),
         }
     }
 
@@ -113,6 +128,7 @@ fn openai_tokens(
         audio_input_tokens: count_at(details, "/audio_tokens")?.unwrap_or(0),
         output_tokens,
         reasoning_tokens: reasoning,
+        searches: 0,
     }))
 }
 
@@ -143,6 +159,7 @@ fn anthropic_tokens(usage: &Value) -> Result<Option<Tokens>, BadCounts> {
         audio_input_tokens: 0,
         output_tokens: sum("/output_tokens")?,
         reasoning_tokens: count_at(usage, "/output_tokens_details/thinking_tokens")?,
+        searches: count_at(usage, "/server_tool_use/web_search_requests")?.unwrap_or(0),
     }))
 }
 

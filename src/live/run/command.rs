@@ -12,9 +12,10 @@ use super::calls::CommandCalls;
 use super::inspect_logs::LogWatch;
 use super::request::RunRequest;
 use super::signals::{SignalPasser, is_interrupt, signals_to_catch};
+use super::waiting::WaitReport;
 use super::{codes, harness};
 use crate::audit::Audit;
-use crate::base::{Finding, count};
+use crate::base::{Finding, Money, count};
 use crate::format::ReplayChoice;
 use crate::gateway::Caller;
 use crate::live::child::{ChildProcess, Placement};
@@ -43,6 +44,9 @@ pub struct CommandSession {
     /// The warnings that were shown while the command ran.
     pub shown: Vec<Finding>,
     pub choice: ReplayChoice,
+    /// As in [`WaitReport`].
+    pub intended: Money,
+    has_announced_waiting: bool,
 }
 
 pub struct CommandEnd {
@@ -92,6 +96,8 @@ impl CommandSession {
             calls: CommandCalls::new(desk, open_segment()?),
             shown: Vec::new(),
             choice: rule.choice,
+            intended: Money::ZERO,
+            has_announced_waiting: false,
         })
     }
 
@@ -220,6 +226,14 @@ impl CommandSession {
             }
         }
         self.calls.commit(self.session.is_crowded());
+        let desk = &mut self.calls.desk;
+        let waiting = WaitReport { waits: &desk.queue.waits, intended: &self.intended };
+        if !self.has_announced_waiting
+            && let Some(finding) = waiting.announcement()
+        {
+            self.has_announced_waiting = true;
+            desk.warnings.push(finding);
+        }
         self.show_warnings();
         news
     }

@@ -19,6 +19,7 @@ mod request;
 mod signals;
 mod start;
 mod summary;
+mod waiting;
 
 use anyhow::Result;
 pub use offline::offline;

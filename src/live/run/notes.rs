@@ -67,6 +67,14 @@ impl NoteTaker {
         self.deserted.remove(&call).is_none()
     }
 
+    /// How many clients left before any content, other than because the command died.
+    pub fn left_early(&self) -> usize {
+        let count = |test: fn(&&RunNote) -> bool| self.all.iter().filter(test).count();
+        let died = count(|note| matches!(note, RunNote::DiedAsking { .. }));
+        count(|note| matches!(note, RunNote::Missed { how: MissKind::Left, .. }))
+            .saturating_sub(died)
+    }
+
     /// How many calls in flight are tries that a later request has made up for.
     pub fn superseded(&self) -> usize {
         self.deserted.values().filter(|key| key.is_none()).count()

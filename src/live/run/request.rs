@@ -17,6 +17,8 @@ use crate::store::StorePaths;
 pub struct RunRequest {
     pub store: Utf8PathBuf,
     pub allowance: Option<Money>,
+    pub stop_at: Option<Money>,
+    pub max_call_usd: Option<Money>,
     pub prices: Option<Utf8PathBuf>,
     pub config: Option<Utf8PathBuf>,
     pub resume: bool,
@@ -46,6 +48,8 @@ impl RunRequest {
     pub fn again(&self, wish: JobWish, resume: bool) -> SuggestedCommand {
         let valued = [
             ("--allowance", self.allowance.as_ref().map(Money::to_string)),
+            ("--stop-at", self.stop_at.as_ref().map(Money::to_string)),
+            ("--max-call-usd", self.max_call_usd.as_ref().map(Money::to_string)),
             ("--prices", self.prices.as_ref().map(Utf8PathBuf::to_string)),
             ("--config", self.config.as_ref().map(Utf8PathBuf::to_string)),
             ("--job", wish.job.map(|name| name.to_string())),

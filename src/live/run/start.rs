@@ -14,6 +14,7 @@ use crate::format::{
     BY_OPTION, CommandPlan, CommandPlanVersion, DirectAccess, ReplayQuestion, WorkerIdentity,
 };
 use crate::live::config::{CallSettings, ConfigFile};
+use crate::live::meter::Stopline;
 use crate::live::open::{self, FirstStep};
 use crate::live::shelf::ShelfRule;
 use crate::record::LiveSegment;
@@ -48,6 +49,7 @@ impl<'a> RunSetup<'a> {
             return Err(file.invalid("`run` always keeps replies, so keep_replies cannot be false"));
         }
         file.upstream.drain_seconds.get_or_insert(DRAIN_SECONDS);
+        file.max_call_usd = request.max_call_usd.clone();
         let named = NamedFiles::of(&request.words());
         let pinned = file.pinned().map(|(name, path)| Ok((name, file_digest(path)?)));
         let files = named.at_start.clone().into_iter().map(Ok).chain(pinned);
@@ -106,6 +108,8 @@ impl<'a> RunSetup<'a> {
             WorkerIdentity { command_sha256: line.whole_sha256, files: line.files.clone() };
         let mut setup = self.settings.protocol(worker)?;
         setup.job = Some(start.terms.clone());
+        let remembered = || jobs.runs.last()?.record.setup.stop_at_usd.clone();
+        setup.stop_at_usd = self.request.stop_at.clone().or_else(remembered);
         if let Some(terms) = &mut setup.replay {
             terms.answered = start.answer.map(|answer| (ReplayQuestion::Restart, answer));
         }
@@ -114,7 +118,13 @@ impl<'a> RunSetup<'a> {
         let segment = || LiveSegment::open(audit, writer, setup.clone(), None).map(Some);
         let mut session =
             CommandSession::start(self.request, &self.settings, audit, &rule, segment)?;
+        let allowance = audit.evidence.allowance();
+        session.intended =
+            setup.stop_at_usd.as_ref().map_or(allowance, |it| it.min(allowance)).clone();
         let calls = &mut session.calls;
+        let used_before = allowance - &audit.timeline.remaining();
+        calls.desk.meter.stopline =
+            setup.stop_at_usd.clone().map(|amount| Stopline { amount, used_before });
         calls.drift = PromptDrift::new(audit, calls.desk.shelf.delivered().count());
         calls.rebuying = Rebuying::new(&jobs, &start, &calls.desk.shelf);
         let opening = RunOpening {

@@ -11,14 +11,16 @@ use super::calls::CommandCalls;
 use super::command::{CommandEnd, CommandSession};
 use super::files::WatchedFiles;
 use super::request::RunRequest;
+use super::waiting::WaitReport;
 use super::{codes, questions};
 use crate::audit::{self, Audit};
-use crate::base::{Dollars, Finding, Money, count};
+use crate::base::{Finding, Money, count};
 use crate::format::{CommandOutcome, JobTerms, ReplayChoice, SegmentSetup, layout};
 use crate::gateway::Caller;
 use crate::live::config::CallSettings;
 use crate::live::desk::CallTally;
 use crate::live::fence;
+use crate::record::StoreLost;
 use crate::report::{NextStep, Purchases, RunSummary, SuggestedCommand};
 use crate::rules::{
     Account, Call, JobProgress, JobWish, Restart, RunRecord, Shortfall, is_rejection,
@@ -54,13 +56,19 @@ pub fn opening_balance(audit: &Audit) -> Purchases {
     }
 }
 
-fn closing_balance(before: &Purchases, account: &Account) -> Purchases {
-    let calls = |test: fn(&&Call) -> bool| account.calls.iter().filter(test).count();
+/// It goes by the ledger's first `lines`, since a failed write may have kept the rest from the disk.
+fn closing_balance(before: &Purchases, account: &Account, lines: u32) -> Purchases {
+    let reserved = account.calls.iter().filter(|call| call.reserved_line <= lines);
+    let (held, booked): (Vec<_>, Vec<_>) =
+        reserved.partition(|call| call.is_unresolved() || call.last_line > lines);
+    let held_amount: Money = held.iter().map(|call| &call.reservation).sum();
+    let spent: Money = booked.iter().filter_map(|call| call.cost.as_ref()).sum();
+    let turned_away = booked.iter().filter(|call| call.unbilled).count();
     Purchases {
-        bought: (calls(|call| call.charge().is_some()), account.reported.clone()),
-        held: (before.held.0 + calls(|call| call.is_unresolved()), &before.held.1 + &account.held),
-        turned_away: calls(|call| call.unbilled),
-        remaining: &before.remaining - &account.exposure(),
+        held: (before.held.0 + held.len(), &before.held.1 + &held_amount),
+        remaining: &before.remaining - &(&spent + &held_amount),
+        bought: (booked.len() - turned_away, spent),
+        turned_away,
         allowance: before.allowance.clone(),
     }
 }
@@ -73,14 +81,17 @@ pub fn run_and_close(
     opening: Option<RunOpening>,
 ) -> RunSummary {
     let mut end = session.run(request, settings);
-    let CommandSession { mut calls, shown, choice, .. } = session;
-    let starved =
-        if end.was_cut_short() { 0 } else { calls.desk.queue.take_starved(Caller::Command) };
-    let outcome = CommandOutcome {
-        replay: choice,
-        refused_calls: calls.desk.tally.refused + starved,
-        ..outcome(settings, &mut end, &calls, opening.as_ref().map(|it| it.files))
-    };
+    let CommandSession { mut calls, shown, choice, intended, .. } = session;
+    let (outcome, timed_out) =
+        outcome(settings, &mut end, &calls, opening.as_ref().map(|it| it.files));
+    let given_up = calls.desk.queue.take_starved(Caller::Command);
+    let waiting = WaitReport { waits: &calls.desk.queue.waits, intended: &intended };
+    let cut_short =
+        if waiting.is_noticeable() { calls.notes.left_early().max(timed_out) } else { 0 };
+    let starved = if end.was_cut_short() { 0 } else { given_up.max(cut_short) };
+    let waiting = waiting.summary(starved);
+    let refused_calls = calls.desk.tally.refused + starved;
+    let outcome = CommandOutcome { replay: choice, refused_calls, ..outcome };
     let shortfall = shortfall(&outcome, &calls, opening.as_ref());
     let mut summary = RunSummary { shortfall, ..RunSummary::default() };
     let mut failure = calls.desk.failure.take();
@@ -89,7 +100,9 @@ pub fn run_and_close(
         let account = segment.ledger.account();
         let counts = |terms: &&JobTerms| terms.carries_on || calls.desk.tally.requests > 0;
         summary.job = opening.setup.job.as_ref().filter(counts).map(|terms| terms.name);
-        summary.purchases = Some(closing_balance(&opening.balance, account));
+        let on_disk = segment.ledger.lines_on_disk();
+        summary.purchases = Some(closing_balance(&opening.balance, account, on_disk));
+        summary.findings.extend(lost_replies(account, on_disk));
         summary.findings.extend(fence::unseen(segment.ledger.reached()));
         summary.findings.extend(audit::overrun_in(&layout::ledger(segment.number), account));
         if failure.is_none() {
@@ -98,7 +111,10 @@ pub fn run_and_close(
         segment.command = Some(outcome.clone());
         failure = segment.close(failure, end.was_cut_short()).err();
     }
-    let failure = failure.map(|cause| codes::RUN_FAILED.says(format!("{cause:#}")));
+    let failure = failure.map(|cause| {
+        let code = if cause.is::<StoreLost>() { &codes::STORE_LOST } else { &codes::RUN_FAILED };
+        code.says(format!("{cause:#}"))
+    });
     if let Some(job) = slip {
         let (question, next) = questions::after_a_slip(job, request);
         let findings = [question].into_iter().chain(failure).collect();
@@ -109,7 +125,7 @@ pub fn run_and_close(
     if shortfall.is_none() && !settings.is_offline {
         findings.extend(unwritten_results(request, &outcome));
     }
-    findings.extend(failure.into_iter().chain(lost_replies(tally)));
+    findings.extend(failure);
     let is_idle = tally.requests == 0 && shortfall.is_some();
     findings.extend(
         unstarted(&end).or(is_idle.then(|| codes::NO_CALLS.says("no call reached the gateway"))),
@@ -120,27 +136,28 @@ pub fn run_and_close(
     if is_unexplained && end.status.is_ok() && settings.fence.stops_setuid {
         summary.next.push(NextStep::note(SETUID_MAY_BE_THE_CAUSE));
     }
-    if let Some(purchases) = summary.purchases.as_ref().filter(|_| starved > 0) {
-        findings.push(starvation(starved, &(&purchases.allowance + &calls.desk.queue.shortage)));
-    }
+    findings.extend(waiting);
     if calls.desk.shelf.has_guessed() {
         findings.push(codes::REPLIES_IN_SURPLUS.says(SURPLUS));
     }
     // A log still has the warnings, but on a terminal the command may have drawn over them.
-    let shown = shown
-        .into_iter()
-        .filter(|it| stderr().is_terminal() && it.code != codes::BUYING_AGAIN.name);
+    let shown = shown.into_iter().filter(|it| {
+        stderr().is_terminal()
+            && ![codes::BUYING_AGAIN.name, codes::CALLS_WAITING.name].contains(&it.code)
+    });
     findings.extend(refusals(tally).chain(shown));
     RunSummary { outcome: Some(outcome), ..summary }
 }
 
-/// What the command's end and its files show. An offline run watches no `files`.
+/// What the command's end and its files show. An offline run watches no `files`. Also returns how many of
+/// Inspect's samples hit a limit on their time.
 fn outcome(
     settings: &CallSettings,
     end: &mut CommandEnd,
     calls: &CommandCalls,
     files: Option<&WatchedFiles>,
-) -> CommandOutcome {
+) -> (CommandOutcome, usize) {
+    let mut timed_out = 0;
     let surroundings = &settings.fence.surroundings;
     let status = end.status.as_ref().ok();
     let mut outcome = CommandOutcome {
@@ -162,13 +179,14 @@ fn outcome(
         outcome.inspect_logs = logs.verdict(calls.has_inspect_called);
         outcome.has_failed_log = logs.newest.iter().any(|log| !log.succeeded);
         for log in logs.newest {
+            timed_out += log.timed_out_samples;
             outcome.inspect_tasks.insert(log.task_id, log.succeeded);
             if outcome.written().all(|(_, digest)| *digest != log.sha256) {
                 outcome.results.insert(log.path.into_string(), log.sha256);
             }
         }
     }
-    outcome
+    (outcome, timed_out)
 }
 
 /// The same verdict that the store will give on this run.
@@ -203,23 +221,16 @@ fn unwritten_results(request: &RunRequest, outcome: &CommandOutcome) -> Vec<Find
     unwritten.map(left).collect()
 }
 
-fn lost_replies(tally: &CallTally) -> Option<Finding> {
-    let replies = count(tally.unrecorded, "reply");
-    let message = format!("{replies} that the provider gave could not be kept");
-    (tally.unrecorded > 0).then(|| codes::REPLIES_LOST.says(message))
+fn lost_replies(account: &Account, lines_on_disk: u32) -> Option<Finding> {
+    let is_lost = |call: &&Call| call.last_line > lines_on_disk && call.charge().is_some();
+    let lost = account.calls.iter().filter(is_lost).count();
+    let message = format!("{} that the provider gave could not be kept", count(lost, "reply"));
+    (lost > 0).then(|| codes::REPLIES_LOST.says(message))
 }
 
 fn unstarted(end: &CommandEnd) -> Option<Finding> {
     let message = format!("the command could not be started: {:#}", end.status.as_ref().err()?);
     Some(codes::RUN_FAILED.says(message).hint("check that it runs without attestor"))
-}
-
-fn starvation(calls: usize, allowance_needed: &Money) -> Finding {
-    let (calls, needed) = (count(calls, "call"), Dollars::Rounded.at_most(allowance_needed));
-    codes::CALLS_STARVED.says(format!(
-        "the command gave up on {calls} that waited for room; \
-         an allowance of {needed} would have let all that waited start at once"
-    ))
 }
 
 /// One finding for each cause. An overrun and a failure of the store have findings of their own.
@@ -231,6 +242,7 @@ fn refusals(tally: &CallTally) -> impl Iterator<Item = Finding> {
             Refusal::Ambiguous => &codes::REPLIES_IN_SURPLUS,
             Refusal::PastDeadline => &codes::RUN_EXPIRED,
             Refusal::OverAllowance(_) => &codes::ALLOWANCE_SPENT,
+            Refusal::StopReached(_) => &codes::STOP_REACHED,
             _ => &codes::REQUEST_REFUSED,
         };
         Some(code.says(format!("{} refused: {refusal}", count(*calls, "call"))))

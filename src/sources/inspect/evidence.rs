@@ -131,6 +131,8 @@ pub struct Sample {
     pub started_at: Option<Time>,
     pub completed_at: Option<Time>,
     pub progress: Progress,
+    /// A limit on its time, or on its working time, ended it.
+    pub has_timed_out: bool,
     pub seconds: Option<f64>,
     /// Its own total, which its calls should add up to.
     pub tokens: u64,

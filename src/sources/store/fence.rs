@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::audit::{Audit, Segment};
 use crate::format::{ChargeDoubt, FenceTerms, HostPattern, HostTreatment, ReachedHost, layout};
-use crate::report::BlindSpotKind::{ClearedHosts, MissingRates, NoFence, UnknownZone};
+use crate::report::BlindSpotKind::{
+    BelowList, ClearedHosts, MissingRates, NoFence, OldList, UnknownZone,
+};
 use crate::report::{BlindSpot, ReviewItem, ReviewKind, Unvouched, unseen_hosts};
 
 fn terms<'a>(segment: &Segment<'a>) -> Option<&'a FenceTerms> {
@@ -40,6 +42,8 @@ fn spots_beside_hosts<'a>(segments: &'a [Segment]) -> impl Iterator<Item = Blind
         BlindSpot::of(MissingRates, models(ChargeDoubt::may_be_low)),
         BlindSpot::of(NoFence, unfenced.map(|segment| segment.number)),
         BlindSpot::of(UnknownZone, models(|doubt| doubt == ChargeDoubt::UnknownZone)),
+        BlindSpot::of(BelowList, models(|doubt| matches!(doubt, ChargeDoubt::BelowList(_)))),
+        BlindSpot::of(OldList, models(|doubt| doubt == ChargeDoubt::OldList)),
     ];
     spots.into_iter().flatten()
 }

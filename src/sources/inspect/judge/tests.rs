@@ -53,6 +53,7 @@ fn paid(second: u32) -> ModelEvent {
 
 fn sample(slot: &str, second: u32, progress: Progress, calls: Vec<ModelEvent>) -> Sample {
     Sample {
+        has_timed_out: false,
         key: key(slot),
         uuid: None,
         started_at: Some(at(second)),

@@ -128,6 +128,7 @@ impl Rows {
 /// A call was paid for even if its sample has no row.
 fn unlisted(key: SlotKey, call: &ModelEvent) -> Sample {
     Sample {
+        has_timed_out: false,
         key,
         uuid: None,
         started_at: call.at,

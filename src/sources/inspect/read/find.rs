@@ -87,6 +87,7 @@ pub struct WrittenLog {
     pub succeeded: bool,
     /// It has all of its samples, and none of them has an error.
     pub shows_no_error: bool,
+    pub timed_out_samples: usize,
 }
 
 fn modified(path: &Utf8Path) -> Option<SystemTime> {
@@ -111,6 +112,7 @@ pub fn logs_written_since(path: &Utf8Path, since: SystemTime) -> Vec<WrittenLog>
             has_ended: ending != LogEnding::None,
             succeeded,
             shows_no_error: is_clean && whole && logs_samples,
+            timed_out_samples: samples.iter().filter(|it| it.has_timed_out).count(),
         })
     };
     let new = files_under(path).flatten().filter(|path| modified(path) >= Some(since));

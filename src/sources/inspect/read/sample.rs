@@ -27,6 +27,8 @@ struct SampleFile<'a> {
     #[serde(default, borrow)]
     total_time: Loose<'a>,
     error: Option<IgnoredAny>,
+    #[serde(default, borrow)]
+    limit: Loose<'a>,
     #[serde(default)]
     model_usage: UsageTotals,
     #[serde(default, borrow)]
@@ -37,6 +39,12 @@ struct SampleFile<'a> {
     #[serde(borrow)]
     error_retries: Option<Vec<EventList<'a>>>,
     retries: Option<usize>,
+}
+
+#[derive(Deserialize)]
+struct LimitHit {
+    #[serde(rename = "type")]
+    kind: String,
 }
 
 #[derive(Deserialize)]
@@ -69,6 +77,10 @@ pub fn decode(bytes: &mut [u8], in_log: bool) -> Decoded<Sample> {
             started_at: file.started_at,
             completed_at: file.completed_at,
             progress,
+            has_timed_out: file
+                .limit
+                .get::<LimitHit>()
+                .is_some_and(|it| ["time", "working"].contains(&&*it.kind)),
             seconds: file.total_time.get(),
             tokens: file.model_usage.tokens(),
             sha256,
