@@ -16,7 +16,9 @@ use serde_json::Value;
 use crate::common::Transcript;
 use crate::scripted::{CollectSetup, RunningCollector, ScriptedWorker};
 
-const HOSTS: [&str; 13] = [
+const HOSTS: [&str; 15] = [
+    "api.anthropic.com",
+    "api.openai.com",
     "github.com",
     "judge.corp.test",
     "codestral.mistral.ai",

@@ -1,8 +1,9 @@
 //! A store holds several jobs. Each is judged by its own runs, and none gets another's replies by accident.
 
 use insta::assert_snapshot;
+use serde_json::json;
 
-use crate::common::column;
+use crate::common::{Sandbox, column};
 use crate::replaying::{ask, start_as};
 use crate::scripted::*;
 use crate::wrapped::*;
@@ -97,7 +98,7 @@ fn a_retry_finishes_a_job_only_if_every_task_has_succeeded() {
             buy(&setup, &worker, line, "answer");
             std::fs::remove_dir_all(setup.sandbox.path("logs")).ok();
             for (task, status) in logs {
-                let eval = serde_json::json!({
+                let eval = json!({
                     "task": task, "task_id": task, "model": "openai/m",
                     "created": "2026-01-01T00:00:00Z", "dataset": {}, "config": {},
                 });
@@ -115,4 +116,22 @@ fn a_retry_finishes_a_job_only_if_every_task_has_succeeded() {
 #[test]
 fn new_samples_do_not_come_from_a_harnesss_own_cache() {
     assert_eq!(ask(&setup(), "--replay none", "./mine", "+first", 0).stdout.trim(), "empty false");
+}
+
+#[test]
+fn a_stored_store_of_jobs_passes_its_gates_and_replays() {
+    let setup = setup();
+    for (path, bytes) in Sandbox::with("command-3").files() {
+        setup.sandbox.write(&path, bytes);
+    }
+    assert_snapshot!(
+        setup.sandbox.run("verify store --require-complete --max-exposure 0.02").exits(0)
+    );
+    let (run, worker) = start(&setup, "--offline --job quiz", "");
+    for (question, answer) in [("first", "reply 1"), ("second", "reply 3")] {
+        let messages = json!([{ "role": "user", "content": question }]);
+        let request = json!({ "model": "smol", "max_tokens": 50, "messages": messages });
+        assert_eq!(text(worker.request_answer(&request).read_response()), answer);
+    }
+    finish(run, &worker).exits(0);
 }

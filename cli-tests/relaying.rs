@@ -126,7 +126,9 @@ fn a_client_that_gives_up_waiting_for_room_is_a_refusal_unless_it_tries_again() 
         }
         let said = finish(run, &worker).exits(exit);
         if !tries_again {
-            said.says("[calls-starved]").says("an allowance of $0.02").says("with 2 calls refused");
+            said.says("[calls-starved]")
+                .says("--allowance 0.035 --stop-at 0.015")
+                .says("with 2 calls refused");
         }
     }
 }

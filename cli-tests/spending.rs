@@ -97,6 +97,10 @@ fn searched(place: &str) -> Value {
         let candidate = json!({ "finishReason": "STOP", "groundingMetadata": { "webSearchQueries": ["a", "", "b", "a"] } });
         return json!({ "candidates": [candidate], "usageMetadata": { "promptTokenCount": 9000, "candidatesTokenCount": 100 } });
     }
+    if place.contains("/chat/") {
+        let usage = json!({ "prompt_tokens": 9000, "completion_tokens": 100 });
+        return json!({ "choices": [{ "finish_reason": "stop" }], "usage": usage });
+    }
     if place.contains("x.ai") {
         usage["cost_in_usd_ticks"] = 200_000_000.into();
     }
@@ -114,6 +118,7 @@ fn a_providers_tool_is_admitted_as_advised_and_booked_with_its_fees() {
     for (place, request, cost, gate) in [
         (openai.into(), with_tool("gpt", "web_search"), 0.03, 0),
         (openai.into(), with_tool("gpt", "code_interpreter"), 0.03, 1),
+        ("api.openai.com/v1/chat/completions".into(), with_tool("gpt", "web_search"), 0.01, 1),
         (
             "api.anthropic.com/v1/messages".into(),
             with_tool("claude", "web_search_20250305"),
@@ -127,9 +132,13 @@ fn a_providers_tool_is_admitted_as_advised_and_booked_with_its_fees() {
         let net = Internet::new(|place| {
             json_reply(&if place.ends_with(".json") { prices() } else { searched(place) })
         });
-        let (run, url) = (net.start("--allowance 5"), format!("https://{place}"));
+        let (run, url) = (net.start("--allowance 0.5"), format!("https://{place}"));
         assert_eq!(run.post(&url, &request).0, 400);
-        let advice = suggested(&run.finish().exits(125).stderr, "--max-call-usd", 2);
+        let advice = suggested(
+            run.finish().exits(125).stderr.rsplit("hint:").next().unwrap(),
+            "--max-call-usd",
+            6,
+        );
         let run = net.start(&advice);
         assert_eq!(run.post(&url, &request).0, 200);
         let said = run.finish().exits(0);
@@ -156,7 +165,7 @@ fn verify_works_out_the_fees_again() {
         row.get::<_, String>(0)
     });
     assert_eq!(fee.unwrap().parse(), Ok(0.01));
-    net.setup.sandbox.edit("store/budget/000001.jsonl", r#""searches":2"#, r#""searches":3"#);
+    net.setup.sandbox.edit("store/budget/000001.jsonl", r#""searches": 2"#, r#""searches": 3"#);
     net.setup.sandbox.run("verify store").exits(1).says("$0.04");
 }
 
@@ -231,6 +240,7 @@ fn a_run_whose_files_are_lost_copies_them_and_fails() {
         "rm -r store".into(),
         format!("cp {ledger} copy; mv -f copy {ledger}"),
         "rm store/replies/*".to_owned(),
+        "mv store old; cp -r old store".into(),
     ] {
         let setup = setup();
         let (run, worker) = start(&setup, PLAIN, "");
@@ -240,5 +250,7 @@ fn a_run_whose_files_are_lost_copies_them_and_fails() {
         run.wait_for_exit().exits(125).says("[store-lost]").says("store-rescued-");
         assert_eq!(setup.sandbox.read(&setup.sandbox.find("store-rescued-*/budget/*")), written);
         setup.sandbox.find("store-rescued-*/replies/*");
+        let copy = setup.sandbox.find("store-rescued-*/budget/*");
+        setup.sandbox.run(&format!("reconcile {copy}")).says("$0.001");
     }
 }

@@ -191,7 +191,12 @@ fn the_command_gets_each_signal_once_whoever_it_was_sent_to() {
 #[test]
 fn refusals_are_reported_once_for_each_cause_and_a_raise_goes_on() {
     let setup = setup();
-    let (run, worker) = start(&setup, "--allowance 0.0105 --config run.toml", "");
+    setup.sandbox.write(
+        "list.json",
+        r#"{"unused": {"input_cost_per_token": 1, "output_cost_per_token": 1}}"#,
+    );
+    let (run, worker) =
+        start(&setup, "--allowance 0.0105 --config run.toml --prices list.json", "");
     buy(&setup, &worker, "first", "answer");
     for question in ["second", "a longer third"] {
         worker

@@ -85,7 +85,7 @@ impl PriceLists {
                 }
                 (Err(cause), None) => (
                     Err(format!(
-                        "no price is known, because {url} could not be fetched ({cause:#}); download it another way, and name it with --prices, or as prices_file in the config"
+                        "{url} could not be fetched ({cause:#}); download it another way, and name it with --prices, or as prices_file in the config"
                     )),
                     None,
                 ),

@@ -31,6 +31,8 @@ pub struct Waits {
     /// How many calls could not be sent as they came.
     pub calls: usize,
     pub longest: Duration,
+    /// For how long some call or other was waiting. Many short waits add up for a sample that makes many calls.
+    pub in_all: Duration,
     /// The most that one of them reserves.
     pub reservation: Money,
     /// The most calls that were in flight while others waited.
@@ -46,6 +48,7 @@ pub struct CallQueue {
     /// For each request, the batches in which tries of it were given up.
     given_up: HashMap<(Caller, Digest), Vec<u64>>,
     pub waits: Waits,
+    timed_at: Option<Instant>,
 }
 
 impl CallQueue {
@@ -84,6 +87,8 @@ impl CallQueue {
         let waited = self.waiting.iter().filter(|call| call.arrived_in < batch);
         if let Some(since) = waited.map(|call| call.arrived_at).min() {
             self.waits.longest = self.waits.longest.max(now - since);
+            self.waits.in_all += now - self.timed_at.unwrap_or(since).max(since);
+            self.timed_at = Some(now);
         }
     }
 

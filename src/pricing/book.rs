@@ -8,7 +8,7 @@ use super::openrouter;
 use super::price::Price;
 use super::rate::{RateKind, RateName};
 use super::sellers::{Market, OPENROUTER, without_route};
-use super::table::PriceTable;
+use super::table::{ConfigAmount, PriceTable};
 use crate::base::{Digest, Label, Money, label};
 use crate::format::RecordedRates;
 
@@ -198,12 +198,19 @@ impl PriceBook {
             }
             _ => listed,
         });
+        table.search_fee_usd = table.search_fee_usd.or(market.search_fee().map(ConfigAmount));
         table.remarks.extend(compared.and_then(|listed| own.undercuts(&listed)));
         Ok(table)
     }
 
     fn look_up(&self, model: &str, market: Market) -> Result<Price, String> {
-        let (heading, list) = (table_heading(model), self.list(model, market)?);
+        let heading = table_heading(model);
+        let or_own = |why| {
+            format!(
+                "model {model} has no price, because {why}; or set input_per_mtok and output_per_mtok under {heading}"
+            )
+        };
+        let list = self.list(model, market).map_err(or_own)?;
         let table = self.merged(model, market, list)?;
         let lacking =
             [RateKind::Input, RateKind::Output].into_iter().filter(|kind| !table.has(*kind));

@@ -250,6 +250,7 @@ impl LiveLedger {
         };
         let lost = self.logs().into_iter().rfind(is_lost).map(|file| &*file.path);
         let lost = lost.or((!self.writer.has_file(layout::PLAN)).then_some(layout::PLAN));
+        let lost = lost.or(self.writer.is_supplanted().then_some("folder"));
         lost.map_or(Ok(()), |path| Err(StoreLost(path.into()).into()))
     }
 

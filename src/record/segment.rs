@@ -143,7 +143,10 @@ impl LiveSegment {
         if let Err(lost) = self.ledger.check_in_place() {
             return Err(lost.context(match self.ledger.rescue() {
                 Ok(folder) => {
-                    format!("this run's ledger and replies were copied to {}", folder.display())
+                    format!(
+                        "this run's ledger and replies were copied to {}, for this reason",
+                        folder.display()
+                    )
                 }
                 Err(cause) => {
                     format!("this run's ledger and replies could not be copied elsewhere ({cause})")

@@ -163,7 +163,9 @@ pub fn rate_list(view: &RatesView) -> String {
     let mut rates: Vec<_> = view.rates.iter().collect();
     rates.sort_by_key(|(name, _)| !matches!(name.as_str(), "input_per_mtok" | "output_per_mtok"));
     let shown = rates.iter().map(|(name, rate)| {
-        format!("{} ${}", name.replace("_per_mtok", "").replace('_', " "), rate.denoised())
+        let unit = if name.contains("_per_mtok") { "" } else { " each" };
+        let name = name.replace("_per_mtok", "").replace("_usd", "").replace('_', " ");
+        format!("{name} ${}{unit}", rate.denoised())
     });
     shown.collect::<Vec<_>>().join(", ")
 }

@@ -167,6 +167,12 @@ impl Writer {
         Ok(Log { path: path.to_owned(), file, hasher: Hasher::new(Digests::Sha256), broken: false })
     }
 
+    /// Whether another folder now has the store's path. A store that was only moved is still whole.
+    pub fn is_supplanted(&self) -> bool {
+        let both = fs::stat(self.locks.store.as_str()).ok().zip(fs::fstat(&self.root.handle).ok());
+        both.is_some_and(|(named, open)| (named.st_dev, named.st_ino) != (open.st_dev, open.st_ino))
+    }
+
     pub fn has_file(&self, path: &str) -> bool {
         fs::statat(&self.root.handle, path, AtFlags::empty()).is_ok()
     }
@@ -185,7 +191,8 @@ impl Writer {
         let store = &self.locks.store;
         let prefix = format!("{}-rescued-", store.file_name().unwrap_or("store"));
         let beside = store.parent().filter(|it| !it.as_str().is_empty()).unwrap_or(".".into());
-        Ok(tempfile::Builder::new().prefix(&prefix).tempdir_in(beside)?.keep())
+        let folder = tempfile::Builder::new().prefix(&prefix).tempdir_in(beside)?.keep();
+        Ok(folder.components().collect())
     }
 
     /// The bytes, and all before them, are on disk when this returns.

@@ -6,15 +6,18 @@
 //! further model calls, such as a tool that the provider runs, has no bound in tokens. It is refused, unless the
 //! owner has given a bound in dollars. A refusal names only members and types, so that no prompt reaches a diagnostic.
 
+use bigdecimal::RoundingMode;
+
 use super::demand::{Demand, OutputLimit};
 use super::refusal::{OrRefusal, Refusal};
 use super::request::ProviderRequest;
 use super::servers;
-use crate::base::{Dollars, Label, Money, label};
+use crate::base::{Label, Money, label};
 use crate::pricing::{CallBound, Price, PriceTable, table_heading};
 
 /// The largest call with tools that is known read about this many tokens. The bound that is suggested covers it.
-const LARGE_CALL: (u64, u64) = (500_000, 32_000);
+const LARGE_CALL_INPUT_TOKENS: u64 = 500_000;
+const LARGE_CALL_OUTPUT_TOKENS: u64 = 32_000;
 const LARGE_CALLS_FEES: Money = Money::new(25, 2);
 
 #[derive(Default)]
@@ -149,9 +152,10 @@ pub fn estimate(
     price: &Price,
     max_call_usd: Option<&Money>,
 ) -> OrRefusal<Estimate> {
-    let refuse = |why| Refusal::Unbounded { model: request.facts.model.clone(), why };
+    let refuse =
+        |why, suggested| Refusal::Unbounded { model: request.facts.model.clone(), why, suggested };
     if let Some(bar) = request.facts.demand.bar {
-        return Err(refuse(format!("{bar}; no setting admits that")));
+        return Err(refuse(format!("{bar}; no setting admits that"), None));
     }
     let (bound, feature) = (call_bound(request, price), unpriced_feature(request, &price.table));
     let tool = provider_tools(request)
@@ -174,31 +178,36 @@ pub fn estimate(
             let tier = requested_tier(&request.facts.demand, price);
             let unpriced_tier = tier.err().map(|_| "a tier that has no rates".into());
             let bound = bound.unwrap_or_default();
+            let is_counted = |tool: &str| {
+                request.facts.protocol.counts_searches() && servers::is_counted_tool(tool)
+            };
             Ok(Estimate {
                 amount: price.worst_case(&bound).max(owners_bound.clone()),
                 bound,
                 unpriced_feature: feature.or(unpriced_tier),
-                uncounted_tool: provider_tools(request)
-                    .find(|name| !servers::is_counted_tool(name)),
+                uncounted_tool: provider_tools(request).find(|name| !is_counted(name)),
                 is_owners_bound: true,
             })
         }
-        (_, Some(feature), None) => Err(refuse(format!(
-            "it uses {feature}; say the most that one such call may cost, with `run`'s --max-call-usd {} or as max_call_usd under {}",
-            suggested_bound(price),
-            heading()
-        ))),
+        (bound, Some(feature), None) => {
+            let amount = suggested_bound(price, bound.unwrap_or_default());
+            let why = format!(
+                "it uses {feature}; say the most that one such call may cost, such as {amount}, with `run`'s --max-call-usd or as max_call_usd under {}",
+                heading()
+            );
+            Err(refuse(why, Some(amount)))
+        }
         (Err(Obstacle { what, setting }), None, None) => {
-            Err(refuse(format!("{what}; set {setting} under {}", heading())))
+            Err(refuse(format!("{what}; set {setting} under {}", heading()), None))
         }
     }
 }
 
-fn suggested_bound(price: &Price) -> String {
-    let (input_tokens, output_tokens) = LARGE_CALL;
-    let tokens =
-        price.worst_case(&CallBound { input_tokens, output_tokens, ..CallBound::default() });
-    Dollars::Rounded.at_most(&(&tokens + &LARGE_CALLS_FEES)).replace(['$', ','], "")
+fn suggested_bound(price: &Price, bound: CallBound) -> Money {
+    let input_tokens = bound.input_tokens.max(LARGE_CALL_INPUT_TOKENS);
+    let output_tokens = bound.output_tokens.max(LARGE_CALL_OUTPUT_TOKENS);
+    let tokens = price.worst_case(&CallBound { input_tokens, output_tokens, ..bound });
+    (&tokens + &LARGE_CALLS_FEES).with_decimals(0, RoundingMode::Ceiling)
 }
 
 #[cfg(test)]
@@ -322,6 +331,7 @@ mod tests {
             ),
             (RESPONSES, json!({ "tools": [{ "type": "shell" }] }), "`shell`", dollars.clone()),
             (CHAT, json!({ "model": "m:online" }), "web search", dollars.clone()),
+            (CHAT, json!({ "tools": [{ "googleSearch": {} }] }), "`untyped`", dollars.clone()),
             (CHAT, json!({ "model": "model-router" }), "a router", dollars.clone()),
             (CHAT, json!({ "web_search_options": {} }), "`web_search_options`", dollars.clone()),
             (

@@ -122,7 +122,10 @@ impl Demand {
         let has_preamble = formats.iter().any(|pointer| at(body, pointer).is_some_and(is_set));
         let tools = tools(body);
         let kinds = |test: fn(&Value) -> bool| {
-            tools.iter().filter(move |tool| !test(tool)).filter_map(|tool| tool["type"].as_str())
+            tools
+                .iter()
+                .filter(move |tool| !test(tool))
+                .map(|tool| tool["type"].as_str().unwrap_or("untyped"))
         };
         let tokens_for =
             |kind: &str| if kind.contains("toolset") { TOOLSET_TOKENS } else { TOOL_TOKENS };
@@ -290,7 +293,14 @@ fn tools(within: &Value) -> Vec<&Value> {
 }
 
 fn is_clients_own(tool: &Value) -> bool {
-    matches!(tool["type"].as_str(), None | Some("function" | "custom"))
+    match tool["type"].as_str() {
+        Some(kind) => matches!(kind, "function" | "custom"),
+        // Proxies pass Gemini's own tools, such as `{"googleSearch": {}}`, through Chat.
+        None => {
+            ["name", "function"].iter().any(|it| is_set(&tool[it]))
+                || tool.as_object().is_none_or(|it| it.is_empty())
+        }
+    }
 }
 
 fn is_run_by_client(tool: &Value) -> bool {

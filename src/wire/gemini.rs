@@ -18,7 +18,7 @@ pub const PROVIDER: &str = "google";
 /// Nothing promises that the limit is kept to the token.
 const LIMIT_MARGIN_TOKENS: u64 = 32;
 /// The one tool of Google's that the client runs.
-const COMPUTER: &str = "computerUse";
+const COMPUTER: &str = "computer_use";
 const MEDIA: [&str; 4] = ["inlineData", "inline_data", "fileData", "file_data"];
 /// They bring fees, another model, or repeated reads. Each is a member of a request or of its settings.
 const UNBOUNDED_MEMBERS: [&str; 3] = ["modelArmorConfig", "routingConfig", "mediaProcessing"];
@@ -63,12 +63,9 @@ fn number(value: &Value) -> Value {
 
 /// The names of the request's tools, other than its own functions.
 fn googles_tools(body: &Value) -> impl Iterator<Item = Label> {
-    const KNOWN: [&str; 4] = ["codeExecution", COMPUTER, "googleSearch", "urlContext"];
     let tools = one_or_more(&body["tools"]).filter_map(Value::as_object).flatten();
     let names = tools.filter(|(_, tool)| is_set(tool)).map(|(name, _)| snake_case(name));
-    names.filter(|name| name != "function_declarations").map(|name| {
-        KNOWN.into_iter().find(|it| snake_case(it) == name).map_or_else(|| word(&name), label)
-    })
+    names.filter(|name| name != "function_declarations").map(|name| word(&name))
 }
 
 fn unpriced_feature(body: &Value, settings: &Value) -> Option<String> {
@@ -185,6 +182,10 @@ impl Protocol for Generate {
 
     fn usage(&self, reply: &Value) -> ReportedUsage {
         ReportedUsage::of(&Value::Null, tokens(&reply["usageMetadata"]))
+    }
+
+    fn counts_searches(&self) -> bool {
+        true
     }
 
     fn is_unbilled(&self, failure: &HttpFailure) -> bool {

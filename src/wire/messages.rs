@@ -31,6 +31,10 @@ impl Protocol for Messages {
         }
     }
 
+    fn counts_searches(&self) -> bool {
+        true
+    }
+
     fn read_whole(&self, reply: &Value, reading: &mut Reading) {
         reading.identify(reply, "created");
         items(&reply["content"]).for_each(|part| block(part, reading));

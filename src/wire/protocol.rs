@@ -71,6 +71,11 @@ pub trait Protocol: Sync {
         None
     }
 
+    /// Whether its replies say how many web searches the provider ran.
+    fn counts_searches(&self) -> bool {
+        false
+    }
+
     /// Whether its streams are unnamed chunks that end in `[DONE]`, and have usage only if asked for it.
     fn streams_chunks(&self) -> bool {
         false

@@ -46,6 +46,8 @@ pub enum Refusal {
     Unbounded {
         model: String,
         why: String,
+        /// A bound in dollars that would admit it.
+        suggested: Option<Money>,
     },
 
     /// A call that reserves this much could not fit, even if all calls in flight cost nothing.
@@ -154,7 +156,7 @@ impl fmt::Display for Refusal {
             Self::NoPrice { why, nearby_host: Some(host) } => {
                 write!(f, "{why}; or, if that server charges nothing, use --free {host}")
             }
-            Self::Unbounded { model, why } => {
+            Self::Unbounded { model, why, .. } => {
                 write!(f, "the cost of a request to {model} cannot be bounded: {why}")
             }
             Self::OverAllowance(amount) => {

@@ -26,6 +26,10 @@ impl Protocol for Responses {
         Demand::of_conversation(body, &["max_output_tokens"], None)
     }
 
+    fn counts_searches(&self) -> bool {
+        true
+    }
+
     fn read_whole(&self, reply: &Value, reading: &mut Reading) {
         reading.identify(reply, "created_at");
         for item in items(&reply["output"]) {

@@ -115,20 +115,15 @@ pub const WEB_SEARCH: &str = "web_search";
 /// Members of a request that turn on a tool which the provider runs.
 pub const TOOL_MEMBERS: [&str; 2] = ["mcp_servers", "web_search_options"];
 
-/// How the names start of the provider's tools that cost only tokens and searches, both of which a reply counts.
-const COUNTED_TOOLS: [&str; 7] = [
-    "codeExecution",
-    "googleSearch",
-    "mcp",
-    "tool_search",
-    "urlContext",
-    "web_fetch",
-    "web_search_2",
-];
+/// The provider's tools that cost only tokens and searches, both of which a reply counts. The second list has how
+/// their names start. Anthropic's dated `code_execution` and OpenAI's `web_search_preview` have other fees.
+const COUNTED_TOOLS: [&str; 4] = ["code_execution", "google_search", "url_context", WEB_SEARCH];
+const COUNTED_TOOL_FAMILIES: [&str; 4] = ["mcp", "tool_search", "web_fetch", "web_search_2"];
 
-/// Whether a reply shows all that the tool cost. OpenAI's older search tools have other fees, and no count.
+/// Whether a reply shows all that the tool cost.
 pub fn is_counted_tool(name: &str) -> bool {
-    name == WEB_SEARCH || COUNTED_TOOLS.iter().any(|start| name.starts_with(start))
+    COUNTED_TOOLS.contains(&name)
+        || COUNTED_TOOL_FAMILIES.iter().any(|start| name.starts_with(start))
 }
 
 /// Parts of the names of models that pass each call on to another, whose price is not known beforehand.

@@ -35,6 +35,10 @@ impl Protocol for VertexClaude {
         gemini::add_vertex_tier(demand, headers);
     }
 
+    fn counts_searches(&self) -> bool {
+        true
+    }
+
     fn read_whole(&self, reply: &Value, reading: &mut Reading) {
         Messages.read_whole(reply, reading)
     }

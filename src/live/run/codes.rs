@@ -12,8 +12,8 @@ catalogue! {
     ALLOWANCE_SPENT = Error, "allowance-spent", "The allowance cannot cover another call", "run the same line with a higher --allowance, and with --stop-at for what you mean to spend";
     CALLS_STARVED = Error, "calls-starved", "Calls waited for room in the allowance, and that may have changed the result", "run the same line with a higher --allowance, and with --stop-at for what you mean to spend";
     STOP_REACHED = Error, "stop-reached", "The store has spent what --stop-at allows", "run the same line with a higher --stop-at, and an --allowance above that";
-    STORE_LOST = Error, "store-lost", "The store's files were deleted or replaced during a run", "nothing more was sent; the store may now lack some of the bill, so keep the copy, and go on in a new store";
-    REPLIES_LOST = Error, "replies-lost", "Replies were paid for, and could not be written to the store", "their reservations stay held, and the next run buys them again";
+    STORE_LOST = Error, "store-lost", "The store's files were deleted or replaced during a run", "nothing more was sent; the store may now lack some of the bill, so go on in a new store; `attestor reconcile` totals the copied ledger, if you name that file";
+    REPLIES_LOST = Error, "replies-lost", "Replies were paid for, and could not be written to the store", "what was reserved stays held, and the next run pays again";
     RUN_EXPIRED = Error, "run-expired", "The store's deadline has passed", "nothing more is sent; --offline still serves the kept replies";
     DEADLINE_CHANGED = Error, "deadline-changed", "The config's deadline is not the store's", "a deadline is fixed when the store is made; leave it out, or use a new store";
     RUN_FAILED = Error, "run-failed", "The store could not be read or written during a run", "nothing more was sent; once the cause is fixed, run the same line with --resume";

@@ -89,6 +89,7 @@ pub fn run_and_close(
     let cut_short =
         if waiting.is_noticeable() { calls.notes.left_early().max(timed_out) } else { 0 };
     let starved = if end.was_cut_short() { 0 } else { given_up.max(cut_short) };
+    let refusals: Vec<_> = refusals(&calls.desk.tally, &waiting).collect();
     let waiting = waiting.summary(starved);
     let refused_calls = calls.desk.tally.refused + starved;
     let outcome = CommandOutcome { replay: choice, refused_calls, ..outcome };
@@ -145,7 +146,7 @@ pub fn run_and_close(
         stderr().is_terminal()
             && ![codes::BUYING_AGAIN.name, codes::CALLS_WAITING.name].contains(&it.code)
     });
-    findings.extend(refusals(tally).chain(shown));
+    findings.extend(refusals.into_iter().chain(shown));
     RunSummary { outcome: Some(outcome), ..summary }
 }
 
@@ -234,7 +235,7 @@ fn unstarted(end: &CommandEnd) -> Option<Finding> {
 }
 
 /// One finding for each cause. An overrun and a failure of the store have findings of their own.
-fn refusals(tally: &CallTally) -> impl Iterator<Item = Finding> {
+fn refusals(tally: &CallTally, room: &WaitReport) -> impl Iterator<Item = Finding> {
     tally.causes.iter().filter_map(|(refusal, calls)| {
         let code = match refusal {
             Refusal::Overrun | Refusal::Stopping => return None,
@@ -245,7 +246,11 @@ fn refusals(tally: &CallTally) -> impl Iterator<Item = Finding> {
             Refusal::StopReached(_) => &codes::STOP_REACHED,
             _ => &codes::REQUEST_REFUSED,
         };
-        Some(code.says(format!("{} refused: {refusal}", count(*calls, "call"))))
+        let finding = code.says(format!("{} refused: {refusal}", count(*calls, "call")));
+        Some(match room.advice(refusal, *calls) {
+            Some(advice) => finding.hint(advice),
+            None => finding,
+        })
     })
 }
 

@@ -8,9 +8,13 @@ use std::time::Duration;
 use super::codes;
 use crate::base::{Dollars, Finding, Money, count};
 use crate::live::queue::Waits;
+use crate::wire::Refusal;
 
-/// A shorter wait is not worth a word, and is lost among a provider's own delays.
+/// Less waiting than this, in all, is not worth a word, and is lost among a provider's own delays.
 const NOTICEABLE: Duration = Duration::from_secs(1);
+
+/// Advice makes room for at most so many refused calls at once. Any more would only wait.
+const USUAL_AT_ONCE: usize = 20;
 
 pub struct WaitReport<'a> {
     pub waits: &'a Waits,
@@ -20,7 +24,7 @@ pub struct WaitReport<'a> {
 
 impl WaitReport<'_> {
     pub fn is_noticeable(&self) -> bool {
-        self.waits.longest > NOTICEABLE
+        self.waits.in_all > NOTICEABLE
     }
 
     fn cause(&self) -> String {
@@ -29,12 +33,36 @@ impl WaitReport<'_> {
         format!("each reserves up to {each}, so the allowance has room for only {at_once} at once")
     }
 
-    /// With these two numbers, all the calls fit even just before the stop.
+    /// With these two numbers, calls that reserve so much together fit even just before the stop.
+    fn options_for(&self, reserved: &Money) -> String {
+        let ceiling = Dollars::Rounded.at_most(&(self.intended + reserved.max(&self.waits.wanted)));
+        let intended = Dollars::Exact.about(self.intended);
+        format!("--allowance {ceiling} --stop-at {intended}").replace(['$', ','], "")
+    }
+
     fn remedy(&self) -> String {
-        let ceiling = Dollars::Rounded.at_most(&(self.intended + &self.waits.wanted));
-        let [ceiling, intended] = [ceiling, Dollars::Exact.about(self.intended)];
-        let options = format!("--allowance {ceiling} --stop-at {intended}").replace(['$', ','], "");
-        format!("{options} lets all of them run, and stops buying at {intended}")
+        let (options, intended) =
+            (self.options_for(&Money::ZERO), Dollars::Exact.about(self.intended));
+        format!(
+            "{options} lets as many calls as have come so far run at once, and stops buying at {intended}"
+        )
+    }
+
+    /// The options that admit the calls which were refused for want of room, or of a bound.
+    pub fn advice(&self, refusal: &Refusal, calls: usize) -> Option<String> {
+        let together = |each: &Money| each.times(&Money::new(calls.min(USUAL_AT_ONCE) as i64, 0));
+        let intended = Dollars::Exact.about(self.intended);
+        match refusal {
+            Refusal::OverAllowance(each) => Some(format!(
+                "{} lets the job spend all of the {intended}; to spend more, raise both",
+                self.options_for(&together(each))
+            )),
+            Refusal::Unbounded { suggested: Some(each), .. } => Some(format!(
+                "--max-call-usd {each} {} admits them, and stops buying at {intended}",
+                self.options_for(&together(each))
+            )),
+            _ => None,
+        }
     }
 
     fn totals(&self) -> String {
@@ -53,8 +81,7 @@ impl WaitReport<'_> {
             0 if !self.is_noticeable() => return None,
             0 => codes::CALLS_WAITING.says(self.totals()),
             _ => codes::CALLS_STARVED.says(format!(
-                "the command gave up on {}, so waiting may have changed its result; {}",
-                count(starved, "call"),
+                "the command gave up on {starved} of its calls or samples, so waiting may have changed its result; {}",
                 self.totals()
             )),
         };
