@@ -112,7 +112,7 @@ fn searched(place: &str) -> Value {
 fn a_providers_tool_is_admitted_as_advised_and_booked_with_its_fees() {
     let with_tool =
         |model, kind| json!({ "model": model, "max_tokens": 100, "tools": [{ "type": kind }] });
-    let grounded = json!({ "tools": [{ "google_search": {} }] });
+    let grounded = json!({ "tools": [{ "googleSearch": {} }] });
     let (gemini, openai) =
         ("generativelanguage.googleapis.com/v1beta/models", "api.openai.com/v1/responses");
     for (place, request, cost, gate) in [

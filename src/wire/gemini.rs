@@ -7,7 +7,7 @@ use http::HeaderMap;
 use serde_json::Value;
 
 use super::demand::{Demand, OutputLimit, TEMPLATE_TOKENS, TOOLSET_TOKENS};
-use super::fields::{header, is_identifier, is_set, items, snake_case, word};
+use super::fields::{header, is_identifier, is_set, items, snake_case};
 use super::protocol::{Endpoint, HttpFailure, Protocol};
 use super::reading::{END_TURN, MAX_TOKENS, REASONING, Reading, TEXT};
 use super::usage::{BadCounts, ReportedUsage, count_at};
@@ -64,8 +64,9 @@ fn number(value: &Value) -> Value {
 /// The names of the request's tools, other than its own functions.
 fn googles_tools(body: &Value) -> impl Iterator<Item = Label> {
     let tools = one_or_more(&body["tools"]).filter_map(Value::as_object).flatten();
-    let names = tools.filter(|(_, tool)| is_set(tool)).map(|(name, _)| snake_case(name));
-    names.filter(|name| name != "function_declarations").map(|name| word(&name))
+    let own =
+        tools.filter(|(name, tool)| is_set(tool) && snake_case(name) != "function_declarations");
+    own.map(|(name, _)| label(if name.len() <= 48 && is_identifier(name) { name } else { "other" }))
 }
 
 fn unpriced_feature(body: &Value, settings: &Value) -> Option<String> {
@@ -120,10 +121,12 @@ impl Protocol for Generate {
                 number(candidates).as_u64().map(|it| it.max(1))
             },
             feature: unpriced_feature(body, settings),
-            provider_tools: googles_tools(body).filter(|name| **name != COMPUTER).collect(),
+            provider_tools: googles_tools(body)
+                .filter(|name| snake_case(name) != COMPUTER)
+                .collect(),
             ..Demand::of_one_prompt(limit, has_schema || is_set(&body["tools"]))
         };
-        if googles_tools(body).any(|name| *name == COMPUTER) {
+        if googles_tools(body).any(|name| snake_case(&name) == COMPUTER) {
             demand.added_tokens += TOOLSET_TOKENS;
         }
         demand.add_media(body, &MEDIA);

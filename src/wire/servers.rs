@@ -1,5 +1,6 @@
 //! What providers, proxies and SDKs do differently, as data. A new server's quirk belongs here.
 
+use super::fields::snake_case;
 use crate::base::{Label, label};
 use crate::pricing::{CHEAP_TIER, Market};
 
@@ -122,7 +123,7 @@ const COUNTED_TOOL_FAMILIES: [&str; 4] = ["mcp", "tool_search", "web_fetch", "we
 
 /// Whether a reply shows all that the tool cost.
 pub fn is_counted_tool(name: &str) -> bool {
-    COUNTED_TOOLS.contains(&name)
+    COUNTED_TOOLS.contains(&&*snake_case(name))
         || COUNTED_TOOL_FAMILIES.iter().any(|start| name.starts_with(start))
 }
 
