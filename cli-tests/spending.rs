@@ -234,6 +234,15 @@ fn starting_a_conversation_is_free_at_openai() {
 }
 
 #[test]
+fn a_paid_call_is_metered_whatever_its_deployment_is_called() {
+    let net = Internet::new(|_| json_reply(&chat_completion("answer", "stop")));
+    let run = net.start("--allowance 0.001 --config run.toml");
+    let url = "https://api.openai.com/openai/deployments/conversations/chat/completions";
+    assert_eq!(run.post(url, &chat_request("a")).0, 402);
+    run.finish().exits(125);
+}
+
+#[test]
 fn a_run_whose_files_are_lost_copies_them_and_fails() {
     let ledger = "store/budget/000001.jsonl";
     for harm in [

@@ -12,7 +12,9 @@ pub const FREE_ENDINGS: [&str; 2] = ["/files", "/traces/ingest"];
 
 /// OpenAI's conversations only hold items for later calls. Mistral's, at the same path, call a model.
 pub fn only_stores(host: &str, path: &str) -> bool {
-    path.split('/').any(|part| part == "conversations") && Market::of(host, path).is_openais()
+    // Elsewhere in a path, the word may be the name of a deployment at Azure.
+    let in_api = path.strip_prefix("/openai").unwrap_or(path);
+    in_api.starts_with("/v1/conversations") && Market::of(host, path).is_openais()
 }
 
 /// How those of them end whose replies later calls depend on.
