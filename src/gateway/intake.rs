@@ -72,8 +72,8 @@ impl Intake {
 
     pub(super) fn missing_list(&self, call: &ModelCall) -> Option<ListSource> {
         let pricing = self.price_context(call, call.route.to.uri.as_ref()?)?;
-        let names = call.route.model_in_path.iter().chain([&call.request.facts.model]);
-        let own = names.into_iter().find(|name| self.prices.is_self_sufficient(name));
+        let mut names = call.route.model_in_path.iter().chain([&call.request.facts.model]);
+        let own = names.find(|name| self.prices.is_self_sufficient(name));
         let model = own.unwrap_or(&call.request.facts.model);
         let missing = self.prices.missing_list(model, pricing.market)?;
         let needs_list = own.is_none_or(|model| pricing.lacks_limit(model, &call.request));

@@ -249,7 +249,7 @@ impl LiveLedger {
             file.log.as_ref().is_some_and(|log| !self.writer.is_in_place(log, file.written))
         };
         let lost = self.logs().into_iter().rfind(is_lost).map(|file| &*file.path);
-        let lost = lost.or((!self.writer.has_file(layout::PLAN)).then_some(layout::PLAN));
+        let lost = lost.or((!self.writer.has(layout::PLAN)).then_some(layout::PLAN));
         let lost = lost.or(self.writer.is_supplanted().then_some("folder"));
         lost.map_or(Ok(()), |path| Err(StoreLost(path.into()).into()))
     }

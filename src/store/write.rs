@@ -88,7 +88,7 @@ impl Writer {
 
     /// Creates a folder and its missing ancestors, each made durable in its own parent.
     pub fn folder(&self, path: &str) -> Result<()> {
-        if path.is_empty() || fs::statat(&self.root.handle, path, AtFlags::empty()).is_ok() {
+        if path.is_empty() || self.has(path) {
             return Ok(());
         }
         self.folder(parent(path))?;
@@ -170,10 +170,10 @@ impl Writer {
     /// Whether another folder now has the store's path. A store that was only moved is still whole.
     pub fn is_supplanted(&self) -> bool {
         let both = fs::stat(self.locks.store.as_str()).ok().zip(fs::fstat(&self.root.handle).ok());
-        both.is_some_and(|(named, open)| (named.st_dev, named.st_ino) != (open.st_dev, open.st_ino))
+        both.is_some_and(|(named, open)| !is_same_file(&named, &open))
     }
 
-    pub fn has_file(&self, path: &str) -> bool {
+    pub fn has(&self, path: &str) -> bool {
         fs::statat(&self.root.handle, path, AtFlags::empty()).is_ok()
     }
 
@@ -181,8 +181,7 @@ impl Writer {
     pub fn is_in_place(&self, log: &Log, length: u64) -> bool {
         let named = fs::statat(&self.root.handle, &*log.path, AtFlags::empty());
         named.ok().zip(fs::fstat(&log.file).ok()).is_some_and(|(named, open)| {
-            (named.st_dev, named.st_ino) == (open.st_dev, open.st_ino)
-                && (log.broken || u64::try_from(open.st_size) == Ok(length))
+            is_same_file(&named, &open) && (log.broken || u64::try_from(open.st_size) == Ok(length))
         })
     }
 
@@ -275,6 +274,10 @@ impl Writer {
     fn synced(&self, sync: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         if self.durability == Durability::Synced { sync() } else { Ok(()) }
     }
+}
+
+fn is_same_file(one: &fs::Stat, other: &fs::Stat) -> bool {
+    (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)
 }
 
 fn parent(path: &str) -> &str {

@@ -260,18 +260,7 @@ pub fn command_line(
         let plain = program.chars().filter(|it| it.is_ascii_alphanumeric() || "._".contains(*it));
         let program =
             Some(plain.take(PROGRAM_CHARS_MAX).collect::<String>()).filter(|it| !it.is_empty());
-        let program = program.unwrap_or("job".into());
-        let (sha256, restart) = (whole_sha256, Restart::Unknown);
-        return CommandLine {
-            whole_sha256,
-            sha256,
-            program,
-            harness: None,
-            restart,
-            resumes: None,
-            least_tasks: None,
-            files,
-        };
+        return CommandLine::of_unknown(program.unwrap_or("job".into()), whole_sha256, files);
     };
     let start = words[..words.len() - arguments.len()].iter().map(String::as_str);
     let counted: Vec<_> = start.chain(harness.without_pace(arguments)).collect();

@@ -67,11 +67,15 @@ pub fn before_the_start(
 }
 
 /// The command was ended, because its first request showed that it may be meant as this unfinished job.
-pub fn after_a_slip(job: Label, request: &RunRequest) -> (Finding, Vec<NextStep>) {
+pub fn after_a_slip(
+    job: Label,
+    request: &RunRequest,
+    restart: Restart,
+) -> (Finding, Vec<NextStep>) {
     let message =
         format!("this line is new, but it asks what the unfinished job {job} has already paid for");
     let line = |job, replay| request.again(JobWish { job, replay }, false);
-    let mut steps = match request.line(Default::default()).restart {
+    let mut steps = match restart {
         Restart::Unknown => [AFRESH, CARRY_ON]
             .map(|(why, choice)| NextStep::run(why, line(Some(job), Some(choice))))
             .into(),

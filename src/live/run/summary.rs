@@ -96,7 +96,7 @@ pub fn run_and_close(
     let shortfall = shortfall(&outcome, &calls, opening.as_ref());
     let mut summary = RunSummary { shortfall, ..RunSummary::default() };
     let mut failure = calls.desk.failure.take();
-    let slip = calls.rebuying.slip();
+    let slip = calls.rebuying.slip().zip(opening.as_ref().map(|it| it.restart));
     if let Some((mut segment, opening)) = calls.segment.take().zip(opening) {
         let account = segment.ledger.account();
         let counts = |terms: &&JobTerms| terms.carries_on || calls.desk.tally.requests > 0;
@@ -116,8 +116,8 @@ pub fn run_and_close(
         let code = if cause.is::<StoreLost>() { &codes::STORE_LOST } else { &codes::RUN_FAILED };
         code.says(format!("{cause:#}"))
     });
-    if let Some(job) = slip {
-        let (question, next) = questions::after_a_slip(job, request);
+    if let Some((job, restart)) = slip {
+        let (question, next) = questions::after_a_slip(job, request, restart);
         let findings = [question].into_iter().chain(failure).collect();
         return RunSummary { was_stopped: true, findings, next, ..RunSummary::default() };
     }

@@ -22,17 +22,8 @@ struct Harness {
 
 impl Harness {
     fn new(name: &str, restart: Restart, keeps_checkpoints: bool) -> Self {
-        let (sha256, program, files) = (Digest::of(name), name.into(), BTreeMap::new());
-        let line = CommandLine {
-            whole_sha256: sha256,
-            sha256,
-            program,
-            harness: None,
-            restart,
-            resumes: None,
-            least_tasks: None,
-            files,
-        };
+        let unknown = CommandLine::of_unknown(name.into(), Digest::of(name), BTreeMap::new());
+        let line = CommandLine { restart, ..unknown };
         Self { line, keeps_checkpoints, counted: RefCell::default() }
     }
 

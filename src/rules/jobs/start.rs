@@ -68,6 +68,20 @@ pub struct RunStart {
 }
 
 impl CommandLine {
+    /// A line that runs no known harness, so that all of its words count.
+    pub fn of_unknown(program: String, sha256: Digest, files: BTreeMap<String, Digest>) -> Self {
+        Self {
+            whole_sha256: sha256,
+            sha256,
+            program,
+            harness: None,
+            restart: Restart::Unknown,
+            resumes: None,
+            least_tasks: None,
+            files,
+        }
+    }
+
     pub fn ran_in(&self, run: &RunRecord) -> bool {
         match run.terms() {
             Some(terms) => terms.line_sha256 == self.sha256,
