@@ -6,7 +6,7 @@ use super::findings::Findings;
 use super::segments::Segment;
 use super::timeline::Timeline;
 use crate::base::{Money, codes};
-use crate::format::{CallTokens, Tokens};
+use crate::format::{CallTokens, Tokens, layout};
 use crate::pricing::{Market, Price, Quirk};
 use crate::rules::{Account, Call};
 
@@ -18,11 +18,12 @@ pub fn check(timeline: &Timeline, found: &mut Findings) {
         let Some(account) = segment.account() else { continue };
         let mut prices = HashMap::default();
         let faults = account.calls.iter().filter_map(|call| {
-            Some((call.last_line, fault(timeline, segment, account, call, &mut prices)?))
+            let fault = fault(timeline, segment, account, call, &mut prices)?;
+            let late = timeline.batches.booked_late(segment.number, call);
+            let (number, ended) = late.map_or((segment.number, call), |it| (it.segment, it.call));
+            Some(codes::LEDGER_INVALID.at(layout::ledger(number), fault).line(ended.last_line))
         });
-        for (line, fault) in faults.take(FAULTS_MAX) {
-            found.add(codes::LEDGER_INVALID.at(segment.path(), fault).line(line));
-        }
+        found.extend(faults.take(FAULTS_MAX));
     }
 }
 
@@ -34,9 +35,11 @@ fn fault(
     call: &Call,
     prices: &mut HashMap<u32, Option<Price>>,
 ) -> Option<String> {
-    let cost = call.cost.as_ref().filter(|_| !call.unbilled)?;
+    // A line of a batch is booked at the rates of the run that reserved it.
+    let ended = timeline.batches.latest(segment.number, call);
+    let cost = ended.cost.as_ref().filter(|_| !ended.unbilled)?;
     let terminal = timeline.evidence.terminal(segment.number, call.index);
-    let tokens = terminal.map_or(call.tokens, |it| it.record.tokens);
+    let tokens = terminal.map_or(ended.tokens, |it| it.record.tokens);
     let Some((from, tokens)) = account.rates_of(call).zip(tokens) else {
         // Older releases recorded less, and a crash can lose a slot's terminal record.
         let is_due = call.host.is_some() && (call.slot.is_none() || tokens.is_some());
@@ -48,7 +51,7 @@ fn fault(
         let market = call.host.map(|host| Market::of(&host, "")).unwrap_or_default();
         (!market.has(Quirk::StatesCharge)).then(|| Price::least(&from.rates))
     });
-    let least = least_cost(price.as_ref()?, tokens, call);
+    let least = least_cost(price.as_ref()?, tokens, ended);
     (*cost < least).then(|| {
         format!(
             "call {} is booked at ${cost}, and its tokens cost ${least} at the recorded rates",

@@ -7,6 +7,7 @@
 mod admissions;
 mod attempts;
 mod banks;
+mod batches;
 mod charges;
 mod costs;
 mod dispositions;

@@ -9,6 +9,7 @@
 use rayon::slice::ParallelSliceMut;
 
 use super::attempts::Attempts;
+use super::batches::StoredBatches;
 use super::dispositions::{self, Unfinished};
 use super::findings::Findings;
 use super::reference::parents::{self, ImportedCalls};
@@ -46,7 +47,9 @@ impl<'e> Audit<'e> {
         let rows = rows::find(evidence, &history, found);
         let plan = &evidence.plan;
         let holds = evidence.holds_before(u32::MAX);
-        let timeline = Timeline { evidence, plan, files, history, segments, attempts, rows, holds };
+        let batches = StoredBatches::join(evidence, &segments, &holds, found);
+        let timeline =
+            Timeline { evidence, plan, files, history, segments, attempts, rows, holds, batches };
 
         rows::check(&timeline, found);
         banks::check(&timeline, found);

@@ -315,7 +315,8 @@ pub fn overrun(ledger: &Stored<Ledger>) -> Option<Finding> {
 
 pub fn overrun_in(path: &str, account: &Account) -> Option<Finding> {
     let line = account.overrun?;
-    let call = account.calls.iter().find(|call| call.last_line == line)?;
+    let mut calls = account.calls.iter().chain(account.late.iter().map(|late| &late.call));
+    let call = calls.find(|call| call.last_line == line)?;
     let overrun = |why: &str| {
         let message = format!("a call cost more than its reservation{why}");
         codes::LEDGER_OVERRUN.at(path, message).line(line)

@@ -2,6 +2,7 @@
 //! segment, and which calls, bank and row are each attempt's. Whether to believe it is judged later.
 
 use super::attempts::{Attempt, Attempts, CallRef};
+use super::batches::StoredBatches;
 use super::segments::Segment;
 use crate::base::{Money, label};
 use crate::format::{Action, Bank, BankName, Dialect, Moment, Plan, Row, SlotId, layout};
@@ -21,6 +22,7 @@ pub struct Timeline<'e> {
     pub rows: Vec<Option<&'e Stored<Row>>>,
     /// As the settlements state it. `settlements/` derives each afresh.
     pub holds: SettledHolds,
+    pub batches: StoredBatches<'e>,
 }
 
 impl<'e> Timeline<'e> {
@@ -49,16 +51,20 @@ impl<'e> Timeline<'e> {
     /// What the segments' calls of unknown outcome are still held at.
     pub fn held(&self) -> Money {
         let sealed: Money = self.segments.iter().filter_map(|it| Some(&it.account()?.held)).sum();
-        &sealed - &self.holds.released(|ledger| layout::segment_of(ledger).is_some())
+        let settled = self.holds.released(|ledger| layout::segment_of(ledger).is_some());
+        &(&sealed - &settled) - &self.released_late()
     }
 
-    /// The segment's calls of unknown outcome that no settlement has closed.
+    /// How much less is held than the ledgers say, because later ledgers have the outcomes.
+    pub fn released_late(&self) -> Money {
+        self.segments.iter().filter_map(|it| Some(&it.account()?.released)).sum()
+    }
+
+    /// The segment's calls of unknown outcome that no late outcome and no settlement has closed.
     pub fn held_calls(&self, segment: &Segment<'e>) -> impl Iterator<Item = &'e Call> {
-        let ledger = label(&segment.path());
-        segment
-            .calls()
-            .iter()
-            .filter(move |it| it.is_unresolved() && !self.holds.is_closed(ledger, it.index))
+        let (number, ledger) = (segment.number, label(&segment.path()));
+        let latest = segment.calls().iter().map(move |call| self.batches.latest(number, call));
+        latest.filter(move |it| it.is_unresolved() && !self.holds.is_closed(ledger, it.index))
     }
 
     pub fn remaining_by_ledgers(&self) -> Money {

@@ -33,6 +33,8 @@ catalogue! {
     SEAL_MISMATCH = Error, "seal-mismatch", "A seal does not match its ledger's digest or totals", "the ledger or the seal was changed; compare both with a copy that you trust";
     ADMISSION_MISMATCH = Error, "admission-mismatch", "A segment's spending limit does not follow from the allowance and the earlier ledgers", RESTORE;
     PARENT_MISSING = Error, "parent-missing", "No file under `--parents` has a parent ledger's digest", "add the folder that holds the unchanged ledger with another --parents";
+    BATCH_INVALID = Error, "batch-invalid", "The records of a batch contradict each other, or the ledgers", RESTORE;
+    BATCH_OUTSTANDING = Open, "batch-outstanding", "A batch has lines whose results have not been fetched", "they stay held until an `attestor run` on this store calls that provider again, and finds the batch ended";
     LEDGER_UNSEALED = Open, "ledger-unsealed", "The last run stopped without sealing its ledger", RECOVER;
     LEDGER_TORN = Open, "ledger-torn", "The last line of an unsealed ledger was cut short", "keep the file as it is; its complete lines are counted, and `attestor recover` puts the cut on record";
     LEDGER_OVERRUN = Open, "ledger-overrun", "A call cost more than was reserved for it", "check the prices, then put it on record with `attestor recover`";

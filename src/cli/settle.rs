@@ -19,7 +19,7 @@ const EVIDENCE_BYTES_MAX: u64 = 256 << 20;
 /// Take the cost from an invoice, or give a provider's usage report. It adds one file under settlements/,
 /// and changes no ledger. Money that is no longer held can be spent again by `run` and `collect`.
 #[derive(Args)]
-#[command(group(ArgGroup::new("basis").required(true).args(["usage", "ledger", "status"])))]
+#[command(group(ArgGroup::new("basis").required(true).args(["usage", "ledger", "status", "batch"])))]
 pub struct Settle {
     #[command(flatten)]
     store: StoreArgs,
@@ -56,6 +56,15 @@ pub struct Settle {
         help_heading = "By hand"
     )]
     status: Option<u16>,
+    /// Instead of one call, every outstanding line of this batch; their results are then never fetched
+    #[arg(
+        long,
+        value_name = "ID",
+        requires = "cost",
+        conflicts_with = "call",
+        help_heading = "By hand"
+    )]
+    batch: Option<String>,
     /// What it really cost, or each of them
     #[arg(long, value_name = "USD", value_parser = dollars, help_heading = "By hand")]
     cost: Option<Money>,
@@ -130,7 +139,9 @@ impl Settle {
             .clone()
             .zip(self.call)
             .map(|(ledger, index)| NamedCalls::One { ledger, index });
-        let by_hand = one.or(self.status.map(NamedCalls::WithStatus)).zip(self.cost.clone());
+        let many =
+            self.status.map(NamedCalls::WithStatus).or(self.batch.clone().map(NamedCalls::OfBatch));
+        let by_hand = one.or(many).zip(self.cost.clone());
         Ok(SettleRequest {
             paths: self.store.paths(),
             instruction: self.instruction.clone(),

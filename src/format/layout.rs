@@ -28,6 +28,7 @@ pub const REPLIES: &str = "replies";
 pub const HANDOVERS: &str = "handovers";
 pub const HOSTS: &str = "hosts";
 pub const NOTES: &str = "notes";
+pub const BATCHES: &str = "batches";
 
 /// In the order in which writers take them.
 pub const LOCKS: [&str; 3] = [".lock", "budget/.lock", ".collector-lock"];
@@ -85,6 +86,10 @@ pub fn hosts(segment: u32) -> String {
 
 pub fn notes(segment: u32) -> String {
     format!("{NOTES}/{segment:06}.jsonl")
+}
+
+pub fn batches(segment: u32) -> String {
+    format!("{BATCHES}/{segment:06}.jsonl")
 }
 
 pub fn terminal(segment: u32, call: u32) -> String {

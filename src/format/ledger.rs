@@ -127,6 +127,12 @@ pub struct LedgerLine {
     /// If it was synced together with earlier lines, the offset of the first of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch_start: Option<u64>,
+    /// It reserves a line of a batch, whose outcome may come in a later segment.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub batch_line: bool,
+    /// It is a *late* outcome, of the call with this `index` in that earlier segment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved_in: Option<u32>,
     /// The provider's own id for the request, to look it up by.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_id: Option<String>,
@@ -236,6 +242,8 @@ impl LedgerLine {
             || self.tokens.is_some()
             || self.stop_reason.is_some()
             || self.reply.is_some()
+            || self.batch_line
+            || self.reserved_in.is_some()
     }
 
     pub fn encode(&self) -> Vec<u8> {

@@ -4,6 +4,7 @@
 //! that only one has are in `native` and `reference`.
 
 pub mod bank;
+mod batches;
 mod binding;
 pub mod budget;
 mod decision;
@@ -29,6 +30,7 @@ mod usage;
 mod usage_report;
 
 pub use bank::*;
+pub use batches::*;
 pub use binding::*;
 pub use budget::*;
 pub use decision::*;

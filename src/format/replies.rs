@@ -27,6 +27,9 @@ pub struct KeptReply {
     pub streamed: bool,
     /// Some of its content was passed on, so the client may have used it.
     pub delivered: bool,
+    /// It answers a background call, so a client may ask for it by its id.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub background: bool,
     /// The output limit that the gateway added, if the reply reached it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cut_at_tokens: Option<u32>,
@@ -54,10 +57,11 @@ impl KeptReply {
 /// record one, so that a later run can say which member keeps changing.
 pub type RequestOutline = BTreeMap<String, u32>;
 
-/// A kept reply that a run has served. Release 0.2.0 recorded only those that had been undelivered.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// Names a call among all of a store's. A run's file of handovers has one for each kept reply that it served, but
+/// release 0.2.0 recorded only those that had been undelivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Handover {
+pub struct CallId {
     pub segment: u32,
     pub call: u32,
 }
@@ -177,6 +181,11 @@ impl CommandOutcome {
     /// Whether the command came to its end by itself, and with all that it started.
     pub fn has_ended_well(&self) -> bool {
         (self.exit_code == Some(0) || self.ran_to_end) && !self.interrupted && !self.left_calling
+    }
+
+    /// Whether nothing shows that the command was stopped short, by itself or by attestor.
+    pub fn has_done_its_work(&self) -> bool {
+        self.has_ended_well() && self.refused_calls == 0 && !self.has_failed_log
     }
 
     /// Every file that the run is known to have written, with its digest.

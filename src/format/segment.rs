@@ -46,7 +46,7 @@ pub struct SegmentReport {
     pub ledger_sha256: Digest,
     pub measurement_identity_sha256: Digest,
     pub plan_sha256: Digest,
-    /// The digests of the segment's replies, handovers, hosts and notes, by path.
+    /// The digests of the segment's replies, handovers, hosts, notes and batches, by path.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub reply_files: BTreeMap<String, Digest>,
     pub required_slots: usize,

@@ -11,6 +11,8 @@ named! {
         V1 = "attestor-settlement@1",
         /// It adds the basis `by_status`.
         V2 = "attestor-settlement@2",
+        /// It adds the basis `by_batch`.
+        V3 = "attestor-settlement@3",
     }
 }
 
@@ -41,6 +43,12 @@ pub enum SettlementBasis {
     /// The same decision for each of these calls, which all ended in one HTTP status.
     ByStatus {
         status: u16,
+        calls: Vec<HeldCall>,
+        cost_usd: Money,
+    },
+    /// The same decision for each of these lines, which were outstanding in the batch with this id.
+    ByBatch {
+        id: String,
         calls: Vec<HeldCall>,
         cost_usd: Money,
     },
@@ -98,7 +106,9 @@ impl HoldSettlement {
     pub fn calls(&self) -> Vec<&HeldCall> {
         match &self.basis {
             SettlementBasis::ByHand { call, .. } => vec![call],
-            SettlementBasis::ByStatus { calls, .. } => calls.iter().collect(),
+            SettlementBasis::ByStatus { calls, .. } | SettlementBasis::ByBatch { calls, .. } => {
+                calls.iter().collect()
+            }
             SettlementBasis::ByUsage(groups) => {
                 groups.iter().flat_map(|group| &group.calls).collect()
             }

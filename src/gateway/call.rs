@@ -6,23 +6,25 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{Request, Uri};
+use http::{HeaderMap, Request, Uri};
 use http_body_util::Either;
 use hyper::body::Incoming;
 
+use super::batches::BatchGate;
 use super::client::{DirectRoute, Sender};
 use super::hosts::{CarriedPorts, HostRule, PortOwner, port_of};
 use super::intake::{Intake, ModelCall, PricedCall, retries};
+use super::link::ProviderLink;
 use super::log::TrafficLog;
 use super::message::{ArrivedCall, Caller, Clearance, GatewayMessage, Mailbox, Purchase, ask};
 use super::price_lists::PriceLists;
 use super::rations::Rations;
 use super::relay::Relay;
 use super::response::{Handled, NoReply, Outlet};
-use super::routing::{CallRoute, Destination, Entrance, Route, Router};
+use super::routing::{BatchRoute, CallRoute, Destination, Entrance, Route, Router};
 use super::socket::ConnectionAborter;
 use super::tries::WatchedTry;
-use super::{forward, free_replies, kept, preparation};
+use super::{background, batches, forward, free_replies, kept, preparation};
 use crate::base::{Digest, label};
 use crate::format::{MissKind, ReachedHost, Stage};
 use crate::pricing::ListSource;
@@ -42,7 +44,8 @@ pub struct Dispatcher {
     pub relay: Arc<Relay>,
     pub log: TrafficLog,
     pub carried_ports: CarriedPorts,
-    intake: Intake,
+    pub batches: Arc<BatchGate>,
+    pub intake: Arc<Intake>,
     price_lists: PriceLists,
 }
 
@@ -53,18 +56,20 @@ impl Dispatcher {
         intake: Intake,
         relay: Relay,
         calls_at_once: usize,
+        unfetched_bases: Vec<Digest>,
     ) -> Self {
         // A program may be told of the user's own proxy in a way that nothing shows.
         let ports = router.hosts.model_ports().into_iter().chain(relay.sender.proxy_ports());
         Self {
             carried_ports: CarriedPorts::new(ports),
+            batches: BatchGate::new(desk.clone(), unfetched_bases).into(),
             desk,
             router,
             rations: Rations::new(calls_at_once),
             log: relay.log.clone(),
             relay: relay.into(),
             price_lists: PriceLists::new(intake.prices.clone()),
-            intake,
+            intake: intake.into(),
         }
     }
 
@@ -126,14 +131,25 @@ impl Dispatcher {
             Some(uri) if head.extensions.get::<DirectRoute>().is_none() => self.owner_of(uri).await,
             _ => PortOwner::Other,
         };
+        if let Some(uri) = to.uri.as_ref().filter(|_| !self.router.is_offline) {
+            self.batches.notice_credential(&self.relay, uri, &head).await;
+        }
         match self.router.route(&head, to, owner) {
+            Ok(Route::Batch(route)) => {
+                Box::pin(batches::handle(self, client, *route, head, body)).await
+            }
+            Ok(Route::ResponseById(id, target)) if client.caller == Caller::Command => {
+                Box::pin(background::fetch(self, client, (id, target), head, body)).await
+            }
             Ok(Route::Call(route)) => self.read_call(client, head, body, *route).await,
             Ok(Route::ForwardAndKeep(target, address)) if client.caller == Caller::Command => {
                 Box::pin(free_replies::request(self, client, (target, address), head, body)).await
             }
-            Ok(Route::Forward(target) | Route::ForwardAndKeep(target, _)) => {
-                forward::request(self, client, target, head, Either::Right(body)).await
-            }
+            Ok(
+                Route::Forward(target)
+                | Route::ForwardAndKeep(target, _)
+                | Route::ResponseById(_, target),
+            ) => forward::request(self, client, target, head, Either::Right(body)).await,
             // That is no refusal for the desk to count, since the client falls back to HTTP.
             Ok(Route::WebSocket) => Err(Refusal::WebSocket.into()),
             Err(refusal) => Err(self.refuse(client.caller, refusal).await.into()),
@@ -148,13 +164,7 @@ impl Dispatcher {
         body: Incoming,
         route: CallRoute,
     ) -> Handled {
-        let body = match self.rations.read_body(body).await {
-            Ok(body) => body,
-            Err(NoReply::Refused(refusal)) => {
-                return Err(self.refuse(client.caller, refusal).await.into());
-            }
-            Err(NoReply::Cut) => return Err(NoReply::Cut),
-        };
+        let body = self.counting_refusal(client, self.rations.read_body(body).await).await?;
         let descriptors = self.rations.descriptors_for_call().await?;
         let parsed = ProviderRequest::parse(
             route.protocol,
@@ -163,6 +173,9 @@ impl Dispatcher {
             route.model_for_unnamed(),
         );
         let request = match parsed {
+            Ok(request) if request.facts.is_background && client.caller != Caller::Command => {
+                return Err(self.refuse(client.caller, Refusal::Deferred).await.into());
+            }
             Ok(request) => request,
             Err(refusal) if route.rule == HostRule::Metered => {
                 return Err(self.refuse(client.caller, refusal).await.into());
@@ -215,8 +228,13 @@ impl Dispatcher {
         let (is_retry, is_inspects) =
             (retries(&call.head) > 0, call.head.headers.contains_key(servers::INSPECT_HEADER));
         let named_model = label(&call.request.facts.model);
-        let (uri, host) =
-            (call.route.to.uri.clone().unwrap_or_default(), self.intake.host_of(&call));
+        let host = call
+            .route
+            .to
+            .uri
+            .as_ref()
+            .map(|to| self.intake.host_of(to, call.route.rule, &named_model));
+        let uri = call.route.to.uri.clone().unwrap_or_default();
         let replay = |frame| {
             self.log.note(&uri, || format!("a call to {named_model} got a kept reply"));
             watched.end(None);
@@ -279,17 +297,35 @@ impl Dispatcher {
 
     /// The list that must be fetched before the call can be priced.
     fn missing_price_list(&self, call: &ModelCall) -> Option<ListSource> {
-        if self.router.is_offline { None } else { self.intake.missing_list(call) }
+        let CallRoute { to, rule, model_in_path, .. } = &call.route;
+        let uri = to.uri.as_ref().filter(|_| !self.router.is_offline)?;
+        self.intake.missing_list(uri, *rule, model_in_path.as_ref(), &call.request)
     }
 
     pub async fn fetch_prices(&self, call: &ModelCall) {
         while let Some(list) = self.missing_price_list(call) {
-            let key = call.head.headers.get(http::header::AUTHORIZATION);
-            if let Some(warning) = Box::pin(self.price_lists.supply(list, key, self.sender())).await
-            {
-                (self.desk)(GatewayMessage::StalePrices(warning));
-            }
+            self.fetch_list(list, &call.head.headers).await;
         }
+    }
+
+    /// `headers` are those of the request that needs it.
+    pub async fn fetch_list(&self, list: ListSource, headers: &HeaderMap) {
+        let key = headers.get(http::header::AUTHORIZATION);
+        if let Some(warning) = Box::pin(self.price_lists.supply(list, key, self.sender())).await {
+            (self.desk)(GatewayMessage::StalePrices(warning));
+        }
+    }
+
+    /// The way to the base URL of a request about a batch. `None` offline.
+    pub fn link_for(&self, route: &BatchRoute, head: &Parts) -> Option<ProviderLink> {
+        let uri = route.to.uri.as_ref().filter(|_| !self.router.is_offline)?;
+        Some(ProviderLink::new(
+            &self.relay,
+            uri,
+            route.request.base_length,
+            &head.headers,
+            &head.extensions,
+        ))
     }
 
     /// The call as it would be sent, and what the ledger must hold before that.
@@ -312,6 +348,20 @@ impl Dispatcher {
     /// Returns once traffic that is no model call may go to the host.
     pub async fn ask_to_forward(&self, caller: Caller, host: Option<ReachedHost>) -> OrRefusal<()> {
         ask(&self.desk, |responder| GatewayMessage::Forward(caller, host, responder)).await
+    }
+
+    /// Passes on the result of a step, and has the desk count it if it is a refusal of attestor's.
+    pub async fn counting_refusal<T>(
+        &self,
+        client: &Client,
+        step: Result<T, NoReply>,
+    ) -> Result<T, NoReply> {
+        match step {
+            Err(NoReply::Refused(refusal)) if refusal.is_attestors() => {
+                Err(self.refuse(client.caller, refusal).await.into())
+            }
+            step => step,
+        }
     }
 
     /// Has the desk count a refusal against its caller. Returns what to tell the client, for which the desk

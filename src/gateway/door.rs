@@ -36,6 +36,7 @@ use super::response::{self, Handled, NoReply, Response};
 use super::routing::{Entrance, Router};
 use super::socket::{ConnectionAborter, Socket};
 use super::tunnel::{GrantedTunnel, Tunnel, Tunnelled};
+use crate::base::Digest;
 use crate::format::{Stage, is_loopback};
 use crate::wire::Refusal;
 use crate::wire::preparation::PreparationRefusal;
@@ -78,6 +79,8 @@ pub struct GatewaySettings {
     /// How long a provider may be silent.
     pub idle: Duration,
     pub log: TrafficLog,
+    /// The digests of the base URLs at which earlier runs left lines of batches outstanding.
+    pub unfetched_bases: Vec<Digest>,
 }
 
 /// It serves until it is dropped.
@@ -119,7 +122,7 @@ impl Gateway {
         secrets: Secrets,
         desk: Mailbox,
     ) -> Result<Self> {
-        let GatewaySettings { router, intake, network, idle, log } = settings;
+        let GatewaySettings { router, intake, network, idle, log, unfetched_bases } = settings;
         // One core is left to the thread that writes. More threads than cores only take work from one another.
         let threads =
             std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, 8);
@@ -139,12 +142,24 @@ impl Gateway {
         };
         let listener = listen().context("cannot listen on loopback")?;
         let address = listener.local_addr()?;
-        let relay = Relay { sender: Sender::new(network, calls_at_once)?, idle, log };
+        let relay = Relay {
+            sender: Sender::new(network, calls_at_once)?,
+            idle,
+            log,
+            background: Default::default(),
+        };
         let door = Arc::new(Door {
             address,
             secrets,
             authority: Authority::new().context("cannot make the run's certificate authority")?,
-            dispatcher: Dispatcher::new(desk, router, intake, relay, calls_at_once),
+            dispatcher: Dispatcher::new(
+                desk,
+                router,
+                intake,
+                relay,
+                calls_at_once,
+                unfetched_bases,
+            ),
             calls_at_once,
             connections: Semaphore::new(2 * calls_at_once).into(),
         });
@@ -369,7 +384,11 @@ fn closing(mut response: Response) -> Response {
 
 fn refusal_status(refusal: &Refusal) -> StatusCode {
     match refusal {
+        Refusal::BatchLine(_, cause) => refusal_status(cause),
         Refusal::Unreadable(_)
+        | Refusal::BatchUnfit(_)
+        | Refusal::OtherBatch(_)
+        | Refusal::Deferred
         | Refusal::NoUpstream(_)
         | Refusal::CertificateRejected { .. }
         | Refusal::NoPrice { .. }
@@ -378,6 +397,7 @@ fn refusal_status(refusal: &Refusal) -> StatusCode {
         | Refusal::Ambiguous
         | Refusal::NotKept => StatusCode::BAD_REQUEST,
         Refusal::OverAllowance(_)
+        | Refusal::BatchOverAllowance { .. }
         | Refusal::StopReached(_)
         | Refusal::OverSlotLimit { .. }
         | Refusal::Overrun => StatusCode::PAYMENT_REQUIRED,
@@ -385,7 +405,9 @@ fn refusal_status(refusal: &Refusal) -> StatusCode {
         Refusal::UnknownCaller | Refusal::UnknownEndpoint { .. } | Refusal::Offline => {
             StatusCode::NOT_FOUND
         }
-        Refusal::KeptReplyDamaged | Refusal::SlotFailed(_) => StatusCode::CONFLICT,
+        Refusal::KeptReplyDamaged | Refusal::BatchTaken(_) | Refusal::SlotFailed(_) => {
+            StatusCode::CONFLICT
+        }
         Refusal::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         // Clients that try a WebSocket first fall back to HTTP on this status.
         Refusal::WebSocket => StatusCode::UPGRADE_REQUIRED,

@@ -61,9 +61,7 @@ pub async fn request(
 
     match Box::pin(dispatcher.relay.send(request)).await {
         Ok(reply) => Ok(streamed(reply, &client.connection)),
-        Err(broken) if broken.is_before_provider() && !is_local => {
-            Err(Refusal::ProviderFailed(broken.message()).into())
-        }
+        Err(broken) if !is_local => Err(NoReply::after(broken)),
         Err(_) => Err(NoReply::Cut),
     }
 }
@@ -87,7 +85,7 @@ async fn upgrade(
     Ok(response::whole(reply.status(), reply.into_parts().0.headers, ""))
 }
 
-fn streamed(reply: http::Response<Incoming>, connection: &ConnectionAborter) -> Response {
+pub fn streamed(reply: http::Response<Incoming>, connection: &ConnectionAborter) -> Response {
     let (head, body) = reply.into_parts();
     let (response, pipe) = response::piped(head.status, end_to_end(head.headers), connection);
     tokio::spawn(async move { pass_unread(body, None, &pipe).await });

@@ -12,12 +12,12 @@ use super::hosts::{HostRule, host_name, reached};
 use super::rations::{RationedBody, Share};
 use super::routing::CallRoute;
 use super::upstream::{ANTHROPIC, OPENAI};
-use crate::base::{Digest, label};
+use crate::base::{Digest, Label, label};
 use crate::format::{HostTreatment, ReachedHost, RequestOutline, is_loopback};
 use crate::pricing::{ListSource, Market, PriceBook};
 use crate::rules::Reservation;
 use crate::wire::{
-    CallTerms, Credentials, KeyMaker, OrRefusal, PriceContext, ProviderRequest, Refusal,
+    CallTerms, Credentials, KeyMaker, OrRefusal, PriceContext, Protocol, ProviderRequest, Refusal,
     RequestAddress, is_identifier, servers,
 };
 
@@ -60,44 +60,58 @@ impl Intake {
 
     /// The keys under which a kept reply to the call would be found.
     pub(super) fn reply_keys(&self, call: &ModelCall) -> Vec<Digest> {
-        let Some(key_maker) = &self.key_maker else { return Vec::new() };
         let to = &call.route.to;
         let address = RequestAddress {
             digest: to.address_digest,
             headers: &call.head.headers,
             upstream_and_path: Some((&to.upstream_name, &to.path)),
         };
-        key_maker.keys(&address, &call.request)
+        self.keys(&address, &call.request)
     }
 
-    pub(super) fn missing_list(&self, call: &ModelCall) -> Option<ListSource> {
-        let pricing = self.price_context(call, call.route.to.uri.as_ref()?)?;
-        let mut names = call.route.model_in_path.iter().chain([&call.request.facts.model]);
+    pub(super) fn keys(&self, address: &RequestAddress, request: &ProviderRequest) -> Vec<Digest> {
+        self.key_maker.as_ref().map_or(Vec::new(), |key_maker| key_maker.keys(address, request))
+    }
+
+    pub(super) fn missing_list(
+        &self,
+        to: &Uri,
+        rule: HostRule,
+        model_in_path: Option<&String>,
+        request: &ProviderRequest,
+    ) -> Option<ListSource> {
+        let pricing = self.price_context(to, rule, &request.facts.model)?;
+        let mut names = model_in_path.into_iter().chain([&request.facts.model]);
         let own = names.find(|name| self.prices.is_self_sufficient(name));
-        let model = own.unwrap_or(&call.request.facts.model);
-        let missing = self.prices.missing_list(model, pricing.market)?;
-        let needs_list = own.is_none_or(|model| pricing.lacks_limit(model, &call.request));
+        let missing =
+            self.prices.missing_list(own.unwrap_or(&request.facts.model), pricing.market)?;
+        let needs_list = own.is_none_or(|model| pricing.lacks_limit(model, request));
         needs_list.then_some(missing)
     }
 
-    fn is_free(&self, call: &ModelCall) -> bool {
-        call.route.rule == HostRule::Free
-            && !self.prices.is_priced_by_user(&call.request.facts.model)
+    fn is_free(&self, rule: HostRule, model: &str) -> bool {
+        rule == HostRule::Free && !self.prices.is_priced_by_user(model)
     }
 
     /// As the store is to record it.
-    pub(super) fn host_of(&self, call: &ModelCall) -> Option<ReachedHost> {
-        let treatment =
-            if self.is_free(call) { HostTreatment::Free } else { HostTreatment::Metered };
-        Some(reached(call.route.to.uri.as_ref()?, treatment))
+    pub(super) fn host_of(&self, to: &Uri, rule: HostRule, model: &str) -> ReachedHost {
+        reached(
+            to,
+            if self.is_free(rule, model) { HostTreatment::Free } else { HostTreatment::Metered },
+        )
     }
 
-    /// `None` if the server charges nothing for the call.
-    fn price_context(&self, call: &ModelCall, uri: &Uri) -> Option<PriceContext> {
-        if self.is_free(call) {
+    /// `None` if the server charges nothing for the model.
+    pub(super) fn price_context(
+        &self,
+        to: &Uri,
+        rule: HostRule,
+        model: &str,
+    ) -> Option<PriceContext> {
+        if self.is_free(rule, model) {
             return None;
         }
-        let market = Market::of(uri.host().unwrap_or_default(), uri.path());
+        let market = Market::of(to.host().unwrap_or_default(), to.path());
         Some(PriceContext { prices: self.prices.clone(), market })
     }
 
@@ -114,7 +128,8 @@ impl Intake {
         reply_key: Option<Digest>,
     ) -> OrRefusal<(PricedCall, Reservation)> {
         let uri = call.route.to.uri.clone().ok_or(Refusal::NotKept)?;
-        let (pricing, host) = (self.price_context(&call, &uri), self.host_of(&call));
+        let pricing = self.price_context(&uri, call.route.rule, &call.request.facts.model);
+        let host = Some(self.host_of(&uri, call.route.rule, &call.request.facts.model));
         let ModelCall { mut head, route, mut request, mut body, descriptors } = call;
 
         // Azure goes by the deployment in the path, whatever model the body names.
@@ -141,23 +156,28 @@ impl Intake {
             client_request_id = identify(&mut head);
         }
 
-        let provider = terms.facts.protocol.provider();
-        let usual_variable = if provider == "anthropic" { ANTHROPIC } else { OPENAI };
         let reservation = Reservation {
             stage: route.to.stage,
-            provider: label(provider),
+            provider: label(terms.facts.protocol.provider()),
             model: label(&terms.facts.model),
             request: Digest::of(&body.bytes),
             amount: terms.estimate.amount.clone(),
             client_request_id,
-            upstream: Some(route.to.variable).filter(|variable| **variable != usual_variable),
+            upstream: recorded_upstream(terms.facts.protocol, route.to.variable),
             host,
             price: Some(terms.price.clone()),
             outline,
+            is_batch_line: false,
         };
         let outgoing = outgoing(head, uri, Either::Left(body.into_bytes().into()));
         Ok((PricedCall { outgoing, terms, reply_key, credentials, descriptors }, reservation))
     }
+}
+
+/// A ledger names the variable that led to an upstream only if it is not the protocol's usual one.
+pub(super) fn recorded_upstream(protocol: &dyn Protocol, variable: Label) -> Option<Label> {
+    let usual = if protocol.provider() == "anthropic" { ANTHROPIC } else { OPENAI };
+    Some(variable).filter(|variable| **variable != usual)
 }
 
 /// A server nearby may be the user's own, and so need no price. It may also be a proxy that pays someone, so

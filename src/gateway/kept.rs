@@ -12,7 +12,7 @@ use super::message::{KeptFrame, Stall};
 use super::response::{self, Handled};
 use super::socket::ConnectionAborter;
 use crate::base::{Digest, label, text_of};
-use crate::format::{Handover, KeptReply, REPLAY_ID_PREFIX, REPLY_BYTES_MAX, TEXT_CHARS_MAX};
+use crate::format::{KeptReply, REPLAY_ID_PREFIX, REPLY_BYTES_MAX, TEXT_CHARS_MAX};
 use crate::rules::is_rejection;
 use crate::wire::{self, Credentials, Received, Refusal, RequestFacts, servers};
 
@@ -126,6 +126,7 @@ impl Packer {
             bytes: frames.len().try_into().ok()?,
             streamed: is_stream,
             delivered: is_delivered,
+            background: request.is_background && !is_stream && received.is_success(),
             cut_at_tokens: reached_limit.and_then(|limit| limit.try_into().ok()),
             status: received.status.filter(|it| !it.is_success()).map(|it| it.as_u16()),
             content_type: header("content-type").filter(|it| *it != usual_type).map(label),
@@ -145,7 +146,15 @@ fn unpack_next(frames: &mut Bytes) -> Option<Vec<u8>> {
     zstd::bulk::decompress(&frame, stated.min(REPLY_BYTES_MAX as u64) as usize).ok()
 }
 
-fn replayed_headers(reply: &KeptReply, origin: Handover) -> HeaderMap {
+pub fn unpack(mut frames: Bytes) -> Option<Vec<u8>> {
+    let mut whole = Vec::new();
+    while !frames.is_empty() {
+        whole.extend(unpack_next(&mut frames)?);
+    }
+    Some(whole)
+}
+
+fn replayed_headers(&KeptFrame { reply, origin, is_replay, .. }: &KeptFrame) -> HeaderMap {
     let mut headers = HeaderMap::new();
     let mut add = |name: &str, value: &str| {
         if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
@@ -157,9 +166,11 @@ fn replayed_headers(reply: &KeptReply, origin: Handover) -> HeaderMap {
     if let Some(encoding) = &reply.content_encoding {
         add("content-encoding", encoding);
     }
-    add("x-attestor-replayed", "true");
-    // A harness logs this id, so its log shows which calls were not paid for again.
-    add("x-request-id", &format!("{REPLAY_ID_PREFIX}{}-{}", origin.segment, origin.call));
+    if is_replay {
+        add("x-attestor-replayed", "true");
+        // A harness logs this id, so its log shows which calls were not paid for again.
+        add("x-request-id", &format!("{REPLAY_ID_PREFIX}{}-{}", origin.segment, origin.call));
+    }
     for line in reply.headers.iter().flat_map(|text| text.lines()) {
         if let Some((name, value)) = line.split_once(": ") {
             add(name, value);
@@ -175,9 +186,9 @@ pub fn replay(
     connection: &ConnectionAborter,
     overstayed: impl Future<Output = ()> + Send + 'static,
 ) -> Handled {
+    let headers = replayed_headers(&frame);
     let mut frames = Bytes::from(frame.bytes);
     let first = unpack_next(&mut frames).ok_or(Refusal::KeptReplyDamaged)?;
-    let headers = replayed_headers(&frame.reply, frame.origin);
     let status = frame.reply.status.and_then(|it| StatusCode::from_u16(it).ok());
     let status = status.unwrap_or(StatusCode::OK);
     if frames.is_empty() && frame.stall.is_none() {

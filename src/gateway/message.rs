@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use tokio::sync::{oneshot, watch};
 
+use super::batches::BatchMessage;
 use super::preparation::PreparationMessage;
 use super::tries::MissedTry;
 use crate::base::{Digest, Label};
-use crate::format::{Handover, KeptReply, ReachedHost, SlotId, Stage};
+use crate::format::{CallId, KeptReply, ReachedHost, SlotId, Stage};
 use crate::rules::{Booking, CANCELLED, CallEnding, Reservation};
 use crate::wire::{Break, OrRefusal, Refusal};
 
@@ -78,6 +79,9 @@ pub enum GatewayMessage {
     KeepFreeReply(Digest, String),
     /// An offline run asks for such a reply.
     FindFreeReply(Digest, Responder<Option<String>>),
+    /// A client asks for the reply to a background call, by its id. The response has it if it is kept.
+    FetchById(String, Responder<Option<KeptFrame>>),
+    Batch(BatchMessage),
     /// An old copy of a price list had to serve, for this reason.
     StalePrices(String),
     /// This is for `collect` itself, and never reaches the desk.
@@ -125,8 +129,10 @@ pub struct KeptFrame {
     pub bytes: Vec<u8>,
     pub reply: KeptReply,
     /// The call that bought it.
-    pub origin: Handover,
+    pub origin: CallId,
     pub stall: Option<Stall>,
+    /// False if the client is the one that bought it, and is fetching it by its id.
+    pub is_replay: bool,
 }
 
 /// The client of the run that is retraced left in the middle of a reply. This one gets as much, and then nothing
@@ -145,6 +151,8 @@ pub struct EndedCall {
     pub booking: Booking,
     /// Why the reply could not be read to its end.
     pub broken: Option<Break>,
+    /// The request's key, if it is a background call whose client has been given its id, and may come for the reply.
+    pub awaited: Option<Digest>,
 }
 
 /// Calls are *drained* when their caller has gone: they are read to their end, to keep what was paid for.
@@ -156,6 +164,10 @@ impl DrainCancel {
     pub fn cancel(&self) {
         self.0.send_replace(true);
     }
+
+    pub(super) fn watch(&self) -> watch::Receiver<bool> {
+        self.0.subscribe()
+    }
 }
 
 /// A call whose reservation is on disk. However its task ends, the call is booked exactly once.
@@ -166,6 +178,7 @@ pub struct ReservedCall {
     /// Turns true when the desk no longer waits for the call.
     is_abandoned: watch::Receiver<bool>,
     state: ReservedState,
+    awaited: Option<Digest>,
 }
 
 #[derive(Clone, Copy)]
@@ -177,8 +190,8 @@ enum ReservedState {
 
 impl ReservedCall {
     pub fn new(caller: Caller, index: u32, desk: Mailbox, drain: &DrainCancel) -> Self {
-        let is_abandoned = drain.0.subscribe();
-        Self { caller, index, desk, is_abandoned, state: ReservedState::Unsent }
+        let is_abandoned = drain.watch();
+        Self { caller, index, desk, is_abandoned, state: ReservedState::Unsent, awaited: None }
     }
 
     /// Its number in the ledger.
@@ -189,6 +202,11 @@ impl ReservedCall {
     /// Call it just before the request leaves. From then on the provider may bill it.
     pub fn mark_sent(&mut self) {
         self.state = ReservedState::Sent;
+    }
+
+    /// As in [`EndedCall::awaited`].
+    pub fn note_awaited(&mut self, key: Digest) {
+        self.awaited = Some(key);
     }
 
     /// Returns when the desk no longer waits for the call.
@@ -203,7 +221,13 @@ impl ReservedCall {
     /// Returns once the booking is on disk. `Err` is what the client gets in place of the reply.
     pub async fn book(mut self, booking: Booking, broken: Option<Break>) -> OrRefusal<()> {
         self.state = ReservedState::Booked;
-        let ended = EndedCall { caller: self.caller, index: self.index, booking, broken };
+        let ended = EndedCall {
+            caller: self.caller,
+            index: self.index,
+            booking,
+            broken,
+            awaited: self.awaited,
+        };
         ask(&self.desk, |responder| GatewayMessage::Book(ended.into(), Some(responder))).await
     }
 }
@@ -217,7 +241,13 @@ impl Drop for ReservedCall {
             ReservedState::Booked => return,
         };
         // If the writing thread has ended, the reservation stays as it is, and so is held.
-        let ended = EndedCall { caller: self.caller, index: self.index, booking, broken: None };
+        let ended = EndedCall {
+            caller: self.caller,
+            index: self.index,
+            booking,
+            broken: None,
+            awaited: self.awaited,
+        };
         (self.desk)(GatewayMessage::Book(ended.into(), None));
     }
 }

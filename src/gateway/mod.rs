@@ -14,9 +14,12 @@
 //! 5. The `relay` sends a reserved call once, and has it booked before the end of the reply reaches the
 //!    client. The `pacer` tells it when to pass on what has come.
 //!
-//! `preparation` wraps those steps for the calls that the slots of `collect` share.
+//! `preparation` wraps those steps for the calls that the slots of `collect` share. `background` goes on
+//! where a provider answers with an id, and `batches/` does all of this for the lines of a batch.
 
 mod authority;
+mod background;
+mod batches;
 mod call;
 mod client;
 mod direct;
@@ -27,6 +30,7 @@ mod hosts;
 mod intake;
 mod kept;
 mod known_hosts;
+mod link;
 mod log;
 mod message;
 mod opening;
@@ -46,6 +50,10 @@ mod tries;
 mod tunnel;
 mod upstream;
 
+pub use batches::{
+    ArrivedBatch, ArrivedLine, BatchMessage, BatchName, CreatedBatch, Errand, KnownBatch,
+    OpenPurchase, OutstandingLine, OutstandingLines, ResultPage, StoredResult,
+};
 pub use client::Network;
 pub use direct::{DirectEntrance, DirectFate};
 pub use door::{Gateway, GatewaySettings, Secrets};

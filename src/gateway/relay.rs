@@ -14,9 +14,11 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use tokio::time::{timeout, timeout_at};
 
+use super::background::{BackgroundCalls, RunningCall};
 use super::client::{Outgoing, Sender};
 use super::intake::PricedCall;
 use super::kept::Packer;
+use super::link::ProviderLink;
 use super::log::TrafficLog;
 use super::message::ReservedCall;
 use super::pacer::{Pacer, PacerStep, Pacing, ReadingEnd, Release, ReplyEvent};
@@ -36,6 +38,7 @@ pub struct Relay {
     /// How long a provider may be silent.
     pub idle: Duration,
     pub log: TrafficLog,
+    pub background: BackgroundCalls,
 }
 
 /// What is done with a reply while it comes.
@@ -72,10 +75,27 @@ impl Relay {
     ) {
         let PricedCall { outgoing, terms, reply_key, credentials, descriptors } = call;
         let uri = outgoing.uri().clone();
+        let link = terms.facts.is_background.then(|| {
+            let path_length = uri.path().trim_end_matches('/').len();
+            ProviderLink::new(&self, &uri, path_length, outgoing.headers(), outgoing.extensions())
+        });
         let handling = Handling::PassOn(reply_key.map(Packer::new), watched.clone());
         let mut exchange =
             self.exchange(outgoing, &terms.facts, handling, &mut reserved, &mut outlet).await;
 
+        if let Some((link, id)) = link.zip(exchange.received.reading.running_id()) {
+            let running = RunningCall {
+                id: id.into(),
+                link,
+                terms: &terms,
+                reply_key,
+                credentials: &credentials,
+            };
+            let booking =
+                Box::pin(running.follow(&self.background, reserved, exchange, outlet, &watched))
+                    .await;
+            return self.log_purchase(&uri, &terms, &booking);
+        }
         let mut booking = terms.booking(&exchange.received);
         self.log_purchase(&uri, &terms, &booking);
         if let Some(packer) = exchange.packer.take() {

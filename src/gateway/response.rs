@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use super::socket::ConnectionAborter;
 use super::tries::ClientPresence;
-use crate::wire::Refusal;
+use crate::wire::{Break, Refusal};
 
 /// How far a reply may run ahead of a client that does not read it. Up to that, such a client does not keep
 /// its call from being booked.
@@ -29,6 +29,17 @@ pub enum NoReply {
     Refused(Refusal),
     /// The client's connection is cut with no status, as the provider's was.
     Cut,
+}
+
+impl NoReply {
+    /// What the client gets if its request to the provider broke in this way.
+    pub fn after(broken: Break) -> Self {
+        if broken.is_before_provider() {
+            Refusal::ProviderFailed(broken.message()).into()
+        } else {
+            Self::Cut
+        }
+    }
 }
 
 impl From<Refusal> for NoReply {

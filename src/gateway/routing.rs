@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{Method, Uri, header};
+use http::{HeaderValue, Method, Uri, header};
 
 use super::hosts::{HostRule, HostRules, PortOwner, host_name, port_of, reached};
 use super::upstream::{ANTHROPIC, OPENAI, Upstream, climbs};
 use crate::base::{Label, label};
 use crate::format::{HostTreatment, PROXY_VARIABLE, ReachedHost, Stage, is_loopback};
 use crate::pricing::Seller;
+use crate::wire::batch::BatchRequest;
 use crate::wire::{self, AddressDigest, OrRefusal, Protocol, Refusal, RequestKind, servers};
 
 /// How a request came to the gateway.
@@ -45,6 +46,21 @@ pub struct Destination {
     /// The upstream's name and the path under it, which the first version of a reply's key covers.
     pub upstream_name: String,
     pub path: String,
+    /// The `Host` header of a request to one of the gateway's own addresses.
+    gateway_host: Option<HeaderValue>,
+}
+
+impl Destination {
+    /// The request's URL as its client has it, without the query.
+    pub fn clients_url(&self, head: &Parts) -> String {
+        let own = self.gateway_host.as_ref().and_then(|host| host.to_str().ok());
+        let host = head.uri.authority().map(|it| it.as_str()).or(own).unwrap_or_default();
+        format!(
+            "{}://{host}{}",
+            head.uri.scheme_str().unwrap_or("http"),
+            head.uri.path().trim_end_matches('/')
+        )
+    }
 }
 
 pub enum Route {
@@ -52,6 +68,9 @@ pub enum Route {
     Forward(ForwardTarget),
     /// The same, for a request on whose reply later calls may depend. With its address.
     ForwardAndKeep(ForwardTarget, AddressDigest),
+    Batch(Box<BatchRoute>),
+    /// It asks for the response with this id, which may be a background call's.
+    ResponseById(String, ForwardTarget),
     /// It could cost money, and a client that is turned away falls back to HTTP.
     WebSocket,
 }
@@ -72,6 +91,13 @@ impl CallRoute {
         // Offline, the part of the path that names the model may not be known, and is not needed.
         self.model_in_path.as_deref().or(self.to.uri.is_none().then_some("unknown"))
     }
+}
+
+/// The route of a request that may be about a batch.
+pub struct BatchRoute {
+    pub to: Destination,
+    pub rule: HostRule,
+    pub request: BatchRequest,
 }
 
 /// Where a request goes that is no model call.
@@ -110,6 +136,22 @@ impl Router {
         let host = to.uri.as_ref().and_then(Uri::host).unwrap_or_default();
         if rule.is_left_alone() || !is_charged || wire::servers::only_stores(host, path) {
             kind = RequestKind::Free;
+        }
+        let is_watched = !rule.is_left_alone() && is_charged && (self.is_offline || !is_closed);
+        if is_watched
+            && !matches!(kind, RequestKind::Paid(..))
+            && !is_disguised(path)
+            && !is_websocket(head)
+        {
+            if let Some(request) = BatchRequest::of(&head.method, path) {
+                return Ok(Route::Batch(BatchRoute { to, rule, request }.into()));
+            }
+            let is_stream = head.uri.query().is_some_and(|query| query.contains("stream=true"));
+            if let Some(id) =
+                wire::response_id_in(path).filter(|_| head.method == Method::GET && !is_stream)
+            {
+                return Ok(Route::ResponseById(id.into(), self.forward_target(head, to, rule)));
+            }
         }
         if rule == HostRule::Metered && is_charged {
             if is_websocket(head) {
@@ -186,7 +228,7 @@ impl Router {
         };
         let under_base =
             upstream.under_base(rest).ok_or_else(|| unknown_endpoint(head, rest, None))?;
-        head.headers.remove(header::HOST);
+        let gateway_host = head.headers.remove(header::HOST);
         head.headers.extend(upstream.basic_auth().map(|it| (header::AUTHORIZATION, it)));
         let query = head.uri.query().unwrap_or_default();
         Ok(Destination {
@@ -194,6 +236,7 @@ impl Router {
             variable: label(variable),
             upstream_name: upstream.name.clone(),
             path: rest.into(),
+            gateway_host,
             address_digest: upstream.address_digest.join(under_base).with_query(query),
             uri: upstream.target(under_base, query),
         })
@@ -211,6 +254,7 @@ fn by_uri(uri: &Uri) -> Destination {
         variable: label(PROXY_VARIABLE),
         upstream_name: origin + version,
         path: uri.path().into(),
+        gateway_host: None,
         address_digest,
         uri: Some(uri.clone()),
     }
@@ -218,12 +262,16 @@ fn by_uri(uri: &Uri) -> Destination {
 
 /// A seller's host may serve other things than models, under paths that are known.
 fn may_charge(uri: Option<&Uri>, path: &str) -> bool {
-    // A provider would resolve `..` or an escape, which could lead to another endpoint than it seems.
-    if climbs(path) || path.contains('%') {
+    if is_disguised(path) {
         return true;
     }
     let seller = uri.and_then(|uri| Seller::at(uri.host()?));
     seller.is_none_or(|seller| seller.may_charge_for(path))
+}
+
+/// A provider would resolve `..` or an escape, which could lead to another endpoint than it seems.
+fn is_disguised(path: &str) -> bool {
+    climbs(path) || path.contains('%')
 }
 
 fn is_websocket(head: &Parts) -> bool {
@@ -232,6 +280,9 @@ fn is_websocket(head: &Parts) -> bool {
 }
 
 fn unknown_endpoint(head: &Parts, path: &str, to: Option<&Uri>) -> Refusal {
+    if let Some(to) = to.filter(|_| servers::is_other_batch(path)) {
+        return Refusal::OtherBatch(host_name(to));
+    }
     // A path can hold an id or a name of the client's, so only its plain words are repeated.
     let is_word = |part: &str| {
         part.len() <= 24 && part.bytes().all(|it| it.is_ascii_alphabetic() || b"_12".contains(&it))

@@ -47,6 +47,7 @@ fn gateway(provider: &TcpListener) -> (Gateway, String) {
     let table = r#"{"m": {"input_per_mtok": 1, "output_per_mtok": 1, "max_output_tokens": 9}}"#;
     let prices = PriceBook::new(serde_json::from_str(table).unwrap(), None).unwrap();
     let settings = GatewaySettings {
+        unfetched_bases: Vec::new(),
         router: Router {
             upstreams: [(OPENAI.into(), upstream)].into(),
             hosts: HostRules::default(),

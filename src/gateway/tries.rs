@@ -20,6 +20,13 @@ pub struct MissedTry {
     pub bytes_given: Option<u64>,
 }
 
+impl MissedTry {
+    /// One that is not a call in flight.
+    pub fn of(key: Digest, how: MissKind) -> Self {
+        Self { key, call: None, how, bytes_given: None }
+    }
+}
+
 struct TryState {
     desk: Mailbox,
     key: Digest,

@@ -219,6 +219,7 @@ impl CallSettings {
         let earlier = operators.filter_map(|it| it.protocol.replay.as_ref());
         let maker = self.replay.as_ref().map(|terms| KeyMaker::new(terms, earlier));
         let maker = maker.transpose().map_err(anyhow::Error::msg)?;
+        let open_batches = audit.timeline.batches.all.list.iter().filter(|it| it.outstanding > 0);
         Ok(GatewaySettings {
             router: Router {
                 upstreams: self.upstreams.by_variable.clone(),
@@ -230,6 +231,9 @@ impl CallSettings {
             network: self.fence.network.clone(),
             idle: self.upstreams.idle,
             log: self.fence.log.clone(),
+            unfetched_bases: open_batches
+                .filter_map(|it| Some(it.submission.purchase.as_ref()?.base_digest))
+                .collect(),
         })
     }
 }

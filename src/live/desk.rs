@@ -1,9 +1,9 @@
 //! Decides what becomes of each call: it gets a kept reply, is sent, waits for money, or is refused.
 //! It knows nothing of processes.
 //!
-//! Messages are taken in batches. Each is acted on in memory, and a response that depends on a write is deferred. Then
-//! [`Desk::reserve_waiting`] reserves the calls that fit, and [`Desk::commit`] puts the whole batch on disk and
-//! sends those responses. While it waits for the disk the next batch gathers, so the more calls there are, the
+//! Messages are taken in rounds. Each is acted on in memory, and a response that depends on a write is deferred. Then
+//! [`Desk::reserve_waiting`] reserves the calls that fit, and [`Desk::commit`] puts the whole round on disk and
+//! sends those responses. While it waits for the disk the next round gathers, so the more calls there are, the
 //! more share a sync.
 //!
 //! `run` and `collect` each look at a message before they hand it to the desk, and at what the desk returns.
@@ -19,7 +19,7 @@ use super::meter::{Meter, Room};
 use super::queue::{CallQueue, WaitingCall};
 use super::shelf::{Lookup, Shelf, ShelvedReply};
 use crate::base::{Digest, Finding, Money, Time};
-use crate::format::{Handover, ReachedHost};
+use crate::format::{CallId, ReachedHost};
 use crate::gateway::{
     ArrivedCall, Caller, Clearance, DrainCancel, EndedCall, KeptFrame, Mailbox, Purchase,
     ReservedCall, Responder,
@@ -55,6 +55,8 @@ pub enum Reception {
 enum DeferredResponse {
     Clearance(Clearance, Responder<Clearance>),
     Written(OrRefusal<()>, Responder<()>),
+    /// It is told whether the round is on disk.
+    Other(Box<dyn FnOnce(OrRefusal<()>)>),
 }
 
 /// A process that may call, or whose calls are still in flight.
@@ -104,13 +106,15 @@ pub struct Desk {
     /// Each reserved call gets a copy, through which it is booked.
     pub mailbox: Mailbox,
     callers: HashMap<Caller, KnownCaller>,
-    /// How many batches have been committed, and so the number of this one.
-    batch: u64,
+    /// How many rounds have been committed, and so the number of this one.
+    round: u64,
     deferred: Vec<DeferredResponse>,
     store_checked_at: Instant,
-    /// This batch's replies whose clients had left. Once on disk they go on the shelf, since a client that
-    /// timed out may ask again.
-    undelivered_in_batch: Vec<ShelvedReply>,
+    /// This round's replies that no client has got. Once on disk they go on the shelf, since a client that timed out
+    /// may ask again.
+    undelivered_in_round: Vec<ShelvedReply>,
+    /// This round's replies to background calls, with the ids by which their clients may then ask for them.
+    named_in_round: Vec<(Vec<String>, ShelvedReply)>,
 }
 
 impl Desk {
@@ -124,10 +128,11 @@ impl Desk {
             failure: None,
             mailbox,
             callers: HashMap::default(),
-            batch: 0,
+            round: 0,
             deferred: Vec::new(),
             store_checked_at: Instant::now(),
-            undelivered_in_batch: Vec::new(),
+            undelivered_in_round: Vec::new(),
+            named_in_round: Vec::new(),
         }
     }
 
@@ -182,7 +187,7 @@ impl Desk {
     }
 
     /// As [`Self::may_call`], and counts the request. A process that has ended makes none.
-    fn let_in(&mut self, caller: Caller) -> OrRefusal<()> {
+    pub fn let_in(&mut self, caller: Caller) -> OrRefusal<()> {
         let allowed = self.may_call(caller);
         if self.is_here(caller) {
             self.tally.requests += 1;
@@ -191,6 +196,21 @@ impl Desk {
             }
         }
         allowed
+    }
+
+    /// Sends a response once this round is on disk.
+    pub fn respond_after_commit<T: 'static>(
+        &mut self,
+        answer: OrRefusal<T>,
+        responder: Responder<T>,
+    ) {
+        let respond = move |on_disk: OrRefusal<()>| responder.send(on_disk.and(answer));
+        self.deferred.push(DeferredResponse::Other(Box::new(respond)));
+    }
+
+    /// What stops the caller's work that goes on after it has left.
+    pub fn drain_of(&mut self, caller: Caller) -> &DrainCancel {
+        &self.callers.entry(caller).or_default().drain
     }
 
     /// Counts a refusal and sends it.
@@ -248,7 +268,7 @@ impl Desk {
         let refusal = match (lookup, call.purchase) {
             (Lookup::Found(reply), _) => match self.read_kept(call.caller, &reply) {
                 Ok(frame) => {
-                    self.queue.note_try(call.caller, call.reply_keys[0], self.batch);
+                    self.queue.note_try(call.caller, call.reply_keys[0], self.round);
                     return self.replay(segment, call.host, &reply, frame, responder);
                 }
                 Err(refusal) => refusal,
@@ -264,7 +284,7 @@ impl Desk {
                     identity: call.reply_keys.first().copied().unwrap_or(reservation.request),
                     reservation,
                     responder,
-                    arrived_in: self.batch,
+                    arrived_in: self.round,
                     arrived_at: Instant::now(),
                 });
                 return Reception::Queued { is_repeat: matches!(lookup, Lookup::UsedUp) };
@@ -277,6 +297,35 @@ impl Desk {
         };
         self.turn_away(refusal.clone(), responder);
         Reception::Refused(refusal)
+    }
+
+    /// Serves the reply to a background call, if it is kept. Returns it if this run had not been given it yet.
+    pub fn fetch_by_id(
+        &mut self,
+        segment: Option<&mut LiveSegment>,
+        id: &str,
+        responder: Responder<Option<KeptFrame>>,
+    ) -> Option<ShelvedReply> {
+        let wanted = !responder.has_client_left() && self.may_call(Caller::Command).is_ok();
+        let Some((reply, is_first)) = wanted.then(|| self.shelf.take_by_id(id)).flatten() else {
+            responder.send(Ok(None));
+            return None;
+        };
+        let is_replay =
+            segment.as_ref().is_none_or(|segment| segment.number != reply.origin.segment);
+        self.tally.requests += 1;
+        if is_first && is_replay {
+            self.tally.replayed += 1;
+            self.tally.saved += &reply.cost;
+        }
+        if let Some(segment) = segment.filter(|_| is_first) {
+            segment.ledger.hand_over(reply.origin, true);
+        }
+        let frame = self
+            .read_kept(Caller::Command, &reply)
+            .map(|frame| Some(KeptFrame { is_replay, ..frame }));
+        self.respond_after_commit(frame, responder);
+        is_first.then_some(reply)
     }
 
     fn read_kept(&mut self, caller: Caller, reply: &ShelvedReply) -> OrRefusal<KeptFrame> {
@@ -327,17 +376,29 @@ impl Desk {
         self.meter.note_ended(ended.caller, &call.reservation, cost.as_ref());
         self.warnings.extend(codes::of_call(&call.model, &ended));
 
-        let may_ask_again = self.shelf.offers_undelivered && self.is_here(ended.caller);
-        if let Some((reply, _)) = ended.booking.ending().reply
-            && !reply.delivered
-            && !reply.is_rejection()
-            && may_ask_again
+        let ending = ended.booking.ending();
+        if let Some((reply, _)) =
+            ending.reply.as_ref().filter(|(it, _)| !it.delivered && !it.is_rejection())
         {
-            let origin = Handover { segment: segment.number, call: ended.index };
+            let origin = CallId { segment: segment.number, call: ended.index };
             let offset = segment.ledger.reply_bytes();
-            let cost = cost.unwrap_or_default();
-            let shelved = ShelvedReply::undelivered(origin, call.slot, reply, offset, cost);
-            self.undelivered_in_batch.push(shelved);
+            let shelved = ShelvedReply::undelivered(
+                origin,
+                call.slot,
+                *reply,
+                offset,
+                cost.unwrap_or_default(),
+            );
+            if reply.background {
+                self.named_in_round.push((ending.other_ids.clone(), shelved.clone()));
+            }
+            // A client that has the id may still come for it, so an equal request is another sample.
+            if self.shelf.offers_undelivered
+                && self.is_here(ended.caller)
+                && ended.awaited.is_none()
+            {
+                self.undelivered_in_round.push(shelved);
+            }
         }
         self.note_failure(segment.book(ended.caller.slot(), ended.index, ended.booking))
     }
@@ -357,8 +418,8 @@ impl Desk {
         self.meter.keeps_room = !is_crowded;
         let callers = &self.callers;
         let has_left = |caller| callers.get(&caller).is_none_or(|known| known.has_left);
-        self.queue.note_time(self.batch, Instant::now());
-        self.queue.drop_given_up(self.batch, has_left);
+        self.queue.note_time(self.round, Instant::now());
+        self.queue.drop_given_up(self.round, has_left);
 
         // A slot that has paid comes first, since its money is wasted unless it finishes.
         let mut calls = std::mem::take(&mut self.queue.waiting);
@@ -382,19 +443,40 @@ impl Desk {
 
         if let Some(first) = self.queue.waiting.first() {
             let in_flight = self.meter.in_flight(first.caller);
-            self.queue.note_shortage(self.batch, in_flight, &self.meter.pending());
+            self.queue.note_shortage(self.round, in_flight, &self.meter.pending());
         }
         refusals
     }
 
     fn room_for(&self, segment: &LiveSegment, call: &WaitingCall) -> Room {
+        match self.may_buy(segment) {
+            Ok(()) => {
+                self.meter.room_for(segment.ledger.account(), call.caller, &call.reservation.amount)
+            }
+            Err(refusal) => Room::Never(refusal),
+        }
+    }
+
+    /// Whether the new lines of a batch, which reserve `amount` together, all fit now.
+    pub fn room_for_batch(
+        &self,
+        segment: &LiveSegment,
+        lines: usize,
+        amount: &Money,
+    ) -> OrRefusal<()> {
+        self.may_buy(segment)?;
+        self.meter.batch_refusal(segment.ledger.account(), lines, amount).map_or(Ok(()), Err)
+    }
+
+    /// What any purchase must get past, beside the meter.
+    fn may_buy(&self, segment: &LiveSegment) -> OrRefusal<()> {
         if self.failure.is_some() {
-            return Room::Never(Refusal::Stopping);
+            return Err(Refusal::Stopping);
         }
         if segment.is_past_deadline(Time::now()) {
-            return Room::Never(Refusal::PastDeadline);
+            return Err(Refusal::PastDeadline);
         }
-        self.meter.room_for(segment.ledger.account(), call.caller, &call.reservation.amount)
+        Ok(())
     }
 
     fn reserve(&mut self, segment: &mut LiveSegment, call: WaitingCall) {
@@ -406,20 +488,23 @@ impl Desk {
         };
         self.meter.note_reserved(caller, &amount);
         self.queue.note_try(caller, identity, arrived_in);
-        let drain = &self.callers.entry(caller).or_default().drain;
-        let reserved = ReservedCall::new(caller, index, self.mailbox.clone(), drain);
+        let reserved =
+            ReservedCall::new(caller, index, self.mailbox.clone(), self.drain_of(caller));
         self.deferred.push(DeferredResponse::Clearance(Clearance::Send(reserved), responder));
     }
 
-    /// Puts the batch on disk, and only then sends its deferred responses.
+    /// Puts the round on disk, and only then sends its deferred responses.
     pub fn commit(&mut self, segment: Option<&mut LiveSegment>) {
-        self.batch += 1;
+        self.round += 1;
         let on_disk = match segment {
             Some(segment) => self.note_failure(segment.ledger.commit()),
             None => Ok(()),
         };
-        for reply in self.undelivered_in_batch.drain(..) {
+        for reply in self.undelivered_in_round.drain(..) {
             self.shelf.add(reply);
+        }
+        for (ids, reply) in self.named_in_round.drain(..) {
+            self.shelf.name(ids, &reply);
         }
         for deferred in std::mem::take(&mut self.deferred) {
             // A reserved call that is dropped here, or by a client that has just left, books itself at zero.
@@ -433,6 +518,7 @@ impl Desk {
                 (DeferredResponse::Written(result, responder), on_disk) => {
                     responder.send(on_disk.and(result));
                 }
+                (DeferredResponse::Other(respond), on_disk) => respond(on_disk),
             }
         }
     }

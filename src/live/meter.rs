@@ -51,6 +51,10 @@ pub struct Meter {
     dearest_attempt: Money,
     /// Whether room is kept for the slots that have paid.
     pub keeps_room: bool,
+    /// What batches that fit are still to reserve. A large one's lines are written over several rounds.
+    pub earmarked: Money,
+    /// What is held for the outstanding lines of batches, whichever run reserved them.
+    pub outstanding: Money,
 }
 
 impl Meter {
@@ -98,15 +102,35 @@ impl Meter {
         !account.has_room_for(&needed)
     }
 
+    /// Why nothing more may be bought, however little it costs.
+    fn stop(&self, account: &Account) -> Option<Refusal> {
+        if account.overrun.is_some() {
+            return Some(Refusal::Overrun);
+        }
+        let Stopline { amount, used_before } = self.stopline.as_ref()?;
+        let used = &(used_before + &account.exposure()) - &(&self.pending() + &self.outstanding);
+        (used >= *amount).then(|| Refusal::StopReached(amount.clone()))
+    }
+
+    /// Why a batch whose new lines reserve `amount` may not be sent. It waits for nothing, since it takes hours anyway.
+    pub fn batch_refusal(
+        &self,
+        account: &Account,
+        lines: usize,
+        amount: &Money,
+    ) -> Option<Refusal> {
+        let needed = &(&account.exposure() + &self.earmarked) + amount;
+        let lacking =
+            account.maximum.as_ref().map(|maximum| &needed - maximum).filter(Money::is_positive);
+        let too_dear =
+            |lacking| Refusal::BatchOverAllowance { lines, amount: amount.clone(), lacking };
+        self.stop(account).or(lacking.map(too_dear))
+    }
+
     /// Whether a call that reserves `amount` may be sent.
     pub fn room_for(&self, account: &Account, caller: Caller, amount: &Money) -> Room {
-        if account.overrun.is_some() {
-            return Room::Never(Refusal::Overrun);
-        }
-        if let Some(Stopline { amount, used_before }) = &self.stopline
-            && &(used_before + &account.exposure()) - &self.pending() >= *amount
-        {
-            return Room::Never(Refusal::StopReached(amount.clone()));
+        if let Some(refusal) = self.stop(account) {
+            return Room::Never(refusal);
         }
         if let Some(limit) = &self.slot_limit {
             let nothing = CallerMoney::default();
@@ -123,11 +147,12 @@ impl Meter {
         if self.must_give_way(account, caller, amount) {
             return Room::Later;
         }
-        if account.has_room_for(amount) {
+        let needed = amount + &self.earmarked;
+        if account.has_room_for(&needed) {
             return Room::Now;
         }
         // At best, the calls in flight turn out to cost nothing.
-        if account.has_room_for(&(amount - &self.pending())) {
+        if account.has_room_for(&(&needed - &self.pending())) {
             return Room::Later;
         }
         Room::Never(Refusal::OverAllowance(amount.clone()))

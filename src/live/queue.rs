@@ -3,7 +3,7 @@
 //! A call starves if its client gives up while it waits, and no later try of it is let through. A harness may
 //! drop such a sample and still exit 0, so attestor must count it.
 //!
-//! Starving is worked out from the desk's commit batches, since only the order of things matters for it.
+//! Starving is worked out from the desk's rounds, since only the order of things matters for it.
 
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,7 @@ pub struct WaitingCall {
     pub responder: Responder<Clearance>,
     /// What it has in common with another try of the same request.
     pub identity: Digest,
-    /// The commit batch in which the call arrived. A later batch means that it had to wait.
+    /// The round in which the call arrived. A later round means that it had to wait.
     pub arrived_in: u64,
     pub arrived_at: Instant,
 }
@@ -45,7 +45,7 @@ pub struct Waits {
 pub struct CallQueue {
     /// Each caller's are in the order of their arrival.
     pub waiting: Vec<WaitingCall>,
-    /// For each request, the batches in which tries of it were given up.
+    /// For each request, the rounds in which tries of it were given up.
     given_up: HashMap<(Caller, Digest), Vec<u64>>,
     pub waits: Waits,
     timed_at: Option<Instant>,
@@ -53,15 +53,15 @@ pub struct CallQueue {
 
 impl CallQueue {
     /// Takes out the calls that nobody waits for any more.
-    pub fn drop_given_up(&mut self, batch: u64, has_caller_left: impl Fn(Caller) -> bool) {
+    pub fn drop_given_up(&mut self, round: u64, has_caller_left: impl Fn(Caller) -> bool) {
         let is_given_up = |call: &mut WaitingCall| {
             call.responder.has_client_left() || has_caller_left(call.caller)
         };
         let dropped: Vec<_> = self.waiting.extract_if(.., is_given_up).collect();
         for call in dropped {
-            // One that leaves within the batch of its arrival was never made to wait.
-            if call.arrived_in < batch {
-                self.note_given_up(call.caller, call.identity, call.arrived_in, batch);
+            // One that leaves within the round of its arrival was never made to wait.
+            if call.arrived_in < round {
+                self.note_given_up(call.caller, call.identity, call.arrived_in, round);
             }
         }
     }
@@ -83,8 +83,8 @@ impl CallQueue {
     }
 
     /// Call it before each pass over the queue, so that the wait of a call which then leaves it is counted.
-    pub fn note_time(&mut self, batch: u64, now: Instant) {
-        let waited = self.waiting.iter().filter(|call| call.arrived_in < batch);
+    pub fn note_time(&mut self, round: u64, now: Instant) {
+        let waited = self.waiting.iter().filter(|call| call.arrived_in < round);
         if let Some(since) = waited.map(|call| call.arrived_at).min() {
             self.waits.longest = self.waits.longest.max(now - since);
             self.waits.in_all += now - self.timed_at.unwrap_or(since).max(since);
@@ -93,10 +93,10 @@ impl CallQueue {
     }
 
     /// Call it after a pass that left calls waiting. So many are in flight, and have reserved so much.
-    pub fn note_shortage(&mut self, batch: u64, in_flight: usize, pending: &Money) {
+    pub fn note_shortage(&mut self, round: u64, in_flight: usize, pending: &Money) {
         let (waits, amounts) =
             (&mut self.waits, self.waiting.iter().map(|call| &call.reservation.amount));
-        waits.calls += self.waiting.iter().filter(|call| call.arrived_in == batch).count();
+        waits.calls += self.waiting.iter().filter(|call| call.arrived_in == round).count();
         waits.at_once = waits.at_once.max(in_flight);
         waits.reservation = amounts.clone().cloned().fold(waits.reservation.clone(), Ord::max);
         waits.wanted = waits.wanted.clone().max(pending + &amounts.sum());

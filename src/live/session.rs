@@ -18,7 +18,7 @@ use crate::gateway::{Caller, Gateway, GatewayMessage, Mailbox, Secrets};
 
 /// How long the thread sleeps when nothing happens.
 const TICK: Duration = Duration::from_millis(100);
-const BATCH_MAX: usize = 4096;
+const ROUND_MAX: usize = 4096;
 /// As many as a raised limit is worth. Some systems allow a billion, and programs loop over them all.
 const DESCRIPTORS_WANTED: u64 = 65_536;
 
@@ -115,29 +115,29 @@ impl Session {
     }
 
     /// The events that have come, in order. With none, it waits for a moment.
-    pub fn next_batch(&self) -> Vec<SessionEvent> {
-        self.batch_from(self.inbox.recv_timeout(TICK).ok())
+    pub fn next_round(&self) -> Vec<SessionEvent> {
+        self.round_from(self.inbox.recv_timeout(TICK).ok())
     }
 
     pub fn waiting_events(&self) -> Vec<SessionEvent> {
-        self.batch_from(None)
+        self.round_from(None)
     }
 
-    fn batch_from(&self, first: Option<SessionEvent>) -> Vec<SessionEvent> {
-        let mut batch = Vec::new();
-        for event in first.into_iter().chain(self.inbox.try_iter().take(BATCH_MAX)) {
+    fn round_from(&self, first: Option<SessionEvent>) -> Vec<SessionEvent> {
+        let mut round = Vec::new();
+        for event in first.into_iter().chain(self.inbox.try_iter().take(ROUND_MAX)) {
             // A wrapped command's secret stays known, so that the desk learns of a process that it left calling.
             if let SessionEvent::Exited(caller @ Caller::Slot(_), ..) = event {
                 self.secrets.revoke(caller);
             }
-            // The calls behind a signal wait for the next batch, so that none is sent before it is acted on.
-            let ends_batch = matches!(event, SessionEvent::Signal(_));
-            batch.push(event);
-            if ends_batch {
+            // The calls behind a signal wait for the next round, so that none is sent before it is acted on.
+            let ends_round = matches!(event, SessionEvent::Signal(_));
+            round.push(event);
+            if ends_round {
                 break;
             }
         }
-        batch
+        round
     }
 }
 

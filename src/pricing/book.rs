@@ -239,7 +239,7 @@ impl PriceBook {
                 Err(format!("{heading} has ignores_output_limit, which needs max_output_tokens"))
             }
             (Some(0), _) | (_, Some(0)) => Err(format!("{heading} has an output limit of 0")),
-            _ => Ok(Price { table }),
+            _ => Ok(Price::new(table)),
         }
     }
 }

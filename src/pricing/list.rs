@@ -205,7 +205,8 @@ fn rates(entry: &Value) -> impl Iterator<Item = (RateName, Money)> {
             (RateName::with_suffixes(kind, suffixes, "k_tokens")?, per_million(price)?);
         // The list has zeros for caches that it knows no price for.
         let is_placeholder = kind.parent().is_some() && !rate.is_positive();
-        Some((name, rate)).filter(|_| !is_placeholder && name.tier != Some(label("batches")))
+        let is_unknown_discount = name.outside_batches().is_some() && !rate.is_positive();
+        Some((name, rate)).filter(|_| !is_placeholder && !is_unknown_discount)
     })
 }
 
@@ -264,6 +265,7 @@ fn add_tiers(entry: &Value, rates: &mut BTreeMap<RateName, Money>) {
     // Each is a tier, the tier that it is worked out from, and by what factor. OpenAI's `fast` is its `priority`.
     let tiers = [
         ("fast", None, fast),
+        ("usbatches", Some(label("batches")), us.clone()),
         ("us", None, us),
         ("fastus", None, both),
         ("fast", Some(label("priority")), is_openais.then_some(Money::new(1, 0))),

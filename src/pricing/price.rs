@@ -1,6 +1,6 @@
 //! One model's price: the cost of a call's tokens, and the most that a request can cost.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::rate::{RateKind, RateName};
 use super::table::{ConfigAmount, PriceTable};
@@ -36,6 +36,36 @@ fn charge(tokens: u64, rate: &Money) -> Money {
 }
 
 impl Price {
+    /// Sets the rates for batches aside, so that no ordinary call can ask for them as a tier.
+    pub fn new(mut table: PriceTable) -> Self {
+        let of_batches = table.rates.extract_if(.., |name, _| name.outside_batches().is_some());
+        table.batch_rates =
+            of_batches.filter_map(|(name, rate)| Some((name.outside_batches()?, rate))).collect();
+        Self { table }
+    }
+
+    /// The price of a line of a batch. With no rate for batches the ordinary one stands, since not every model is
+    /// discounted.
+    pub fn in_batch(&self) -> Self {
+        let mut table = self.table.clone();
+        table.rates.append(&mut table.batch_rates);
+        Self { table }
+    }
+
+    /// The rates and the fee that it was given, from which [`Self::from_given`] makes it again.
+    pub fn given(&self) -> RecordedRates {
+        let fee = self.table.search_fee_usd.clone().map(|fee| (SEARCH_FEE.into(), fee.0));
+        let rates = self.table.rates.iter().map(|(name, rate)| (name.to_string(), rate.clone()));
+        rates.chain(fee).collect()
+    }
+
+    pub fn from_given(given: &RecordedRates) -> Self {
+        let named = |(name, rate): (&String, &Money)| Some((RateName::parse(name)?, rate.clone()));
+        let rates = given.iter().filter_map(named).collect();
+        let search_fee_usd = given.get(SEARCH_FEE).cloned().map(ConfigAmount);
+        Self { table: PriceTable { rates, search_fee_usd, ..PriceTable::default() } }
+    }
+
     /// For a server that charges nothing.
     pub fn free() -> Self {
         let rates =
@@ -46,19 +76,17 @@ impl Price {
     /// From a ledger's rates, a price that no call with the same totals can be below. Totals do not show the finer
     /// kinds of token, so each coarser kind gets the least of their rates.
     pub fn least(recorded: &RecordedRates) -> Self {
-        let all = || {
-            recorded.iter().filter_map(|(name, rate)| Some((RateName::parse(name)?, rate.clone())))
-        };
-        let mut rates: BTreeMap<_, _> = all().collect();
+        let mut least = Self::from_given(recorded);
+        let is_coarse = |kind| matches!(kind, RateKind::CacheRead | RateKind::CacheWrite);
         for (finer, rate) in
-            all().filter(|(it, _)| !matches!(it.kind, RateKind::CacheRead | RateKind::CacheWrite))
+            least.table.rates.clone().into_iter().filter(|(it, _)| !is_coarse(it.kind))
         {
-            let coarser =
-                finer.kind.parent().and_then(|kind| rates.get_mut(&RateName { kind, ..finer }));
-            coarser.into_iter().for_each(|it| *it = rate.clone().min(it.clone()));
+            let coarser = finer.kind.parent().map(|kind| RateName { kind, ..finer });
+            if let Some(coarser) = coarser.and_then(|name| least.table.rates.get_mut(&name)) {
+                *coarser = rate.min(coarser.clone());
+            }
         }
-        let search_fee_usd = recorded.get(SEARCH_FEE).cloned().map(ConfigAmount);
-        Self { table: PriceTable { rates, search_fee_usd, ..PriceTable::default() } }
+        least
     }
 
     /// The rate of that name, or else the dearest of those that are one step more general.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::base::{Label, label, named};
+use crate::base::{Label, label, named, text_of};
 
 named! {
     RateKind {
@@ -42,6 +42,12 @@ pub struct RateName {
 impl RateName {
     pub fn plain(kind: RateKind) -> Self {
         Self { kind, above: 0, tier: None }
+    }
+
+    /// If it is a rate for the lines of a batch, the one that it stands in for.
+    pub fn outside_batches(self) -> Option<Self> {
+        let tier = text_of(self.tier?).strip_suffix("batches")?;
+        Some(Self { tier: (!tier.is_empty()).then(|| label(tier)), ..self })
     }
 
     pub fn parse(name: &str) -> Option<Self> {

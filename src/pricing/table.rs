@@ -74,6 +74,9 @@ pub struct PriceTable {
     /// The digest of the price list that it was taken from.
     #[serde(skip)]
     pub list_sha256: Option<Digest>,
+    /// Those that replace `rates` in a batch, under the same names. A finished price has them here.
+    #[serde(skip)]
+    pub batch_rates: BTreeMap<RateName, Money>,
     /// Dollars for a million tokens.
     #[serde(flatten, deserialize_with = "rates")]
     pub rates: BTreeMap<RateName, Money>,

@@ -18,11 +18,11 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::base::{Digest, Label, Money, Time, json};
 use crate::format::{
-    Handover, LedgerLine, Outcome, ReachedHost, RunNote, SlotKey, TerminalFile, TerminalVersion,
+    CallId, LedgerLine, Outcome, ReachedHost, RunNote, SlotKey, TerminalFile, TerminalVersion,
     layout,
 };
 use crate::pricing::Price;
-use crate::rules::{Account, Booking, Reservation};
+use crate::rules::{Account, Booking, Call, Reservation};
 use crate::store::{Log, Writer};
 
 /// The file at this path, which the run relies on, is no longer the store's.
@@ -92,14 +92,15 @@ pub struct LiveLedger {
     account: Account,
 
     writer: Rc<Writer>,
-    /// The one that was last recorded for each model and host.
-    prices: BTreeMap<(Label, Option<Label>), Arc<Price>>,
+    /// The one that was last recorded for each model and host, and whether that was for a batch.
+    prices: BTreeMap<(Label, Option<Label>), (Arc<Price>, bool)>,
     reached: BTreeSet<ReachedHost>,
     hosts: LazyLog,
     notes: LazyLog,
     handovers: LazyLog,
     replies: LazyLog,
     ledger: LazyLog,
+    batches: LazyLog,
     /// Each one's path and bytes.
     terminals: Vec<(String, Vec<u8>)>,
     /// After a failed commit the files' ends are unknown, so nothing more is added or sealed.
@@ -123,6 +124,7 @@ impl LiveLedger {
             handovers: LazyLog::new(layout::handovers(segment)),
             replies: LazyLog::new(layout::replies(segment)),
             ledger,
+            batches: LazyLog::new(layout::batches(segment)),
             terminals: Vec::new(),
             has_failed: false,
         })
@@ -142,8 +144,12 @@ impl LiveLedger {
         let index = self.account.next_index();
         let host = call.host.inspect(|host| self.reach(*host)).map(|host| host.name);
         let price = call.price.filter(|price| {
-            let before = self.prices.insert((call.model, host), price.clone());
-            before.is_none_or(|it| !Arc::ptr_eq(&it, price) && it.table != price.table)
+            let before =
+                self.prices.insert((call.model, host), (price.clone(), call.is_batch_line));
+            before.is_none_or(|(before, was_batch_line)| {
+                was_batch_line != call.is_batch_line
+                    || (!Arc::ptr_eq(&before, price) && before.table != price.table)
+            })
         });
         self.append(LedgerLine {
             slot,
@@ -151,6 +157,7 @@ impl LiveLedger {
             client_request_id: call.client_request_id,
             upstream: call.upstream,
             outline: call.outline,
+            batch_line: call.is_batch_line,
             host,
             rates: price.as_ref().map(|price| price.recorded()),
             price_list_sha256: price.and_then(|price| price.table.list_sha256),
@@ -159,12 +166,27 @@ impl LiveLedger {
         Ok(index)
     }
 
-    pub fn book(&mut self, index: u32, mut booking: Booking) -> Result<()> {
+    pub fn book(&mut self, index: u32, booking: Booking) -> Result<()> {
         let call = self.account.call(index).filter(|call| call.outcome == Outcome::Reserved);
-        let call = call.context("the call is not in flight")?;
-        let (slot, request_sha256) = (call.slot, call.request);
+        let call = call.context("the call is not in flight")?.clone();
+        self.enter_outcome(&call, None, booking)
+    }
+
+    /// Books a line of a batch that an earlier segment reserved.
+    pub fn book_late(&mut self, reserved_in: u32, call: &Call, booking: Booking) -> Result<()> {
+        self.enter_outcome(call, Some(reserved_in), booking)
+    }
+
+    fn enter_outcome(
+        &mut self,
+        call: &Call,
+        reserved_in: Option<u32>,
+        mut booking: Booking,
+    ) -> Result<()> {
+        let (index, slot, request_sha256) = (call.index, call.slot, call.request);
         let reply = booking.ending_mut().reply.take();
         let (mut line, event, facts) = booking.into_records(call);
+        line.reserved_in = reserved_in;
         if let Some((reply, frame)) = reply {
             self.replies.add(&frame, true);
             line.reply = Some(reply);
@@ -191,7 +213,7 @@ impl LiveLedger {
 
     /// Notes that a kept reply is about to be served. Only an undelivered one must be on disk first: were
     /// that note lost, the reply could be counted twice. Without another, it would only be bought again.
-    pub fn hand_over(&mut self, handover: Handover, was_undelivered: bool) {
+    pub fn hand_over(&mut self, handover: CallId, was_undelivered: bool) {
         self.handovers.add(&json::canonical(&handover), was_undelivered);
     }
 
@@ -204,6 +226,11 @@ impl LiveLedger {
 
     pub fn note(&mut self, note: &RunNote) {
         self.notes.add(&json::canonical(note), true);
+    }
+
+    /// Adds an encoded `BatchRecord`.
+    pub fn note_batch(&mut self, record: Vec<u8>) {
+        self.batches.add(&record, true);
     }
 
     pub fn reached(&self) -> impl Iterator<Item = ReachedHost> {
@@ -228,6 +255,7 @@ impl LiveLedger {
             &mut self.handovers,
             &mut self.replies,
             &mut self.ledger,
+            &mut self.batches,
         ] {
             log.commit(&self.writer)?;
         }
@@ -239,8 +267,8 @@ impl LiveLedger {
         Ok(())
     }
 
-    fn logs(&self) -> [&LazyLog; 5] {
-        [&self.hosts, &self.notes, &self.handovers, &self.replies, &self.ledger]
+    fn logs(&self) -> [&LazyLog; 6] {
+        [&self.batches, &self.hosts, &self.notes, &self.handovers, &self.replies, &self.ledger]
     }
 
     /// A write to a file that has been deleted succeeds, so only this shows that the books are going nowhere.

@@ -78,7 +78,11 @@ pub fn way_on(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
         )],
         Verdict::Open => {
             let too_late = checked.passed_deadline(now).map(too_late);
-            too_late.into_iter().chain(next_steps(checked, paths)).collect()
+            too_late
+                .into_iter()
+                .chain(next_steps(checked, paths))
+                .chain(open_batches(checked, paths))
+                .collect()
         }
         Verdict::Sound if has_work_left(checked) => {
             let has_general = checked.recoveries.list.iter().any(|it| it.stored.id.is_general());
@@ -86,6 +90,20 @@ pub fn way_on(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
         }
         Verdict::Sound => Vec::new(),
     }
+}
+
+fn open_batches(checked: &CheckedStore, paths: &StorePaths) -> Vec<NextStep> {
+    let Some(batch) = checked.timeline().batches.all.list.iter().find(|it| it.outstanding > 0)
+    else {
+        return Vec::new();
+    };
+    let settle = SuggestedCommand::SettleBatch(paths.clone(), batch.submission.id.clone());
+    vec![
+        NextStep::note(
+            "To book a batch's results, run the command that fetches them under `attestor run`, on this store. Any run that calls the same provider books them too.",
+        ),
+        NextStep::run("Only if they will never be fetched, record what each line cost:", settle),
+    ]
 }
 
 /// Whether some slot has not been started or has a permit, or the last run of a wrapped command died.

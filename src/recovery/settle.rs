@@ -7,8 +7,10 @@ use super::checked::CheckedStore;
 use crate::audit::settlements::{self, UsageProof};
 use crate::base::{Digests, Finding, Money, Time, codes};
 use crate::format::{
-    Embedded, HoldSettlement, SettlementBasis, SettlementVersion, is_loopback, layout,
+    Embedded, HeldCall, HoldSettlement, Outcome, SettlementBasis, SettlementVersion, is_loopback,
+    layout,
 };
+use crate::rules::Batch;
 use crate::store::{self, Durability, Locks, StorePaths, Stored, Writer};
 
 /// Clocks and file systems differ a little.
@@ -36,6 +38,8 @@ pub enum NamedCalls {
     },
     /// Every held call that ended in this HTTP status.
     WithStatus(u16),
+    /// The outstanding lines of the batch with this id.
+    OfBatch(String),
 }
 
 pub struct HandCost {
@@ -93,6 +97,7 @@ pub fn plan(checked: &CheckedStore, request: &SettleRequest, now: Time) -> Settl
                 by_hand(checked, (ledger, *index), given, &request.evidence)
             }
             NamedCalls::WithStatus(status) => by_status(checked, *status, given),
+            NamedCalls::OfBatch(id) => by_batch(checked, id, given),
         },
         None => by_usage(checked, request, now),
     };
@@ -102,6 +107,7 @@ pub fn plan(checked: &CheckedStore, request: &SettleRequest, now: Time) -> Settl
     };
     let settlement = HoldSettlement {
         version: match basis {
+            SettlementBasis::ByBatch { .. } => SettlementVersion::V3,
             SettlementBasis::ByStatus { .. } => SettlementVersion::V2,
             _ => SettlementVersion::V1,
         },
@@ -179,55 +185,81 @@ fn by_status(
         return Err(refuse(finding.hint("supply them with --parents DIR")));
     }
     let parents = checked.evidence.parents.iter().flat_map(|it| it.ledgers.iter().flatten());
-    let (mut calls, mut earlier) = (Vec::new(), None);
-    for ledger in
-        parents.chain(checked.timeline().segments.iter().filter_map(|segment| segment.ledger()))
-    {
-        let ended_so = ledger
-            .record
-            .account
-            .calls
-            .iter()
-            .filter(|call| call.is_unresolved() && call.http_status() == Some(status));
-        for call in ended_so {
-            let call = settlements::held_call(checked.timeline(), ledger.path(), call.index)
-                .map_err(|reason| refuse(refusal(reason)))?;
-            match checked
-                .timeline()
-                .holds
-                .call(call.ledger, call.index)
-                .and_then(|it| Some((it.settlement, it.cost.as_ref()?)))
-            {
-                Some((number, cost)) if !given.may_replace || *cost == given.cost => {
-                    earlier = earlier.max(Some((*cost == given.cost, number, cost)))
-                }
-                _ => calls.push(call),
+    let segments = checked.timeline().segments.iter().filter_map(|segment| segment.ledger());
+    let mut named = Vec::new();
+    for ledger in parents.chain(segments) {
+        let held = ledger.record.account.calls.iter().filter(|call| call.is_unresolved());
+        let latest = held
+            .filter_map(|it| settlements::latest_call(checked.timeline(), ledger.path(), it.index));
+        let ended_so = latest.filter(|it| it.is_unresolved() && it.http_status() == Some(status));
+        named.extend(ended_so.map(|call| (ledger.path(), call.index)));
+    }
+    if named.is_empty() {
+        let finding =
+            refusal(format!("no held call in the ledgers that were read ended in HTTP {status}"));
+        return Err(refuse(
+            finding.hint("`attestor reconcile` shows the status of each held call"),
+        ));
+    }
+    let (calls, warnings) = each_at_one_cost(checked, named, given)?;
+    Ok((SettlementBasis::ByStatus { status, calls, cost_usd: given.cost.clone() }, warnings))
+}
+
+fn by_batch(
+    checked: &CheckedStore,
+    id: &str,
+    given: &HandCost,
+) -> Result<(SettlementBasis, Vec<Finding>), SettlePlan> {
+    let (timeline, batches) = (checked.timeline(), &checked.timeline().batches.all);
+    let batch = batches.find(id).map(|position| &batches.list[position]);
+    let ledger = layout::ledger(batch.map_or(0, |batch| batch.run));
+    let lacks_outcome = |index: &u32| {
+        settlements::latest_call(timeline, &ledger, *index)
+            .is_some_and(|it| it.outcome == Outcome::Reserved)
+    };
+    let bought = batch.into_iter().flat_map(Batch::bought_calls).map(|line| line.call);
+    let named: Vec<_> = bought.filter(lacks_outcome).map(|index| (&*ledger, index)).collect();
+    if named.is_empty() {
+        let finding = refusal(format!("no batch with the id {id} has lines outstanding"));
+        return Err(SettlePlan::Refuse(vec![
+            finding.hint("`attestor reconcile` lists those that have"),
+        ]));
+    }
+    let (calls, warnings) = each_at_one_cost(checked, named, given)?;
+    Ok((SettlementBasis::ByBatch { id: id.into(), calls, cost_usd: given.cost.clone() }, warnings))
+}
+
+/// Those of the named calls that are to be settled now. The others have been settled before.
+fn each_at_one_cost(
+    checked: &CheckedStore,
+    named: Vec<(&str, u32)>,
+    given: &HandCost,
+) -> Result<(Vec<HeldCall>, Vec<Finding>), SettlePlan> {
+    let refuse = |finding| SettlePlan::Refuse(vec![finding]);
+    let mut calls = Vec::new();
+    // Of the earlier settlements, one at the same cost counts first, and then the latest.
+    let mut earlier = (false, 0, &given.cost);
+    for (ledger, index) in named {
+        let call = settlements::held_call(checked.timeline(), ledger, index)
+            .map_err(|reason| refuse(refusal(reason)))?;
+        let settled = checked.timeline().holds.call(call.ledger, call.index);
+        match settled.and_then(|it| Some((it.settlement, it.cost.as_ref()?))) {
+            Some((number, cost)) if !given.may_replace || *cost == given.cost => {
+                earlier = earlier.max((*cost == given.cost, number, cost));
             }
+            _ => calls.push(call),
         }
     }
-    match (calls.iter().map(|call| &call.reservation_usd).min(), earlier) {
-        (Some(least), _) => {
-            let warnings = above_hold(&given.cost, least);
-            Ok((
-                SettlementBasis::ByStatus { status, calls, cost_usd: given.cost.clone() },
-                warnings,
-            ))
-        }
-        (None, Some((true, number, _))) => Err(SettlePlan::Repeat(layout::settlement(number))),
-        (None, Some((false, number, cost))) => {
-            let finding = refusal(format!(
-                "{} has settled such calls at ${cost}",
-                layout::settlement(number)
-            ));
-            Err(refuse(finding.hint("to correct that, add --replace; both stay on record")))
-        }
-        (None, None) => {
-            let finding = refusal(format!(
-                "no held call in the ledgers that were read ended in HTTP {status}"
-            ));
-            Err(refuse(finding.hint("`attestor reconcile` shows the status of each held call")))
-        }
+    if let Some(least) = calls.iter().map(|call| &call.reservation_usd).min() {
+        let warnings = above_hold(&given.cost, least);
+        return Ok((calls, warnings));
     }
+    let (is_repeat, path, cost) = (earlier.0, layout::settlement(earlier.1), earlier.2);
+    if is_repeat {
+        return Err(SettlePlan::Repeat(path));
+    }
+    let finding = refusal(format!("{path} has settled such calls at ${cost}"));
+    Err(refuse(finding.hint("to correct that, add --replace; both stay on record")))
 }
 
 fn by_usage(

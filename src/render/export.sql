@@ -31,7 +31,8 @@ CREATE TABLE rates ( -- those at which each run booked each model
     name              TEXT NOT NULL, -- as in the config; per_mtok is for a million tokens
     usd               TEXT NOT NULL,
     set_by_operator   INTEGER NOT NULL,
-    price_list_sha256 TEXT -- the list that gave the model's other rates
+    price_list_sha256 TEXT, -- the list that gave the model's other rates
+    batch             INTEGER NOT NULL -- it is the rate for the lines of a batch
 );
 
 CREATE TABLE hosts (
@@ -64,7 +65,8 @@ CREATE TABLE ledgers (
     calls        INTEGER NOT NULL,
     reported_usd TEXT,
     held_usd     TEXT,
-    seal         TEXT NOT NULL -- parent, original, derived, unconfirmed or unsealed
+    seal         TEXT NOT NULL, -- parent, original, derived, unconfirmed or unsealed
+    released_usd TEXT -- earlier ledgers' holds that it has ended, by booking lines of their batches
 );
 
 CREATE TABLE calls (
@@ -93,7 +95,18 @@ CREATE TABLE calls (
     upstream        TEXT, -- the variable that names its upstream, if not the usual one
     settlement      TEXT, -- the latest that names this held call
     settled_usd     TEXT, -- its cost by that settlement; NULL while it is still held
-    host            TEXT
+    host            TEXT,
+    batch           TEXT, -- the id of the batch that it is a line of
+    booked_in       TEXT -- the later ledger that has its outcome
+);
+
+CREATE TABLE batches ( -- those with lines outstanding
+    id                TEXT NOT NULL,
+    provider_id       TEXT NOT NULL,
+    host              TEXT NOT NULL,
+    lines_outstanding INTEGER NOT NULL,
+    held_usd          TEXT NOT NULL,
+    run               INTEGER NOT NULL -- runs.number
 );
 
 CREATE TABLE settlements (

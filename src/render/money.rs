@@ -8,7 +8,8 @@ use crate::base::Meant::{About, AtLeast, AtMost};
 use crate::base::{Dollars, Money, count, place};
 use crate::format::Outcome;
 use crate::report::{
-    Attribution, CallView, MoneyTotals, RatesView, Reconciliation, Subtotal, TokenTotals, Verdict,
+    Attribution, CallView, LedgerView, MoneyTotals, RatesView, Reconciliation, Subtotal,
+    TokenTotals, Verdict,
 };
 
 /// The answer to "what was spent?".
@@ -38,6 +39,9 @@ pub fn spend(totals: &MoneyTotals, dollars: Dollars) -> String {
     }
     let calls = count(totals.calls_unknown, "call");
     let unknown = match totals.calls_in_flight {
+        0 if totals.lines_outstanding == totals.calls_unknown => {
+            format!("{} of open batches", count(totals.lines_outstanding, "line"))
+        }
         0 => format!("{calls} of unknown outcome"),
         all if all == totals.calls_unknown => format!("{calls} still running"),
         some => format!("{calls}, {some} of them still running"),
@@ -133,6 +137,7 @@ impl View for Reconciliation {
             self.settlements.iter().map(|it| format!("{}, {}", it.path, it.detail)),
         );
         self.purposes(page);
+        page.list("Open batches", self.batches.iter().map(|batch| batch.words(dollars)));
         self.uncertain(page);
         self.leftover_table(page);
         page.side_findings(&self.findings);
@@ -174,7 +179,8 @@ pub fn rate_list(view: &RatesView) -> String {
 pub fn rate_scope(view: &RatesView) -> String {
     let host = view.host.as_ref().map_or(String::new(), |host| format!(" at {host}"));
     let noun = if view.runs.len() == 1 { "run" } else { "runs" };
-    format!("{}{host}, in {noun} {}", view.model, number_ranges(&view.runs))
+    let batch = if view.batch { " in a batch" } else { "" };
+    format!("{}{host}{batch}, in {noun} {}", view.model, number_ranges(&view.runs))
 }
 
 /// All that an auditor needs to work the spend out again.
@@ -206,7 +212,9 @@ impl Reconciliation {
         }
         let amounts = self.ledgers.iter().flat_map(|it| [&it.reported_usd, &it.held_usd]);
         let columns = page.dollars().columns(amounts.flatten());
-        let held = if self.settlements.is_empty() { ">held $" } else { ">held when sealed $" };
+        let is_current =
+            self.settlements.is_empty() && !self.ledgers.iter().any(LedgerView::has_late_outcomes);
+        let held = if is_current { ">held $" } else { ">held when sealed $" };
         let mut table = Table::new(["ledger", ">calls", ">spent $", held, "seal"]);
         // The newest is the one that stopped, so it must not be among those left out.
         for ledger in self.ledgers.iter().rev() {
@@ -271,7 +279,11 @@ impl Reconciliation {
     }
 
     fn uncertain(&self, page: &mut Page) {
-        let calls: Vec<_> = self.uncertain_calls.iter().filter(|call| !call.in_flight).collect();
+        let calls: Vec<_> = self
+            .uncertain_calls
+            .iter()
+            .filter(|call| !call.in_flight && !call.is_outstanding())
+            .collect();
         if !calls.is_empty() {
             page.heading("Calls of unknown outcome, to look up on the invoice");
             page.entries(calls.into_iter().rev(), uncertain_call);
@@ -326,6 +338,7 @@ fn uncertain_call(page: &mut Page, call: &CallView) {
         call.settlement
             .as_ref()
             .map(|path| format!("{path} lowered what is held for it and others together")),
+        call.batch.map(|id| format!("a line of batch {id}")),
         call.served_model.map(|model| format!("answered by {model}")),
         (call.host.map(|host| format!("sent to {host}")))
             .or(call.upstream.map(|variable| format!("sent to the upstream of {variable}"))),

@@ -105,8 +105,11 @@ fn money(db: &Connection, dossier: &Dossier, verification: &Verification) -> Res
             it.runs.iter().flat_map(|run| it.rates.iter().map(move |rate| (run, rate)))
         {
             insert!(db, "rates": run, it.model, it.host, name, rate, it.set_by_operator.contains(name),
-                it.price_list_sha256);
+                it.price_list_sha256, it.batch);
         }
+    }
+    for it in &spending.batches {
+        insert!(db, "batches": it.id, it.provider_id, it.host, it.lines_outstanding, it.held_usd, it.run);
     }
     for it in &spending.hosts {
         insert!(db, "hosts": it.name.as_str(), it.treatment);
@@ -116,7 +119,7 @@ fn money(db: &Connection, dossier: &Dossier, verification: &Verification) -> Res
     }
     for (position, it) in (1_u32..).zip(&spending.ledgers) {
         insert!(db, "ledgers": position, it.name, it.sha256, it.calls, it.reported_usd, it.held_usd,
-            it.seal);
+            it.seal, it.released_usd);
     }
     for it in dossier.records.calls() {
         insert!(db, "calls": it.ledger, it.index, it.line, it.key, it.stage, it.provider, it.model,
@@ -124,7 +127,7 @@ fn money(db: &Connection, dossier: &Dossier, verification: &Verification) -> Res
             it.cost_usd, it.unbilled, it.error_class, it.http_status, it.input_tokens,
             it.output_tokens, it.attribution, it.client_request_id,
             it.ids().skip(1).cloned().reduce(|all, id| all + " " + &id), it.served_model,
-            it.upstream, it.settlement, it.settled_usd, it.host);
+            it.upstream, it.settlement, it.settled_usd, it.host, it.batch, it.booked_in);
     }
     Ok(())
 }

@@ -39,7 +39,9 @@ pub fn summary(report: &RunSummary) -> Page {
 }
 
 fn figures(purchases: Option<&Purchases>, replayed: String) -> Vec<(&'static str, String)> {
-    let Some(Purchases { bought, held, turned_away, remaining, allowance }) = purchases else {
+    let Some(Purchases { bought, held, fetched, batches, turned_away, remaining, allowance }) =
+        purchases
+    else {
         return vec![("bought", "nothing".into()), ("replayed", replayed)];
     };
     let bought = match bought {
@@ -47,6 +49,13 @@ fn figures(purchases: Option<&Purchases>, replayed: String) -> Vec<(&'static str
         (calls, cost) => format!("{}, for {}", count(*calls, "call"), Rounded.about(cost)),
     };
     let mut figures = vec![("bought", bought), ("replayed", replayed)];
+    if let (lines @ 1.., cost) = fetched {
+        let lines = count(*lines, "line");
+        figures.push((
+            "fetched",
+            format!("{lines} of earlier batches, which cost {}", Rounded.about(cost)),
+        ));
+    }
     if *turned_away > 0 {
         figures.push((
             "failed",
@@ -61,6 +70,8 @@ fn figures(purchases: Option<&Purchases>, replayed: String) -> Vec<(&'static str
     };
     let left =
         format!("{} of the {} allowance", Rounded.at_least(remaining), Exact.about(allowance));
-    figures.extend([("held", held), ("left", left)]);
+    figures.push(("held", held));
+    figures.extend(batches.iter().map(|batch| ("batch", batch.words(Rounded))));
+    figures.push(("left", left));
     figures
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::money::OpenBatch;
 use super::next::NextStep;
 use crate::base::{Digest, Exit, Finding, Label, Money, Time, count, named};
 use crate::format::CommandOutcome;
@@ -29,6 +30,11 @@ pub struct CommandRun {
     pub bought_calls: usize,
     /// Those of them that gave a reply which the command could use.
     pub bought_replies: usize,
+    /// The replies that it was given as the results of batches, or left to be fetched later.
+    pub batch_replies: usize,
+    /// The earlier runs whose batches it fetched.
+    pub fetched_from: Vec<u32>,
+    /// With the lines of its batches, whichever run booked them.
     pub reported_usd: Money,
     pub held_usd: Money,
     /// This and the next two are null unless attestor saw the run to its end.
@@ -114,6 +120,9 @@ pub fn command_ending(outcome: &CommandOutcome, shortfall: Option<Shortfall>) ->
             "{exit}, but never asked again {} that had gone unanswered",
             count(requests, "request")
         ),
+        (_, Some(Shortfall::Outstanding(lines))) => {
+            format!("{exit}, with {} of a batch still to come", count(lines, "line"))
+        }
         (_, Some(Shortfall::Partial)) => format!("{exit}, but took up only a part of the work"),
         (_, Some(Shortfall::LeftCalling)) => {
             format!("{exit}, but left a process behind that was still making calls")
@@ -146,6 +155,9 @@ pub struct Purchases {
     pub bought: (usize, Money),
     /// The whole store's calls of unknown outcome, and what is held for them.
     pub held: (usize, Money),
+    /// The lines of earlier runs' batches that this run found answered, and their cost.
+    pub fetched: (usize, Money),
+    pub batches: Vec<OpenBatch>,
     /// This run's calls that the provider turned away for free.
     pub turned_away: usize,
     pub remaining: Money,

@@ -108,7 +108,10 @@ impl Gates {
                 format!("{rows_complete} of {slots} slots are done"),
             ));
         }
-        let writers: Vec<_> = report.results.iter().filter_map(|result| result.run).collect();
+        let mut writers: Vec<_> = report.results.iter().filter_map(|result| result.run).collect();
+        // A run that only fetches a batch has no job, and its result is that of the job which submitted the batch.
+        let fetchers = runs.iter().flatten().filter(|run| writers.contains(&run.number));
+        writers.extend(fetchers.flat_map(|run| &run.fetched_from).collect::<Vec<_>>());
         let is_asked = |job: &&JobView| {
             (self.jobs.is_empty() && writers.is_empty())
                 || self.jobs.contains(&job.name)

@@ -6,8 +6,8 @@ use super::blind_spots::{BlindSpot, Unvouched};
 use super::claims::{Claims, LedgerClaim, LookBack, SlotClaim};
 use super::commands::{CommandRun, JobView};
 use super::money::{
-    Amount, CallView, LedgerView, ParentName, RatesView, SettlementView, Subtotal, Subtotals,
-    TokenTotals,
+    Amount, CallView, LedgerView, OpenBatch, ParentName, RatesView, SettlementView, Subtotal,
+    Subtotals, TokenTotals,
 };
 use super::next::NextStep;
 use super::review::ReviewItem;
@@ -78,6 +78,9 @@ pub struct Spending {
     pub settled: Money,
     /// How much less is held, since those settlements, than the ledgers say.
     pub released: Money,
+    /// The same for the lines of batches that later ledgers have booked. `None` if there are none.
+    pub released_late: Option<Money>,
+    pub batches: Vec<OpenBatch>,
 }
 
 /// What to do after reading each of the three main reports.
@@ -147,9 +150,9 @@ impl Spending {
     pub fn held(&self) -> Amount {
         let sealed: Option<Money> =
             self.ledgers.iter().map(|ledger| ledger.held_usd.as_ref()).sum();
-        self.total(sealed.map(|sealed| {
-            if self.settlements.is_empty() { sealed } else { &sealed - &self.released }
-        }))
+        let settled = Some(&self.released).filter(|_| !self.settlements.is_empty());
+        let released = settled.into_iter().chain(&self.released_late);
+        self.total(sealed.map(|sealed| released.fold(sealed, |held, released| &held - released)))
     }
 
     /// As `held`, but with no call of unknown outcome it is zero even if nothing bounds a call.

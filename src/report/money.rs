@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, Money, Time, named};
+use crate::base::{Digest, Dollars, Money, Time, count, named};
 use crate::format::{Outcome, RecordedRates, SlotKey, Stage};
+use crate::rules::Batch;
 
 /// A total, and how far the evidence pins it down.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,6 +117,8 @@ impl Subtotals {
 pub struct RatesView {
     pub model: String,
     pub host: Option<String>,
+    /// They are those for the lines of a batch.
+    pub batch: bool,
     /// In dollars, under their names in the config. A name with `per_mtok` is for a million tokens.
     pub rates: RecordedRates,
     /// The names of those that the operator set.
@@ -149,11 +152,21 @@ pub struct LedgerView {
     pub calls: usize,
     pub reported_usd: Option<Money>,
     pub held_usd: Option<Money>,
-    /// The indices of the calls whose outcome is unknown.
+    /// The holds of earlier ledgers that this one has ended, by booking lines of their batches. What those cost is
+    /// part of its `reported_usd`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released_usd: Option<Money>,
+    /// The indices of the calls whose outcome this ledger does not have.
     pub unresolved: Vec<u32>,
     pub seal: SealState,
     /// The length of a last line that was cut short.
     pub torn_bytes: Option<usize>,
+}
+
+impl LedgerView {
+    pub fn has_late_outcomes(&self) -> bool {
+        self.released_usd.is_some()
+    }
 }
 
 named! {
@@ -217,6 +230,10 @@ pub struct CallView {
     pub cost_usd: Option<Money>,
     /// The live writer is waiting for its reply.
     pub in_flight: bool,
+    /// The batch that it was bought in, by its client's id.
+    pub batch: Option<&'static str>,
+    /// The later ledger that has its outcome. `line` is then that of its reservation.
+    pub booked_in: Option<&'static str>,
     /// Known to be free.
     pub unbilled: bool,
     pub error_class: Option<String>,
@@ -230,6 +247,47 @@ pub struct CallView {
     pub settlement: Option<String>,
     /// Its cost by that settlement. Null while it is still held, under a ceiling or not.
     pub settled_usd: Option<Money>,
+}
+
+/// A batch that has lines whose results have not been fetched.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct OpenBatch {
+    /// The one that its client has.
+    pub id: String,
+    /// The one that the provider has. It differs if only some of the lines were bought for this batch.
+    pub provider_id: String,
+    pub host: String,
+    pub lines_outstanding: usize,
+    /// What is held for them.
+    pub held_usd: Money,
+    /// The run that submitted it.
+    pub run: u32,
+    pub submitted_at: Time,
+}
+
+impl OpenBatch {
+    /// `None` if it has no line outstanding.
+    pub fn of(batch: &Batch, held_usd: impl FnOnce() -> Money) -> Option<Self> {
+        let purchase = batch.submission.purchase.as_ref().filter(|_| batch.outstanding > 0)?;
+        Some(Self {
+            id: batch.submission.id.clone(),
+            provider_id: purchase.id.clone(),
+            host: purchase.host.to_string(),
+            lines_outstanding: batch.outstanding,
+            held_usd: held_usd(),
+            run: batch.run,
+            submitted_at: batch.submission.submitted_at,
+        })
+    }
+
+    pub fn words(&self, dollars: Dollars) -> String {
+        let Self { id, provider_id, host, .. } = self;
+        let alias =
+            if id == provider_id { String::new() } else { format!(" (there {provider_id})") };
+        let (lines, held) =
+            (count(self.lines_outstanding, "line"), dollars.at_most(&self.held_usd));
+        format!("{id} at {host}{alias}: {lines} outstanding, {held} held")
+    }
 }
 
 /// The owner's record of what held calls cost.
@@ -264,6 +322,11 @@ impl CallView {
     /// Its cost is not known, from the ledger or from a settlement.
     pub fn is_held(&self) -> bool {
         self.outcome.is_unresolved() && self.settled_usd.is_none()
+    }
+
+    /// It is a line of a batch, and its result is still to be fetched.
+    pub fn is_outstanding(&self) -> bool {
+        self.batch.is_some() && self.outcome == Outcome::Reserved && self.is_held()
     }
 
     /// It was billed, and its outcome is known.

@@ -56,6 +56,8 @@ pub enum SuggestedCommand {
     },
     /// At no cost, and with a placeholder for the owner's words.
     SettleByStatus(StorePaths, u16),
+    /// With placeholders for the cost and the owner's words.
+    SettleBatch(StorePaths, String),
     /// With placeholders for the report and the owner's words.
     SettleByUsage(StorePaths),
     Run {
@@ -193,6 +195,9 @@ impl fmt::Display for SuggestedCommand {
             Self::SettleByStatus(paths, status) => ShellLine::attestor("settle", paths)
                 .option("--status", [status])
                 .raw("--cost 0 --instruction TEXT"),
+            Self::SettleBatch(paths, id) => ShellLine::attestor("settle", paths)
+                .option("--batch", [id])
+                .raw("--cost USD --instruction TEXT"),
             Self::SettleByUsage(paths) => {
                 ShellLine::attestor("settle", paths).raw("--usage REPORT --instruction TEXT")
             }

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::commands::{CommandRun, JobView};
 use super::model::Dossier;
 use super::money::{
-    Attribution, CallView, LedgerView, ParentName, RatesView, SettlementView, Subtotal, Subtotals,
-    TokenTotals,
+    Attribution, CallView, LedgerView, OpenBatch, ParentName, RatesView, SettlementView, Subtotal,
+    Subtotals, TokenTotals,
 };
 use super::next::NextStep;
 use super::totals::MoneyTotals;
@@ -49,6 +49,8 @@ pub struct Reconciliation {
     pub replayed_usd: Option<Money>,
     /// Those that a settlement has closed are left out.
     pub uncertain_calls: Vec<CallView>,
+    /// Those with lines outstanding. The lines are among `uncertain_calls` too.
+    pub batches: Vec<OpenBatch>,
     pub settlements: Vec<SettlementView>,
     /// Settled charges that are in no row.
     pub leftovers: Vec<CallView>,
@@ -105,6 +107,7 @@ impl Reconciliation {
             charges: groups.into_values().collect(),
             replayed_usd: spending.replayed.clone(),
             uncertain_calls,
+            batches: spending.batches.clone(),
             settlements: spending.settlements.clone(),
 
             leftovers,

@@ -45,8 +45,15 @@ impl ResultCheck {
         };
         let wrote = |it: &&CommandRun| it.results.values().any(|digest| *digest == sha256);
         let got = |it: &CommandRun| it.bought_replies + it.replayed_calls.unwrap_or(0);
-        let maker = runs.iter().filter(|it| got(it) > 0).rfind(wrote);
+        let maker = runs.iter().filter(|it| got(it) + it.batch_replies > 0).rfind(wrote);
         let detail = match (maker, runs.iter().rfind(wrote)) {
+            (Some(it), _) if it.batch_replies > 0 => format!(
+                "{path} was written by run {} of {}, which got {} from batches and {}",
+                it.number,
+                runs.len(),
+                count(it.batch_replies, "reply"),
+                it.ending
+            ),
             (Some(it), _) => format!(
                 "{path} was written by run {} of {}, which got {} ({} bought and {} replayed) and {}",
                 it.number,

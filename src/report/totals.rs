@@ -27,6 +27,8 @@ pub struct MoneyTotals {
     /// The part of `calls_unknown` that a live writer is still waiting for.
     #[serde(skip)]
     pub calls_in_flight: usize,
+    /// The part of `calls_unknown` that are lines of batches, whose results are still to be fetched.
+    pub lines_outstanding: usize,
     /// Reported and held are only lower bounds. A finding says why.
     pub calls_may_be_missing: bool,
     /// Why the bill may differ from these figures. With `unmetered-hosts` or `missing-rates`, they are lower bounds.
@@ -46,6 +48,7 @@ impl MoneyTotals {
             calls_answered: 0,
             calls_unknown: 0,
             calls_in_flight: 0,
+            lines_outstanding: 0,
             calls_may_be_missing: spending.calls_may_be_missing,
             blind_spots: spending.blind_spots.clone(),
         }
@@ -55,6 +58,7 @@ impl MoneyTotals {
         self.calls_answered += usize::from(call.is_answered());
         self.calls_unknown += usize::from(call.is_held());
         self.calls_in_flight += usize::from(call.in_flight);
+        self.lines_outstanding += usize::from(call.is_outstanding());
     }
 
     pub fn is_lower_bound(&self) -> bool {

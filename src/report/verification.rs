@@ -5,15 +5,15 @@ use serde::Serialize;
 
 use super::commands::{CommandRun, JobView};
 use super::model::Dossier;
-use super::money::{CallView, RatesView, SealView, Subtotal, Subtotals};
+use super::money::{CallView, OpenBatch, RatesView, SealView, Subtotal, Subtotals};
 use super::next::NextStep;
 use super::results::ResultCheck;
 use super::review::{ReviewDecision, ReviewItem, ReviewKind};
 use super::slots::UnfinishedSlot;
 use super::totals::MoneyTotals;
 use super::verdict::{Verdict, describing_exit};
-use crate::base::{Digest, Exit, Finding, Money};
-use crate::format::Disposition;
+use crate::base::{Digest, Dollars, Exit, Finding, Money};
+use crate::format::{Disposition, Outcome, layout};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Verification {
@@ -136,8 +136,9 @@ impl Verification {
             by_model.add(call.model, call);
         });
         let of_slots = dossier.progress.unfinished.iter().filter_map(review_slot);
+        let of_batches = dossier.spending.batches.iter().map(review_batch);
         let mut review = dossier.records.review_items();
-        review.splice(..0, calls.filter_map(review_call).chain(of_slots));
+        review.splice(..0, calls.filter_map(review_call).chain(of_batches).chain(of_slots));
         // Unlike the plain sort, this one needs no second copy of the items.
         review.sort_by_cached_key(|item| item.kind);
         let by_model = dossier.spending.by_model_or(by_model);
@@ -209,6 +210,10 @@ pub struct Gate {
 }
 
 fn review_call(call: CallView) -> Option<ReviewItem> {
+    // The batch as a whole, or its settlement, is an item.
+    if call.batch.is_some() && call.outcome == Outcome::Reserved {
+        return None;
+    }
     let kind = if call.outcome.is_unresolved() {
         ReviewKind::UncertainCall
     } else {
@@ -232,6 +237,12 @@ fn review_call(call: CallView) -> Option<ReviewItem> {
         format!("call {}{model} {amount}{cause}", call.index),
     );
     Some(ReviewItem { line: call.line, ..item })
+}
+
+fn review_batch(batch: &OpenBatch) -> ReviewItem {
+    let facts = ("batch", &batch.id, batch.lines_outstanding, &batch.held_usd);
+    let detail = format!("batch {}", batch.words(Dollars::Exact));
+    ReviewItem::new(ReviewKind::UncertainCall, None, layout::batches(batch.run), facts, detail)
 }
 
 fn review_slot(slot: &UnfinishedSlot) -> Option<ReviewItem> {

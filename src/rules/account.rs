@@ -1,11 +1,14 @@
 //! The accounting of one ledger: which lines may follow which, and what they add up to.
+//!
+//! A line of a batch may outlast the run that reserved it. Its outcome is then a *late* line in a later ledger, which
+//! adds the cost to that ledger, and releases the hold that the sealed one still shows.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::{Digest, Label, Money, Time};
 use crate::format::{
-    CallTokens, Charge, ChargeDoubt, KeptReply, LedgerLine, Outcome, RecordedRates, RequestOutline,
-    Seal, SlotKey, Stage,
+    CallId, CallTokens, Charge, ChargeDoubt, KeptReply, LedgerLine, Outcome, RecordedRates,
+    RequestOutline, Seal, SlotKey, Stage,
 };
 
 /// A reservation and what became of it.
@@ -22,6 +25,7 @@ pub struct Call {
     pub outcome: Outcome,
     pub cost: Option<Money>,
     pub unbilled: bool,
+    pub is_batch_line: bool,
     pub reserved_line: u32,
     /// The reservation's line, until there is a settlement.
     pub last_line: u32,
@@ -44,6 +48,61 @@ pub struct Call {
 }
 
 impl Call {
+    /// As the line has it, with no outcome yet.
+    fn reserved_by(line: &LedgerLine, number: u32) -> Self {
+        Self {
+            index: line.index,
+            provider: line.provider,
+            model: line.model,
+            request: line.request_sha256,
+            reservation: line.reservation_usd.clone(),
+            slot: line.slot,
+            stage: line.stage,
+            reserved_at: line.recorded_at,
+            outcome: Outcome::Reserved,
+            cost: None,
+            unbilled: false,
+            is_batch_line: line.batch_line,
+            reserved_line: number,
+            last_line: number,
+            terminal: None,
+            tokens: None,
+            served_model: None,
+            tier: None,
+            ids: None,
+            upstream: line.upstream,
+            host: line.host,
+            seconds: 0,
+            details: None,
+        }
+    }
+
+    /// Whether both have the same reservation of the same request.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (self.provider, self.model, self.request) == (other.provider, other.model, other.request)
+            && (self.slot, self.stage) == (other.slot, other.stage)
+            && self.reservation == other.reservation
+    }
+
+    fn end_with(&mut self, line: LedgerLine, number: u32) {
+        self.outcome = line.outcome;
+        self.cost = line.actual_cost_usd.clone();
+        self.unbilled = line.unbilled;
+        self.last_line = number;
+        self.terminal = line.terminal_sha256.map(Box::new);
+        self.tokens = line.tokens.and_then(|tokens| tokens.totals());
+        (self.served_model, self.tier) = (line.served_model, line.service_tier);
+        let span = self.reserved_at.zip(line.recorded_at);
+        self.seconds = span.map_or(0, |(from, until)| from.seconds_until(until));
+        if line.outcome == Outcome::Completed && !line.unbilled {
+            let ids: Vec<_> =
+                line.request_id.iter().chain(&line.provider_ids).map(String::as_str).collect();
+            (self.ids, self.details) = ((!ids.is_empty()).then(|| ids.join(" ").into()), None);
+        } else {
+            self.details = Some(Box::new(line));
+        }
+    }
+
     pub fn is_unresolved(&self) -> bool {
         self.outcome.is_unresolved()
     }
@@ -85,6 +144,39 @@ pub struct RatesFrom {
     pub rates: RecordedRates,
     /// The price list that some of them were taken from.
     pub list_sha256: Option<Digest>,
+    /// They are those for the lines of a batch.
+    pub are_batch_rates: bool,
+}
+
+/// The outcome of a line that an earlier segment reserved.
+#[derive(Clone)]
+pub struct LateOutcome {
+    pub reserved_in: u32,
+    /// It has the line's index there, and nothing that only a reservation records.
+    pub call: Call,
+}
+
+impl LateOutcome {
+    pub fn origin(&self) -> CallId {
+        CallId { segment: self.reserved_in, call: self.call.index }
+    }
+}
+
+/// A reply in a segment's file.
+#[derive(Clone, Copy)]
+pub struct ReplyEntry {
+    pub call: u32,
+    /// Set if it came with a late outcome.
+    pub reserved_in: Option<u32>,
+    pub is_batch_line: bool,
+    pub reply: KeptReply,
+}
+
+impl ReplyEntry {
+    /// The call that bought it, given the segment whose file it is in.
+    pub fn origin(&self, segment: u32) -> CallId {
+        CallId { segment: self.reserved_in.unwrap_or(segment), call: self.call }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -92,8 +184,12 @@ pub struct Account {
     /// A bare ledger's is not known.
     pub maximum: Option<Money>,
     pub calls: Vec<Call>,
+    pub late: Vec<LateOutcome>,
+    /// With what the late outcomes cost.
     pub reported: Money,
     pub held: Money,
+    /// The holds in earlier ledgers that the late outcomes have ended.
+    pub released: Money,
     /// The line of the first overrun.
     pub overrun: Option<u32>,
     pub lines: u32,
@@ -102,8 +198,8 @@ pub struct Account {
     pub rates: BTreeMap<ModelAtHost, Vec<RatesFrom>>,
     /// Each with the model that was asked for.
     pub doubts: BTreeSet<(Label, ChargeDoubt)>,
-    /// With each one's call, in the order of their frames in the segment's file.
-    pub replies: Vec<(u32, KeptReply)>,
+    /// In the order of their frames in the segment's file.
+    pub replies: Vec<ReplyEntry>,
     pub outlines: Vec<RequestOutline>,
 }
 
@@ -112,13 +208,25 @@ impl Account {
         Self { maximum, ..Self::default() }
     }
 
+    /// What the ledger adds to the store's exposure. With late outcomes that can be below zero.
     pub fn exposure(&self) -> Money {
-        &self.reported + &self.held
+        let own = &self.reported + &self.held;
+        // With nothing to take off, the amount keeps its digits, which admissions hash.
+        if self.late.is_empty() { own } else { &own - &self.released }
     }
 
-    /// How many of its kept replies are a model's, and no rejection.
+    /// How many of its kept replies to ordinary calls are a model's, and no rejection.
     pub fn usable_replies(&self) -> usize {
-        self.replies.iter().filter(|(_, reply)| reply.status.is_none()).count()
+        self.replies.iter().filter(|it| !it.is_batch_line && !it.reply.is_rejection()).count()
+    }
+
+    /// Each reply, with where its frames start in the segment's file.
+    pub fn placed_replies(&self) -> impl Iterator<Item = (u64, &ReplyEntry)> {
+        self.replies.iter().scan(0, |end, entry| {
+            let start = *end;
+            *end += u64::from(entry.reply.bytes);
+            Some((start, entry))
+        })
     }
 
     pub fn next_index(&self) -> u32 {
@@ -160,7 +268,12 @@ impl Account {
     /// from the others: its call may have been sent all the same.
     pub fn apply(&mut self, line: LedgerLine) -> Result<(), &'static str> {
         self.lines += 1;
-        if line.outcome == Outcome::Reserved { self.reserve(line) } else { self.settle(line) }
+        match (line.outcome, line.reserved_in) {
+            (Outcome::Reserved, None) => self.reserve(line),
+            (Outcome::Reserved, Some(_)) => Err("a reservation cannot be a late outcome"),
+            (_, None) => self.settle(line),
+            (_, Some(reserved_in)) => self.settle_late(reserved_in, line),
+        }
     }
 
     fn reserve(&mut self, mut line: LedgerLine) -> Result<(), &'static str> {
@@ -183,34 +296,18 @@ impl Account {
         };
         self.held += &line.reservation_usd;
         if let Some(rates) = line.rates.take() {
-            let from = RatesFrom { line: self.lines, rates, list_sha256: line.price_list_sha256 };
+            let from = RatesFrom {
+                line: self.lines,
+                rates,
+                list_sha256: line.price_list_sha256,
+                are_batch_rates: line.batch_line,
+            };
             self.rates.entry((line.model, line.host)).or_default().push(from);
         }
         self.outlines.extend(line.outline.take());
-        self.calls.push(Call {
-            index: line.index,
-            provider: line.provider,
-            model: line.model,
-            request: line.request_sha256,
-            reservation: line.reservation_usd.clone(),
-            slot: line.slot,
-            stage: line.stage,
-            reserved_at: line.recorded_at,
-            outcome: Outcome::Reserved,
-            cost: None,
-            unbilled: false,
-            reserved_line: self.lines,
-            last_line: self.lines,
-            terminal: None,
-            tokens: None,
-            served_model: None,
-            tier: None,
-            ids: None,
-            upstream: line.upstream,
-            host: line.host,
-            seconds: 0,
-            details: line.client_request_id.is_some().then(|| Box::new(line)),
-        });
+        let call = Call::reserved_by(&line, self.lines);
+        let details = line.client_request_id.is_some().then(|| Box::new(line));
+        self.calls.push(Call { details, ..call });
         verdict
     }
 
@@ -218,21 +315,45 @@ impl Account {
         let position = self
             .position(line.index)
             .ok_or("a call's outcome is recorded, but not its reservation")?;
-        let call = &mut self.calls[position];
+        let call = &self.calls[position];
         if call.outcome != Outcome::Reserved {
             return Err("a call's outcome is recorded twice");
         }
-        let repeats_reservation = (call.provider, call.model) == (line.provider, line.model)
-            && (call.request, call.slot, call.stage)
-                == (line.request_sha256, line.slot, line.stage)
-            && call.reservation == line.reservation_usd;
-        if !repeats_reservation {
+        if !call.is_same_as(&Call::reserved_by(&line, self.lines)) {
             return Err("a call's outcome does not match its reservation");
         }
+        self.count_outcome(&line, call.is_batch_line)?;
+        if line.actual_cost_usd.is_some() {
+            self.held -= &line.reservation_usd;
+        }
+        self.calls[position].end_with(line, self.lines);
+        Ok(())
+    }
+
+    /// Whether the earlier ledger has such a line is for the audit to check.
+    fn settle_late(&mut self, reserved_in: u32, line: LedgerLine) -> Result<(), &'static str> {
+        self.count_outcome(&line, true)?;
+        if line.actual_cost_usd.is_some() {
+            self.released += &line.reservation_usd;
+        }
+        let reserved = Call::reserved_by(&line, self.lines);
+        let mut call = Call { is_batch_line: true, reserved_at: None, ..reserved };
+        call.end_with(line, self.lines);
+        self.late.push(LateOutcome { reserved_in, call });
+        Ok(())
+    }
+
+    fn count_outcome(
+        &mut self,
+        line: &LedgerLine,
+        is_batch_line: bool,
+    ) -> Result<(), &'static str> {
         let fits = match (line.outcome, &line.actual_cost_usd) {
             (Outcome::Completed, Some(cost)) if line.unbilled => *cost == Money::ZERO,
-            (Outcome::Completed, Some(cost)) => !cost.is_negative() && *cost <= call.reservation,
-            (Outcome::Overrun, Some(cost)) => *cost > call.reservation && !line.unbilled,
+            (Outcome::Completed, Some(cost)) => {
+                !cost.is_negative() && *cost <= line.reservation_usd
+            }
+            (Outcome::Overrun, Some(cost)) => *cost > line.reservation_usd && !line.unbilled,
             (Outcome::Uncertain, None) => !line.unbilled,
             _ => false,
         };
@@ -240,32 +361,19 @@ impl Account {
             return Err("a call's cost does not fit its outcome and its reservation");
         }
         if let Some(cost) = &line.actual_cost_usd {
-            self.held -= &line.reservation_usd;
             self.reported += cost;
         }
         if line.outcome == Outcome::Overrun {
             self.overrun.get_or_insert(self.lines);
         }
-        call.outcome = line.outcome;
-        call.cost = line.actual_cost_usd.clone();
-        call.unbilled = line.unbilled;
-        call.last_line = self.lines;
-        call.terminal = line.terminal_sha256.map(Box::new);
-        call.tokens = line.tokens.and_then(|tokens| tokens.totals());
-        (call.served_model, call.tier) = (line.served_model, line.service_tier);
-        call.seconds = call
-            .reserved_at
-            .zip(line.recorded_at)
-            .map_or(0, |(from, until)| from.seconds_until(until));
         self.doubts.extend(line.doubts.iter().map(|doubt| (line.model, *doubt)));
-        self.replies.extend(line.reply.map(|reply| (line.index, reply)));
-        if line.outcome == Outcome::Completed && !line.unbilled {
-            let ids: Vec<_> =
-                line.request_id.iter().chain(&line.provider_ids).map(String::as_str).collect();
-            (call.ids, call.details) = ((!ids.is_empty()).then(|| ids.join(" ").into()), None);
-        } else {
-            call.details = Some(Box::new(line));
-        }
+        let (call, reserved_in) = (line.index, line.reserved_in);
+        self.replies.extend(line.reply.map(|reply| ReplyEntry {
+            call,
+            reserved_in,
+            is_batch_line,
+            reply,
+        }));
         Ok(())
     }
 }

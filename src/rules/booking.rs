@@ -24,6 +24,7 @@ pub struct Reservation {
     pub host: Option<ReachedHost>,
     pub price: Option<Arc<Price>>,
     pub outline: Option<RequestOutline>,
+    pub is_batch_line: bool,
 }
 
 /// What a call comes to in the books, once it has ended. The owner may later *settle* one that is uncertain.

@@ -39,7 +39,8 @@ impl SettledHolds {
             SettlementBasis::ByHand { call, cost_usd } => {
                 self.note(call, Some(cost_usd.clone()), None)
             }
-            SettlementBasis::ByStatus { calls, cost_usd, .. } => {
+            SettlementBasis::ByStatus { calls, cost_usd, .. }
+            | SettlementBasis::ByBatch { calls, cost_usd, .. } => {
                 calls.iter().for_each(|call| self.note(call, Some(cost_usd.clone()), None))
             }
             SettlementBasis::ByUsage(groups) => {

@@ -2,13 +2,17 @@
 //! through the same code that later judges it.
 
 pub mod account;
+mod batches;
 mod booking;
 pub mod disposition;
 pub mod history;
 mod holds;
 mod jobs;
 
-pub use account::{Account, Call};
+pub use account::{Account, Call, ReplyEntry};
+#[cfg(feature = "collect")]
+pub use batches::KeptLine;
+pub use batches::{Batch, Batches, LineState, RunBatches};
 pub use booking::{Booking, CANCELLED, CallEnding, Reservation, is_free_status, is_rejection};
 pub use history::{BankState, History, Step};
 pub use holds::SettledHolds;

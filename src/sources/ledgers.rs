@@ -17,7 +17,12 @@ struct BareLedgers(Vec<Stored<Ledger>>);
 
 impl DossierLists for BareLedgers {
     fn calls(&self) -> Box<dyn Iterator<Item = CallView> + '_> {
-        Box::new(self.0.iter().flat_map(|ledger| run_calls(ledger).map(|(_, call)| call)))
+        Box::new(self.0.iter().flat_map(|ledger| {
+            // Nothing ties a late outcome to another bare ledger, so it counts as a call of its own.
+            let (name, account) = (text_of(label(ledger.path())), &ledger.record.account);
+            let late = account.late.iter().map(|late| &late.call);
+            account.calls.iter().chain(late).map(move |call| call_view(name, call))
+        }))
     }
 }
 
@@ -90,6 +95,7 @@ pub fn run_ledger(ledger: &Stored<Ledger>, seal: SealState) -> LedgerView {
         calls: account.calls.len(),
         reported_usd: Some(account.reported.clone()),
         held_usd: Some(account.held.clone()),
+        released_usd: (!account.late.is_empty()).then(|| account.released.clone()),
         unresolved: unresolved.map(|call| call.index).collect(),
         seal,
         torn_bytes: ledger.record.torn_bytes,
@@ -99,41 +105,44 @@ pub fn run_ledger(ledger: &Stored<Ledger>, seal: SealState) -> LedgerView {
 /// Each call, with what the ledger alone says of it.
 pub fn run_calls(ledger: &Stored<Ledger>) -> impl Iterator<Item = (&Call, CallView)> {
     let name = text_of(label(ledger.path()));
-    ledger.record.account.calls.iter().map(move |call| {
-        let details = call.details.as_deref();
-        let ids = call.ids.iter().flat_map(|ids| ids.split(' '));
-        let run_call = CallView {
-            ledger: name,
-            line: Some(call.last_line),
-            index: call.index,
-            key: call.slot,
-            stage: call.stage,
-            provider: Some(text_of(call.provider)),
-            model: Some(text_of(call.model)),
-            request_sha256: Some(call.request),
-            request_id: details.and_then(|line| line.request_id.clone()),
-            client_request_id: details.and_then(|line| line.client_request_id.clone()),
-            provider_ids: details.map_or_else(Vec::new, |line| line.provider_ids.clone()),
-            answer_ids: ids.map(String::from).collect(),
-            served_model: call.served_model.map(text_of),
-            upstream: call.upstream.map(text_of),
-            host: call.host.map(text_of),
-            not_before: call.reserved_at,
-            outcome: call.outcome,
-            reservation_usd: Some(call.reservation.clone()),
-            cost_usd: call.cost.clone(),
-            in_flight: false,
-            unbilled: call.unbilled,
-            error_class: details.and_then(|line| Some(line.error_class?.to_string())),
-            http_status: details.and_then(|line| line.http_status),
-            provider_code: details.and_then(|line| Some(line.provider_code?.to_string())),
-            input_tokens: None,
-            cached_input_tokens: None,
-            output_tokens: None,
-            attribution: Attribution::Outside,
-            settlement: None,
-            settled_usd: None,
-        };
-        (call, run_call)
-    })
+    ledger.record.account.calls.iter().map(move |call| (call, call_view(name, call)))
+}
+
+pub fn call_view(ledger: &'static str, call: &Call) -> CallView {
+    let details = call.details.as_deref();
+    let ids = call.ids.iter().flat_map(|ids| ids.split(' '));
+    CallView {
+        ledger,
+        line: Some(call.last_line),
+        index: call.index,
+        key: call.slot,
+        stage: call.stage,
+        provider: Some(text_of(call.provider)),
+        model: Some(text_of(call.model)),
+        request_sha256: Some(call.request),
+        request_id: details.and_then(|line| line.request_id.clone()),
+        client_request_id: details.and_then(|line| line.client_request_id.clone()),
+        provider_ids: details.map_or_else(Vec::new, |line| line.provider_ids.clone()),
+        answer_ids: ids.map(String::from).collect(),
+        served_model: call.served_model.map(text_of),
+        upstream: call.upstream.map(text_of),
+        host: call.host.map(text_of),
+        not_before: call.reserved_at,
+        outcome: call.outcome,
+        reservation_usd: Some(call.reservation.clone()),
+        cost_usd: call.cost.clone(),
+        in_flight: false,
+        batch: None,
+        booked_in: None,
+        unbilled: call.unbilled,
+        error_class: details.and_then(|line| Some(line.error_class?.to_string())),
+        http_status: details.and_then(|line| line.http_status),
+        provider_code: details.and_then(|line| Some(line.provider_code?.to_string())),
+        input_tokens: None,
+        cached_input_tokens: None,
+        output_tokens: None,
+        attribution: Attribution::Outside,
+        settlement: None,
+        settled_usd: None,
+    }
 }

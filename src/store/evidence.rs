@@ -17,8 +17,8 @@ use crate::base::{Digest, Money, Time};
 use crate::format::layout::{HANDOVERS, REPLIES, SETTLEMENTS, *};
 use crate::format::reference::{Approval, Deadline, ParentImport};
 use crate::format::{
-    CleanupFailure, Dialect, Event, Handover, HoldSettlement, Irregularity, Manifest, Plan, Raise,
-    ReachedHost, Row, RunNote, SegmentReport, Terminal, layout,
+    BatchRecord, CallId, CleanupFailure, Dialect, Event, HoldSettlement, Irregularity, Manifest,
+    Plan, Raise, ReachedHost, Row, RunNote, SegmentReport, Terminal, layout,
 };
 use crate::rules::{BankState, SettledHolds};
 
@@ -91,8 +91,9 @@ record_table! {
     budget: Budget, BOTH, in [BUDGET, OPERATORS], listed from BOUNDED;
     replies: Vec<Stored<ReplyFile>>, NATIVE, in [REPLIES], listed from GENERAL, made in segment, read with budget;
     hosts: Vec<Stored<SegmentLog<ReachedHost>>>, NATIVE, in [HOSTS], listed from GENERAL, made in segment;
-    handovers: Vec<Stored<SegmentLog<Handover>>>, NATIVE, in [HANDOVERS], listed from GENERAL, made in segment;
+    handovers: Vec<Stored<SegmentLog<CallId>>>, NATIVE, in [HANDOVERS], listed from GENERAL, made in segment;
     notes: Vec<Stored<SegmentLog<RunNote>>>, NATIVE, in [NOTES], listed from GENERAL, made in segment;
+    batches: Vec<Stored<SegmentLog<BatchRecord>>>, NATIVE, in [BATCHES], listed from GENERAL, made in segment;
     raises: Vec<Stored<Raise>>, NATIVE, in [RAISES], listed from GENERAL, made in first_segment;
     /// In order.
     settlements: Vec<Stored<HoldSettlement>>, BOTH, in [SETTLEMENTS], listed from GENERAL, made in first_segment;
@@ -145,7 +146,7 @@ impl Evidence {
     }
 
     /// The kept replies that a segment served, in order.
-    pub fn replayed_by(&self, segment: u32) -> &[Handover] {
+    pub fn replayed_by(&self, segment: u32) -> &[CallId] {
         lines_of(&self.handovers, segment)
     }
 
@@ -157,12 +158,17 @@ impl Evidence {
         lines_of(&self.notes, segment)
     }
 
-    /// The files of replies, handovers, hosts and notes, each with the segment that appends to it.
+    pub fn batch_records_of(&self, segment: u32) -> &[BatchRecord] {
+        lines_of(&self.batches, segment)
+    }
+
+    /// The files of replies, handovers, hosts, notes and batches, each with the segment that appends to it.
     pub fn side_files(&self) -> impl Iterator<Item = (u32, &str)> {
         (self.replies.iter().map(|it| (it.record.segment, it.path())))
             .chain(self.handovers.iter().map(|it| (it.record.segment, it.path())))
             .chain(self.hosts.iter().map(|it| (it.record.segment, it.path())))
             .chain(self.notes.iter().map(|it| (it.record.segment, it.path())))
+            .chain(self.batches.iter().map(|it| (it.record.segment, it.path())))
     }
 
     pub fn last_segment(&self) -> u32 {

@@ -15,9 +15,9 @@ use crate::base::json::{self, require};
 use crate::base::{Digest, Malformed, codes};
 use crate::format::reference::{Approval, Deadline, ParentImport};
 use crate::format::{
-    Bank, BankName, CleanupFailure, Dialect, Event, FILE_BYTES_MAX, Handover, HoldSettlement,
-    Manifest, Operator, Raise, ReachedHost, RecoveryId, Row, RunNote, SegmentReport, Terminal,
-    Unsealed, bank, budget, layout,
+    Bank, BankName, BatchRecord, CallId, CleanupFailure, Dialect, Event, FILE_BYTES_MAX,
+    HoldSettlement, Manifest, Operator, Raise, ReachedHost, RecoveryId, Row, RunNote,
+    SegmentReport, Terminal, Unsealed, bank, budget, layout,
 };
 
 /// For the records that grow with the matrix: a plan, a native report, a general manifest.
@@ -227,7 +227,7 @@ fn segment_logs<T: DeserializeOwned + Send>(
     Ok(logs)
 }
 
-pub fn handovers(loader: &mut Loader) -> Result<Vec<Stored<SegmentLog<Handover>>>> {
+pub fn handovers(loader: &mut Loader) -> Result<Vec<Stored<SegmentLog<CallId>>>> {
     segment_logs(loader, layout::HANDOVERS)
 }
 
@@ -237,6 +237,10 @@ pub fn hosts(loader: &mut Loader) -> Result<Vec<Stored<SegmentLog<ReachedHost>>>
 
 pub fn notes(loader: &mut Loader) -> Result<Vec<Stored<SegmentLog<RunNote>>>> {
     segment_logs(loader, layout::NOTES)
+}
+
+pub fn batches(loader: &mut Loader) -> Result<Vec<Stored<SegmentLog<BatchRecord>>>> {
+    segment_logs(loader, layout::BATCHES)
 }
 
 pub fn recoveries(loader: &mut Loader) -> Result<RecoveryFolders> {

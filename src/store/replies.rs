@@ -11,6 +11,7 @@ use super::loader::Loader;
 use super::records::{Budget, ReplyFile, Stored};
 use crate::base::{Digest, Digests, Hasher};
 use crate::format::{KeptReply, layout};
+use crate::rules::ReplyEntry;
 
 pub fn check_all(loader: &mut Loader, budget: &Budget) -> Result<Vec<Stored<ReplyFile>>> {
     let Some((folder, names)) = loader.open(layout::REPLIES)? else { return Ok(Vec::new()) };
@@ -37,11 +38,11 @@ pub fn check_all(loader: &mut Loader, budget: &Budget) -> Result<Vec<Stored<Repl
 /// the last frame was being written when the writer stopped.
 fn first_changed(
     source: &mut impl BufRead,
-    expected: &[(u32, KeptReply)],
+    expected: &[ReplyEntry],
     whole: &mut Hasher,
 ) -> io::Result<Option<u32>> {
     let mut changed = None;
-    for (call, reply) in expected {
+    for ReplyEntry { call, reply, .. } in expected {
         let mut frame = Hasher::new(Digests::Sha256);
         feed(source, reply.bytes as usize, &mut [whole, &mut frame])?;
         if frame.finish().0 != reply.sha256 {

@@ -154,9 +154,6 @@ pub fn estimate(
 ) -> OrRefusal<Estimate> {
     let refuse =
         |why, suggested| Refusal::Unbounded { model: request.facts.model.clone(), why, suggested };
-    if let Some(bar) = request.facts.demand.bar {
-        return Err(refuse(format!("{bar}; no setting admits that"), None));
-    }
     let (bound, feature) = (call_bound(request, price), unpriced_feature(request, &price.table));
     let tool = provider_tools(request)
         .next()

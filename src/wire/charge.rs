@@ -8,6 +8,7 @@ use http::{HeaderMap, StatusCode};
 use super::bound::{Estimate, estimate, lacks_limit};
 use super::fields::is_identifier;
 use super::protocol::HttpFailure;
+use super::reader::ReplyReader;
 use super::reading::Reading;
 use super::refusal::{OrRefusal, Refusal};
 use super::request::{ProviderRequest, RequestFacts};
@@ -24,7 +25,7 @@ pub struct CallTerms {
     pub estimate: Estimate,
     pub price: Arc<Price>,
     /// `None` if the server charges nothing.
-    pricing: Option<PriceContext>,
+    pub(super) pricing: Option<PriceContext>,
     /// How often the client's SDK says that it has tried this request before.
     pub retries: u32,
 }
@@ -110,6 +111,19 @@ impl Break {
 }
 
 impl Received {
+    /// Reads a reply that has come whole.
+    pub fn whole(
+        request: &RequestFacts,
+        status: StatusCode,
+        headers: HeaderMap,
+        body: &[u8],
+    ) -> Self {
+        let mut reader = ReplyReader::new(request, status, &headers, false);
+        reader.push(body);
+        let broken = reader.unreadable.clone().map(Break::Unreadable);
+        Self { status: Some(status), headers, reading: reader.finish(), broken }
+    }
+
     pub fn is_success(&self) -> bool {
         self.status.is_some_and(|status| status.is_success())
     }
@@ -239,7 +253,7 @@ impl CallTerms {
         if status == 403 && pricing.market.has(Quirk::BillsForbidden) {
             return Booking::Uncertain(ending);
         }
-        let is_azure = received.headers.contains_key("apim-request-id")
+        let is_azure = received.headers.contains_key(servers::AZURE_ID_HEADER)
             || received.reading.provider_code == Some(label("content_filter"));
         let failure = HttpFailure { status, is_azure, is_providers_own: received.reading.is_error };
         if self.facts.protocol.is_unbilled(&failure) {

@@ -20,6 +20,17 @@ pub fn parameters(query: &str) -> impl Iterator<Item = (&str, &str)> {
     pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")))
 }
 
+/// What a batch's record keeps of the key that made it. See `BatchPurchase::account_mark`.
+pub fn account_mark(headers: &HeaderMap, batch_id: &str) -> u16 {
+    let key = ["x-api-key", "api-key", "authorization"].iter().find_map(|name| headers.get(*name));
+    // The same key may come with `Bearer` before it, or without.
+    let key =
+        key.and_then(|it| it.as_bytes().rsplit(|byte| *byte == b' ').next()).unwrap_or_default();
+    let digest = blake3::Hasher::new().update(batch_id.as_bytes()).update(key).finalize();
+    u16::from_le_bytes([digest.as_bytes()[0], digest.as_bytes()[1]])
+}
+
+#[derive(Clone)]
 pub struct Credentials {
     secrets: Vec<String>,
     /// The signature covers the body and some headers, so nothing may be added or changed.

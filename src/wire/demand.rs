@@ -78,8 +78,6 @@ pub struct Demand {
     pub feature: Option<String>,
     /// The tools that the provider is to run. Each use reads the input again, so no count of tokens bounds them.
     pub provider_tools: Vec<Label>,
-    /// Why no bound at all would do.
-    pub bar: Option<&'static str>,
     /// The levels of service that it asks for, other than the standard one, each with its member.
     pub tiers: Vec<(&'static str, Label)>,
     /// The dearer kinds of input that it may have.
@@ -157,8 +155,6 @@ impl Demand {
             image_tokens: IMAGE_TOKENS,
             unseen: stored.map(|member| format!("`{member}`")),
             feature: unpriced_feature(body, text),
-            bar: is_set(&body["background"])
-                .then_some("with `background` its usage comes after its reply"),
             tiers: tiers.collect(),
             dearer_inputs: dearer_inputs.map(|(_, kind)| kind).collect(),
             ..Self::default()

@@ -53,3 +53,9 @@ pub fn at<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
     }
     Some(value)
 }
+
+/// Whether an id of the provider's can go into a path, and on record.
+pub fn is_plain_id(id: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_=:+".contains(&byte);
+    (1..=1024).contains(&id.len()) && id.bytes().all(is_plain)
+}

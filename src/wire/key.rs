@@ -15,6 +15,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use super::credentials::{is_credential, parameters};
+use super::form;
 use super::request::ProviderRequest;
 use crate::base::Digest;
 use crate::format::{ReplayTerms, ReplyKeyVersion, RequestOutline};
@@ -231,8 +232,7 @@ impl KeyMaker {
 pub fn free_request_key(address: AddressDigest, content_type: &str, body: &[u8]) -> Digest {
     let mut hasher = blake3::Hasher::new();
     add(&mut hasher, b'u', address.0.as_bytes());
-    let boundary = content_type.split(';').find_map(|it| it.trim().strip_prefix("boundary="));
-    let Some(boundary) = boundary.map(|it| format!("--{}", it.trim_matches('"'))) else {
+    let Some(boundary) = form::delimiter(content_type) else {
         return hasher.update(body).finalize().into();
     };
     let mut start = 0;

@@ -6,9 +6,13 @@
 //! reply into events, `reader` has the protocol read them, and `charge` says what to book. A call that
 //! gets no further has a `refusal`. `preparation` is for `collect` alone.
 //!
+//! Each format of batches is one file that implements `batch::BatchFormat`. `line` bounds and books their lines.
+//!
 //! Providers add fields and values without notice, so their JSON is read as `Value`, and whatever
 //! is not understood counts against a call being bounded or booked at a cost.
 
+mod anthropic_batches;
+pub mod batch;
 mod bedrock;
 mod bound;
 mod charge;
@@ -19,12 +23,15 @@ mod demand;
 mod embeddings;
 mod encoding;
 mod fields;
+mod form;
 mod framing;
 mod gemini;
 mod key;
 mod lenient;
+mod line;
 mod messages;
 mod ollama;
+pub mod openai_batches;
 pub mod preparation;
 mod protocol;
 mod reader;
@@ -37,18 +44,20 @@ mod usage;
 mod vertex_claude;
 
 pub use charge::{Break, CallTerms, PriceContext, Received};
-pub use credentials::Credentials;
+pub use credentials::{Credentials, account_mark, is_credential};
 pub use encoding::decoded;
 pub use fields::is_identifier;
 pub use framing::UsageFilter;
 use http::Method;
 pub use key::{AddressDigest, KeyMaker, RequestAddress, free_request_key};
-pub use lenient::mended;
+pub use lenient::{mended, parse};
+pub use line::{LineBooker, bound_line, lost_line, unanswered_line};
 pub use protocol::Protocol;
 pub use reader::ReplyReader;
 pub use reading::{ReplyProgress, ReplyText};
 pub use refusal::{OrRefusal, Refusal};
 pub use request::{ProviderRequest, RequestFacts};
+pub use responses::{is_queued, response_id_in};
 
 use self::protocol::Endpoint;
 
@@ -77,6 +86,14 @@ pub enum RequestKind {
     Paid(&'static dyn Protocol, Option<String>),
     /// It may cost something, and no protocol knows it.
     Unknown,
+}
+
+/// The protocol of the lines of a batch with this endpoint.
+pub fn protocol_at(endpoint: &str) -> Option<&'static dyn Protocol> {
+    match kind_of(&Method::POST, endpoint, false) {
+        RequestKind::Paid(protocol, _) => Some(protocol),
+        RequestKind::Free | RequestKind::Unknown => None,
+    }
 }
 
 /// `is_local_server` says that the host is known to serve models, and no other application.

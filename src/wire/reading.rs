@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::fields::{is_identifier, word};
+use super::fields::{is_identifier, is_plain_id, word};
 use super::servers;
 use super::usage::ReportedUsage;
 use crate::base::{Digest, Label, label};
@@ -68,6 +68,8 @@ pub struct Reading {
     /// The levels of service that the reply names.
     pub tiers: Vec<Label>,
     pub terminated: bool,
+    /// The reply says that the generation is still to come.
+    pub(super) is_queued: bool,
     failure: Option<&'static str>,
     pub provider_code: Option<Label>,
     /// The reply is an error in JSON.
@@ -207,6 +209,12 @@ impl Reading {
     pub fn has_reached(&self, limit: u64) -> bool {
         self.stop_reasons.is_some_and(|[_, last]| *last == MAX_TOKENS)
             || self.may_be_cut(Some(limit))
+    }
+
+    /// The id under which a background call goes on at the provider, if this reply has not shown its end.
+    pub fn running_id(&self) -> Option<&str> {
+        let was_cut = self.is_stream && !self.terminated && !self.has_failed();
+        self.id.as_deref().filter(|id| (self.is_queued || was_cut) && is_plain_id(id))
     }
 
     pub fn has_failed(&self) -> bool {

@@ -6,7 +6,7 @@
 use std::fmt;
 
 use super::preparation::PreparationRefusal;
-use crate::base::{Dollars, Money};
+use crate::base::{Dollars, Money, count};
 
 /// A value, or else what the client is told.
 pub type OrRefusal<T> = Result<T, Refusal>;
@@ -26,6 +26,22 @@ pub enum Refusal {
         endpoint: String,
         host: Option<String>,
     },
+    /// It is to make a batch at this host, in another format than OpenAI's or Anthropic's.
+    OtherBatch(String),
+    /// The batch is not one that its provider would take, for this reason.
+    BatchUnfit(String),
+    /// The line with this number would be refused as an ordinary call, and that stops its batch.
+    BatchLine(usize, Box<Refusal>),
+    /// A batch's new lines reserve this much together, which is `lacking` more than there is room for.
+    BatchOverAllowance {
+        lines: usize,
+        amount: Money,
+        lacking: Money,
+    },
+    /// The client asks for a batch whose lines another batch has taken. With that one's id, if it has one yet.
+    BatchTaken(Option<String>),
+    /// `collect` has no way to wait for a batch or a background call.
+    Deferred,
     /// Calls over a WebSocket could cost money unseen.
     WebSocket,
     /// The client broke off the TLS handshake with the gateway.
@@ -85,15 +101,20 @@ impl Refusal {
     pub fn code(&self) -> &'static str {
         match self {
             Self::UnknownCaller => "no_such_attempt",
-            Self::Unreadable(_) => "invalid_request",
+            Self::Unreadable(_) | Self::BatchUnfit(_) => "invalid_request",
+            Self::BatchLine(_, refusal) => refusal.code(),
+            Self::BatchTaken(_) => "batch_taken",
             Self::TooLarge => "request_too_large",
             Self::NoUpstream(_) => "no_upstream",
-            Self::UnknownEndpoint { .. } => "unmetered_endpoint",
+            Self::UnknownEndpoint { .. } | Self::OtherBatch(_) | Self::Deferred => {
+                "unmetered_endpoint"
+            }
             Self::WebSocket => "use_http",
             Self::CertificateRejected { .. } => "cannot_be_opened",
             Self::NoPrice { .. } => "no_price",
             Self::Unbounded { .. } => "unbounded_cost",
             Self::OverAllowance(_)
+            | Self::BatchOverAllowance { .. }
             | Self::StopReached(_)
             | Self::OverSlotLimit { .. }
             | Self::Overrun => "allowance_exhausted",
@@ -112,11 +133,17 @@ impl Refusal {
         !matches!(self, Self::ProviderFailed(_))
     }
 
+    /// For a line of a batch, the reason that it would have had as an ordinary call.
+    pub fn cause(&self) -> &Self {
+        if let Self::BatchLine(_, cause) = self { cause } else { self }
+    }
+
     /// Whether a summary may count the two as one. Each call that does not fit names another amount.
     pub fn has_same_cause(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::OverAllowance(_), Self::OverAllowance(_)) => true,
-            _ => self == other,
+            (Self::OverAllowance(_), Self::OverAllowance(_))
+            | (Self::BatchOverAllowance { .. }, Self::BatchOverAllowance { .. }) => true,
+            _ => self.cause() == other.cause(),
         }
     }
 }
@@ -140,6 +167,32 @@ impl fmt::Display for Refusal {
                 }
                 Ok(())
             }
+            Self::OtherBatch(host) => write!(
+                f,
+                "a batch at {host} cannot be metered, since only OpenAI's and Anthropic's formats can; make ordinary calls, or pass all calls to that host on with no cap, with --unmetered {host}"
+            ),
+            Self::BatchUnfit(why) => write!(f, "the batch is not sent, because {why}"),
+            Self::BatchLine(number, why) => {
+                write!(f, "the batch is not sent, because of line {number}: {why}")
+            }
+            Self::BatchOverAllowance { lines, amount, .. } => write!(
+                f,
+                "the allowance cannot cover a batch of {} that may cost {}",
+                count(*lines, "new line"),
+                Dollars::Exact.at_most(amount)
+            ),
+            Self::BatchTaken(successor) => {
+                let successor =
+                    successor.as_ref().map_or("another batch".into(), |id| format!("batch {id}"));
+                write!(
+                    f,
+                    "this batch's lines now serve {successor}, so its own results would count them twice"
+                )
+            }
+            Self::Deferred => write!(
+                f,
+                "`collect` cannot wait for a batch or a background call; `attestor run` can"
+            ),
             Self::WebSocket => write!(f, "calls over a WebSocket cannot be metered; use HTTP"),
             Self::CertificateRejected { host, cause, is_guess } => {
                 write!(f, "a client of {host} would not talk to the gateway ({cause}); ")?;

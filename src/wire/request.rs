@@ -23,6 +23,8 @@ pub struct RequestFacts {
     pub demand: Demand,
     pub model: String,
     pub stream: bool,
+    /// The provider is to answer at once with an id, by which the reply can be fetched when it is ready.
+    pub is_background: bool,
     /// The client itself asked for a stream's usage chunk.
     pub(super) wants_usage: bool,
     /// The gateway has asked for it instead.
@@ -76,6 +78,7 @@ impl ProviderRequest {
             demand,
             model: model.ok_or_else(|| invalid("it names no model"))?.to_owned(),
             stream: value["stream"] == true,
+            is_background: value["background"] == true,
             wants_usage: value["stream_options"]["include_usage"] == true,
             added_usage: false,
             added_limit: None,
@@ -129,6 +132,20 @@ impl ProviderRequest {
 }
 
 impl RequestFacts {
+    /// For a reply whose request is no longer known.
+    pub fn of_earlier_request(protocol: &'static dyn Protocol, model: &str) -> Self {
+        Self {
+            protocol,
+            demand: Demand::default(),
+            model: model.into(),
+            stream: false,
+            is_background: false,
+            wants_usage: false,
+            added_usage: false,
+            added_limit: None,
+        }
+    }
+
     /// Whether the gateway has changed the body.
     pub fn has_additions(&self) -> bool {
         self.added_usage || self.added_limit.is_some()

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::demand::Demand;
-use super::fields::items;
+use super::fields::{is_plain_id, items};
 use super::protocol::{ConversationFormat, Endpoint, Protocol, endpoint_by_ending};
 use super::reading::{END_TURN, MAX_TOKENS, Reading, TOOL_USE};
 use super::usage::ReportedUsage;
@@ -19,6 +19,9 @@ impl Protocol for Responses {
     }
 
     fn endpoint(&self, path: &str) -> Option<Endpoint> {
+        if path.strip_suffix("/cancel").and_then(response_id_in).is_some() {
+            return Some(Endpoint::Free);
+        }
         endpoint_by_ending(path, ENDPOINT, &["responses/input_tokens"])
     }
 
@@ -45,6 +48,7 @@ impl Protocol for Responses {
             }
         }
         reading.searches = searches(reply);
+        reading.is_queued = is_queued(reply);
         match (reply["status"].as_str(), reply["incomplete_details"]["reason"].as_str()) {
             (Some("completed"), reason) => {
                 // A reason beside `completed` is a contradiction, and shows as two stop reasons.
@@ -84,6 +88,17 @@ impl Protocol for Responses {
     fn conversation_format(&self) -> Option<ConversationFormat> {
         Some(ConversationFormat::Responses)
     }
+}
+
+/// The id in a path that names one response.
+pub fn response_id_in(path: &str) -> Option<&str> {
+    let (start, id) = path.rsplit_once('/')?;
+    (start.rsplit('/').next() == Some(ENDPOINT) && is_plain_id(id)).then_some(id)
+}
+
+/// Whether it describes a background call whose reply is not ready.
+pub fn is_queued(reply: &Value) -> bool {
+    reply["status"] == "queued" || reply["status"] == "in_progress"
 }
 
 /// Where the reply has no count, its items show the searches. Opening a page, or looking in one, is free.

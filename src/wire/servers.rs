@@ -56,7 +56,7 @@ pub const INSPECT_HEADER: &str = "x-irid";
 
 /// How the paths end at which providers sell a model's work, and that no other kind of server has. No protocol
 /// here knows them.
-const PAID_ENDINGS: [&str; 8] = [
+const PAID_ENDINGS: [&str; 7] = [
     "/audio/speech",
     "/audio/transcriptions",
     "/audio/translations",
@@ -64,7 +64,6 @@ const PAID_ENDINGS: [&str; 8] = [
     "/images/edits",
     "/images/generations",
     "/images/variations",
-    "/messages/batches",
 ];
 /// Parts of further paths at which providers do, and which other servers have too.
 const OFTEN_PAID_PARTS: [&str; 14] = [
@@ -83,6 +82,15 @@ const OFTEN_PAID_PARTS: [&str; 14] = [
     "runs",
     "videos",
 ];
+
+/// The sellers whose batches have OpenAI's path, and another format.
+pub const SELLERS_WITH_OWN_BATCHES: [&str; 2] = ["together_ai", "xai"];
+
+/// Whether a request that no protocol knows is to make a batch, as those of Gemini, Mistral and Bedrock are.
+pub fn is_other_batch(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    path.contains("batch") || path.ends_with("/model-invocation-job")
+}
 
 pub fn is_paid_everywhere(path: &str) -> bool {
     PAID_ENDINGS.iter().any(|end| path.trim_end_matches('/').ends_with(end))
@@ -156,9 +164,18 @@ pub const CLIENT_TOOLS: [&str; 8] = [
 
 /// The members that ask for a level of service, in a request, and that name it, in a reply.
 pub const TIER_MEMBERS: [&str; 3] = ["service_tier", "speed", "inference_geo"];
-/// What servers call the level that the plain rates are for.
-pub const STANDARD_TIERS: [&str; 8] =
-    ["", "auto", "default", "global", "not_available", "on_demand", "standard", "standard_only"];
+/// What servers call the level that the plain rates are for. A line of a batch has plain rates of its own.
+pub const STANDARD_TIERS: [&str; 9] = [
+    "",
+    "auto",
+    "batch",
+    "default",
+    "global",
+    "not_available",
+    "on_demand",
+    "standard",
+    "standard_only",
+];
 
 /// Whether a level of service may cost more than the standard one.
 pub fn is_dearer_tier(tier: &str) -> bool {
@@ -182,8 +199,9 @@ pub const OWN_CHARGES: [(&str, i32); 3] =
 
 /// The headers that hold the provider's id for a request.
 pub const USUAL_ID_HEADERS: [&str; 2] = ["x-request-id", "request-id"];
+pub const AZURE_ID_HEADER: &str = "apim-request-id";
 pub const OTHER_ID_HEADERS: [&str; 4] =
-    ["x-amzn-requestid", "apim-request-id", "x-generation-id", "x-litellm-call-id"];
+    ["x-amzn-requestid", AZURE_ID_HEADER, "x-generation-id", "x-litellm-call-id"];
 pub const CLIENT_ID_HEADER: &str = "x-client-request-id";
 
 /// Anthropic's beta for a longer window, which a header or the body may name, and that window.

@@ -40,7 +40,9 @@ pub fn calls<'a>(
     let mut calls = Vec::new();
     for segment in timeline.segments.iter().take(segments as usize) {
         let death = writers_death(timeline, segment, segments);
-        for call in segment.calls().iter().filter(|it| !it.unbilled && *it.provider == provider) {
+        // Nothing shows when a line of a batch ran, so a report cannot lower its hold, and its tokens stay in.
+        let timed = segment.calls().iter().filter(|it| !it.is_batch_line);
+        for call in timed.filter(|it| !it.unbilled && *it.provider == provider) {
             let (from, until) = match call.reserved_at {
                 Some(from) if call.outcome == Outcome::Reserved => (from, death),
                 Some(from) => (from, from.plus_seconds(call.seconds)),

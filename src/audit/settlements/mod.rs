@@ -11,8 +11,8 @@ pub use by_usage_v1::{UsageProof, prove};
 use super::findings::Findings;
 use super::timeline::Timeline;
 use crate::base::{codes, label};
-use crate::format::{HeldCall, HoldSettlement, SettlementBasis, layout};
-use crate::rules::SettledHolds;
+use crate::format::{CallId, HeldCall, HoldSettlement, SettlementBasis, layout};
+use crate::rules::{Call, SettledHolds};
 
 pub fn check(timeline: &Timeline, found: &mut Findings) {
     let (mut previous, mut first_segment) = (timeline.plan.sha256, 1);
@@ -41,7 +41,9 @@ fn fault(
     before: &SettledHolds,
 ) -> Option<String> {
     let holds = match &settlement.basis {
-        SettlementBasis::ByHand { cost_usd, .. } | SettlementBasis::ByStatus { cost_usd, .. }
+        SettlementBasis::ByHand { cost_usd, .. }
+        | SettlementBasis::ByStatus { cost_usd, .. }
+        | SettlementBasis::ByBatch { cost_usd, .. }
             if cost_usd.is_negative() =>
         {
             false
@@ -53,6 +55,9 @@ fn fault(
         SettlementBasis::ByStatus { status, calls, .. } => {
             calls.iter().all(|call| was_held(timeline, settlement, call, Some(*status)) == Ok(true))
         }
+        SettlementBasis::ByBatch { id, calls, .. } => calls.iter().all(|call| {
+            was_held(timeline, settlement, call, None) == Ok(true) && is_line_of(timeline, id, call)
+        }),
         SettlementBasis::ByUsage(groups) => {
             let segments = settlement.first_segment - 1;
             match prove(
@@ -79,12 +84,23 @@ fn was_held(
     if is_in_unread_parent(timeline, call) {
         return Ok(true);
     }
-    let ended_in = || {
-        timeline.evidence.ledger_named(&call.ledger)?.record.account.call(call.index)?.http_status()
-    };
+    let ended_in = || latest_call(timeline, &call.ledger, call.index)?.http_status();
     Ok(held_call(timeline, &call.ledger, call.index)? == *call
         && layout::segment_of(&call.ledger) < Some(settlement.first_segment)
         && status.is_none_or(|status| ended_in() == Some(status)))
+}
+
+fn is_line_of(timeline: &Timeline, batch: &str, call: &HeldCall) -> bool {
+    let batches = &timeline.batches.all;
+    let id = layout::segment_of(&call.ledger).map(|segment| CallId { segment, call: call.index });
+    let buyer = id.and_then(|id| batches.line(id)).map(|line| line.buyer);
+    buyer.is_some() && buyer == batches.find(batch)
+}
+
+/// The call of that name, with its late outcome if it has one.
+pub fn latest_call<'e>(timeline: &Timeline<'e>, ledger: &str, index: u32) -> Option<&'e Call> {
+    let call = timeline.evidence.ledger_named(ledger)?.record.account.call(index)?;
+    Some(layout::segment_of(ledger).map_or(call, |segment| timeline.batches.latest(segment, call)))
 }
 
 /// Such a settlement lowers nothing, and a note says that the parents were not checked.
@@ -105,14 +121,14 @@ pub fn held_call(timeline: &Timeline, name: &str, index: u32) -> Result<HeldCall
     if segment.is_some_and(|segment| !segment.seal_holds) {
         return Err(format!("{name} is not sealed; record a recovery first"));
     }
-    match ledger.record.account.call(index) {
+    match latest_call(timeline, name, index) {
         Some(call) if call.is_unresolved() => Ok(HeldCall {
             ledger: label(name),
             ledger_sha256: ledger.sha256(),
             index,
             reservation_usd: call.reservation.clone(),
         }),
-        Some(_) => Err(format!("call {index} of {name} is not held: the ledger has its cost")),
+        Some(_) => Err(format!("call {index} of {name} is not held: a ledger has its cost")),
         None => Err(format!("{name} has no call {index}")),
     }
 }

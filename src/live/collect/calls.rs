@@ -69,11 +69,13 @@ impl SlotCalls {
             // Only a wrapped command's requests lead to these.
             GatewayMessage::Missed(_)
             | GatewayMessage::KeepFreeReply(..)
-            | GatewayMessage::FindFreeReply(..) => (),
+            | GatewayMessage::FindFreeReply(..)
+            | GatewayMessage::FetchById(..)
+            | GatewayMessage::Batch(_) => (),
         }
     }
 
-    /// Ends a batch of messages. `is_crowded` is for [`Desk::reserve_waiting`].
+    /// Ends a round of messages. `is_crowded` is for [`Desk::reserve_waiting`].
     pub fn commit(&mut self, is_crowded: bool) {
         self.give_turns();
         self.screen_waiting();

@@ -103,7 +103,7 @@ impl<'a> Scheduler<'a> {
             self.show_progress();
             let processes = self.workers.values().filter_map(|worker| worker.process.as_ref());
             self.session.reaper.reap(|| processes.flat_map(WorkerProcess::own_processes).collect());
-            for event in self.session.next_batch() {
+            for event in self.session.next_round() {
                 match event {
                     SessionEvent::Gateway(message) => self.calls.handle(message),
                     SessionEvent::Exited(caller, exit, printed) => {

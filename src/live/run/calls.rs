@@ -1,16 +1,18 @@
 //! What `run` does before and after the desk: it notes the tries that went unanswered, and watches for calls that
 //! the user may not mean to pay for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
+use super::batches::{BatchBooks, BatchDesk};
 use super::drift::PromptDrift;
 use super::free_replies::FreeReplies;
 use super::notes::NoteTaker;
 use super::rebuying::Rebuying;
 use crate::base::{Digest, Label};
-use crate::format::{MissKind, RunNote};
+use crate::format::{CallId, MissKind, RunNote};
 use crate::gateway::{
-    ArrivedCall, Caller, Clearance, EndedCall, GatewayMessage, Purchase, Responder,
+    ArrivedCall, BatchMessage, Caller, Clearance, EndedCall, GatewayMessage, MissedTry, Purchase,
+    Responder,
 };
 use crate::live::desk::{Desk, Reception};
 use crate::record::LiveSegment;
@@ -19,6 +21,7 @@ pub struct CommandCalls {
     pub desk: Desk,
     /// `None` for an offline run.
     pub segment: Option<LiveSegment>,
+    pub batches: BatchBooks,
     pub notes: NoteTaker,
     pub drift: PromptDrift,
     pub rebuying: Rebuying,
@@ -27,11 +30,15 @@ pub struct CommandCalls {
     pub models: BTreeSet<Label>,
     /// The key of each reply that was replayed.
     pub replayed_keys: Vec<Digest>,
+    /// The background calls whose replies were served by their ids.
+    pub fetched_by_id: Vec<CallId>,
     pub has_inspect_called: bool,
     /// Some process of the command's still asked, or still waited for a reply, when the command had ended.
     pub has_late_client: bool,
     /// The calls of a command that is being ended. They get no answer, since it might record a refusal as a result.
-    held_back: Vec<Responder<Clearance>>,
+    held_back: Vec<GatewayMessage>,
+    /// The key of each background call whose reply is ready, and whose client has not come for it, by its index.
+    unfetched: HashMap<u32, Digest>,
 }
 
 impl CommandCalls {
@@ -39,15 +46,18 @@ impl CommandCalls {
         Self {
             desk,
             segment,
+            batches: BatchBooks::default(),
             notes: NoteTaker::default(),
             drift: PromptDrift::default(),
             rebuying: Rebuying::default(),
             free_replies: FreeReplies::default(),
             models: BTreeSet::new(),
             replayed_keys: Vec::new(),
+            fetched_by_id: Vec::new(),
             has_inspect_called: false,
             has_late_client: false,
             held_back: Vec::new(),
+            unfetched: HashMap::new(),
         }
     }
 
@@ -74,14 +84,31 @@ impl CommandCalls {
             GatewayMessage::FindFreeReply(key, responder) => {
                 responder.send(Ok(self.free_replies.take(key)))
             }
+            GatewayMessage::FetchById(id, responder) => {
+                let Some(reply) = self.desk.fetch_by_id(self.segment.as_mut(), &id, responder)
+                else {
+                    return;
+                };
+                if self
+                    .segment
+                    .as_ref()
+                    .is_some_and(|segment| segment.number == reply.origin.segment)
+                {
+                    self.unfetched.remove(&reply.origin.call);
+                }
+                self.replayed_keys.push(reply.key());
+                self.fetched_by_id.push(reply.origin);
+            }
+            GatewayMessage::Batch(message) => self.receive_about_batch(message),
             GatewayMessage::StalePrices(why) => self.desk.note_stale_prices(why),
             // Only a slot's worker prepares.
             GatewayMessage::Preparation(..) => (),
         }
     }
 
-    /// Ends a batch of messages. `is_crowded` is for [`Desk::reserve_waiting`].
+    /// Ends a round of messages. `is_crowded` is for [`Desk::reserve_waiting`].
     pub fn commit(&mut self, is_crowded: bool) {
+        self.batch_desk().advance_drafts();
         if let Some(segment) = &mut self.segment {
             self.notes.take_new().iter().for_each(|note| segment.ledger.note(note));
             self.desk.reserve_waiting(segment, is_crowded);
@@ -89,9 +116,45 @@ impl CommandCalls {
         self.desk.commit(self.segment.as_mut());
     }
 
+    /// Takes over the store's batches. Call it before the command starts.
+    pub fn open_batches(&mut self, books: BatchBooks) {
+        self.desk.meter.outstanding = books.held_earlier();
+        self.batches = books;
+    }
+
+    /// How many calls, and errands about batches, the run must wait for before it ends.
+    pub fn in_flight(&self) -> usize {
+        self.desk.meter.in_flight(Caller::Command) + self.batches.errands()
+    }
+
+    /// The command has ended, so the background calls whose replies it never fetched went unanswered.
+    pub fn note_unfetched(&mut self) {
+        for (_, key) in self.unfetched.drain() {
+            self.notes.missed(MissedTry::of(key, MissKind::Left));
+        }
+    }
+
+    fn batch_desk(&mut self) -> BatchDesk<'_> {
+        let Self { batches: books, desk, segment, notes, drift, rebuying, .. } = self;
+        BatchDesk { books, desk, segment: segment.as_mut(), notes, drift, rebuying }
+    }
+
+    fn receive_about_batch(&mut self, message: BatchMessage) {
+        if let BatchMessage::Submit(_, batch, _) = &message {
+            // Which line comes first is an accident of timing, so they all count as the run's first request.
+            let keys: Vec<_> =
+                batch.lines.iter().flat_map(|line| line.reply_keys.iter().copied()).collect();
+            if self.rebuying.stops(&keys) {
+                return self.held_back.push(GatewayMessage::Batch(message));
+            }
+            self.models.extend(batch.terms.iter().map(|(terms, _)| terms.model));
+        }
+        self.batch_desk().handle(message);
+    }
+
     fn receive(&mut self, call: ArrivedCall, responder: Responder<Clearance>) {
         if self.rebuying.stops(&call.reply_keys) {
-            return self.held_back.push(responder);
+            return self.held_back.push(GatewayMessage::Admit(call, responder));
         }
         if !self.desk.is_here(Caller::Command) && !responder.has_client_left() {
             self.has_late_client = true;
@@ -125,7 +188,14 @@ impl CommandCalls {
     }
 
     fn book(&mut self, ended: EndedCall, responder: Option<Responder<()>>) {
-        let had_client = self.notes.ended(ended.index);
+        let had_client = self.notes.ended(ended.index) && ended.awaited.is_none();
+        match ended.awaited {
+            Some(key) if ended.booking.ending().reply.is_some() => {
+                drop(self.unfetched.insert(ended.index, key))
+            }
+            Some(key) => self.notes.missed(MissedTry::of(key, MissKind::Failed)),
+            None => (),
+        }
         self.has_late_client |= had_client && !self.desk.is_here(Caller::Command);
         self.rebuying.note_bought(&ended.booking);
         // An offline run reserves nothing, and so has nothing to book.

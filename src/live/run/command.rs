@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use super::batches::BatchBooks;
 use super::calls::CommandCalls;
 use super::inspect_logs::LogWatch;
 use super::request::RunRequest;
@@ -44,8 +45,9 @@ pub struct CommandSession {
     /// The warnings that were shown while the command ran.
     pub shown: Vec<Finding>,
     pub choice: ReplayChoice,
-    /// As in [`WaitReport`].
+    /// Both are as in [`WaitReport`].
     pub intended: Money,
+    pub allowance: Money,
     has_announced_waiting: bool,
 }
 
@@ -70,7 +72,7 @@ impl CommandEnd {
     }
 }
 
-/// What one batch of events held beside calls.
+/// What one round of events held beside calls.
 #[derive(Default)]
 struct ProcessNews {
     signal: Option<Signal>,
@@ -91,12 +93,15 @@ impl CommandSession {
         let session = Session::start(settings, audit, descriptor_limit(), signals_to_catch())?;
         let mut desk = Desk::new(shelf, Meter::new(None), session.mailbox());
         desk.warnings.extend(settings.fence.warnings());
+        let mut calls = CommandCalls::new(desk, open_segment()?);
+        calls.open_batches(BatchBooks::of(audit));
         Ok(Self {
             session,
-            calls: CommandCalls::new(desk, open_segment()?),
+            calls,
             shown: Vec::new(),
             choice: rule.choice,
             intended: Money::ZERO,
+            allowance: audit.evidence.allowance().clone(),
             has_announced_waiting: false,
         })
     }
@@ -144,6 +149,10 @@ impl CommandSession {
         if !has_succeeded {
             self.calls.notes.note_death();
         }
+        // A batch that was held back would otherwise be waited for.
+        if self.calls.rebuying.slip().is_some() {
+            self.calls.desk.abandon(Caller::Command);
+        }
         self.drain(settings.upstreams.drain, was_interrupted);
 
         // What the command has left running is its own business, unless it was attestor that ended the command.
@@ -152,6 +161,7 @@ impl CommandSession {
         if has_succeeded && !child.ends_leftovers {
             self.watch_leftovers(&child);
         }
+        self.calls.note_unfetched();
         // The last clients' leaving may not have been heard of yet.
         self.take_waiting();
         Ok(end)
@@ -160,7 +170,7 @@ impl CommandSession {
     fn wait_for_exit(&mut self, child: &ChildProcess, signals: &mut SignalPasser) -> ChildExit {
         let mut stopped_at = None;
         loop {
-            let news = self.take_batch();
+            let news = self.take_round();
             if let Some(signal) = news.signal {
                 if is_interrupt(signal) {
                     self.calls.notes.note_death();
@@ -201,12 +211,12 @@ impl CommandSession {
     }
 
     fn in_flight(&self) -> usize {
-        self.calls.desk.meter.in_flight(Caller::Command)
+        self.calls.in_flight()
     }
 
     /// Deals with the calls that have come, and commits them. With none, it waits for a moment.
-    fn take_batch(&mut self) -> ProcessNews {
-        self.take(self.session.next_batch())
+    fn take_round(&mut self) -> ProcessNews {
+        self.take(self.session.next_round())
     }
 
     fn take_waiting(&mut self) {
@@ -227,7 +237,11 @@ impl CommandSession {
         }
         self.calls.commit(self.session.is_crowded());
         let desk = &mut self.calls.desk;
-        let waiting = WaitReport { waits: &desk.queue.waits, intended: &self.intended };
+        let waiting = WaitReport {
+            waits: &desk.queue.waits,
+            intended: &self.intended,
+            allowance: &self.allowance,
+        };
         if !self.has_announced_waiting
             && let Some(finding) = waiting.announcement()
         {
@@ -244,7 +258,7 @@ impl CommandSession {
         let began = Instant::now();
         let mut has_told = false;
         while self.in_flight() > 0 {
-            let is_interrupted = self.take_batch().signal.is_some_and(is_interrupt);
+            let is_interrupted = self.take_round().signal.is_some_and(is_interrupt);
             let is_slow = began.elapsed() > SIGNAL_GRACE;
             let are_superseded = self.calls.notes.superseded() == self.in_flight();
             let limit = if are_superseded { limit.min(SUPERSEDED_GRACE) } else { limit };
@@ -273,7 +287,7 @@ impl CommandSession {
                     "the command has ended, and a process that it started is still running";
                 return self.calls.desk.warnings.push(codes::PROCESSES_LEFT.says(message));
             }
-            self.take_batch();
+            self.take_round();
         }
     }
 

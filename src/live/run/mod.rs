@@ -3,6 +3,7 @@
 //! The store has the ledgers, seals and recoveries of `collect`, and no slots. Each run of a command
 //! is one segment.
 
+mod batches;
 mod calls;
 pub mod codes;
 mod command;
@@ -19,12 +20,15 @@ mod request;
 mod signals;
 mod start;
 mod summary;
+mod verdict;
 mod waiting;
 
 use anyhow::Result;
 pub use offline::offline;
 pub use request::RunRequest;
 
+#[cfg(test)]
+pub use self::batches::BatchBooks;
 #[cfg(test)]
 pub use self::calls::CommandCalls;
 #[cfg(test)]

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::codes;
 use crate::base::{Digest, Dollars, Finding, Label, Money, count};
-use crate::format::{Handover, ReplayChoice};
+use crate::format::{CallId, ReplayChoice};
 use crate::live::shelf::Shelf;
 use crate::rules::{Booking, Jobs, RunStart};
 
@@ -72,7 +72,7 @@ impl Rebuying {
             })
             .collect();
         briefs.sort_by_key(|job| (!job.is_own, !job.is_unfinished));
-        let mut seen: HashSet<Handover> = shelf.delivered().collect();
+        let mut seen: HashSet<CallId> = shelf.delivered().collect();
         let keys = jobs.answer_keys();
         for (job, brief) in (0..).zip(&briefs) {
             let got = jobs.runs_of(brief.name).flat_map(|run| run.record.got());

@@ -11,20 +11,19 @@ use super::calls::CommandCalls;
 use super::command::{CommandEnd, CommandSession};
 use super::files::WatchedFiles;
 use super::request::RunRequest;
+use super::verdict::judge;
 use super::waiting::WaitReport;
 use super::{codes, questions};
 use crate::audit::{self, Audit};
 use crate::base::{Finding, Money, count};
-use crate::format::{CommandOutcome, JobTerms, ReplayChoice, SegmentSetup, layout};
+use crate::format::{CommandOutcome, Outcome, ReplayChoice, SegmentSetup, layout};
 use crate::gateway::Caller;
 use crate::live::config::CallSettings;
 use crate::live::desk::CallTally;
 use crate::live::fence;
 use crate::record::StoreLost;
 use crate::report::{NextStep, Purchases, RunSummary, SuggestedCommand};
-use crate::rules::{
-    Account, Call, JobProgress, JobWish, Restart, RunRecord, Shortfall, is_rejection,
-};
+use crate::rules::{Account, Call, JobProgress, JobWish, Restart, Shortfall, is_rejection};
 use crate::wire::Refusal;
 
 const SETUID_MAY_BE_THE_CAUSE: &str = "If it needs sudo or another setuid program: those cannot gain \
@@ -50,6 +49,8 @@ pub fn opening_balance(audit: &Audit) -> Purchases {
     Purchases {
         bought: (0, Money::ZERO),
         held: (held_calls.count(), audit.timeline.held()),
+        fetched: (0, Money::ZERO),
+        batches: Vec::new(),
         turned_away: 0,
         remaining: audit.timeline.remaining(),
         allowance: audit.evidence.allowance().clone(),
@@ -64,10 +65,20 @@ fn closing_balance(before: &Purchases, account: &Account, lines: u32) -> Purchas
     let held_amount: Money = held.iter().map(|call| &call.reservation).sum();
     let spent: Money = booked.iter().filter_map(|call| call.cost.as_ref()).sum();
     let turned_away = booked.iter().filter(|call| call.unbilled).count();
+    let late = account.late.iter().map(|late| &late.call);
+    let closed: Vec<_> =
+        late.filter(|call| call.last_line <= lines && !call.is_unresolved()).collect();
+    let released: Money = closed.iter().map(|call| &call.reservation).sum();
+    let fetched: Money = closed.iter().filter_map(|call| call.cost.as_ref()).sum();
     Purchases {
-        held: (before.held.0 + held.len(), &before.held.1 + &held_amount),
-        remaining: &before.remaining - &(&spent + &held_amount),
+        held: (
+            before.held.0 + held.len() - closed.len(),
+            &(&before.held.1 + &held_amount) - &released,
+        ),
+        remaining: &(&before.remaining + &released) - &(&(&spent + &fetched) + &held_amount),
         bought: (booked.len() - turned_away, spent),
+        fetched: (closed.iter().filter(|call| !call.unbilled).count(), fetched),
+        batches: Vec::new(),
         turned_away,
         allowance: before.allowance.clone(),
     }
@@ -81,11 +92,12 @@ pub fn run_and_close(
     opening: Option<RunOpening>,
 ) -> RunSummary {
     let mut end = session.run(request, settings);
-    let CommandSession { mut calls, shown, choice, intended, .. } = session;
+    let CommandSession { mut calls, shown, choice, intended, allowance, .. } = session;
     let (outcome, timed_out) =
         outcome(settings, &mut end, &calls, opening.as_ref().map(|it| it.files));
     let given_up = calls.desk.queue.take_starved(Caller::Command);
-    let waiting = WaitReport { waits: &calls.desk.queue.waits, intended: &intended };
+    let waiting =
+        WaitReport { waits: &calls.desk.queue.waits, intended: &intended, allowance: &allowance };
     let cut_short =
         if waiting.is_noticeable() { calls.notes.left_early().max(timed_out) } else { 0 };
     let starved = if end.was_cut_short() { 0 } else { given_up.max(cut_short) };
@@ -93,16 +105,16 @@ pub fn run_and_close(
     let waiting = waiting.summary(starved);
     let refused_calls = calls.desk.tally.refused + starved;
     let outcome = CommandOutcome { replay: choice, refused_calls, ..outcome };
-    let shortfall = shortfall(&outcome, &calls, opening.as_ref());
-    let mut summary = RunSummary { shortfall, ..RunSummary::default() };
+    let (job, shortfall) = judge(request, &outcome, &mut calls, opening.as_ref());
+    let mut summary = RunSummary { job, shortfall, ..RunSummary::default() };
     let mut failure = calls.desk.failure.take();
     let slip = calls.rebuying.slip().zip(opening.as_ref().map(|it| it.restart));
     if let Some((mut segment, opening)) = calls.segment.take().zip(opening) {
         let account = segment.ledger.account();
-        let counts = |terms: &&JobTerms| terms.carries_on || calls.desk.tally.requests > 0;
-        summary.job = opening.setup.job.as_ref().filter(counts).map(|terms| terms.name);
         let on_disk = segment.ledger.lines_on_disk();
-        summary.purchases = Some(closing_balance(&opening.balance, account, on_disk));
+        let batches = calls.batches.open_batches(account);
+        summary.purchases =
+            Some(Purchases { batches, ..closing_balance(&opening.balance, account, on_disk) });
         summary.findings.extend(lost_replies(account, on_disk));
         summary.findings.extend(fence::unseen(segment.ledger.reached()));
         summary.findings.extend(audit::overrun_in(&layout::ledger(segment.number), account));
@@ -190,30 +202,6 @@ fn outcome(
     (outcome, timed_out)
 }
 
-/// The same verdict that the store will give on this run.
-fn shortfall(
-    outcome: &CommandOutcome,
-    calls: &CommandCalls,
-    opening: Option<&RunOpening>,
-) -> Option<Shortfall> {
-    let (no_setup, no_account) = Default::default();
-    let account = calls.segment.as_ref().map_or(&no_account, |segment| segment.ledger.account());
-    let setup = opening.map_or(&no_setup, |it| &it.setup);
-    let run = RunRecord {
-        number: 0,
-        setup,
-        outcome: Some(outcome),
-        account,
-        replayed: &[],
-        notes: &calls.notes.all,
-    };
-    let keys_got = || {
-        let delivered = account.replies.iter().filter(|(_, reply)| reply.delivered);
-        delivered.map(|(_, reply)| reply.key).chain(calls.replayed_keys.iter().copied()).collect()
-    };
-    opening.map(|it| it.progress.clone()).unwrap_or_default().add(&run, keys_got).0
-}
-
 fn unwritten_results(request: &RunRequest, outcome: &CommandOutcome) -> Vec<Finding> {
     let has_result =
         |place: &Utf8PathBuf| outcome.results.keys().any(|it| Utf8Path::new(it).starts_with(place));
@@ -237,12 +225,14 @@ fn unstarted(end: &CommandEnd) -> Option<Finding> {
 /// One finding for each cause. An overrun and a failure of the store have findings of their own.
 fn refusals(tally: &CallTally, room: &WaitReport) -> impl Iterator<Item = Finding> {
     tally.causes.iter().filter_map(|(refusal, calls)| {
-        let code = match refusal {
+        let code = match refusal.cause() {
             Refusal::Overrun | Refusal::Stopping => return None,
             Refusal::NotKept | Refusal::NeverAnswered => &codes::REPLY_NOT_KEPT,
             Refusal::Ambiguous => &codes::REPLIES_IN_SURPLUS,
             Refusal::PastDeadline => &codes::RUN_EXPIRED,
-            Refusal::OverAllowance(_) => &codes::ALLOWANCE_SPENT,
+            Refusal::OverAllowance(_) | Refusal::BatchOverAllowance { .. } => {
+                &codes::ALLOWANCE_SPENT
+            }
             Refusal::StopReached(_) => &codes::STOP_REACHED,
             _ => &codes::REQUEST_REFUSED,
         };
@@ -270,7 +260,13 @@ fn next_steps(
         Some(shortfall) => way_to_finish(request, outcome, shortfall, account, opening),
         None => Vec::new(),
     };
-    let held = || account.calls.iter().filter(|call| call.is_unresolved());
+    let held = || account.calls.iter().filter(|call| call.is_unresolved() && !call.is_batch_line);
+    let calls = account.calls.iter().chain(account.late.iter().map(|late| &late.call));
+    if calls.filter(|call| call.is_batch_line).any(|line| line.outcome == Outcome::Uncertain) {
+        steps.push(NextStep::note(
+            "Some lines of a batch may have been billed, and stay held. The provider's list of batches shows whether they ran; `attestor settle` records that.",
+        ));
+    }
     let server_error = |call: &Call| call.http_status().filter(|status| *status >= 500);
     for status in held().filter_map(server_error).collect::<BTreeSet<_>>() {
         let why = format!("If the provider does not bill an HTTP {status}, free those holds:");
@@ -302,6 +298,9 @@ fn way_to_finish(
     let has_replayed =
         outcome.replayed_calls > 0 && !outcome.interrupted && outcome.signal.is_none();
     vec![match shortfall {
+        Shortfall::Outstanding(_) => NextStep::note(
+            "When the batch has ended, run the command that fetches its results under `attestor run`, on this store.",
+        ),
         Shortfall::NoAnswer if account.calls.is_empty() => return Vec::new(),
         Shortfall::LeftCalling => {
             NextStep::note("Have the command wait for all that it starts, and run it again.")

@@ -20,6 +20,7 @@ pub struct WaitReport<'a> {
     pub waits: &'a Waits,
     /// What the user is taken to mean to spend: the `--stop-at`, or else the allowance.
     pub intended: &'a Money,
+    pub allowance: &'a Money,
 }
 
 impl WaitReport<'_> {
@@ -52,7 +53,14 @@ impl WaitReport<'_> {
     pub fn advice(&self, refusal: &Refusal, calls: usize) -> Option<String> {
         let together = |each: &Money| each.times(&Money::new(calls.min(USUAL_AT_ONCE) as i64, 0));
         let intended = Dollars::Exact.about(self.intended);
-        match refusal {
+        match refusal.cause() {
+            Refusal::BatchOverAllowance { lacking, .. } => {
+                let needed =
+                    Dollars::Rounded.at_most(&(self.allowance + lacking)).replace(['$', ','], "");
+                Some(format!(
+                    "this batch needs --allowance {needed}, and any further ones need more; each line reserves its output limit, so a lower limit helps too"
+                ))
+            }
             Refusal::OverAllowance(each) => Some(format!(
                 "{} lets the job spend all of the {intended}; to spend more, raise both",
                 self.options_for(&together(each))

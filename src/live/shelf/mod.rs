@@ -4,26 +4,31 @@
 //! `stock` says which replies those are, and in what order. The shelf is one list, sorted by key and then by rank.
 //! Replies are taken from the front of their key's stretch, so the taken ones always come first there, and one
 //! binary search finds the next.
+//!
+//! The lines of batches are offered apart, by `lines`, since they may have no reply yet.
 
+mod lines;
 mod stock;
 
 use std::time::Duration;
 
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+pub use lines::{LineOffer, LineShelf, Usable};
 pub use stock::ShelfRule;
 
 use self::stock::Rank;
 use crate::audit::Audit;
 use crate::base::{Digest, Money};
-use crate::format::{Handover, KeptReply, MissKind, ReplayChoice, ReplayTerms, SlotKey};
+use crate::format::{CallId, KeptReply, MissKind, ReplayChoice, ReplayTerms, SlotKey};
 use crate::gateway::{KeptFrame, Stall};
+use crate::rules::KeptLine;
 use crate::store::{self, Folder};
 
 #[derive(Clone)]
 pub struct ShelvedReply {
     /// Its segment and call.
-    pub origin: Handover,
+    pub origin: CallId,
     /// Zero if it is not known.
     pub cost: Money,
     /// No run has got it yet.
@@ -49,19 +54,24 @@ pub enum Lookup {
 pub struct Shelf {
     root: Folder,
     replies: Vec<ShelvedReply>,
+    pub lines: LineShelf,
+    /// The replies to background calls, whoever got them.
+    by_id: HashMap<String, ShelvedReply>,
+    /// Those of them that this run has been given.
+    given_in_background: HashSet<CallId>,
     /// Whether a reply that this run fails to deliver is offered again within it.
     pub offers_undelivered: bool,
     /// What the run that is retraced offline did not get, by key.
     gaps: HashMap<Digest, Vec<MissKind>>,
     /// How many bytes it had of each reply that it broke off.
-    broken_off: HashMap<Handover, u64>,
+    broken_off: HashMap<CallId, u64>,
     /// How long it took.
     patience: Duration,
 }
 
 impl Shelf {
     pub fn stock(audit: &Audit, root: Folder, rule: &ShelfRule, terms: &ReplayTerms) -> Self {
-        let mut replies = stock::offered(audit, rule, terms);
+        let (mut replies, lines) = stock::offered(audit, rule, terms);
         replies.sort_unstable_by_key(ShelvedReply::order);
         let offline = rule.offline.clone().unwrap_or_default();
         let mut gaps = HashMap::<_, Vec<_>>::default();
@@ -71,6 +81,9 @@ impl Shelf {
         Self {
             root,
             replies,
+            lines,
+            by_id: stock::background_replies(audit).collect(),
+            given_in_background: HashSet::default(),
             offers_undelivered: rule.choice != ReplayChoice::None,
             gaps,
             broken_off: offline.broken_off.into_iter().collect(),
@@ -95,8 +108,9 @@ impl Shelf {
     }
 
     /// The origins of its replies that some run has got before.
-    pub fn delivered(&self) -> impl Iterator<Item = Handover> {
-        self.replies.iter().filter(|it| !it.is_undelivered).map(|it| it.origin)
+    pub fn delivered(&self) -> impl Iterator<Item = CallId> {
+        let replies = self.replies.iter().filter(|it| !it.is_undelivered).map(|it| it.origin);
+        replies.chain(self.lines.delivered())
     }
 
     /// Takes the first reply in line under any of the keys. A slot gets only its own.
@@ -132,7 +146,28 @@ impl Shelf {
             return Lookup::Ambiguous;
         }
         reply.is_taken = true;
+        self.given_in_background.extend(reply.reply.background.then_some(reply.origin));
         Lookup::Found(reply.clone())
+    }
+
+    /// Lets a reply to a background call be asked for by these ids.
+    pub fn name(&mut self, ids: Vec<String>, reply: &ShelvedReply) {
+        self.by_id.extend(ids.into_iter().map(|id| (id, reply.clone())));
+    }
+
+    /// Also says whether this run is given it for the first time. From then on, no equal request gets it.
+    pub fn take_by_id(&mut self, id: &str) -> Option<(ShelvedReply, bool)> {
+        let reply = self.by_id.get(id)?.clone();
+        let is_first = self.given_in_background.insert(reply.origin);
+        if is_first {
+            self.replies.retain(|it| it.origin != reply.origin);
+        }
+        Some((reply, is_first))
+    }
+
+    /// The frames of a line's reply. `Err` if they are no longer the ones that were kept.
+    pub fn read_line(&self, line: &KeptLine) -> Result<Vec<u8>> {
+        store::read_frame(&self.root, line.segment, line.offset, &line.reply)
     }
 
     /// `Err` if the reply is no longer the one that was kept.
@@ -144,6 +179,7 @@ impl Shelf {
             reply,
             origin,
             stall: self.broken_off.get(&origin).map(stall),
+            is_replay: true,
         })
     }
 }
@@ -151,7 +187,7 @@ impl Shelf {
 impl ShelvedReply {
     /// Its frames start at `offset` in its segment's file.
     pub fn undelivered(
-        origin: Handover,
+        origin: CallId,
         slot: Option<SlotKey>,
         reply: KeptReply,
         offset: u64,

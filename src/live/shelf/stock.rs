@@ -9,10 +9,13 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::ShelvedReply;
+use super::lines::{LineOffer, LineShelf};
 use crate::audit::Audit;
 use crate::base::{Digest, Label};
-use crate::format::{Handover, MissKind, ReplayChoice, ReplayTerms, ReplyKeyVersion, RunNote};
-use crate::rules::{CommandLine, Jobs, JudgedRun, RunRecord};
+use crate::format::{
+    CallId, CommandOutcome, MissKind, ReplayChoice, ReplayTerms, ReplyKeyVersion, RunNote,
+};
+use crate::rules::{Batches, CommandLine, Jobs, JudgedRun, LineState, RunRecord};
 
 /// Of the replies to one request, the least goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,7 +58,7 @@ pub struct Retracing {
     carried_on: BTreeSet<u32>,
     pub(super) unanswered: Vec<(Digest, MissKind)>,
     /// With how many bytes its client had.
-    pub(super) broken_off: Vec<(Handover, u64)>,
+    pub(super) broken_off: Vec<(CallId, u64)>,
     pub(super) duration: Duration,
 }
 
@@ -104,7 +107,7 @@ impl ShelfRule {
     }
 
     /// The rank of a reply that a run got as its nth, if it is to be offered for that.
-    fn rank(&self, run: u32, position: usize, origin: Handover) -> Option<Rank> {
+    fn rank(&self, run: u32, position: usize, origin: CallId) -> Option<Rank> {
         let is_carried_on = self.offline.as_ref().is_some_and(|it| it.carried_on.contains(&run));
         self.runs.contains(&run).then_some(match self.retraced {
             Some(retraced) if retraced == run => Rank::Retraced(position),
@@ -114,16 +117,16 @@ impl ShelfRule {
     }
 }
 
-fn broken_off<'a>(run: &RunRecord<'a>) -> impl Iterator<Item = (Handover, u64)> + use<'a> {
+fn broken_off<'a>(run: &RunRecord<'a>) -> impl Iterator<Item = (CallId, u64)> + use<'a> {
     let segment = run.number;
     run.notes.iter().filter_map(move |note| match *note {
-        RunNote::BrokeOff { call, bytes } => Some((Handover { segment, call }, bytes)),
+        RunNote::BrokeOff { call, bytes } => Some((CallId { segment, call }, bytes)),
         _ => None,
     })
 }
 
 /// Release 0.2.0 did not record which delivered replies a run replayed. It served its line's oldest first.
-fn unrecorded_replays(runs: &[RunRecord], retraced: &RunRecord) -> Vec<Handover> {
+fn unrecorded_replays(runs: &[RunRecord], retraced: &RunRecord) -> Vec<CallId> {
     let is_that_old =
         retraced.setup.replay.as_ref().is_some_and(|it| it.keys == ReplyKeyVersion::V1);
     let choice =
@@ -139,34 +142,62 @@ fn unrecorded_replays(runs: &[RunRecord], retraced: &RunRecord) -> Vec<Handover>
     served.into_iter().flat_map(RunRecord::got).collect()
 }
 
-/// The replies that a run under this rule may serve, in no order.
-pub fn offered(audit: &Audit, rule: &ShelfRule, terms: &ReplayTerms) -> Vec<ShelvedReply> {
-    if rule.choice == ReplayChoice::None {
-        return Vec::new();
-    }
-    let runs = audit.run_records();
-    // Each reply that some run got, with its rank if this run may have it.
-    let mut delivered = HashMap::<Handover, Option<Rank>>::default();
-    for run in &runs {
+/// Each reply that some run got, with its rank if a run under this rule may have it.
+fn ranks_of_delivered(runs: &[RunRecord], rule: &ShelfRule) -> HashMap<CallId, Option<Rank>> {
+    let mut delivered = HashMap::<CallId, Option<Rank>>::default();
+    for run in runs {
         let is_retraced = rule.retraced == Some(run.number);
-        let unrecorded = if is_retraced { unrecorded_replays(&runs, run) } else { Vec::new() };
+        let unrecorded = if is_retraced { unrecorded_replays(runs, run) } else { Vec::new() };
         for (position, origin) in unrecorded.into_iter().chain(run.got()).enumerate() {
             let best = delivered.entry(origin).or_default();
             *best = best.iter().copied().chain(rule.rank(run.number, position, origin)).min();
         }
     }
+    delivered
+}
+
+/// The replies, in no order, and the lines of batches that a run under this rule may serve.
+pub fn offered(
+    audit: &Audit,
+    rule: &ShelfRule,
+    terms: &ReplayTerms,
+) -> (Vec<ShelvedReply>, LineShelf) {
+    if rule.choice == ReplayChoice::None {
+        return Default::default();
+    }
+    let runs = audit.run_records();
+    let delivered = ranks_of_delivered(&runs, rule);
+    let mut replies = offered_replies(&runs, rule, terms, &delivered);
+    let mut lines = offered_lines(&audit.timeline.batches.all, &delivered);
+    if rule.offline.is_some() {
+        let replies = replies.iter_mut().map(|it| (it.origin, it.key(), &mut it.rank));
+        let lines = lines.iter_mut().map(|(call, key, rank)| (*call, *key, rank));
+        mark_ambiguous(replies.chain(lines), &runs);
+    }
+    let mut line_shelf = LineShelf::default();
+    line_shelf.put(lines.into_iter().map(|(call, key, rank)| LineOffer::new(call, key, rank)));
+    (replies, line_shelf)
+}
+
+fn offered_replies(
+    runs: &[RunRecord],
+    rule: &ShelfRule,
+    terms: &ReplayTerms,
+    delivered: &HashMap<CallId, Option<Rank>>,
+) -> Vec<ShelvedReply> {
     let mut replies = Vec::new();
-    for RunRecord { number: segment, account, .. } in &runs {
-        let mut end = 0;
-        for &(index, reply) in &account.replies {
-            let (origin, offset) = (Handover { segment: *segment, call: index }, end);
-            end += u64::from(reply.bytes);
+    for &RunRecord { number: segment, account, outcome, .. } in runs {
+        for (offset, entry) in account.placed_replies().filter(|(_, entry)| !entry.is_batch_line) {
+            let (origin, reply) = (entry.origin(segment), entry.reply);
+            // A client that lived, and has the id, may mean to fetch the reply later.
+            let is_awaited =
+                reply.background && outcome.is_some_and(CommandOutcome::has_done_its_work);
             let rank = match delivered.get(&origin) {
                 Some(Some(rank)) => Some(*rank),
-                None if !rule.closed.contains(segment) => None,
+                None if !rule.closed.contains(&segment) && !is_awaited => None,
                 _ => continue,
             };
-            let Some(call) = account.call(index) else { continue };
+            let Some(call) = account.call(entry.call) else { continue };
             // Whoever raises the limit that cut a reply short wants a whole one.
             let limit = terms.default_output_tokens.get(call.model.as_str());
             let is_outgrown =
@@ -183,20 +214,56 @@ pub fn offered(audit: &Audit, rule: &ShelfRule, terms: &ReplayTerms) -> Vec<Shel
             replies.push(shelved);
         }
     }
-    if rule.offline.is_some() {
-        mark_ambiguous(&mut replies, &runs);
-    }
     replies
 }
 
+fn offered_lines(
+    batches: &Batches,
+    delivered: &HashMap<CallId, Option<Rank>>,
+) -> Vec<(CallId, Digest, Rank)> {
+    let usable = batches.lines().filter(|(_, line)| !matches!(line.state, LineState::Failed(..)));
+    let ranked = usable.filter_map(|(call, line)| {
+        let rank = match delivered.get(&call) {
+            Some(rank) => (*rank)?,
+            None if batches.list[line.holder].is_awaited => return None,
+            None => Rank::Undelivered(call.segment, call.call),
+        };
+        Some((call, line.key, rank))
+    });
+    ranked.collect()
+}
+
+/// The store's replies to background calls, under each of their ids.
+pub fn background_replies<'a>(
+    audit: &'a Audit,
+) -> impl Iterator<Item = (String, ShelvedReply)> + 'a {
+    let accounts = audit.timeline.segments.iter().filter_map(|it| Some((it.number, it.account()?)));
+    accounts.flat_map(|(segment, account)| {
+        let entries = account.placed_replies().filter(|(_, entry)| entry.reply.background);
+        let calls =
+            entries.filter_map(|(offset, entry)| Some((offset, entry, account.call(entry.call)?)));
+        calls.flat_map(move |(offset, entry, call)| {
+            let cost = call.cost.clone().unwrap_or_default();
+            let reply =
+                ShelvedReply::undelivered(entry.origin(segment), None, entry.reply, offset, cost);
+            call.ids
+                .iter()
+                .flat_map(|ids| ids.split(' '))
+                .map(move |id| (id.to_owned(), reply.clone()))
+        })
+    })
+}
+
 /// Other runs' replies to a request can stand in offline only if one run got them all.
-fn mark_ambiguous(replies: &mut [ShelvedReply], runs: &[RunRecord]) {
-    let is_spare = |reply: &ShelvedReply| matches!(reply.rank, Rank::Delivered(..));
-    let keys: HashMap<_, _> =
-        replies.iter().filter(|it| is_spare(it)).map(|it| (it.origin, it.key())).collect();
-    if keys.is_empty() {
+fn mark_ambiguous<'a>(
+    offers: impl Iterator<Item = (CallId, Digest, &'a mut Rank)>,
+    runs: &[RunRecord],
+) {
+    let spare: Vec<_> = offers.filter(|(.., rank)| matches!(rank, Rank::Delivered(..))).collect();
+    if spare.is_empty() {
         return;
     }
+    let keys: HashMap<_, _> = spare.iter().map(|(origin, key, _)| (*origin, *key)).collect();
     let all = counted(keys.values().copied());
     let mut of_one_run = BTreeSet::new();
     for run in runs {
@@ -204,8 +271,8 @@ fn mark_ambiguous(replies: &mut [ShelvedReply], runs: &[RunRecord]) {
         of_one_run
             .extend(got.into_iter().filter(|(key, got)| all.get(key) == Some(got)).map(|it| it.0));
     }
-    for reply in replies.iter_mut().filter(|it| is_spare(it) && !of_one_run.contains(&it.key())) {
-        reply.rank = Rank::Ambiguous;
+    for (_, _, rank) in spare.into_iter().filter(|(_, key, _)| !of_one_run.contains(key)) {
+        *rank = Rank::Ambiguous;
     }
 }
 

@@ -168,7 +168,8 @@ fn no_reply_is_counted_twice_by_one_harness_or_by_two() {
         }
 
         let evidence = world.store.load();
-        let jobs = CheckedStore::of(&evidence).audit.jobs();
+        let checked = CheckedStore::of(&evidence);
+        let jobs = checked.audit.jobs();
         assert_eq!(jobs.list.len(), harnesses.len(), "seed {seed}");
         assert!(
             jobs.list.iter().all(|job| job.shortfall.is_none()),

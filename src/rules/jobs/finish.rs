@@ -21,6 +21,8 @@ pub enum Shortfall {
     FailedLog,
     /// The run took up only a part of the work, and nothing shows that the rest was ever done.
     Partial,
+    /// So many lines of its batches have no outcome yet.
+    Outstanding(usize),
     /// So many requests went unanswered, and no retry made up for them.
     Unanswered(usize),
     /// So many went unanswered in the runs that this one carries on, and it skipped them.
@@ -45,6 +47,7 @@ type Misses = HashMap<Digest, Vec<MissKind>>;
 pub struct JobProgress {
     misses: Misses,
     has_answer: bool,
+    lines_outstanding: usize,
     /// From the latest run that used Inspect AI.
     logs: Option<InspectLogs>,
     has_failed_log: bool,
@@ -68,7 +71,8 @@ impl JobProgress {
         }
         let is_unmarked =
             |note: &RunNote| matches!(note, RunNote::AskedAgain { marked: false, .. });
-        let needs_keys = !self.misses.is_empty() || run.notes.iter().any(is_unmarked);
+        let notes = || run.notes.iter().chain(&run.batches.notes);
+        let needs_keys = !self.misses.is_empty() || notes().any(is_unmarked);
         let mut keys_got = if needs_keys { keys_got() } else { Vec::new() };
         for key in &keys_got {
             self.misses.get_mut(key).and_then(Vec::pop);
@@ -76,13 +80,14 @@ impl JobProgress {
         let skipped = count(&self.misses);
         keys_got.sort_unstable();
         let has_repeats = keys_got.windows(2).any(|pair| pair[0] == pair[1]);
-        let own = own_misses(run.notes, has_repeats);
+        let own = own_misses(notes(), has_repeats);
         let missed = count(&own);
         for (key, kinds) in own {
             self.misses.entry(key).or_default().extend(kinds);
         }
         self.misses.retain(|_, kinds| !kinds.is_empty());
         self.has_answer |= run.has_got_a_reply();
+        self.lines_outstanding += run.batches.outstanding;
         self.note_coverage(run);
 
         let shortfall = self.shortfall(run, missed, skipped);
@@ -135,6 +140,7 @@ impl JobProgress {
             (outcome.refused_calls > 0, Shortfall::Refused),
             (self.has_failed_log, Shortfall::FailedLog),
             (self.is_partial(run), Shortfall::Partial),
+            (self.lines_outstanding > 0, Shortfall::Outstanding(self.lines_outstanding)),
             (!self.has_answer, Shortfall::NoAnswer),
             (may_lack_answers && missed > 0, Shortfall::Unanswered(missed + skipped)),
             (may_lack_answers && skipped > 0, Shortfall::NeverAskedAgain(skipped)),
@@ -150,7 +156,7 @@ fn count(misses: &Misses) -> usize {
 
 /// A later equal request makes up for one miss. But where a run has the same request answered twice, it may be
 /// another sample, and so counts only if its client marks it as a retry.
-fn own_misses(notes: &[RunNote], has_repeats: bool) -> Misses {
+fn own_misses<'a>(notes: impl Iterator<Item = &'a RunNote>, has_repeats: bool) -> Misses {
     let mut misses = Misses::default();
     for note in notes {
         match note {

@@ -24,7 +24,7 @@ pub fn shortfall(outcome: &CommandOutcome, account: &Account) -> Option<Shortfal
 /// Every reply is kept unless its generation failed, so a
 /// call with no kept reply gave its client nothing to use.
 fn unanswered_requests(account: &Account) -> usize {
-    let kept: HashSet<_> = account.replies.iter().map(|(index, _)| *index).collect();
+    let kept: HashSet<_> = account.replies.iter().map(|entry| entry.call).collect();
     // For each request, the lines on which its unanswered tries ended.
     let mut unanswered = HashMap::<_, Vec<u32>>::default();
     for call in &account.calls {

@@ -23,8 +23,9 @@ use foldhash::HashMap;
 pub use start::{CommandLine, JobQuestion, JobWish, Restart, RunStart};
 
 use super::account::Account;
+use super::batches::RunBatches;
 use crate::base::{Digest, Label, label};
-use crate::format::{CommandOutcome, Handover, JobTerms, MissKind, RunNote, SegmentSetup};
+use crate::format::{CallId, CommandOutcome, JobTerms, MissKind, RunNote, SegmentSetup};
 
 /// The runs that releases before 0.4.0 recorded are one job.
 const EARLIER_RUNS: &str = "earlier-runs";
@@ -37,8 +38,9 @@ pub struct RunRecord<'a> {
     /// `None` if attestor did not see the run to its end.
     pub outcome: Option<&'a CommandOutcome>,
     pub account: &'a Account,
-    pub replayed: &'a [Handover],
+    pub replayed: &'a [CallId],
     pub notes: &'a [RunNote],
+    pub batches: &'a RunBatches,
 }
 
 impl<'a> RunRecord<'a> {
@@ -57,24 +59,27 @@ impl<'a> RunRecord<'a> {
     /// A call that was replayed or refused counts too.
     pub fn has_made_a_call(&self) -> bool {
         let counted = self.outcome.map_or(0, |it| it.replayed_calls + it.refused_calls);
-        counted > 0 || !self.account.calls.is_empty() || !self.replayed.is_empty()
+        counted > 0
+            || !self.account.calls.is_empty()
+            || !self.replayed.is_empty()
+            || self.batches.has_submitted
     }
 
-    /// The replies that it *got*: those that it replayed, and then those that it bought and delivered.
-    pub fn got(&self) -> Vec<Handover> {
-        let delivered = self.account.replies.iter().filter(|(_, reply)| reply.delivered);
-        let mut bought: Vec<_> =
-            delivered.map(|(call, _)| Handover { segment: self.number, call: *call }).collect();
-        bought.sort_unstable_by_key(|origin| origin.call);
-        [self.replayed, &bought].concat()
+    /// The replies that it *got*: those that it replayed, those that it bought and delivered, and its batches' lines.
+    pub fn got(&self) -> Vec<CallId> {
+        let delivered = self.account.replies.iter().filter(|entry| entry.reply.delivered);
+        let mut bought: Vec<_> = delivered.map(|entry| entry.origin(self.number)).collect();
+        bought.sort_unstable();
+        [self.replayed, &bought, &self.batches.got].concat()
     }
 
     /// Whether it got any reply of a model's.
     fn has_got_a_reply(&self) -> bool {
-        let mut bought = self.account.replies.iter();
+        let mut bought = self.account.replies.iter().map(|entry| entry.reply);
         !self.replayed.is_empty()
             || self.outcome.is_some_and(|it| it.replayed_calls > 0)
-            || bought.any(|(_, reply)| reply.delivered && !reply.is_rejection())
+            || self.batches.answered > 0
+            || bought.any(|reply| reply.delivered && !reply.is_rejection())
     }
 }
 
@@ -104,7 +109,7 @@ pub struct Jobs<'a> {
 impl<'a> Jobs<'a> {
     pub fn of(records: &[RunRecord<'a>]) -> Self {
         // Few runs need this, and a store can have millions of replies.
-        let keys = OnceCell::<HashMap<Handover, Digest>>::new();
+        let keys = OnceCell::<HashMap<CallId, Digest>>::new();
         let keys_got = |run: &RunRecord| {
             let keys =
                 keys.get_or_init(|| records.iter().flat_map(|it| reply_keys(it, true)).collect());
@@ -146,7 +151,7 @@ impl<'a> Jobs<'a> {
     }
 
     /// The key of each reply that is a model's, and no rejection.
-    pub fn answer_keys(&self) -> HashMap<Handover, Digest> {
+    pub fn answer_keys(&self) -> HashMap<CallId, Digest> {
         self.runs.iter().flat_map(|run| reply_keys(&run.record, false)).collect()
     }
 
@@ -176,9 +181,9 @@ impl<'a> Jobs<'a> {
 fn reply_keys<'a>(
     run: &RunRecord<'a>,
     with_rejections: bool,
-) -> impl Iterator<Item = (Handover, Digest)> + use<'a> {
+) -> impl Iterator<Item = (CallId, Digest)> + use<'a> {
     let segment = run.number;
     let replies =
-        run.account.replies.iter().filter(move |(_, it)| with_rejections || !it.is_rejection());
-    replies.map(move |(call, reply)| (Handover { segment, call: *call }, reply.key))
+        run.account.replies.iter().filter(move |it| with_rejections || !it.reply.is_rejection());
+    replies.map(move |entry| (entry.origin(segment), entry.reply.key))
 }

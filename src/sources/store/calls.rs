@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use super::fence;
 use crate::audit::Audit;
-use crate::base::{Dollars, Money, Time, count, label};
-use crate::format::{HoldGroup, HoldSettlement, Outcome, SettlementBasis, layout};
+use crate::base::{Dollars, Money, Time, count, label, text_of};
+use crate::format::{CallId, HoldGroup, HoldSettlement, Outcome, SettlementBasis, layout};
 use crate::report::{
-    Attribution, CallView, ParentName, RatesView, SealState, SettlementView, Spending,
+    Attribution, CallView, OpenBatch, ParentName, RatesView, SealState, SettlementView, Spending,
 };
-use crate::rules::Call;
-use crate::sources::ledgers::{run_calls, run_ledger};
+use crate::rules::{Batch, Call};
+use crate::sources::ledgers::{call_view, run_calls, run_ledger};
 use crate::store::{Ledger, Stored};
 
 fn parent_ledgers<'e>(audit: &Audit<'e>) -> impl Iterator<Item = &'e Stored<Ledger>> + use<'e> {
@@ -51,8 +51,22 @@ pub fn spending(audit: &Audit) -> Spending {
             .collect(),
         settled: audit.timeline.holds.settled(was_read),
         released: audit.timeline.holds.released(was_read),
+        released_late: (!audit.timeline.batches.late.is_empty())
+            .then(|| audit.timeline.released_late()),
+        batches: open_batches(audit),
         ..Spending::default()
     }
+}
+
+fn open_batches(audit: &Audit) -> Vec<OpenBatch> {
+    let batches = &audit.timeline.batches.all;
+    let held_for = |batch: &Batch| {
+        let is_outstanding =
+            |id: &CallId| batches.line(*id).is_some_and(|it| it.state.is_outstanding());
+        let call = |id: CallId| audit.evidence.ledger(id.segment)?.record.account.call(id.call);
+        batch.bought_calls().filter(is_outstanding).filter_map(call).map(|it| &it.reservation).sum()
+    };
+    batches.list.iter().filter_map(|batch| OpenBatch::of(batch, || held_for(batch))).collect()
 }
 
 /// Runs that booked a model at the same rates, from the same source, share an entry.
@@ -64,17 +78,26 @@ fn rates(audit: &Audit) -> Vec<RatesView> {
             let own = own_prices.and_then(|prices| prices.get(model.as_str()));
             let own: Vec<_> = own.into_iter().flat_map(|rates| rates.keys().cloned()).collect();
             for from in changes {
-                let key = (*model, *host, &from.rates, own.clone(), from.list_sha256);
+                let key = (
+                    *model,
+                    *host,
+                    from.are_batch_rates,
+                    &from.rates,
+                    own.clone(),
+                    from.list_sha256,
+                );
                 runs_by_rates.entry(key).or_default().push(segment.number);
             }
         }
     }
     let mut views = Vec::new();
-    for ((model, host, rates, set_by_operator, price_list_sha256), mut runs) in runs_by_rates {
+    for ((model, host, batch, rates, set_by_operator, price_list_sha256), mut runs) in runs_by_rates
+    {
         runs.dedup();
         views.push(RatesView {
             model: model.to_string(),
             host: host.map(|host| host.to_string()),
+            batch,
             rates: rates.clone(),
             set_by_operator,
             price_list_sha256,
@@ -96,23 +119,9 @@ pub fn all<'a>(audit: &'a Audit) -> impl Iterator<Item = CallView> + 'a {
     let segments = audit.timeline.segments.iter().zip(&audit.attributions).flat_map(
         move |(segment, attributions)| {
             let calls = segment.ledger().into_iter().flat_map(run_calls).zip(attributions);
-            calls.map(move |((call, run_call), &attribution)| {
-                let tokens = audit
-                    .evidence
-                    .terminal(segment.number, call.index)
-                    .map_or(call.tokens, |it| it.record.tokens);
-                CallView {
-                    not_before: call
-                        .reserved_at
-                        .or_else(|| attempt_began(audit, segment.number, call)),
-                    input_tokens: tokens.map(|it| it.input.into()),
-                    cached_input_tokens: tokens.map(|it| it.cache_reads.into()),
-                    output_tokens: tokens.map(|it| it.output.into()),
-                    attribution,
-                    in_flight: call.outcome == Outcome::Reserved
-                        && audit.timeline.is_live(segment.number),
-                    ..run_call
-                }
+            calls.map(move |((call, view), &attribution)| CallView {
+                attribution,
+                ..with_stores_facts(audit, segment.number, call, view)
             })
         },
     );
@@ -130,6 +139,40 @@ pub fn all<'a>(audit: &'a Audit) -> impl Iterator<Item = CallView> + 'a {
             None => call,
         }
     })
+}
+
+/// Adds what other files than the call's own ledger say of it.
+fn with_stores_facts(audit: &Audit, segment: u32, call: &Call, view: CallView) -> CallView {
+    let batches = &audit.timeline.batches;
+    let late = batches.booked_late(segment, call);
+    let view = match late {
+        Some(late) => CallView {
+            line: view.line,
+            host: view.host,
+            booked_in: Some(text_of(label(&layout::ledger(late.segment)))),
+            ..call_view(view.ledger, late.call)
+        },
+        None => view,
+    };
+    let ended = late.map_or(call, |late| late.call);
+    let terminal = audit.evidence.terminal(segment, call.index);
+    let tokens = terminal.map_or(ended.tokens, |it| it.record.tokens);
+    let line = call
+        .is_batch_line
+        .then(|| batches.all.line(CallId { segment, call: call.index }))
+        .flatten();
+    let batch = line.map(|line| text_of(label(&batches.all.list[line.buyer].submission.id)));
+    CallView {
+        not_before: call.reserved_at.or_else(|| attempt_began(audit, segment, call)),
+        input_tokens: tokens.map(|it| it.input.into()),
+        cached_input_tokens: tokens.map(|it| it.cache_reads.into()),
+        output_tokens: tokens.map(|it| it.output.into()),
+        in_flight: call.outcome == Outcome::Reserved
+            && batch.is_none()
+            && audit.timeline.is_live(segment),
+        batch,
+        ..view
+    }
 }
 
 pub fn settlement_view(path: &str, settlement: &HoldSettlement) -> SettlementView {
@@ -153,6 +196,10 @@ pub fn settlement_view(path: &str, settlement: &HoldSettlement) -> SettlementVie
         SettlementBasis::ByStatus { status, calls, cost_usd } => format!(
             "by hand: {} that ended in HTTP {status}, at ${cost_usd} each",
             count(calls.len(), "call")
+        ),
+        SettlementBasis::ByBatch { id, calls, cost_usd } => format!(
+            "by hand: {} of batch {id}, at ${cost_usd} each",
+            count(calls.len(), "outstanding line")
         ),
         SettlementBasis::ByUsage(groups) => format!(
             "by a usage report: {}",

@@ -1,7 +1,7 @@
 //! The runs of a store that wraps a command, one for each segment, and the jobs that they belong to.
 
 use crate::audit::{Audit, Segment};
-use crate::base::{Label, Money};
+use crate::base::Label;
 use crate::format::CommandOutcome;
 use crate::report::{CommandRun, CommandState, JobState, JobView, command_ending};
 use crate::rules::{Account, Jobs, Shortfall};
@@ -44,6 +44,17 @@ fn run(audit: &Audit, jobs: &Jobs, segment: &Segment) -> CommandRun {
         }
         None => (CommandState::Stopped, "was cut off when attestor stopped".into()),
     };
+    let batches = &audit.timeline.batches;
+    let calls = || segment.calls().iter().map(|call| batches.latest(segment.number, call));
+    let (reported_usd, held_usd) = match account {
+        Some(account) if batches.late.is_empty() => {
+            (account.reported.clone(), account.held.clone())
+        }
+        _ => {
+            let held = calls().filter(|call| call.is_unresolved()).map(|call| &call.reservation);
+            (calls().filter_map(|call| call.cost.as_ref()).sum(), held.sum())
+        }
+    };
     let written = outcome.into_iter().flat_map(CommandOutcome::written);
     CommandRun {
         number: segment.number,
@@ -59,10 +70,12 @@ fn run(audit: &Audit, jobs: &Jobs, segment: &Segment) -> CommandRun {
         exit_code: outcome.and_then(|it| it.exit_code),
         signal: outcome.and_then(|it| it.signal),
         interrupted: outcome.is_some_and(|it| it.interrupted),
-        bought_calls: segment.calls().iter().filter(|call| !call.unbilled).count(),
+        bought_calls: calls().filter(|call| !call.unbilled).count(),
         bought_replies: account.map_or(0, Account::usable_replies),
-        reported_usd: account.map_or(Money::ZERO, |it| it.reported.clone()),
-        held_usd: account.map_or(Money::ZERO, |it| it.held.clone()),
+        batch_replies: batches.of_run(segment.number).answered,
+        fetched_from: batches.of_run(segment.number).fetched_from.iter().copied().collect(),
+        reported_usd,
+        held_usd,
         replayed_calls: outcome.map(|it| it.replayed_calls),
         saved_usd: outcome.map(|it| it.saved_usd.clone()),
         refused_calls: outcome.map(|it| it.refused_calls),

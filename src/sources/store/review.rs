@@ -174,7 +174,7 @@ fn changed_terms(checked: &CheckedStore) -> Vec<ReviewItem> {
         let configured = protocol
             .prices
             .iter()
-            .map(|(model, rates)| (model.as_str(), None, operator.path(), rates));
+            .map(|(model, rates)| (model.as_str(), (None, false), operator.path(), rates));
         let used = segment.ledger().into_iter().flat_map(|ledger| {
             ledger
                 .record
@@ -185,13 +185,13 @@ fn changed_terms(checked: &CheckedStore) -> Vec<ReviewItem> {
                 .map(|((model, host), from)| {
                     (
                         model.as_str(),
-                        host.and_then(|it| Seller::at(&it).and(*host)),
+                        (host.and_then(|it| Seller::at(&it).and(*host)), from.are_batch_rates),
                         ledger.path(),
                         &from.rates,
                     )
                 })
         });
-        // Each seller has its own price for a model.
+        // Each seller has its own price for a model, and another in a batch.
         for (model, seller, path, rates) in configured.chain(used) {
             if let Some(before) =
                 prices.insert((model, seller), rates).filter(|before| *before != rates)

@@ -113,6 +113,7 @@ fn ledgers<'a>(judged: &'a JudgedTasks<'a>) -> Vec<LedgerView> {
             unresolved: calls().filter(|call| call.is_unknown()).map(|call| call.index).collect(),
             seal,
             torn_bytes: None,
+            released_usd: None,
         }
     });
     ledgers.collect()
@@ -159,6 +160,8 @@ pub fn call(task: &Task, call: &CountedCall) -> CallView {
         cost_usd: call.cost().cloned(),
         in_flight: task.evidence.running && call.standing == CallStanding::Pending,
         unbilled: matches!(call.standing, CallStanding::Refused | CallStanding::Replayed),
+        batch: None,
+        booked_in: None,
         settlement: None,
         settled_usd: None,
         error_class: class.map(Into::into),
