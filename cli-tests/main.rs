@@ -3,6 +3,8 @@
 
 mod auditing;
 #[cfg(feature = "collect")]
+mod batches;
+#[cfg(feature = "collect")]
 mod carrying;
 mod closing;
 #[cfg(feature = "collect")]

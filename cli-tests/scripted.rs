@@ -155,7 +155,11 @@ impl CollectSetup {
 
     #[track_caller]
     pub fn next_provider_request(&self) -> ProviderRequest {
-        let (stream, _) = wait_for("a request", || self.provider.accept().ok());
+        wait_for("a request", || self.waiting_provider_request())
+    }
+
+    pub fn waiting_provider_request(&self) -> Option<ProviderRequest> {
+        let (stream, _) = self.provider.accept().ok()?;
         stream.set_nonblocking(false).unwrap();
         let mut reader = BufReader::new(stream);
         let head = read_head(&mut reader);
@@ -164,12 +168,12 @@ impl CollectSetup {
         let mut body = vec![0; length.parse().unwrap()];
         reader.read_exact(&mut body).unwrap();
         self.requests_received.set(self.requests_received.get() + 1);
-        ProviderRequest {
+        Some(ProviderRequest {
             stream: reader.into_inner(),
             head,
             body: serde_json::from_slice(&body).unwrap_or_default(),
             bytes: body,
-        }
+        })
     }
 
     /// After a kill, the workers' input files are removed by what outlives the collector.

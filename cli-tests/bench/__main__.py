@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import batches
 import building
 import gateway
 import inspect_logs
@@ -25,6 +26,7 @@ GROUPS = {
     "scheduling": scheduling.figures,
     "runs": wrapping.run_count_figures,
     "run-scale": wrapping.scale_figures,
+    "batches": batches.figures,
     "inspect": inspect_logs.crash_figures,
     "inspect-folder": inspect_logs.folder_figures,
     "profile": profile_facts.figures,

@@ -11,10 +11,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
-use http_body_util::Either;
 use hyper::body::Incoming;
 use tokio::sync::mpsc;
 
+use super::body::OutgoingBody;
 use super::call::{Client, Dispatcher};
 use super::client::outgoing;
 use super::forward;
@@ -151,9 +151,10 @@ pub async fn fetch(
         return kept::replay(frame, &client.connection, async {});
     }
     let (Some(running), ForwardTarget::Host(uri, _)) = (running, &target) else {
-        return forward::request(dispatcher, client, target, head, Either::Right(body)).await;
+        return forward::request(dispatcher, client, target, head, OutgoingBody::Passed(body))
+            .await;
     };
-    let request = outgoing(head, uri.clone(), Either::Right(body));
+    let request = outgoing(head, uri.clone(), OutgoingBody::Passed(body));
     let reply = dispatcher.relay.exchange_whole(request).await.map_err(NoReply::after)?;
     if is_final(&reply) {
         let _ = running.try_send(reply.body.clone());

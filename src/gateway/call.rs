@@ -11,6 +11,7 @@ use http_body_util::Either;
 use hyper::body::Incoming;
 
 use super::batches::BatchGate;
+use super::body::OutgoingBody;
 use super::client::{DirectRoute, Sender};
 use super::hosts::{CarriedPorts, HostRule, PortOwner, port_of};
 use super::intake::{Intake, ModelCall, PricedCall, retries};
@@ -149,7 +150,7 @@ impl Dispatcher {
                 Route::Forward(target)
                 | Route::ForwardAndKeep(target, _)
                 | Route::ResponseById(_, target),
-            ) => forward::request(self, client, target, head, Either::Right(body)).await,
+            ) => forward::request(self, client, target, head, OutgoingBody::Passed(body)).await,
             // That is no refusal for the desk to count, since the client falls back to HTTP.
             Ok(Route::WebSocket) => Err(Refusal::WebSocket.into()),
             Err(refusal) => Err(self.refuse(client.caller, refusal).await.into()),
@@ -174,7 +175,12 @@ impl Dispatcher {
         );
         let request = match parsed {
             Ok(request) if request.facts.is_background && client.caller != Caller::Command => {
-                return Err(self.refuse(client.caller, Refusal::Deferred).await.into());
+                let why =
+                    "`collect` cannot wait for a call in `background` mode; `attestor run` can"
+                        .into();
+                let refusal =
+                    Refusal::Unbounded { model: request.facts.model, why, suggested: None };
+                return Err(self.refuse(client.caller, refusal).await.into());
             }
             Ok(request) => request,
             Err(refusal) if route.rule == HostRule::Metered => {
@@ -185,7 +191,7 @@ impl Dispatcher {
                 let target = self.router.forward_target(&head, route.to, route.rule);
                 let bytes = body.bytes;
                 drop((body.memory, descriptors));
-                return forward::request(self, client, target, head, Either::Left(bytes.into()))
+                return forward::request(self, client, target, head, OutgoingBody::Whole(bytes))
                     .await;
             }
         };

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response, Uri, header};
-use http_body_util::{Either, Empty, Full};
+use http_body_util::Empty;
 use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV4, SocksV5};
@@ -26,6 +26,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::net::TcpStream;
 use tower_service::Service;
 
+use super::body::OutgoingBody;
 use super::hosts::{host_name, port_of};
 use super::socket::{KEEP_ALIVE_GAP, Socket};
 use super::tls::TlsClient;
@@ -37,8 +38,6 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A request sent on a connection that the provider is just closing would have to be held.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A model call has been read whole. Any other request is sent on as it comes.
-pub type OutgoingBody = Either<Full<Bytes>, Incoming>;
 pub type Outgoing = Request<OutgoingBody>;
 
 /// A client's request, readdressed to where it is really bound.

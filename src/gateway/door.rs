@@ -387,8 +387,6 @@ fn refusal_status(refusal: &Refusal) -> StatusCode {
         Refusal::BatchLine(_, cause) => refusal_status(cause),
         Refusal::Unreadable(_)
         | Refusal::BatchUnfit(_)
-        | Refusal::OtherBatch(_)
-        | Refusal::Deferred
         | Refusal::NoUpstream(_)
         | Refusal::CertificateRejected { .. }
         | Refusal::NoPrice { .. }
@@ -402,9 +400,11 @@ fn refusal_status(refusal: &Refusal) -> StatusCode {
         | Refusal::OverSlotLimit { .. }
         | Refusal::Overrun => StatusCode::PAYMENT_REQUIRED,
         Refusal::PastDeadline => StatusCode::FORBIDDEN,
-        Refusal::UnknownCaller | Refusal::UnknownEndpoint { .. } | Refusal::Offline => {
-            StatusCode::NOT_FOUND
-        }
+        Refusal::UnknownCaller
+        | Refusal::UnknownEndpoint { .. }
+        | Refusal::OtherBatch(_)
+        | Refusal::BatchInCollect
+        | Refusal::Offline => StatusCode::NOT_FOUND,
         Refusal::KeptReplyDamaged | Refusal::BatchTaken(_) | Refusal::SlotFailed(_) => {
             StatusCode::CONFLICT
         }

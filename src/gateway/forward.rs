@@ -6,8 +6,9 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
+use super::body::OutgoingBody;
 use super::call::{Client, Dispatcher};
-use super::client::{Outgoing, OutgoingBody, Sender, outgoing};
+use super::client::{Outgoing, Sender, outgoing};
 use super::relay::pass_unread;
 use super::response::{self, Handled, NoReply, Response};
 use super::routing::ForwardTarget;

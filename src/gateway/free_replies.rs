@@ -3,11 +3,13 @@
 //!
 //! The input file of a batch is remembered too, since its lines must be priced when the batch is made.
 
+use bytes::Bytes;
 use http::request::Parts;
 use http::{StatusCode, header};
-use http_body_util::{BodyExt, Either, Limited};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
 
+use super::body::OutgoingBody;
 use super::call::{Client, Dispatcher};
 use super::forward;
 use super::message::{GatewayMessage, ask};
@@ -33,13 +35,14 @@ pub async fn request(
         return offline(dispatcher, address, &content_type, body).await;
     }
     if body.size_hint().exact().is_none_or(|bytes| bytes > REQUEST_BYTES_MAX as u64) {
-        return forward::request(dispatcher, client, target, head, Either::Right(body)).await;
+        return forward::request(dispatcher, client, target, head, OutgoingBody::Passed(body))
+            .await;
     }
     let body = dispatcher.rations.read_body(body).await?;
     let key = wire::free_request_key(address, &content_type, &body.bytes);
     let batch_input =
         openai_batches::uploaded_input(&content_type, &body.bytes).map(|it| body.bytes.slice(it));
-    let body = Either::Left(body.into_bytes().into());
+    let body = OutgoingBody::Whole(body.into_bytes());
     let reply = forward::request(dispatcher, client, target, head, body).await?;
     let length =
         reply.headers().get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
@@ -67,7 +70,14 @@ async fn offline(
     body: Incoming,
 ) -> Handled {
     let texts = &dispatcher.batches.texts;
-    let body = texts.read(body, BATCH_BYTES_MAX).await.map_err(|_| Refusal::Offline)?.bytes;
+    let mut bytes = Vec::with_capacity((body.size_hint().lower() as usize).min(BATCH_BYTES_MAX));
+    let mut body = Limited::new(body, BATCH_BYTES_MAX);
+    while let Some(frame) = body.frame().await {
+        bytes.extend_from_slice(
+            &frame.map_err(|_| Refusal::Offline)?.into_data().unwrap_or_default(),
+        );
+    }
+    let body = Bytes::from(bytes);
     // A batch's file differs from run to run, by its custom ids, and any id serves for it.
     if let Some(input) = openai_batches::uploaded_input(content_type, &body) {
         let id = format!("file-attestor-{}", ulid::Ulid::generate());

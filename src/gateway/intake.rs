@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use http::request::Parts;
 use http::{HeaderValue, Uri, header};
-use http_body_util::Either;
 
+use super::body::OutgoingBody;
 use super::client::{Outgoing, outgoing};
 use super::hosts::{HostRule, host_name, reached};
 use super::rations::{RationedBody, Share};
@@ -169,7 +169,7 @@ impl Intake {
             outline,
             is_batch_line: false,
         };
-        let outgoing = outgoing(head, uri, Either::Left(body.into_bytes().into()));
+        let outgoing = outgoing(head, uri, OutgoingBody::Whole(body.into_bytes()));
         Ok((PricedCall { outgoing, terms, reply_key, credentials, descriptors }, reservation))
     }
 }

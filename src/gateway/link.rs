@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, header};
-use http_body_util::{BodyExt, Either};
+use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use tokio::time::timeout;
 
+use super::body::OutgoingBody;
 use super::client::{DirectRoute, Outgoing};
 use super::relay::Relay;
 use super::response::{self, Response};
@@ -80,8 +81,8 @@ impl ProviderLink {
         }
     }
 
-    fn request(&self, method: Method, path: &str, body: Bytes) -> Result<Outgoing, Break> {
-        let mut request = Request::new(Either::Left(body.into()));
+    fn request(&self, method: Method, path: &str, body: OutgoingBody) -> Result<Outgoing, Break> {
+        let mut request = Request::new(body);
         let uri = format!("{}{path}{}", self.base, self.query).parse();
         *request.uri_mut() =
             uri.map_err(|_| Break::NeverConnected("its address is not valid".into()))?;
@@ -94,21 +95,23 @@ impl ProviderLink {
 
     /// Returns with the head of the reply.
     pub async fn open(&self, path: &str) -> Result<http::Response<Incoming>, Break> {
-        self.relay.send(self.request(Method::GET, path, Bytes::new())?).await
+        self.relay.send(self.request(Method::GET, path, OutgoingBody::Whole(Bytes::new()))?).await
     }
 
     pub async fn get(&self, path: &str) -> Result<WholeReply, Break> {
-        self.relay.exchange_whole(self.request(Method::GET, path, Bytes::new())?).await
+        self.relay
+            .exchange_whole(self.request(Method::GET, path, OutgoingBody::Whole(Bytes::new()))?)
+            .await
     }
 
     pub async fn post(
         &self,
         path: &str,
         content_type: &str,
-        body: Vec<u8>,
+        body: OutgoingBody,
     ) -> Result<WholeReply, Break> {
-        let length = body.len();
-        let mut request = self.request(Method::POST, path, body.into())?;
+        let length = body.size_hint().lower();
+        let mut request = self.request(Method::POST, path, body)?;
         request
             .headers_mut()
             .extend(content_type.parse().ok().map(|it| (header::CONTENT_TYPE, it)));

@@ -20,6 +20,7 @@
 mod authority;
 mod background;
 mod batches;
+mod body;
 mod call;
 mod client;
 mod direct;

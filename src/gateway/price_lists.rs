@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
 use http::{HeaderValue, Request, header};
-use http_body_util::{BodyExt, Either, Full, Limited};
+use http_body_util::{BodyExt, Limited};
 
+use super::body::OutgoingBody;
 use super::client::Sender;
 use crate::pricing::{ListSource, PriceBook, PriceList};
 use crate::wire;
@@ -111,8 +113,9 @@ async fn download(url: &str, key: Option<&HeaderValue>, sender: &Sender) -> Resu
         if let Some(key) = key {
             request = request.header(header::AUTHORIZATION, key);
         }
-        let request =
-            request.header(header::USER_AGENT, "attestor").body(Either::Left(Full::default()))?;
+        let request = request
+            .header(header::USER_AGENT, "attestor")
+            .body(OutgoingBody::Whole(Bytes::new()))?;
         let (head, body) =
             sender.send(request).await.map_err(|it| anyhow!(it.cause()))?.into_parts();
         ensure!(head.status.is_success(), "it answered {}", head.status);

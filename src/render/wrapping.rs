@@ -45,6 +45,7 @@ fn figures(purchases: Option<&Purchases>, replayed: String) -> Vec<(&'static str
         return vec![("bought", "nothing".into()), ("replayed", replayed)];
     };
     let bought = match bought {
+        (0, _) if !batches.is_empty() => "nothing whose cost is known yet".into(),
         (0, _) => "nothing".into(),
         (calls, cost) => format!("{}, for {}", count(*calls, "call"), Rounded.about(cost)),
     };
@@ -64,6 +65,11 @@ fn figures(purchases: Option<&Purchases>, replayed: String) -> Vec<(&'static str
     }
     let held = match held {
         (0, _) => "nothing".into(),
+        (calls, amount)
+            if *calls == batches.iter().map(|batch| batch.lines_outstanding).sum::<usize>() =>
+        {
+            format!("{}, for {} still to come", Rounded.at_most(amount), count(*calls, "line"))
+        }
         (calls, amount) => {
             format!("{}, for {} of unknown cost", Rounded.at_most(amount), count(*calls, "call"))
         }

@@ -103,6 +103,8 @@ pub struct RunBatches {
     /// How many of those have a model's reply, and how many are still to come.
     pub answered: usize,
     pub outstanding: usize,
+    /// How many of the answered ones it was given itself, and so may have used.
+    pub given: usize,
     /// Which of them failed, and which later lines may have made up for that.
     pub notes: Vec<RunNote>,
     /// The earlier runs whose batches it fetched.
@@ -239,6 +241,7 @@ impl Batches {
                 _ => (),
             }
         }
+        tally.run.given = tally.run.answered;
         for (position, batch) in self.list.iter().enumerate().filter(|(_, it)| it.run == run) {
             if has_ended_well && !batch.submission.client_left && !batch.delivered_in.contains(&run)
             {

@@ -1,15 +1,17 @@
 //! Anthropic's batches. The lines are in the request that creates one, and all results come in one download.
 
-use std::ops::Range;
+use std::io::{BufReader, Read};
+use std::ops::ControlFlow;
 
 use http::StatusCode;
-use serde::Deserialize;
+use serde::de::{DeserializeSeed, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::batch::{
-    BATCH_BYTES_MAX, BatchFormat, BatchPhase, BatchStatus, CANCELLED, EXPIRED, LineResult, NOT_RUN,
-    OrderedLine, StandIn, error_body, packed, span_in, wrapped,
+    BATCH_BYTES_MAX, BatchFormat, BatchPhase, BatchStatus, CANCELLED, EXPIRED, LineResult,
+    LineVisitor, NOT_RUN, OrderedLine, StandIn, error_body, wrapped,
 };
 use super::fields::{is_plain_id, word};
 use super::lenient;
@@ -23,10 +25,67 @@ const REJECTION: &str = "invalid_request_error";
 
 pub struct AnthropicBatches;
 
-#[derive(Deserialize)]
-struct Order<'a> {
-    #[serde(borrow)]
-    requests: Vec<&'a RawValue>,
+/// Reads the request that creates a batch, or else its list of lines, and hands each line on as it comes.
+struct OrderReader<'a> {
+    visit: LineVisitor<'a>,
+    /// Why the reading was broken off. `Ok` if the visitor wanted that.
+    stop: Option<Result<(), String>>,
+}
+
+impl<'de> DeserializeSeed<'de> for &mut OrderReader<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_seq(self)
+    }
+}
+
+impl<'de> Visitor<'de> for &mut OrderReader<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a list of requests")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        while let Some(name) = members.next_key::<String>()? {
+            match &*name {
+                "requests" => members.next_value_seed(&mut *self)?,
+                _ => _ = members.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut rows: A) -> Result<(), A::Error> {
+        let mut number = 0;
+        while let Some(row) = rows.next_element::<Box<RawValue>>()? {
+            number += 1;
+            let visited = read_line(number, &row).map(&mut *self.visit);
+            if visited != Ok(ControlFlow::Continue(())) {
+                self.stop = Some(visited.map(drop));
+                return Err(A::Error::custom("broken off"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_line(number: usize, row: &RawValue) -> Result<OrderedLine<'_>, String> {
+    let line: InputLine = serde_json::from_str(row.get())
+        .map_err(|error| format!("line {number} is not valid: {}", json::content_free(&error)))?;
+    // The provider would refuse it too, but may never be shown the line.
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    if line.custom_id.len() > 64 || !line.custom_id.bytes().all(is_allowed) {
+        return Err(format!(
+            "the custom_id of line {number} is not 1 to 64 letters, digits, `_` or `-`"
+        ));
+    }
+    Ok(OrderedLine {
+        custom_id: line.custom_id,
+        whole: row.get().as_bytes(),
+        body: line.params.get().as_bytes(),
+    })
 }
 
 #[derive(Deserialize)]
@@ -61,6 +120,10 @@ impl BatchFormat for AnthropicBatches {
         (LINES_MAX, BATCH_BYTES_MAX)
     }
 
+    fn has_lines_in_order(&self) -> bool {
+        true
+    }
+
     fn read_order(&self, _: &[u8]) -> Result<BatchOrder, String> {
         let endpoint = label("/v1/messages");
         Ok(BatchOrder {
@@ -71,28 +134,22 @@ impl BatchFormat for AnthropicBatches {
         })
     }
 
-    fn cut(&self, _: &BatchOrder, text: &[u8]) -> Result<Vec<OrderedLine>, String> {
-        let order: Order = serde_json::from_slice(text)
-            .map_err(|error| format!("it is not valid: {}", json::content_free(&error)))?;
-        let read = |(number, row): (u32, &RawValue)| {
-            let line: InputLine = serde_json::from_str(row.get()).map_err(|error| {
-                format!("line {number} is not valid: {}", json::content_free(&error))
-            })?;
-            // The provider would refuse it too, but may never be shown the line.
-            let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-            if line.custom_id.len() > 64 || !line.custom_id.bytes().all(is_allowed) {
-                return Err(format!(
-                    "the custom_id of line {number} is not 1 to 64 letters, digits, `_` or `-`"
-                ));
-            }
-            let [whole, body] = [row, line.params].map(|it| span_in(text, it.get().as_bytes()));
-            Ok(OrderedLine { custom_id: line.custom_id, whole, body })
-        };
-        (1..).zip(order.requests).take(LINES_MAX + 1).map(read).collect()
+    fn each_line(
+        &self,
+        _: &BatchOrder,
+        text: &mut dyn Read,
+        visit: LineVisitor,
+    ) -> Result<(), String> {
+        let mut reader = OrderReader { visit, stop: None };
+        let mut source = serde_json::Deserializer::from_reader(BufReader::new(text));
+        let read = source.deserialize_map(&mut reader).and_then(|()| source.end());
+        reader.stop.unwrap_or(
+            read.map_err(|error| format!("it is not valid: {}", json::content_free(&error))),
+        )
     }
 
-    fn with_only(&self, text: Vec<u8>, lines: &[Range<usize>]) -> Vec<u8> {
-        wrapped(r#"{"requests":["#, packed(text, lines, b','), "]}")
+    fn joints(&self) -> [&'static str; 3] {
+        [r#"{"requests":["#, ",", "]}"]
     }
 
     fn read_status(&self, reply: &Value) -> Option<BatchStatus> {
@@ -176,11 +233,7 @@ impl BatchFormat for AnthropicBatches {
                 } else {
                     ("errored", "error")
                 };
-                return wrapped(
-                    &format!(r#"{start}{{"type": "{kind}", "{member}": "#),
-                    body.clone(),
-                    "}}",
-                );
+                return wrapped(&format!(r#"{start}{{"type": "{kind}", "{member}": "#), body, "}}");
             }
             LineResult::Unanswered(code) if **code == EXPIRED => json!({ "type": "expired" }),
             LineResult::Unanswered(code) if **code == CANCELLED => json!({ "type": "canceled" }),

@@ -1,14 +1,16 @@
 //! What attestor must know about a provider's format for batches, in the same terms for each.
 //!
-//! A batch's text can be 256 MB. It is cut into lines that borrow from it, and each line is parsed by itself.
+//! A batch's text can be 256 MB. It is read as a stream, and only one line is parsed at a time.
 
-use std::ops::Range;
+use std::io::Read;
+use std::ops::ControlFlow;
 
 use foldhash::HashSet;
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::anthropic_batches::AnthropicBatches;
+use super::encoding::DECODED_BYTES_MAX;
 use super::openai_batches::OpenAiBatches;
 use crate::base::{Label, Time};
 use crate::format::{BatchApi, BatchOrder, CallId, ResultFiles};
@@ -32,14 +34,22 @@ pub trait BatchFormat: Sync {
     /// The most lines and bytes that its provider takes.
     fn limits(&self) -> (usize, usize);
 
-    /// Reads a request to create a batch. `Err` says why it is none.
+    /// Whether the lines are in the request that creates a batch. Otherwise that names a file of them.
+    fn has_lines_in_order(&self) -> bool;
+
+    /// Reads a request to create a batch, unless it has the lines. `Err` says why it is none.
     fn read_order(&self, body: &[u8]) -> Result<BatchOrder, String>;
 
-    /// Cuts up the text that holds the lines, which is the order's input file or else the request itself.
-    fn cut(&self, order: &BatchOrder, text: &[u8]) -> Result<Vec<OrderedLine>, String>;
+    /// Goes through the text that has the lines. `Err` says why it is not valid.
+    fn each_line(
+        &self,
+        order: &BatchOrder,
+        text: &mut dyn Read,
+        visit: LineVisitor,
+    ) -> Result<(), String>;
 
-    /// The same text with only these of its lines.
-    fn with_only(&self, text: Vec<u8>, lines: &[Range<usize>]) -> Vec<u8>;
+    /// What comes before the lines in such a text, between them, and after them.
+    fn joints(&self) -> [&'static str; 3];
 
     /// Reads the provider's description of a batch.
     fn read_status(&self, reply: &Value) -> Option<BatchStatus>;
@@ -64,13 +74,15 @@ pub fn format_of(api: BatchApi) -> &'static dyn BatchFormat {
     }
 }
 
-/// Where a line is in its batch's text.
-pub struct OrderedLine {
+pub struct OrderedLine<'a> {
     pub custom_id: Box<str>,
-    pub whole: Range<usize>,
+    pub whole: &'a [u8],
     /// The request that it would have been as an ordinary call.
-    pub body: Range<usize>,
+    pub body: &'a [u8],
 }
+
+/// It is given each line in turn, until it breaks off.
+pub type LineVisitor<'a> = &'a mut dyn FnMut(OrderedLine) -> ControlFlow<()>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum BatchPhase {
@@ -182,32 +194,33 @@ impl BatchRequest {
     }
 }
 
-/// The lines of a batch, if its provider could take them. `Err` says why not.
-pub fn lines_of(order: &BatchOrder, text: &[u8]) -> Result<Vec<OrderedLine>, String> {
+/// As [`BatchFormat::each_line`], and also checks what the formats have in common.
+pub fn each_checked_line(
+    order: &BatchOrder,
+    text: &mut dyn Read,
+    visit: LineVisitor,
+) -> Result<(), String> {
     let format = format_of(order.api);
-    let (lines_max, bytes_max) = format.limits();
-    if text.len() > bytes_max {
-        return Err(too_large(bytes_max));
-    }
-    let lines = format.cut(order, text)?;
-    if lines.is_empty() {
-        return Err("it has no lines".into());
-    }
-    if lines.len() > lines_max {
-        return Err(format!("it is above the limit of {lines_max} lines; split it"));
-    }
-    let mut seen = HashSet::default();
-    for (number, line) in (1..).zip(&lines) {
-        if !(1..=CUSTOM_ID_BYTES_MAX).contains(&line.custom_id.len()) {
-            return Err(format!(
+    let (lines_max, _) = format.limits();
+    let (mut seen, mut fault) = (HashSet::default(), None);
+    format.each_line(order, text, &mut |line| {
+        let number = seen.len() + 1;
+        fault = if number > lines_max {
+            Some(format!("it is above the limit of {lines_max} lines; split it"))
+        } else if !(1..=CUSTOM_ID_BYTES_MAX).contains(&line.custom_id.len()) {
+            Some(format!(
                 "the custom_id of line {number} must have 1 to {CUSTOM_ID_BYTES_MAX} bytes"
-            ));
-        }
-        if !seen.insert(&line.custom_id) {
-            return Err(format!("line {number} has the custom_id of an earlier line"));
-        }
-    }
-    Ok(lines)
+            ))
+        } else if line.body.len() > DECODED_BYTES_MAX {
+            Some(format!("line {number} is above the limit of 64 MiB"))
+        } else if !seen.insert(line.custom_id.clone()) {
+            Some(format!("line {number} has the custom_id of an earlier line"))
+        } else {
+            return visit(line);
+        };
+        ControlFlow::Break(())
+    })?;
+    fault.or(seen.is_empty().then(|| "it has no lines".into())).map_or(Ok(()), Err)
 }
 
 /// Takes the place of an error of the provider's that was not kept. Both formats' clients can read it.
@@ -219,30 +232,6 @@ pub fn too_large(bytes_max: usize) -> String {
     format!("it is above the limit of {} MB; split it", bytes_max >> 20)
 }
 
-/// Where a part of `text` lies in it.
-pub(super) fn span_in(text: &[u8], part: &[u8]) -> Range<usize> {
-    let start = part.as_ptr().addr() - text.as_ptr().addr();
-    start..start + part.len()
-}
-
-/// Moves the lines to the front of the text, with a separator between them, so that no copy of it is needed.
-pub(super) fn packed(mut text: Vec<u8>, lines: &[Range<usize>], separator: u8) -> Vec<u8> {
-    let mut end = 0;
-    for line in lines {
-        if end > 0 {
-            text[end] = separator;
-            end += 1;
-        }
-        text.copy_within(line.clone(), end);
-        end += line.len();
-    }
-    text.truncate(end);
-    text
-}
-
-pub(super) fn wrapped(before: &str, mut text: Vec<u8>, after: &str) -> Vec<u8> {
-    text.reserve_exact(before.len() + after.len());
-    text.splice(..0, before.bytes());
-    text.extend_from_slice(after.as_bytes());
-    text
+pub(super) fn wrapped(before: &str, text: &[u8], after: &str) -> Vec<u8> {
+    [before.as_bytes(), text, after.as_bytes()].concat()
 }

@@ -45,7 +45,7 @@ mod vertex_claude;
 
 pub use charge::{Break, CallTerms, PriceContext, Received};
 pub use credentials::{Credentials, account_mark, is_credential};
-pub use encoding::decoded;
+pub use encoding::{Decoder, decoded};
 pub use fields::is_identifier;
 pub use framing::UsageFilter;
 use http::Method;

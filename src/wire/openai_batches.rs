@@ -2,6 +2,7 @@
 //! results come in two further files.
 
 use std::borrow::Cow;
+use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 
 use http::StatusCode;
@@ -10,8 +11,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::batch::{
-    BatchFormat, BatchPhase, BatchStatus, CANCELLED, EXPIRED, LineResult, NO_REPLY, NOT_RUN,
-    OrderedLine, ResultPart, StandIn, packed, span_in, wrapped,
+    BatchFormat, BatchPhase, BatchStatus, CANCELLED, EXPIRED, LineResult, LineVisitor, NO_REPLY,
+    NOT_RUN, OrderedLine, ResultPart, StandIn, wrapped,
 };
 use super::fields::{is_identifier, is_plain_id, word};
 use super::{form, lenient};
@@ -19,7 +20,7 @@ use crate::base::{Time, json, label};
 use crate::format::{BatchApi, BatchOrder, CallId, REPLAY_ID_PREFIX, ResultFiles};
 
 const LINES_MAX: usize = 50_000;
-pub const INPUT_FILE_BYTES_MAX: usize = 200 << 20;
+const INPUT_FILE_BYTES_MAX: usize = 200 << 20;
 const PURPOSE: &str = "batch";
 /// How the ids of a stand-in's files start. Each ends with the batch's id.
 const STAND_IN_FILES: [(&str, ResultPart); 2] = [
@@ -65,6 +66,10 @@ impl BatchFormat for OpenAiBatches {
         (LINES_MAX, INPUT_FILE_BYTES_MAX)
     }
 
+    fn has_lines_in_order(&self) -> bool {
+        false
+    }
+
     fn read_order(&self, body: &[u8]) -> Result<BatchOrder, String> {
         let order: Value = json::decode(body).map_err(|reason| reason.to_string())?;
         let text = |name: &str| order[name].as_str().filter(|it| is_identifier(it));
@@ -77,27 +82,41 @@ impl BatchFormat for OpenAiBatches {
         })
     }
 
-    fn cut(&self, order: &BatchOrder, text: &[u8]) -> Result<Vec<OrderedLine>, String> {
+    fn each_line(
+        &self,
+        order: &BatchOrder,
+        text: &mut dyn Read,
+        visit: LineVisitor,
+    ) -> Result<(), String> {
         let unversioned = |path: &str| path.trim_start_matches("/v1").to_owned();
-        let rows =
-            text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).split(|byte| *byte == b'\n');
-        let rows = (1..).zip(rows.map(<[u8]>::trim_ascii)).filter(|(_, row)| !row.is_empty());
-        let read = |(number, row): (u32, &[u8])| {
-            let line: InputLine = serde_json::from_slice(row).map_err(|error| {
+        for (number, row) in (1..).zip(BufReader::new(text).split(b'\n')) {
+            let row = row.map_err(|error| error.to_string())?;
+            let whole = row.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&row).trim_ascii();
+            if whole.is_empty() {
+                continue;
+            }
+            let line: InputLine = serde_json::from_slice(whole).map_err(|error| {
                 format!("line {number} is not valid: {}", json::content_free(&error))
             })?;
             // A server that went by the line's own address could sell something else than was priced.
             if line.url.is_some_and(|url| unversioned(&url) != unversioned(&order.endpoint)) {
                 return Err(format!("the url of line {number} is not the batch's endpoint"));
             }
-            let body = span_in(text, line.body.get().as_bytes());
-            Ok(OrderedLine { custom_id: line.custom_id, whole: span_in(text, row), body })
-        };
-        rows.take(LINES_MAX + 1).map(read).collect()
+            if visit(OrderedLine {
+                custom_id: line.custom_id,
+                whole,
+                body: line.body.get().as_bytes(),
+            })
+            .is_break()
+            {
+                break;
+            }
+        }
+        Ok(())
     }
 
-    fn with_only(&self, text: Vec<u8>, lines: &[Range<usize>]) -> Vec<u8> {
-        wrapped("", packed(text, lines, b'\n'), "\n")
+    fn joints(&self) -> [&'static str; 3] {
+        ["", "\n", "\n"]
     }
 
     fn read_status(&self, reply: &Value) -> Option<BatchStatus> {
@@ -176,7 +195,7 @@ impl BatchFormat for OpenAiBatches {
                 let before = format!(
                     r#"{start}, "response": {{"status_code": {status}, "request_id": "{id}", "body": "#
                 );
-                wrapped(&before, body.clone(), r#"}, "error": null}"#)
+                wrapped(&before, body, r#"}, "error": null}"#)
             }
             LineResult::Unanswered(code) => {
                 let error = json!({ "code": code, "message": NO_REPLY });
@@ -207,16 +226,18 @@ pub fn uploaded_input(content_type: &str, body: &[u8]) -> Option<Range<usize>> {
         .and_then(|_| field("file"))
 }
 
-/// The content type and the body of an upload of these lines.
-pub fn upload_of(lines: Vec<u8>, boundary: &str) -> (String, Vec<u8>) {
+/// The content type of an upload of a batch's input, and what comes before and after the file in its body.
+pub fn upload_form(boundary: &str) -> (String, [String; 2]) {
     let part = |name| format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"");
     let before = format!(
         "{}\r\n\r\n{PURPOSE}\r\n{}; filename=\"new-lines.jsonl\"\r\nContent-Type: application/octet-stream\r\n\r\n",
         part("purpose"),
         part("file")
     );
-    let body = wrapped(&before, lines, &format!("\r\n--{boundary}--\r\n"));
-    (format!("multipart/form-data; boundary={boundary}"), body)
+    (
+        format!("multipart/form-data; boundary={boundary}"),
+        [before, format!("\r\n--{boundary}--\r\n")],
+    )
 }
 
 /// The id in a reply that describes a file.

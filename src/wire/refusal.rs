@@ -40,8 +40,7 @@ pub enum Refusal {
     },
     /// The client asks for a batch whose lines another batch has taken. With that one's id, if it has one yet.
     BatchTaken(Option<String>),
-    /// `collect` has no way to wait for a batch or a background call.
-    Deferred,
+    BatchInCollect,
     /// Calls over a WebSocket could cost money unseen.
     WebSocket,
     /// The client broke off the TLS handshake with the gateway.
@@ -106,7 +105,7 @@ impl Refusal {
             Self::BatchTaken(_) => "batch_taken",
             Self::TooLarge => "request_too_large",
             Self::NoUpstream(_) => "no_upstream",
-            Self::UnknownEndpoint { .. } | Self::OtherBatch(_) | Self::Deferred => {
+            Self::UnknownEndpoint { .. } | Self::OtherBatch(_) | Self::BatchInCollect => {
                 "unmetered_endpoint"
             }
             Self::WebSocket => "use_http",
@@ -189,10 +188,9 @@ impl fmt::Display for Refusal {
                     "this batch's lines now serve {successor}, so its own results would count them twice"
                 )
             }
-            Self::Deferred => write!(
-                f,
-                "`collect` cannot wait for a batch or a background call; `attestor run` can"
-            ),
+            Self::BatchInCollect => {
+                write!(f, "`collect` cannot wait for a batch; `attestor run` can")
+            }
             Self::WebSocket => write!(f, "calls over a WebSocket cannot be metered; use HTTP"),
             Self::CertificateRejected { host, cause, is_guess } => {
                 write!(f, "a client of {host} would not talk to the gateway ({cause}); ")?;

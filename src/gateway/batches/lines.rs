@@ -2,7 +2,7 @@
 //!
 //! That takes seconds for a large batch, so it is done on a thread of its own, one line at a time.
 
-use std::ops::Range;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use http::{HeaderMap, Uri};
 
 use super::message::ArrivedLine;
+use super::texts::BatchText;
 use crate::base::{Digest, Label, Money, label};
 use crate::format::{BatchOrder, HostTreatment, LineTerms, ReachedHost, Stage};
 use crate::gateway::hosts::HostRule;
@@ -38,70 +39,79 @@ pub struct LineContext {
     pub variable: Label,
 }
 
-pub struct LineReader {
-    context: LineContext,
-    text: Bytes,
-    unread: std::vec::IntoIter<OrderedLine>,
+struct LineReader<'a> {
+    context: &'a LineContext,
     prices: HashMap<String, OrRefusal<Arc<Price>>>,
     last_refusal: Option<Arc<Refusal>>,
-    pub read: ReadLines,
+    read: ReadLines,
 }
 
 #[derive(Default)]
 pub struct ReadLines {
     pub lines: Vec<ArrivedLine>,
-    /// Where each is in the text.
-    pub spans: Vec<Range<usize>>,
+    /// How many bytes each has in the text.
+    pub lengths: Vec<usize>,
     pub terms: Vec<(LineTerms, Reservation)>,
     pub host: Option<ReachedHost>,
 }
 
-impl LineReader {
-    pub fn new(context: LineContext, text: Bytes) -> OrRefusal<Self> {
-        let unread =
-            batch::lines_of(&context.order, &text).map_err(Refusal::BatchUnfit)?.into_iter();
-        let mut read = ReadLines::default();
-        read.lines.reserve_exact(unread.len());
-        Ok(Self { context, text, unread, prices: HashMap::default(), last_refusal: None, read })
-    }
+/// Why the lines were not read to their end.
+pub enum Unread {
+    /// Fetch it, and read them again.
+    NeedsList(ListSource),
+    Refused(Refusal),
+}
 
-    /// Reads to the end, or else up to a line that needs a price list, and returns that list.
-    pub fn read_on(&mut self) -> OrRefusal<Option<ListSource>> {
-        while let Some(line) = self.unread.as_slice().first() {
-            let LineContext { intake, protocol, headers, address, uri, rule, .. } = &self.context;
-            let (number, body) = (self.read.lines.len() + 1, self.text.slice(line.body.clone()));
-            let request = ProviderRequest::parse(*protocol, headers, body, None)
-                .map_err(|refusal| Refusal::BatchLine(number, refusal.into()))?;
-            if let Some(list) =
-                uri.as_ref().and_then(|to| intake.missing_list(to, *rule, None, &request))
-            {
-                self.prices.clear();
-                return Ok(Some(list));
-            }
-            let address = RequestAddress { digest: *address, headers, upstream_and_path: None };
-            let reply_keys = intake.keys(&address, &request).into();
-            let purchase = self.purchase(&request).map_err(|refusal| self.shared(refusal));
-            if self.prices.len() > MODELS_MAX {
-                return Err(Refusal::BatchUnfit(format!(
-                    "it names over {MODELS_MAX} models; split it"
-                )));
-            }
-            let Some(OrderedLine { custom_id, whole, .. }) = self.unread.next() else { break };
-            self.read.lines.push(ArrivedLine {
-                custom_id,
-                reply_keys,
-                request: Digest::of(&request.body),
-                purchase,
-            });
-            self.read.spans.push(whole);
+pub fn read_lines(context: &LineContext, text: &BatchText) -> Result<ReadLines, Unread> {
+    let unfit = |why| Unread::Refused(Refusal::BatchUnfit(why));
+    let mut reader = LineReader {
+        context,
+        prices: HashMap::default(),
+        last_refusal: None,
+        read: ReadLines::default(),
+    };
+    let mut outcome = Ok(());
+    let mut visit = |line: OrderedLine| {
+        outcome = reader.add(line);
+        if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    };
+    let mut source = text.reader().map_err(|error| unfit(error.to_string()))?;
+    batch::each_checked_line(&context.order, &mut source, &mut visit).map_err(unfit)?;
+    outcome?;
+    for (terms, reservation) in &mut reader.read.terms {
+        let is_metered = reservation.host.is_some_and(|it| it.treatment == HostTreatment::Metered);
+        terms.rates = reservation.price.as_ref().filter(|_| is_metered).map(|price| price.given());
+    }
+    Ok(reader.read)
+}
+
+impl LineReader<'_> {
+    fn add(&mut self, line: OrderedLine) -> Result<(), Unread> {
+        let LineContext { intake, protocol, headers, address, uri, rule, .. } = self.context;
+        let number = self.read.lines.len() + 1;
+        let request =
+            ProviderRequest::parse(*protocol, headers, Bytes::copy_from_slice(line.body), None)
+                .map_err(|refusal| Unread::Refused(Refusal::BatchLine(number, refusal.into())))?;
+        if let Some(list) =
+            uri.as_ref().and_then(|to| intake.missing_list(to, *rule, None, &request))
+        {
+            return Err(Unread::NeedsList(list));
         }
-        for (terms, reservation) in &mut self.read.terms {
-            let is_metered =
-                reservation.host.is_some_and(|it| it.treatment == HostTreatment::Metered);
-            terms.rates =
-                reservation.price.as_ref().filter(|_| is_metered).map(|price| price.given());
+        let address = RequestAddress { digest: *address, headers, upstream_and_path: None };
+        let reply_keys = intake.keys(&address, &request).into();
+        let purchase = self.purchase(&request).map_err(|refusal| self.shared(refusal));
+        if self.prices.len() > MODELS_MAX {
+            let why = format!("it names over {MODELS_MAX} models; split it");
+            return Err(Unread::Refused(Refusal::BatchUnfit(why)));
         }
-        Ok(None)
+        self.read.lengths.push(line.whole.len());
+        self.read.lines.push(ArrivedLine {
+            custom_id: line.custom_id,
+            reply_keys,
+            request: Digest::of(line.body),
+            purchase,
+        });
+        Ok(())
     }
 
     /// Many lines are often refused for one reason.
@@ -111,7 +121,7 @@ impl LineReader {
     }
 
     fn purchase(&mut self, request: &ProviderRequest) -> OrRefusal<(Money, u32)> {
-        let LineContext { intake, protocol, uri, rule, variable, .. } = &self.context;
+        let LineContext { intake, protocol, uri, rule, variable, .. } = self.context;
         let (uri, model) = (uri.as_ref().ok_or(Refusal::NotKept)?, &request.facts.model);
         let pricing = intake.price_context(uri, *rule, model);
         let host = Some(intake.host_of(uri, *rule, model));

@@ -20,7 +20,6 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use http::request::Parts;
-use http_body_util::Either;
 use hyper::body::Incoming;
 pub use message::{
     ArrivedBatch, ArrivedLine, BatchMessage, BatchName, CreatedBatch, Errand, KnownBatch,
@@ -29,6 +28,7 @@ pub use message::{
 use serde_json::Value;
 
 use self::texts::Texts;
+use super::body::OutgoingBody;
 use super::call::{Client, Dispatcher};
 use super::forward;
 use super::message::{Caller, GatewayMessage, Mailbox, Responder, ask};
@@ -103,7 +103,7 @@ pub async fn handle(
         (_, Caller::Command) => visit::answer(dispatcher, client, route, head, body).await,
         (_, Caller::Slot(_)) => {
             let target = dispatcher.router.forward_target(&head, route.to, route.rule);
-            forward::request(dispatcher, client, target, head, Either::Right(body)).await
+            forward::request(dispatcher, client, target, head, OutgoingBody::Passed(body)).await
         }
     }
 }

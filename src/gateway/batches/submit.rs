@@ -3,22 +3,23 @@
 //! The order is what makes a crash safe. The new lines are reserved before the provider is asked for a batch, and the
 //! batch's id is on disk before the client has it. A kill in between leaves those lines held.
 
-use std::ops::Range;
+use std::io;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::request::Parts;
 use http::{StatusCode, Uri, header};
-use http_body_util::Either;
 use hyper::body::Incoming;
 use tokio::task::spawn_blocking;
 
-use super::lines::{LineContext, LineReader, ReadLines};
+use super::lines::{LineContext, ReadLines, Unread, read_lines};
 use super::message::{ArrivedBatch, BatchMessage, CreatedBatch, Errand};
 use super::texts::BatchText;
 use super::{BatchGate, fetch, locked};
 use crate::base::count;
-use crate::format::{BatchApi, BatchOrder};
+use crate::format::BatchOrder;
+use crate::gateway::body::OutgoingBody;
 use crate::gateway::call::{Client, Dispatcher};
 use crate::gateway::client::outgoing;
 use crate::gateway::forward;
@@ -30,42 +31,58 @@ use crate::gateway::relay::Relay;
 use crate::gateway::response::{self, Handled, NoReply, Outlet};
 use crate::gateway::routing::BatchRoute;
 use crate::pricing::Seller;
-use crate::wire::batch::{BATCH_BYTES_MAX, format_of};
+use crate::wire::batch::{OrderedLine, format_of};
 use crate::wire::{self, Break, LineBooker, OrRefusal, Received, Refusal, openai_batches, servers};
 
 pub async fn create(
     dispatcher: &Dispatcher,
     client: &Client,
     route: BatchRoute,
-    mut head: Parts,
+    head: Parts,
     body: Incoming,
 ) -> Handled {
-    let gate = &dispatcher.batches;
-    let request = gate.texts.read(body, BATCH_BYTES_MAX).await;
-    let mut request = dispatcher.counting_refusal(client, request).await?;
-    if let Ok(Some(decoded)) = wire::decoded(&head.headers, &request.bytes) {
-        request.bytes = decoded.into();
-        head.headers.remove(header::CONTENT_ENCODING);
-    }
-    let order = match format_of(route.request.api).read_order(&request.bytes) {
+    let format = format_of(route.request.api);
+    let (order, source) = if format.has_lines_in_order() {
+        (format.read_order(&[]), LineSource::Request(body))
+    } else {
+        let request = dispatcher
+            .counting_refusal(client, dispatcher.rations.read_body(body).await)
+            .await?
+            .bytes;
+        let text = wire::decoded(&head.headers, &request)
+            .ok()
+            .flatten()
+            .map_or(request.clone(), Bytes::from);
+        let order = format.read_order(&text);
         // Other servers have paths that end like this one, so here it was no batch of model calls after all.
-        Err(_) if route.rule != HostRule::Metered => {
+        if order.is_err() && route.rule != HostRule::Metered {
             let target = dispatcher.router.forward_target(&head, route.to, route.rule);
-            head.headers.remove(header::CONTENT_LENGTH);
-            let body = Either::Left(request.bytes.into());
-            return forward::request(dispatcher, client, target, head, body).await;
+            return forward::request(
+                dispatcher,
+                client,
+                target,
+                head,
+                OutgoingBody::Whole(request),
+            )
+            .await;
         }
-        order => order,
+        (order, LineSource::FileNamedIn(text))
     };
-    let reading = read_batch(dispatcher, client, route, head, order, request).await;
+    let reading = read_batch(dispatcher, client, route, head, order, source).await;
     let (purchase, batch) = dispatcher.counting_refusal(client, reading).await?;
     let (outlet, response) = Outlet::new(&client.connection);
     let buy = |errand| async move {
         let handled = purchase.see_through(errand, batch, &outlet).await;
         outlet.answer(handled);
     };
-    drop(gate.run_errand(buy).await?);
+    drop(dispatcher.batches.run_errand(buy).await?);
     response.await
+}
+
+enum LineSource {
+    Request(Incoming),
+    /// With the client's request.
+    FileNamedIn(Bytes),
 }
 
 /// A batch that has been read, and all that is needed to buy any of its lines.
@@ -74,12 +91,13 @@ struct PendingPurchase {
     relay: Arc<Relay>,
     /// `None` offline.
     link: Option<(ProviderLink, Uri)>,
-    api: BatchApi,
+    order: BatchOrder,
     head: Parts,
     /// The client's request, if the lines are in a file and not in the request itself.
     order_text: Option<Bytes>,
-    text: BatchText,
-    spans: Vec<Range<usize>>,
+    /// `None` once it is being sent.
+    text: Option<BatchText>,
+    line_lengths: Vec<usize>,
     /// Where the client would find a batch, but for the id.
     collection_url: String,
     /// It says what the lines come to if the provider makes no batch.
@@ -90,9 +108,9 @@ async fn read_batch(
     dispatcher: &Dispatcher,
     client: &Client,
     route: BatchRoute,
-    head: Parts,
+    mut head: Parts,
     order: Result<BatchOrder, String>,
-    request: BatchText,
+    source: LineSource,
 ) -> Result<(PendingPurchase, ArrivedBatch), NoReply> {
     let uri = route.to.uri.clone().filter(|_| !dispatcher.router.is_offline);
     refuse_other_batches(client, uri.as_ref())?;
@@ -101,14 +119,16 @@ async fn read_batch(
         Refusal::BatchUnfit("the cost of calls to its endpoint cannot be metered".into())
     })?;
     let (gate, link) = (&dispatcher.batches, dispatcher.link_for(&route, &head));
-    let (order_text, text) = match &order.input_file_id {
-        Some(file) => {
-            // The order gives its share of memory back first, since the file may need it all.
-            drop(request.memory);
-            (Some(request.bytes), input_file(gate, link.as_ref(), file).await?)
+    let (_, bytes_max) = format_of(order.api).limits();
+    let (order_text, text) = match source {
+        LineSource::Request(body) => (None, gate.texts.read(&head.headers, body, bytes_max).await?),
+        LineSource::FileNamedIn(request) => {
+            let file = order.input_file_id.as_deref().unwrap_or_default();
+            (Some(request), input_file(gate, link.as_ref(), file, bytes_max).await?)
         }
-        None => (None, request),
     };
+    head.headers.remove(header::CONTENT_ENCODING);
+    head.headers.remove(header::CONTENT_LENGTH);
     let context = LineContext {
         intake: dispatcher.intake.clone(),
         order: order.clone(),
@@ -119,8 +139,8 @@ async fn read_batch(
         rule: route.rule,
         variable: route.to.variable,
     };
-    let ReadLines { lines, spans, terms, host } =
-        read_lines(dispatcher, context, &head, text.bytes.clone()).await?;
+    let ReadLines { lines, lengths, terms, host } =
+        priced_lines(dispatcher, context.into(), &text).await?;
     let out_of_reach = match &link {
         Some(link) => fetch::catch_up(gate, link).await?.await?,
         None => Vec::new(),
@@ -129,17 +149,17 @@ async fn read_batch(
         .first()
         .zip(host)
         .map(|((terms, _), host)| LineBooker::new(terms, protocol, &host.name));
-    let (api, is_retry) = (order.api, retries(&head) > 0);
+    let is_retry = retries(&head) > 0;
     let purchase = PendingPurchase {
         gate: gate.clone(),
         relay: dispatcher.relay.clone(),
         link: link.zip(uri),
-        api,
+        order: order.clone(),
         collection_url: route.to.clients_url(&head),
         head,
         order_text,
-        text,
-        spans,
+        text: Some(text),
+        line_lengths: lengths,
         booker,
     };
     Ok((purchase, ArrivedBatch { order, host, is_retry, terms, lines, out_of_reach }))
@@ -147,7 +167,7 @@ async fn read_batch(
 
 fn refuse_other_batches(client: &Client, to: Option<&Uri>) -> OrRefusal<()> {
     if client.caller != Caller::Command {
-        return Err(Refusal::Deferred);
+        return Err(Refusal::BatchInCollect);
     }
     let seller = to.and_then(|to| Seller::at(to.host()?));
     match to.zip(seller) {
@@ -162,6 +182,7 @@ async fn input_file(
     gate: &BatchGate,
     link: Option<&ProviderLink>,
     id: &str,
+    bytes_max: usize,
 ) -> Result<BatchText, NoReply> {
     if let Some(text) = gate.texts.uploaded(id) {
         return Ok(text);
@@ -176,13 +197,12 @@ async fn input_file(
     };
     let reply = link.ok_or_else(offline)?.open(&openai_batches::content_path(id)).await;
     let reply = reply.map_err(|broken| unread(broken.message()))?;
-    match reply.status() {
-        StatusCode::OK => {
-            match gate.texts.read(reply.into_body(), openai_batches::INPUT_FILE_BYTES_MAX).await {
-                Err(NoReply::Cut) => Err(unread(Break::Cut.message()).into()),
-                text => text,
-            }
-        }
+    let (head, body) = reply.into_parts();
+    match head.status {
+        StatusCode::OK => match gate.texts.read(&head.headers, body, bytes_max).await {
+            Err(NoReply::Cut) => Err(unread(Break::Cut.message()).into()),
+            text => text,
+        },
         status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
             Err(unread(format!("HTTP {}", status.as_u16())).into())
         }
@@ -196,21 +216,20 @@ async fn input_file(
     }
 }
 
-async fn read_lines(
+async fn priced_lines(
     dispatcher: &Dispatcher,
-    context: LineContext,
-    head: &Parts,
-    text: Bytes,
+    context: Arc<LineContext>,
+    text: &BatchText,
 ) -> OrRefusal<ReadLines> {
-    let stopped = |_| Refusal::Stopping;
-    let mut reader = spawn_blocking(|| LineReader::new(context, text)).await.map_err(stopped)??;
     loop {
-        let missing;
-        (missing, reader) =
-            spawn_blocking(move || (reader.read_on(), reader)).await.map_err(stopped)?;
-        match missing? {
-            Some(list) => dispatcher.fetch_list(list, &head.headers).await,
-            None => return Ok(reader.read),
+        let (shared, text) = (context.clone(), text.clone());
+        match spawn_blocking(move || read_lines(&shared, &text))
+            .await
+            .map_err(|_| Refusal::Stopping)?
+        {
+            Ok(lines) => return Ok(lines),
+            Err(Unread::NeedsList(list)) => dispatcher.fetch_list(list, &context.headers).await,
+            Err(Unread::Refused(refusal)) => return Err(refusal),
         }
     }
 }
@@ -264,34 +283,55 @@ impl PendingPurchase {
         new: &[usize],
         errand: &mut Errand,
     ) -> Result<WholeReply, Break> {
-        let (text, spans) = (std::mem::take(&mut self.text.bytes), std::mem::take(&mut self.spans));
-        let body = if new.len() == spans.len() {
-            self.order_text.clone().unwrap_or(text)
-        } else {
-            let (format, wanted) =
-                (format_of(self.api), new.iter().map(|at| spans[*at].clone()).collect::<Vec<_>>());
-            let packing = spawn_blocking(move || format.with_only(text.into(), &wanted));
-            let text =
-                packing.await.map_err(|_| Break::NeverConnected("the run is stopping".into()))?;
-            match &self.order_text {
-                Some(order) => match upload(link, text).await {
-                    Ok(file) => openai_batches::order_for_file(order, &file).into(),
-                    Err(cause) => return Err(Break::NeverConnected(cause)),
-                },
-                None => text.into(),
+        let text =
+            self.text.take().ok_or(Break::NeverConnected("the batch was sent already".into()))?;
+        let body = match (&self.order_text, new.len() == self.line_lengths.len()) {
+            (Some(order), true) => OutgoingBody::Whole(order.clone()),
+            (None, true) => OutgoingBody::written(text.length, move |out| {
+                io::copy(&mut text.reader()?, out).map(drop)
+            }),
+            (None, false) => self.with_only(text, new, Default::default()),
+            (Some(order), false) => {
+                let (content_type, form) =
+                    openai_batches::upload_form(&format!("attestor-{}", ulid::Ulid::generate()));
+                let file = upload(link, &content_type, self.with_only(text, new, form)).await;
+                OutgoingBody::Whole(
+                    openai_batches::order_for_file(order, &file.map_err(Break::NeverConnected)?)
+                        .into(),
+                )
             }
         };
-        let mut head = self.head.clone();
-        head.headers.insert(header::CONTENT_LENGTH, body.len().into());
         errand.mark_sent();
-        let reply = self.relay.exchange_whole(outgoing(head, uri, Either::Left(body.into()))).await;
-        self.text.memory = None;
-        reply
+        self.relay.exchange_whole(outgoing(self.head.clone(), uri, body)).await
+    }
+
+    /// The text with only the lines at these positions, and with `around` before and after it.
+    fn with_only(&self, text: BatchText, positions: &[usize], around: [String; 2]) -> OutgoingBody {
+        let (order, format) = (self.order.clone(), format_of(self.order.api));
+        let [start, between, end] = format.joints();
+        let [before, after] = [around[0].clone() + start, format!("{end}{}", around[1])];
+        let lines: usize = positions.iter().map(|at| self.line_lengths[*at] + between.len()).sum();
+        let wanted = positions.to_vec();
+        OutgoingBody::written(before.len() + lines - between.len() + after.len(), move |out| {
+            let mut wanted = wanted.into_iter().peekable();
+            let (mut position, mut joint, mut written) = (0, before.as_str(), Ok(()));
+            let mut copy = |line: OrderedLine| {
+                if wanted.next_if_eq(&position).is_some() {
+                    written =
+                        out.write_all(joint.as_bytes()).and_then(|()| out.write_all(line.whole));
+                    joint = between;
+                }
+                position += 1;
+                if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            };
+            format.each_line(&order, &mut text.reader()?, &mut copy).map_err(io::Error::other)?;
+            written.and_then(|()| out.write_all(after.as_bytes()))
+        })
     }
 
     fn created(&self, link: &ProviderLink, reply: Option<&WholeReply>) -> Option<CreatedBatch> {
         let reply = reply.filter(|reply| reply.status.is_success())?;
-        let id = format_of(self.api).read_status(&wire::parse(&reply.body))?.id;
+        let id = format_of(self.order.api).read_status(&wire::parse(&reply.body))?.id;
         let account_mark = wire::account_mark(&link.headers, &id);
         Some(CreatedBatch { id, base_digest: fetch::base_digest(&link.base), account_mark })
     }
@@ -320,11 +360,13 @@ impl PendingPurchase {
     }
 }
 
-/// Returns the id of a new file with these lines, or else why there is none.
-async fn upload(link: &ProviderLink, lines: Vec<u8>) -> Result<String, String> {
-    let (content_type, form) =
-        openai_batches::upload_of(lines, &format!("attestor-{}", ulid::Ulid::generate()));
-    let reply = link.post("/files", &content_type, form).await.map_err(|broken| broken.cause())?;
+/// Returns the id of the new file, or else why there is none.
+async fn upload(
+    link: &ProviderLink,
+    content_type: &str,
+    form: OutgoingBody,
+) -> Result<String, String> {
+    let reply = link.post("/files", content_type, form).await.map_err(|broken| broken.cause())?;
     let id = openai_batches::file_id_in(&reply.body).filter(|_| reply.status.is_success());
     id.ok_or_else(|| {
         format!("the upload of the batch's new lines got HTTP {}", reply.status.as_u16())

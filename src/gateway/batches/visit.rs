@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
-use http_body_util::Either;
 use hyper::body::Incoming;
 use serde_json::json;
 
@@ -14,6 +14,7 @@ use super::message::{BatchMessage, BatchName, KnownBatch, StoredResult};
 use super::{BatchGate, fetch, locked};
 use crate::base::{label, text_of};
 use crate::format::{BatchApi, HostTreatment};
+use crate::gateway::body::OutgoingBody;
 use crate::gateway::call::{Client, Dispatcher};
 use crate::gateway::client::outgoing;
 use crate::gateway::hosts::{HostRule, reached};
@@ -39,9 +40,10 @@ pub async fn answer(
     }
     let Some(((batch, link), uri)) = known.zip(link).zip(route.to.uri.clone()) else {
         let target = dispatcher.router.forward_target(&head, route.to, route.rule);
-        return forward::request(dispatcher, client, target, head, Either::Right(body)).await;
+        return forward::request(dispatcher, client, target, head, OutgoingBody::Passed(body))
+            .await;
     };
-    let request = outgoing(head, uri, Either::Right(body));
+    let request = outgoing(head, uri, OutgoingBody::Passed(body));
     let deliver = || gate.ask(|responder| BatchMessage::Deliver(batch.id.clone(), responder));
     if let BatchAction::Poll(_) | BatchAction::Cancel(_) = route.request.action {
         let reply =
@@ -176,7 +178,11 @@ async fn cancel(
     let Some(link) = link else { return Ok(()) };
     for purchase in gate.ask(|responder| BatchMessage::Cancel(batch.id.clone(), responder)).await? {
         let reply = link
-            .post(&(fetch::batch_path(&purchase) + "/cancel"), "application/json", Vec::new())
+            .post(
+                &(fetch::batch_path(&purchase) + "/cancel"),
+                "application/json",
+                OutgoingBody::Whole(Bytes::new()),
+            )
             .await;
         let status = reply.map_err(|broken| Refusal::ProviderFailed(broken.message()))?.status;
         // A batch that has just ended cannot be cancelled, which is no failure.

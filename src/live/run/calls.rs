@@ -191,7 +191,7 @@ impl CommandCalls {
         let had_client = self.notes.ended(ended.index) && ended.awaited.is_none();
         match ended.awaited {
             Some(key) if ended.booking.ending().reply.is_some() => {
-                drop(self.unfetched.insert(ended.index, key))
+                self.unfetched.insert(ended.index, key);
             }
             Some(key) => self.notes.missed(MissedTry::of(key, MissKind::Failed)),
             None => (),

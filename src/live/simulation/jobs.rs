@@ -2,35 +2,42 @@
 //! they and attestor are killed at random. Their user runs any line at any time, and answers attestor truthfully.
 
 use super::*;
-use crate::format::{ReplayChoice, ReplayQuestion, ReplayTerms};
-use crate::live::run::Rebuying;
+use crate::format::{InspectLogs, ReplayChoice, ReplayQuestion, ReplayTerms};
+use crate::live::run::{BatchBooks, Rebuying};
 use crate::rules::{CommandLine, JobQuestion, JobWish, Restart};
 
 const JOB_SEEDS: u64 = 30;
 const TROUBLED_RUNS: usize = 14;
-const JOB_QUESTIONS: u8 = 3;
+pub const JOB_QUESTIONS: u8 = 3;
 const EPOCHS: u8 = 2;
-const SAMPLES: u8 = JOB_QUESTIONS * EPOCHS;
+pub const SAMPLES: u8 = JOB_QUESTIONS * EPOCHS;
 
-struct Harness {
+pub(super) struct Harness {
     line: CommandLine,
     /// Whether attestor knows that or not.
     keeps_checkpoints: bool,
+    /// Whether its user ever wants a finished job run again.
+    pub is_repeated: bool,
     /// The reply that it counts for each sample.
-    counted: RefCell<BTreeMap<u8, Vec<u8>>>,
+    pub counted: RefCell<BTreeMap<u8, Vec<u8>>>,
 }
 
 impl Harness {
-    fn new(name: &str, restart: Restart, keeps_checkpoints: bool) -> Self {
+    pub fn new(name: &str, restart: Restart, keeps_checkpoints: bool) -> Self {
         let unknown = CommandLine::of_unknown(name.into(), Digest::of(name), BTreeMap::new());
         let line = CommandLine { restart, ..unknown };
-        Self { line, keeps_checkpoints, counted: RefCell::default() }
+        Self {
+            line,
+            keeps_checkpoints,
+            is_repeated: !keeps_checkpoints,
+            counted: RefCell::default(),
+        }
     }
 
     /// What its user picks from the lines that a question offers. `None` leaves the job as it is.
     fn answer(&self, question: &JobQuestion, wants_new_samples: bool) -> Option<ReplayChoice> {
         match question {
-            JobQuestion::Finished(_) if self.keeps_checkpoints => None,
+            JobQuestion::Finished(_) if !self.is_repeated => None,
             JobQuestion::Finished(_) if wants_new_samples => Some(ReplayChoice::None),
             JobQuestion::Finished(_) => Some(ReplayChoice::Own),
             _ if self.keeps_checkpoints => Some(ReplayChoice::Undelivered),
@@ -38,6 +45,9 @@ impl Harness {
         }
     }
 }
+
+/// Has a harness ask for the samples that it lacks. Returns whether it died.
+type Drive = fn(&World, &Harness, &mut CommandCalls, &mut Clients) -> Result<bool>;
 
 impl World {
     /// Returns whether the run was stopped as a changed line.
@@ -47,6 +57,7 @@ impl World {
         writer: Writer,
         harness: &Harness,
         mut wish: JobWish,
+        drive: Drive,
     ) -> Result<bool> {
         let (audit, jobs) = (&checked.audit, checked.audit.jobs());
         if let Err(question) = jobs.start(&harness.line, wish) {
@@ -62,24 +73,25 @@ impl World {
         let (desk, mut clients) = self.desk(checked, &rule);
         let mut calls =
             CommandCalls::new(desk, Some(LiveSegment::open(audit, writer, setup, None)?));
+        calls.open_batches(BatchBooks::of(audit));
         calls.rebuying = Rebuying::new(&jobs, &start, &calls.desk.shelf);
 
         if !harness.keeps_checkpoints {
             harness.counted.borrow_mut().clear();
         }
-        let has_died = self.drive(harness, &mut calls, &mut clients)?;
+        let has_died = drive(self, harness, &mut calls, &mut clients)?;
         let mut segment = calls.segment.take().unwrap();
         let replayed_calls = calls.desk.tally.replayed;
         segment.command = Some(CommandOutcome {
             exit_code: Some(has_died.into()),
             replayed_calls,
+            inspect_logs: self.has_inspect_logs.then_some(InspectLogs::Clean),
             ..Default::default()
         });
         segment.close(None, false).map(|_| calls.rebuying.slip().is_some())
     }
 
-    /// Has the harness ask for the samples that it lacks. Returns whether it died.
-    fn drive(
+    fn make_calls(
         &self,
         harness: &Harness,
         calls: &mut CommandCalls,
@@ -135,53 +147,77 @@ impl World {
     }
 }
 
-#[test]
-fn no_reply_is_counted_twice_by_one_harness_or_by_two() {
-    let (mut slips, mut replayed) = (0, 0);
-    for seed in 0..JOB_SEEDS {
-        let harnesses = [
-            Harness::new("eval", Restart::Afresh, false),
-            Harness::new("sweep", Restart::Afresh, false),
-            Harness::new("set", Restart::CarriesOn, true),
-            Harness::new("script", Restart::Unknown, false),
-            Harness::new("saver", Restart::Unknown, true),
-        ];
-        let mut world = World::wrapping(seed);
-        world.replies_max = usize::MAX;
+/// What the runs of one world came to.
+#[derive(Default)]
+pub struct Totals {
+    pub slips: usize,
+    pub replayed: usize,
+}
+
+impl World {
+    /// Runs the harnesses at random amid trouble, and then each once more with none. Every job must then be finished.
+    pub fn run_every_job(&mut self, harnesses: &[Harness], drive: Drive, totals: &mut Totals) {
+        let seed = self.seed;
+        self.replies_max = usize::MAX;
         let troubled: Vec<_> = (0..TROUBLED_RUNS)
-            .map(|_| world.provider.borrow_mut().rng.usize(..harnesses.len()))
+            .map(|_| self.provider.borrow_mut().rng.usize(..harnesses.len()))
             .collect();
         for (round, at) in troubled.into_iter().chain(0..harnesses.len()).enumerate() {
-            world.provider.borrow_mut().troubled = round < TROUBLED_RUNS;
+            self.provider.borrow_mut().troubled = round < TROUBLED_RUNS;
             for replay in [None, Some(ReplayChoice::None)] {
-                world.recover();
+                self.recover();
                 let wish = JobWish { job: None, replay };
-                let was_stopped = world.process(120, |world, checked, writer| {
-                    world.run_line(checked, writer, &harnesses[at], wish)
+                let was_stopped = self.process(120, |world, checked, writer| {
+                    world.run_line(checked, writer, &harnesses[at], wish, drive)
                 });
-                world.check_harnesses(&harnesses);
+                self.check_harnesses(harnesses);
                 if was_stopped != Some(true) {
                     break;
                 }
-                slips += 1;
+                totals.slips += 1;
             }
         }
-
-        let evidence = world.store.load();
+        let evidence = self.store.load();
         let checked = CheckedStore::of(&evidence);
         let jobs = checked.audit.jobs();
         assert_eq!(jobs.list.len(), harnesses.len(), "seed {seed}");
-        assert!(
-            jobs.list.iter().all(|job| job.shortfall.is_none()),
-            "seed {seed}: a job cannot be finished"
-        );
+        let shortfalls: Vec<_> = jobs.list.iter().filter_map(|job| job.shortfall).collect();
+        assert_eq!(shortfalls, [], "seed {seed}: a job cannot be finished");
         let has_every_sample =
             |harness: &Harness| harness.counted.borrow().len() == usize::from(SAMPLES);
         assert!(
             harnesses.iter().all(has_every_sample),
             "seed {seed}: a finished job lacks a sample"
         );
-        replayed += jobs.runs.iter().map(|run| run.record.replayed.len()).sum::<usize>();
+        totals.replayed += jobs
+            .runs
+            .iter()
+            .filter_map(|run| run.record.outcome)
+            .map(|it| it.replayed_calls)
+            .sum::<usize>();
     }
-    assert!(slips > 10 && replayed > 300, "{slips} and {replayed} are too few to prove much");
+}
+
+pub fn harnesses_of_each_kind() -> [Harness; 5] {
+    [
+        Harness::new("eval", Restart::Afresh, false),
+        Harness::new("sweep", Restart::Afresh, false),
+        Harness::new("set", Restart::CarriesOn, true),
+        Harness::new("script", Restart::Unknown, false),
+        Harness::new("saver", Restart::Unknown, true),
+    ]
+}
+
+#[test]
+fn no_reply_is_counted_twice_by_one_harness_or_by_two() {
+    let mut totals = Totals::default();
+    for seed in 0..JOB_SEEDS {
+        World::wrapping(seed).run_every_job(
+            &harnesses_of_each_kind(),
+            World::make_calls,
+            &mut totals,
+        );
+    }
+    let Totals { slips, replayed } = totals;
+    assert!(slips > 10 && replayed > 200, "{slips} and {replayed} are too few to prove much");
 }

@@ -2,6 +2,7 @@
 //! the power is cut, and it is run again until the work is done. The provider keeps its own bill, against which the audit is
 //! held after every death. The clients are a wrapped command, or the workers of `collect`.
 
+mod batches;
 mod jobs;
 
 use std::cell::RefCell;
@@ -59,6 +60,7 @@ struct Provider {
     has_no_client: bool,
     bill: Money,
     calls_billed: usize,
+    batches: Vec<batches::SoldBatch>,
     /// Each slot's attempts, and whether each had an answer billed.
     answers_billed: [Vec<bool>; SLOTS],
 }
@@ -231,6 +233,8 @@ struct World {
     decisions: u32,
     /// More would mean that a kept one was bought again.
     replies_max: usize,
+    /// A retry of a failed line looks like another sample, so only a log can show that a harness made up for it.
+    has_inspect_logs: bool,
 }
 
 impl World {
@@ -247,6 +251,7 @@ impl World {
             dispositions_seen,
             decisions,
             replies_max: CALLS,
+            has_inspect_logs: false,
         }
     }
 

@@ -75,10 +75,15 @@ impl<'a> RunRecord<'a> {
 
     /// Whether it got any reply of a model's.
     fn has_got_a_reply(&self) -> bool {
+        self.was_given_a_reply() || self.batches.answered > 0
+    }
+
+    /// The same, but without the lines that it left to be fetched later.
+    fn was_given_a_reply(&self) -> bool {
         let mut bought = self.account.replies.iter().map(|entry| entry.reply);
         !self.replayed.is_empty()
             || self.outcome.is_some_and(|it| it.replayed_calls > 0)
-            || self.batches.answered > 0
+            || self.batches.given > 0
             || bought.any(|reply| reply.delivered && !reply.is_rejection())
     }
 }

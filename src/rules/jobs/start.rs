@@ -172,7 +172,7 @@ impl<'a> Jobs<'a> {
             Some(_) if line.restart == Restart::Afresh => Ok(ReplayChoice::Unfinished),
             Some(_) => {
                 let has_used_replies =
-                    self.unfinished_runs_of(name).any(|it| it.record.has_got_a_reply());
+                    self.unfinished_runs_of(name).any(|it| it.record.was_given_a_reply());
                 // With none, both answers would serve the same replies.
                 let needless = (!has_used_replies).then_some(ReplayChoice::Undelivered);
                 self.remembered_answer(line).or(needless).ok_or(JobQuestion::Restart(name))

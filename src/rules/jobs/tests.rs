@@ -57,6 +57,7 @@ fn again(request: u8, marked: bool) -> RunNote {
 
 impl Store {
     fn with_jobs<T>(&self, read: impl FnOnce(&Jobs) -> T) -> T {
+        let batches = Default::default();
         let records = (1..).zip(&self.0).map(|(number, story)| RunRecord {
             number,
             setup: &story.setup,
@@ -64,6 +65,7 @@ impl Store {
             account: &story.account,
             replayed: &[],
             notes: &story.notes,
+            batches: &batches,
         });
         read(&Jobs::of(&records.collect::<Vec<_>>()))
     }
@@ -96,10 +98,13 @@ impl Store {
                 amount,
             );
             account.apply(reservation).unwrap();
-            account.replies.push((
-                index,
-                KeptReply { key: key(*request), delivered: true, ..KeptReply::default() },
-            ));
+            let reply = KeptReply { key: key(*request), delivered: true, ..KeptReply::default() };
+            account.replies.push(crate::rules::ReplyEntry {
+                call: index,
+                reserved_in: None,
+                is_batch_line: false,
+                reply,
+            });
         }
         self.0.push(Story { setup, outcome: Some(outcome), account, notes: Vec::new() });
         self.0.last_mut().unwrap()
