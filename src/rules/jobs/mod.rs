@@ -81,8 +81,11 @@ impl<'a> RunRecord<'a> {
     /// The same, but without the lines that it left to be fetched later.
     fn was_given_a_reply(&self) -> bool {
         let mut bought = self.account.replies.iter().map(|entry| entry.reply);
+        // That count also has the old lines that a batch took, which may be still to come.
+        let has_replayed =
+            self.outcome.is_some_and(|it| it.replayed_calls > 0) && !self.batches.has_submitted;
         !self.replayed.is_empty()
-            || self.outcome.is_some_and(|it| it.replayed_calls > 0)
+            || has_replayed
             || self.batches.given > 0
             || bought.any(|reply| reply.delivered && !reply.is_rejection())
     }
