@@ -208,6 +208,44 @@ fn a_batch_is_gone_only_if_the_key_that_bought_it_cannot_find_it() {
 }
 
 #[test]
+fn one_not_found_does_not_lose_a_batch() {
+    let (setup, denials) = (with_open_batch(0), std::cell::Cell::new(0));
+    let ended = ended_with(2, 200, rows(&[succeeded("a"), succeeded("b")]));
+    fetch(&setup, |request| match denials.replace(denials.get() + 1) {
+        0 | 1 => request.reply(404, &json!({})),
+        _ => ended(request),
+    });
+    assert_eq!(setup.reported_and_held(), [0.001, 0.0]);
+}
+
+#[test]
+fn lines_that_someone_means_to_fetch_are_not_bought_again_in_silence() {
+    for (status, options, bought) in [(0, "", true), (1, "", true), (1, "--replay all", false)] {
+        let setup = with_open_batch(status);
+        fetch(&setup, |request| request.reply(200, &described("one", "in_progress")));
+        let (run, worker) = start(&setup, &format!("{LINE} {options}"), "");
+        let submitted = submit(&worker, "", "a b");
+        let mut was_bought = false;
+        std::thread::scope(|scope| {
+            let reading = scope.spawn(|| submitted.read_response().assert_status(200));
+            wait_for("the batch's id", || {
+                if let Some(request) = setup.waiting_provider_request() {
+                    let is_create = request.head.starts_with("post");
+                    was_bought |= is_create;
+                    request.reply(
+                        200,
+                        &described(if is_create { "two" } else { "one" }, "in_progress"),
+                    );
+                }
+                reading.is_finished().then_some(())
+            });
+        });
+        let said = finish(run, &worker).stderr;
+        assert_eq!([was_bought, said.contains("[buying-again]")], [bought; 2], "{said}");
+    }
+}
+
+#[test]
 fn an_open_batch_shows_everywhere_and_can_be_settled_by_hand() {
     let setup = with_open_batch(0);
     let sandbox = &setup.sandbox;

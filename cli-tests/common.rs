@@ -33,6 +33,11 @@ pub fn column(list: &Value, key: &str) -> Vec<String> {
     list.as_array().unwrap().iter().map(text).collect()
 }
 
+#[cfg(feature = "collect")]
+pub fn dollars(amount: &Value) -> f64 {
+    amount.as_str().unwrap().parse().unwrap()
+}
+
 #[track_caller]
 pub fn assert_finding(report: &Value, code: &str) {
     assert!(

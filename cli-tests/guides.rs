@@ -120,9 +120,9 @@ fn the_guide_to_inspect_can_be_followed() {
 #[test]
 fn each_example_query_finds_something() {
     let sandbox = Sandbox::empty();
-    follow(&sandbox, "docs/sql.md", OWN);
+    follow(&sandbox, "docs/exports.md", OWN);
     let db = rusqlite::Connection::open(sandbox.path("run.sqlite")).unwrap();
-    for query in blocks("docs/sql.md", &["sql"]) {
+    for query in blocks("docs/exports.md", &["sql"]) {
         assert!(db.prepare(&query).unwrap().exists([]).unwrap(), "{query}");
     }
 }
@@ -130,5 +130,5 @@ fn each_example_query_finds_something() {
 #[test]
 #[ignore = "needs sqlite3"]
 fn the_guide_to_sql_can_be_followed_with_sqlite() {
-    follow(&Sandbox::empty(), "docs/sql.md", WITH_OTHER_PROGRAMS);
+    follow(&Sandbox::empty(), "docs/exports.md", WITH_OTHER_PROGRAMS);
 }

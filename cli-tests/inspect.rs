@@ -495,6 +495,14 @@ fn a_folder_is_one_answer_by_task_and_by_model() {
     }
     let verify = "verify logs --attestation statement.json --prices prices.json";
     run(&sandbox, verify).exits(3).says("covers all the evidence");
+    sandbox.write("cache/attestor/litellm-prices.json", judge.to_string());
+    let spent = |line: &str| {
+        serde_json::from_str::<Value>(&run(&sandbox, line).stdout).unwrap()["reported_usd"].clone()
+    };
+    assert_eq!(spent("reconcile logs --json"), spent("reconcile logs --json --prices prices.json"));
+    run(&sandbox, "export logs --out bill.csv").says("[prices-cached]").says("litellm-prices.json");
+    // Another machine must be able to repeat a check.
+    assert_ne!(spent("verify logs --json"), spent("reconcile logs --json"));
     sandbox.append("prices.json", " ");
     run(&sandbox, verify).exits(1).says("[attested-changed] prices.json");
 }

@@ -5,11 +5,15 @@ mod auditing;
 #[cfg(feature = "collect")]
 mod batches;
 #[cfg(feature = "collect")]
+mod budgets;
+#[cfg(feature = "collect")]
 mod carrying;
 mod closing;
 #[cfg(feature = "collect")]
 mod collecting;
 mod common;
+#[cfg(feature = "collect")]
+mod daily;
 mod damage;
 #[cfg(feature = "collect")]
 mod docs;

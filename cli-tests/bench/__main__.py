@@ -21,6 +21,7 @@ GROUPS = {
     "scale": stores.scale_figures,
     "gateway": gateway.rate_figures,
     "previous": gateway.previous_figures,
+    "budget": gateway.budget_figures,
     "fence": gateway.fence_figures,
     "pace": pace.figures,
     "scheduling": scheduling.figures,

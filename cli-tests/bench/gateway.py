@@ -158,6 +158,22 @@ def previous_figures(binary: Path, scratch: Path) -> list[Figure]:
     return figures
 
 
+def budget_figures(binary: Path, scratch: Path) -> list[Figure]:
+    figures = []
+    with servers(scratch) as ports:
+        provider = f"http://127.0.0.1:{ports.plain}"
+        output([binary, "budget", "team.budget", "--allowance", "1000"], provider)
+        drawing: Command = [*run(binary)[:-1], "--budget", "team.budget", "--"]
+        for connections, name in [(64, "64 connections"), (1, "one connection")]:
+            ways = [[*it, *wrk(connections)] for it in (run(binary), drawing)]
+            rounds = [[loaded(way, provider)[0] for way in ways] for _ in range(ROUNDS)]
+            alone, shared = (statistics.median(rates) for rates in zip(*rounds, strict=True))
+            figures.append(
+                Figure(f"`run --budget` over {name}", f"{shared / alone:.2f} of the rate with none")
+            )
+    return figures
+
+
 def medians(commands: list[Command], provider: str) -> list[float]:
     """Of the number that each command prints. They take turns."""
     rounds = [[float(output(command, provider)) for command in commands] for _ in range(ROUNDS)]

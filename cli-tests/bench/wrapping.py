@@ -80,6 +80,9 @@ def scale_figures(binary: Path, scratch: Path) -> list[Figure]:
     with runner(binary, scratch) as run:
         run("small", 100_000, 64)
         costs = [run("large", 1_000_000, 64)[1] for _ in ("buy", "replay")]
+        status, verify = side_by_side(
+            3, *(partial(once, [binary, it, "large"]) for it in ("status", "verify"))
+        )
         starts = [
             min((run(store, 1, 1)[1] for _ in range(3)), key=lambda cost: cost.seconds)
             for store in ("small", "large")
@@ -88,4 +91,9 @@ def scale_figures(binary: Path, scratch: Path) -> list[Figure]:
     return [
         growth("Starting `run` on 100,000 and 1,000,000 calls", *starts),
         Figure("`run` buying, and then replaying, 1,000,000 calls", f"{peak:.0f} MiB"),
+        Figure("`verify` of those", f"{verify.seconds:.1f} s, {verify.peak_mib:.0f} MiB"),
+        Figure(
+            "`status` of those",
+            f"{verify.seconds / status.seconds:,.0f} times as fast as `verify` ({status.seconds:.3f} s)",
+        ),
     ]

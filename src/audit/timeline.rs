@@ -5,7 +5,7 @@ use super::attempts::{Attempt, Attempts, CallRef};
 use super::batches::StoredBatches;
 use super::segments::Segment;
 use crate::base::{Money, label};
-use crate::format::{Action, Bank, BankName, Dialect, Moment, Plan, Row, SlotId, layout};
+use crate::format::{Action, Bank, BankName, CallId, Dialect, Moment, Plan, Row, SlotId, layout};
 use crate::rules::{Call, History, SettledHolds, account};
 use crate::store::{BankFiles, Evidence, File, Stored};
 
@@ -65,6 +65,14 @@ impl<'e> Timeline<'e> {
         let (number, ledger) = (segment.number, label(&segment.path()));
         let latest = segment.calls().iter().map(move |call| self.batches.latest(number, call));
         latest.filter(move |it| it.is_unresolved() && !self.holds.is_closed(ledger, it.index))
+    }
+
+    /// By its own ledger, a later one or a settlement. `None` while it is held.
+    pub fn cost_of(&self, id: CallId) -> Option<&Money> {
+        let call = self.segment(id.segment)?.account()?.call(id.call)?;
+        let settled =
+            || self.holds.call(label(&layout::ledger(id.segment)), id.call)?.cost.as_ref();
+        self.batches.latest(id.segment, call).cost.as_ref().or_else(settled)
     }
 
     pub fn remaining_by_ledgers(&self) -> Money {

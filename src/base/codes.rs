@@ -81,6 +81,7 @@ catalogue! {
     DECISION_CONSUMED = Error, "decision-consumed", "The owner's decision was already used, and the store needs another recovery", "each recovery needs its own decision; give new words";
     ASSESSMENT_REFUSED = Error, "assessment-refused", "The evidence contradicts the assessment, or the assessment lacks a claim", "`attestor assess` drafts what the evidence shows; if your own count is higher and you are sure of it, some evidence is missing";
     NEEDS_GENERAL = Error, "needs-general", "The reference format cannot record this kind of stop", "--general can record it, but the reference collector cannot reopen the store afterwards";
+    BUDGET_UNREAD = Warning, "budget-unread", "`status` could not read the store's budget", "the store's own figures do not depend on it, but a run buys nothing without it";
     STRAY_BLOCKS = Error, "stray-blocks", "A stray file would stop the reference collector", "move the file out of the store, then run this again";
     RECOVERY_UNFINISHED = Error, "recovery-unfinished", "Another recovery must be finished first", "finish it, then make the new decision";
 

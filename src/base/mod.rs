@@ -24,4 +24,4 @@ pub use names::{Label, label, text_of};
 pub(crate) use names::{json_text, named, version};
 pub use outfile::OutFile;
 pub use time::Time;
-pub use words::{count, expected_value, progress_bar, quoted};
+pub use words::{count, expected_value, number_ranges, progress_bar, quoted};

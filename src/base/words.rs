@@ -40,3 +40,12 @@ pub fn progress_bar(work: &'static str, total: usize) -> ProgressBar {
         .with_prefix(work)
         .with_finish(ProgressFinish::AndClear)
 }
+
+/// `[3, 4, 5, 9]` as "3-5,9".
+pub fn number_ranges(numbers: &[u32]) -> String {
+    let text = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|range| match range {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => range.iter().map(u32::to_string).collect(),
+    });
+    text.collect::<Vec<_>>().join(",")
+}

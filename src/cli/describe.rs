@@ -11,6 +11,7 @@ use crate::recovery::way_on;
 use crate::report::{
     Basis, Dossier, DossierLists, ProvenanceReport, Reconciliation, SlotsReport, describing_exit,
 };
+use crate::sources::store::result_origins;
 
 /// Add up what was spent, and the most that the bill can be
 ///
@@ -28,7 +29,8 @@ pub struct Reconcile {
 }
 
 impl Reconcile {
-    pub fn run(self) -> Result<Exit> {
+    pub fn run(mut self) -> Result<Exit> {
+        self.options.may_use_cached_prices = true;
         if is_bare(&self.paths) {
             refuse_misnamed(&self.paths)?;
         }
@@ -124,6 +126,7 @@ impl Provenance {
             Ok(ProvenanceReport {
                 verdict: checked.verdict(),
                 rows: checked.rows(),
+                results: checked.plan.wraps_command.then(|| result_origins(&checked.audit)),
                 next: way_on(checked, &self.store.paths()),
                 findings: checked.findings.clone(),
             })

@@ -28,6 +28,8 @@ const SCHEMAS: &[(&str, Generator)] = &[
     ("review-statement", file_schema::<attest::review::ReviewStatement>),
     ("verify", report_schema::<report::Verification>),
     ("collect", report_schema::<report::CollectReport>),
+    ("status", report_schema::<report::StatusReport>),
+    ("budget", report_schema::<report::BudgetReport>),
     ("banks", report_schema::<report::BanksReport>),
     ("codes", report_schema::<report::CodeList>),
     ("written", report_schema::<report::Written>),

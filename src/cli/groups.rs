@@ -4,7 +4,7 @@ use clap::Command;
 
 const GROUPS: &[(&str, &[&str])] = &[
     ("Start here", &["demo"]),
-    ("If you run an evaluation", &["run", "collect", "outputs", "banks"]),
+    ("If you run an evaluation", &["run", "status", "budget", "outputs", "collect", "banks"]),
     (
         "If a run has stopped",
         &["reconcile", "slots", "explain", "provenance", "assess", "recover", "settle"],

@@ -2,10 +2,10 @@
 
 mod assess;
 mod attest;
+mod banks;
 mod checks;
 #[cfg(feature = "collect")]
 mod collect;
-mod contents;
 mod demo;
 mod describe;
 mod export;
@@ -15,12 +15,14 @@ mod generate;
 mod groups;
 mod junit;
 mod options;
+mod outputs;
 mod profile;
 mod recover;
 mod review;
 #[cfg(feature = "collect")]
 mod run;
 mod settle;
+mod status;
 mod target;
 mod verify;
 
@@ -70,8 +72,10 @@ enum Command {
     Run(run::RunCommand),
     #[cfg(feature = "collect")]
     Collect(collect::Collect),
-    Outputs(contents::Outputs),
-    Banks(contents::Banks),
+    Status(status::Status),
+    Budget(status::BudgetCommand),
+    Outputs(outputs::Outputs),
+    Banks(banks::Banks),
     /// Derive profile facts from an event log, and stop needless paid rounds
     Profile(profile::ProfileArgs),
     Demo(demo::Demo),
@@ -117,6 +121,8 @@ impl Cli {
             Command::Run(command) => command.run(),
             #[cfg(feature = "collect")]
             Command::Collect(command) => command.run(),
+            Command::Status(command) => command.run(),
+            Command::Budget(command) => command.run(),
             Command::Outputs(command) => command.run(),
             Command::Banks(command) => command.run(),
             Command::Profile(arguments) => profile::run(arguments),

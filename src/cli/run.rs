@@ -27,6 +27,11 @@ pub struct RunCommand {
     /// The most that all of the store's runs together may spend; a higher one later is recorded as a raise
     #[arg(long, value_name = "USD", value_parser = above_zero)]
     allowance: Option<Money>,
+    /// Also stay within this budget, which other stores share; `attestor budget` makes one
+    ///
+    /// The store remembers it. A new store with no --allowance takes the budget's amount.
+    #[arg(long, value_name = "FILE")]
+    budget: Option<Utf8PathBuf>,
     /// What you mean to spend: no call is sent once the store's spend and holds have reached this
     ///
     /// Calls in flight do not count, and they finish. With room under the allowance, no call has to wait. The store
@@ -91,6 +96,7 @@ impl RunCommand {
         let request = RunRequest {
             store: self.store,
             allowance: self.allowance,
+            budget: self.budget,
             stop_at: self.stop_at,
             max_call_usd: self.max_call_usd,
             prices: self.prices,

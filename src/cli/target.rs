@@ -127,6 +127,9 @@ pub struct SourceOptions {
     /// Inspect AI: a price list in LiteLLM's format, for calls whose cost Inspect did not record
     #[arg(long, value_name = "FILE")]
     prices: Option<Utf8PathBuf>,
+    /// The command only describes, so this machine's cached price list may serve.
+    #[arg(skip)]
+    pub may_use_cached_prices: bool,
 }
 
 impl SourceOptions {
@@ -192,6 +195,7 @@ impl SourceOptions {
             return inspect::examine(
                 &self.inspect_files(paths)?,
                 self.max_call_usd.clone(),
+                self.may_use_cached_prices,
                 digests,
                 read,
             );
@@ -207,7 +211,7 @@ impl SourceOptions {
         let [store] = paths else {
             return Err(unable(
                 "only one store can be read at a time",
-                "name one store, or Inspect AI logs",
+                "name one store, or Inspect AI logs; `export --out FILE.csv` takes several",
             ));
         };
         let paths = StorePaths { store: store.clone(), parents: self.parents.folders.clone() };
@@ -225,6 +229,27 @@ pub struct Target {
 }
 
 impl Target {
+    /// Gives each store by itself, with its name. Logs and bare ledgers come together, since they may share calls.
+    pub fn examine_each(
+        &self,
+        digests: Digests,
+        mut read: impl FnMut(&Utf8Path, &Dossier) -> Result<()>,
+    ) -> Result<()> {
+        let (stores, others): (Vec<_>, Vec<_>) =
+            self.paths.iter().cloned().partition(|path| path.join(layout::PLAN).exists());
+        if let Some(first) = others.first() {
+            self.options.examine(&others, digests, |dossier| read(first, dossier))?;
+        } else {
+            self.options.refuse_inspect_options()?;
+        }
+        for store in stores {
+            let paths = StorePaths { store, parents: self.options.parents.folders.clone() };
+            let evidence = store::load(&paths, digests)?;
+            read(&paths.store, &store_dossier(&CheckedStore::of(&evidence), &paths))?;
+        }
+        Ok(())
+    }
+
     pub fn examine<T>(
         &self,
         digests: Digests,

@@ -30,6 +30,8 @@ pub const HOSTS: &str = "hosts";
 pub const NOTES: &str = "notes";
 pub const BATCHES: &str = "batches";
 
+/// Notes for `status`, which are no evidence.
+pub const STATUS: &str = ".status";
 /// In the order in which writers take them.
 pub const LOCKS: [&str; 3] = [".lock", "budget/.lock", ".collector-lock"];
 /// attestor stages files in the root, because a stray file in a folder stops the reference collector.
@@ -90,6 +92,10 @@ pub fn notes(segment: u32) -> String {
 
 pub fn batches(segment: u32) -> String {
     format!("{BATCHES}/{segment:06}.jsonl")
+}
+
+pub fn status(segment: u32) -> String {
+    format!("{STATUS}/{segment:06}.json")
 }
 
 pub fn terminal(segment: u32, call: u32) -> String {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::fence::FenceTerms;
 use super::jobs::JobTerms;
 use super::replies::ReplayTerms;
+use super::shared_budget::BudgetTerms;
 use super::usage::RecordedRates;
 use crate::base::{Digest, Money, Time, json, version};
 
@@ -55,6 +56,8 @@ pub struct SegmentSetup {
     /// No call is sent once the store's spend and holds have reached this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stop_at_usd: Option<Money>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<BudgetTerms>,
 }
 
 impl SegmentSetup {

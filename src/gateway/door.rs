@@ -396,6 +396,8 @@ fn refusal_status(refusal: &Refusal) -> StatusCode {
         | Refusal::NotKept => StatusCode::BAD_REQUEST,
         Refusal::OverAllowance(_)
         | Refusal::BatchOverAllowance { .. }
+        | Refusal::OverBudget(_)
+        | Refusal::BudgetUnusable(_)
         | Refusal::StopReached(_)
         | Refusal::OverSlotLimit { .. }
         | Refusal::Overrun => StatusCode::PAYMENT_REQUIRED,

@@ -68,7 +68,6 @@ pub use message::{
     Purchase, ReservedCall, Responder, Stall,
 };
 pub use preparation::{PreparationMessage, RecordingTurn, TurnDecision, TurnOutcome};
-pub use price_lists::cached_price_list;
 pub use rendezvous::Rendezvous;
 pub use routing::{PortOwners, Router};
 pub use tries::MissedTry;

@@ -12,11 +12,12 @@ use http_body_util::{BodyExt, Limited};
 
 use super::body::OutgoingBody;
 use super::client::Sender;
-use crate::pricing::{ListSource, PriceBook, PriceList};
+use crate::pricing::{
+    LITELLM_COPY, ListSource, PriceBook, PriceList, price_copy_path, read_price_copy,
+};
 use crate::wire;
 
 const FRESH: Duration = Duration::from_secs(24 * 3600);
-const OLD: Duration = Duration::from_secs(30 * 24 * 3600);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 const LIST_BYTES_MAX: usize = 64 << 20;
 
@@ -29,18 +30,9 @@ pub struct PriceLists {
 /// Each list's address, and the name of its copy.
 const LITELLM: (&str, &str) = (
     "https://raw.githubusercontent.com/BerriAI/litellm/main/model_prices_and_context_window.json",
-    "litellm-prices.json",
+    LITELLM_COPY,
 );
 const OPENROUTER: (&str, &str) = ("https://openrouter.ai/api/v1/models", "openrouter-prices.json");
-
-fn copy_path(name: &str) -> Option<PathBuf> {
-    Some(dirs::cache_dir()?.join("attestor").join(name))
-}
-
-/// The copy of LiteLLM's list that an earlier run left.
-pub fn cached_price_list() -> Option<PriceList> {
-    Some(read_copy(&copy_path(LITELLM.1)?)?.0)
-}
 
 impl PriceLists {
     pub fn new(book: Arc<PriceBook>) -> Self {
@@ -70,8 +62,8 @@ impl PriceLists {
                 return None;
             }
         };
-        let path = copy_path(name);
-        let (list, warning) = match path.as_deref().and_then(read_copy) {
+        let path = price_copy_path(name);
+        let (list, warning) = match path.as_deref().and_then(read_price_copy) {
             Some((list, age)) if age < FRESH => (Ok(list), None),
             copy => match (fetch(url, path, sender).await, copy) {
                 (Ok(list), _) => (Ok(list), None),
@@ -97,14 +89,6 @@ impl PriceLists {
         fetched.push(source);
         warning
     }
-}
-
-/// With its age. A copy from the future counts as none.
-fn read_copy(path: &Path) -> Option<(PriceList, Duration)> {
-    let age = path.metadata().ok()?.modified().ok()?.elapsed().ok()?;
-    let mut list = PriceList::decode(&std::fs::read(path).ok()?).ok()?;
-    list.is_old = age > OLD;
-    Some((list, age))
 }
 
 async fn download(url: &str, key: Option<&HeaderValue>, sender: &Sender) -> Result<Vec<u8>> {

@@ -14,7 +14,7 @@ use super::upstreams::{UpstreamTable, Upstreams};
 use crate::audit::Audit;
 use crate::base::{Money, expected_value, json, unable};
 use crate::format::{FILE_BYTES_MAX, ReplayTerms, SegmentSetup, WorkerIdentity};
-use crate::gateway::{GatewaySettings, Intake, Router, cached_price_list};
+use crate::gateway::{GatewaySettings, Intake, Router};
 use crate::pricing::{ConfigAmount, PriceBook, PriceTable};
 use crate::store;
 use crate::wire::KeyMaker;
@@ -149,7 +149,10 @@ impl ConfigFile {
         let list = list.or(self.prices_file.as_deref().map(|name| self.beside(name)));
         let list = list.as_deref().map(store::read_price_list).transpose()?;
         let has_own_rates = self.prices.values().any(|table| !table.rates.is_empty());
-        let cached = (list.is_none() && has_own_rates).then(cached_price_list).flatten();
+        let cached = (list.is_none() && has_own_rates)
+            .then(crate::pricing::cached_prices)
+            .flatten()
+            .map(|it| it.list);
         let mut prices =
             PriceBook::new(self.prices.clone(), list).map_err(|it| self.invalid(it))?;
         (prices.cached, prices.max_call_usd) = (cached, self.max_call_usd.clone());
@@ -210,6 +213,7 @@ impl CallSettings {
             fence: Some(self.fence.terms.clone()),
             job: None,
             stop_at_usd: None,
+            budget: None,
         })
     }
 

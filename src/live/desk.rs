@@ -17,6 +17,7 @@ use foldhash::{HashMap, HashSet};
 use super::codes;
 use super::meter::{Meter, Room};
 use super::queue::{CallQueue, WaitingCall};
+use super::share::{RunShare, Stake};
 use super::shelf::{Lookup, Shelf, ShelvedReply};
 use crate::base::{Digest, Finding, Money, Time};
 use crate::format::{CallId, ReachedHost};
@@ -25,6 +26,7 @@ use crate::gateway::{
     ReservedCall, Responder,
 };
 use crate::record::LiveSegment;
+use crate::rules::Account;
 use crate::wire::{OrRefusal, Refusal};
 
 /// Further causes of refusal are only counted.
@@ -97,6 +99,8 @@ impl CallTally {
 pub struct Desk {
     pub shelf: Shelf,
     pub meter: Meter,
+    /// Only a store that has a budget has one.
+    pub share: Option<RunShare>,
     pub queue: CallQueue,
     pub tally: CallTally,
     /// Warnings that have not been shown yet.
@@ -122,6 +126,7 @@ impl Desk {
         Self {
             shelf,
             meter,
+            share: None,
             queue: CallQueue::default(),
             tally: CallTally::default(),
             warnings: Vec::new(),
@@ -428,9 +433,9 @@ impl Desk {
         let mut blocked = HashSet::default();
         let mut refusals = Vec::new();
         for call in calls {
-            match self.room_for(segment, &call) {
-                Room::Now if !blocked.contains(&call.caller) => self.reserve(segment, call),
-                Room::Now | Room::Later => {
+            match self.room_for(segment, &call, blocked.contains(&call.caller)) {
+                Room::Now => self.reserve(segment, call),
+                Room::Later => {
                     blocked.insert(call.caller);
                     self.queue.waiting.push(call);
                 }
@@ -448,24 +453,32 @@ impl Desk {
         refusals
     }
 
-    fn room_for(&self, segment: &LiveSegment, call: &WaitingCall) -> Room {
-        match self.may_buy(segment) {
-            Ok(()) => {
-                self.meter.room_for(segment.ledger.account(), call.caller, &call.reservation.amount)
-            }
-            Err(refusal) => Room::Never(refusal),
+    fn room_for(&mut self, segment: &LiveSegment, call: &WaitingCall, is_blocked: bool) -> Room {
+        if let Err(refusal) = self.may_buy(segment) {
+            return Room::Never(refusal);
+        }
+        let (account, amount) = (segment.ledger.account(), &call.reservation.amount);
+        match (self.meter.room_for(account, call.caller, amount), &mut self.share) {
+            (Room::Now, _) if is_blocked => Room::Later,
+            (Room::Now, Some(share)) => share.claim(&stake(&self.meter, account), amount),
+            (room, _) => room,
         }
     }
 
     /// Whether the new lines of a batch, which reserve `amount` together, all fit now.
     pub fn room_for_batch(
-        &self,
+        &mut self,
         segment: &LiveSegment,
         lines: usize,
         amount: &Money,
     ) -> OrRefusal<()> {
         self.may_buy(segment)?;
-        self.meter.batch_refusal(segment.ledger.account(), lines, amount).map_or(Ok(()), Err)
+        let account = segment.ledger.account();
+        match (self.meter.batch_refusal(account, lines, amount), &mut self.share) {
+            (Some(refusal), _) => Err(refusal),
+            (None, Some(share)) => share.claim_at_once(&stake(&self.meter, account), amount),
+            (None, None) => Ok(()),
+        }
     }
 
     /// What any purchase must get past, beside the meter.
@@ -494,9 +507,9 @@ impl Desk {
     }
 
     /// Puts the round on disk, and only then sends its deferred responses.
-    pub fn commit(&mut self, segment: Option<&mut LiveSegment>) {
+    pub fn commit(&mut self, mut segment: Option<&mut LiveSegment>) {
         self.round += 1;
-        let on_disk = match segment {
+        let on_disk = match &mut segment {
             Some(segment) => self.note_failure(segment.ledger.commit()),
             None => Ok(()),
         };
@@ -521,5 +534,13 @@ impl Desk {
                 (DeferredResponse::Other(respond), on_disk) => respond(on_disk),
             }
         }
+        if let (Some(share), Some(segment), Ok(())) = (&mut self.share, segment, on_disk) {
+            let account = segment.ledger.account();
+            share.note_commit(account, &stake(&self.meter, account));
+        }
     }
+}
+
+fn stake(meter: &Meter, account: &Account) -> Stake {
+    Stake { exposure: &account.exposure() + &meter.earmarked, pending: meter.pending() }
 }

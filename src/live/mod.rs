@@ -5,7 +5,8 @@
 //! thread, which alone writes. The gateway's tasks, the children's threads and signals only send it messages.
 //!
 //! A call comes to its user's `calls.rs`, which hands it to the `desk`. That looks on the `shelf` for a kept
-//! reply. With none, the call waits in the `queue` until the `meter` has room for it.
+//! reply. With none, the call waits in the `queue` until the `meter` has room for it, and so has the
+//! store's `share` of any budget.
 
 mod child;
 pub mod codes;
@@ -18,7 +19,9 @@ mod open;
 mod processes;
 mod queue;
 pub mod run;
+mod scratch;
 mod session;
+mod share;
 mod shelf;
 #[cfg(test)]
 mod simulation;

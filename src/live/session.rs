@@ -1,5 +1,6 @@
 //! What the one writing thread listens to: a gateway, its children's ends, and signals.
 
+use std::ffi::OsString;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, LazyLock};
@@ -9,8 +10,9 @@ use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 use super::config::CallSettings;
-use super::fence::{Carrier, TrustFiles, proxy_variables};
+use super::fence::{Carrier, proxy_variables, write_trust_files};
 use super::processes::Reaper;
+use super::scratch::Scratch;
 use super::syscalls;
 use crate::audit::Audit;
 use crate::format::DirectAccess;
@@ -39,7 +41,8 @@ pub enum SessionEvent {
 pub struct Session {
     gateway: Gateway,
     secrets: Secrets,
-    trust: TrustFiles,
+    pub scratch: Scratch,
+    trust_variables: Vec<(&'static str, OsString)>,
     pub reaper: Reaper,
     sender: Sender<SessionEvent>,
     inbox: Receiver<SessionEvent>,
@@ -67,9 +70,24 @@ impl Session {
             mailbox(sender.clone()),
         )?;
         let fence = &settings.fence;
-        let trust = TrustFiles::write(&fence.surroundings, &fence.network, gateway.certificate())?;
+        let scratch = Scratch::create()
+            .context("cannot make a temporary folder; check that TMPDIR names a folder")?;
+        let trust_variables = write_trust_files(
+            scratch.path(),
+            &fence.surroundings,
+            &fence.network,
+            gateway.certificate(),
+        )?;
         catch_signals(sender.clone(), signals).context("cannot catch Ctrl-C")?;
-        Ok(Self { gateway, secrets, trust, reaper: Reaper::adopt_orphans(), sender, inbox })
+        Ok(Self {
+            gateway,
+            secrets,
+            scratch,
+            trust_variables,
+            reaper: Reaper::adopt_orphans(),
+            sender,
+            inbox,
+        })
     }
 
     pub fn mailbox(&self) -> Mailbox {
@@ -102,7 +120,7 @@ impl Session {
                 None => child.env_remove(name),
             };
         }
-        child.envs(self.trust.variables.clone());
+        child.envs(self.trust_variables.clone());
         syscalls::hand_down(child, *INHERITED_FILE_LIMIT);
         let is_carried = settings.fence.terms.direct == DirectAccess::Carried;
         Ok(is_carried.then(|| Carrier::start(self.gateway.direct_entrance(caller))).transpose()?)

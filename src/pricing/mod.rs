@@ -6,6 +6,7 @@
 //! in: too much may be booked, and never too little.
 
 mod book;
+mod copies;
 mod list;
 mod openrouter;
 mod price;
@@ -14,6 +15,7 @@ mod sellers;
 mod table;
 
 pub use book::{ListSource, PriceBook, table_heading};
+pub use copies::*;
 pub use list::PriceList;
 pub use price::{CHEAP_TIER, CallBound, Price};
 pub use rate::RateKind;

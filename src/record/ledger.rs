@@ -22,7 +22,7 @@ use crate::format::{
     layout,
 };
 use crate::pricing::Price;
-use crate::rules::{Account, Booking, Call, Reservation};
+use crate::rules::{Account, Booking, Call, LedgerTally, Reservation};
 use crate::store::{Log, Writer};
 
 /// The file at this path, which the run relies on, is no longer the store's.
@@ -90,6 +90,7 @@ impl LazyLog {
 pub struct LiveLedger {
     segment: u32,
     account: Account,
+    tally: LedgerTally,
 
     writer: Rc<Writer>,
     /// The one that was last recorded for each model and host, and whether that was for a batch.
@@ -117,6 +118,7 @@ impl LiveLedger {
             segment,
             account: Account::under(Some(maximum)),
 
+            tally: LedgerTally::default(),
             prices: BTreeMap::new(),
             reached: BTreeSet::new(),
             hosts: LazyLog::new(layout::hosts(segment)),
@@ -132,6 +134,11 @@ impl LiveLedger {
 
     pub fn account(&self) -> &Account {
         &self.account
+    }
+
+    /// `None` unless all of the ledger's lines are on disk.
+    pub fn committed_tally(&self) -> Option<&LedgerTally> {
+        (!self.has_failed && self.tally.bytes == self.ledger.written).then_some(&self.tally)
     }
 
     /// Where the next kept reply will start in its file.
@@ -241,6 +248,7 @@ impl LiveLedger {
         let batch_start = (!self.ledger.waiting.is_empty()).then_some(self.ledger.written);
         let line = LedgerLine { recorded_at: Some(Time::now()), batch_start, ..line };
         let bytes = line.encode();
+        self.tally.add(&line, bytes.len());
         self.account.apply(line).map_err(|rule| anyhow!(rule))?;
         self.ledger.add(&bytes, true);
         Ok(())

@@ -83,6 +83,7 @@ pub struct LiveSegment {
     pub journal: Journal,
     pub ledger: LiveLedger,
     pub number: u32,
+    pub operator_sha256: Digest,
     pub(super) live: HashMap<SlotId, LiveAttempt>,
     pub(super) records: Vec<AttemptRecord>,
     /// Failures and releases name the ledger's digest, so they wait for the seal.
@@ -116,11 +117,13 @@ impl LiveSegment {
             protocol,
             changed,
         };
-        journal.writer.publish(&layout::operator(number), &json::canonical(&operator))?;
+        let operator = json::canonical(&operator);
+        journal.writer.publish(&layout::operator(number), &operator)?;
         Ok(Self {
             journal,
             ledger,
             number,
+            operator_sha256: Digest::of(operator),
             live: HashMap::default(),
             records: Vec::new(),
             deferred: Vec::new(),

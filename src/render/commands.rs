@@ -30,6 +30,10 @@ pub fn tables(page: &mut Page, runs: &[CommandRun], jobs: Option<&[JobView]>) {
     if jobs.len() > 1 {
         jobs_table(page, jobs);
     }
+    runs_table(page, runs);
+}
+
+pub fn runs_table(page: &mut Page, runs: &[CommandRun]) {
     let mut table = Table::new([">run", "job", ">sent", ">replayed", ">saved $", "the command"]);
     let columns = page.dollars().columns(runs.iter().flat_map(|run| &run.saved_usd));
     for run in runs.iter().rev() {
@@ -42,7 +46,7 @@ pub fn tables(page: &mut Page, runs: &[CommandRun], jobs: Option<&[JobView]>) {
     page.table(table);
 }
 
-fn jobs_table(page: &mut Page, jobs: &[JobView]) {
+pub fn jobs_table(page: &mut Page, jobs: &[JobView]) {
     let mut table = Table::new(["job", "state", ">runs", ">spent $", ">held $"]);
     let columns =
         page.dollars().columns(jobs.iter().flat_map(|job| [&job.reported_usd, &job.held_usd]));

@@ -1,5 +1,6 @@
 //! Views of report values. Nothing here judges; it only shows.
 
+pub mod bill;
 mod closing;
 mod collection;
 mod commands;
@@ -16,6 +17,7 @@ mod recovery;
 mod screen;
 mod slots;
 pub mod sqlite;
+mod status;
 mod table;
 mod text;
 mod verification;

@@ -1,11 +1,11 @@
 //! `reconcile`, for people.
 
 use super::page::{Page, Tone};
-use super::parts::{number_ranges, text_or};
+use super::parts::text_or;
 use super::print::View;
 use super::table::Table;
 use crate::base::Meant::{About, AtLeast, AtMost};
-use crate::base::{Dollars, Money, count, place};
+use crate::base::{Dollars, Money, count, number_ranges, place};
 use crate::format::Outcome;
 use crate::report::{
     Attribution, CallView, LedgerView, MoneyTotals, RatesView, Reconciliation, Subtotal,
@@ -124,8 +124,14 @@ impl View for Reconciliation {
                 "The answered calls used {input} input tokens{cached} and {output} output tokens."
             ));
         }
+        if let Some(jobs) = self.jobs.as_ref().filter(|jobs| !jobs.is_empty()) {
+            super::commands::jobs_table(page, jobs);
+        }
         subtotals(page, "task", &self.by_task);
-        subtotals(page, "model", &self.by_model);
+        match self.jobs {
+            Some(_) if !self.by_model.is_empty() => subtotal_table(page, "model", &self.by_model),
+            _ => subtotals(page, "model", &self.by_model),
+        }
         subtotals(page, "host", &self.by_host);
         if !self.by_model.is_empty() && page.wants_detail() {
             tokens_and_rates(page, &self.by_model, &self.rates);
@@ -147,9 +153,12 @@ impl View for Reconciliation {
 
 /// One group alone would only repeat the totals.
 fn subtotals(page: &mut Page, heading: &'static str, groups: &[Subtotal]) {
-    if groups.len() < 2 {
-        return;
+    if groups.len() > 1 {
+        subtotal_table(page, heading, groups);
     }
+}
+
+fn subtotal_table(page: &mut Page, heading: &'static str, groups: &[Subtotal]) {
     let columns = page
         .dollars()
         .columns(groups.iter().flat_map(|it| [&it.reported_usd, &it.held_usd]).flatten());
@@ -206,8 +215,8 @@ pub fn tokens_and_rates(page: &mut Page, by_model: &[Subtotal], rates: &[RatesVi
 
 impl Reconciliation {
     fn ledger_table(&self, page: &mut Page) {
-        // With several tasks, the tables by task and by model say more than one by file.
-        if self.by_task.len() > 1 && !page.wants_detail() {
+        // The tables by job or task, and by model, say more than one by file.
+        if (self.by_task.len() > 1 || self.jobs.is_some()) && !page.wants_detail() {
             return;
         }
         let amounts = self.ledgers.iter().flat_map(|it| [&it.reported_usd, &it.held_usd]);
@@ -248,7 +257,7 @@ impl Reconciliation {
 
     fn purposes(&self, page: &mut Page) {
         if let Some(runs) = &self.runs {
-            return super::commands::tables(page, runs, self.jobs.as_deref());
+            return super::commands::runs_table(page, runs);
         }
         if self.charges.iter().all(|group| group.attribution == Attribution::Outside) {
             return;

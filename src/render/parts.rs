@@ -20,15 +20,6 @@ pub fn table_id(digest: Digest) -> String {
     digest.short()[..6].to_owned()
 }
 
-/// `[3, 4, 5, 9]` as "3-5,9".
-pub fn number_ranges(numbers: &[u32]) -> String {
-    let text = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|range| match range {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => range.iter().map(u32::to_string).collect(),
-    });
-    text.collect::<Vec<_>>().join(",")
-}
-
 impl Tone {
     pub fn good_if(good: bool) -> Self {
         if good { Self::Good } else { Self::Caution }

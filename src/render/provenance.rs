@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::page::{Page, Tone};
-use super::parts::{number_ranges, table_id, text_or};
+use super::parts::{table_id, text_or};
 use super::print::View;
 use super::table::Table;
-use crate::base::{Dollars, count};
-use crate::report::{Basis, ProvenanceReport, RowView};
+use crate::base::{Dollars, count, number_ranges};
+use crate::report::{Basis, ProvenanceReport, ResultOrigin, RowView};
 
 /// How many origins a brief page shows.
 const GROUPS_SHOWN: usize = 4;
@@ -17,6 +17,11 @@ impl View for ProvenanceReport {
 
     fn text(&self, page: &mut Page) {
         page.caveat(self.verdict, "these origins may be wrong");
+        if let Some(results) = &self.results {
+            origins(page, results, self.verdict.is_intact());
+            page.side_findings(&self.findings);
+            return page.next(&self.next);
+        }
         let [derived, reported, imported] = [Basis::Derived, Basis::Report, Basis::Import]
             .map(|basis| self.rows.iter().filter(|row| row.basis == basis).count());
         let rows = count(self.rows.len(), "row");
@@ -50,6 +55,42 @@ impl View for ProvenanceReport {
         page.side_findings(&self.findings);
         page.next(&self.next);
     }
+}
+
+/// The results of a wrapped command, newest first.
+fn origins(page: &mut Page, results: &[ResultOrigin], is_intact: bool) {
+    if results.is_empty() {
+        page.headline(Tone::Caution, "No run of this store has recorded a result.");
+        return page.line(
+            "Name the file or folder that the command writes with `attestor run --result PATH`.",
+        );
+    }
+    let tone = Tone::good_if(is_intact && results.iter().all(|it| it.is_complete));
+    page.headline(tone, &format!("{} on record.", count(results.len(), "result")));
+    page.blank();
+    let dollars = page.dollars();
+    page.entries(results.iter().rev(), |page, result| {
+        let ending = if result.is_complete { "finished" } else { "did not finish" };
+        page.item(&format!("{} (sha256 {})", result.path, result.sha256.short()));
+        let job = text_or(result.job.as_ref().map(|name| format!("job {name}")), "no job");
+        page.detail(&format!("written by run {} of {job}, which {ending}", result.run));
+        for (path, digest) in &result.inputs {
+            page.detail(&format!("input {path} (sha256 {})", digest.short()));
+        }
+        for calls in &result.calls {
+            let unknown = match calls.of_unknown_cost {
+                0 => String::new(),
+                some => format!(" and {some} of unknown cost"),
+            };
+            let (how_many, cost) = (count(calls.count, "call"), dollars.about(&calls.cost_usd));
+            let is_long = calls.numbers.len() > 40 && !page.wants_detail();
+            let numbers = if is_long { "as --full shows" } else { &calls.numbers };
+            page.detail(&format!(
+                "{how_many} from run {}, numbered {numbers}, for {cost}{unknown}",
+                calls.run
+            ));
+        }
+    });
 }
 
 /// Rows that have one origin.

@@ -1,9 +1,24 @@
-//! The few lines with which `attestor run` ends.
+//! What `attestor run` shows: a title while it runs, and a few lines at its end.
 
 use super::page::{Page, Tone};
 use crate::base::Dollars::{Exact, Rounded};
-use crate::base::count;
+use crate::base::{Money, count};
 use crate::report::{JobState, Purchases, RunSummary, command_ending};
+use crate::rules::StatusNote;
+
+/// For the terminal, while the command runs. `spent` is the whole store's.
+pub fn title(spent: &Money, note: &StatusNote) -> String {
+    let counts = [
+        (note.ledger.in_flight.len(), "in flight"),
+        (note.waiting, "waiting"),
+        (note.refused, "refused"),
+    ];
+    let counts = counts
+        .iter()
+        .filter(|(calls, _)| *calls > 0)
+        .map(|(calls, what)| format!(", {calls} {what}"));
+    format!("attestor: {} spent{}", Rounded.about(spent), counts.collect::<String>())
+}
 
 pub fn summary(report: &RunSummary) -> Page {
     let mut page = Page::default();
@@ -39,8 +54,16 @@ pub fn summary(report: &RunSummary) -> Page {
 }
 
 fn figures(purchases: Option<&Purchases>, replayed: String) -> Vec<(&'static str, String)> {
-    let Some(Purchases { bought, held, fetched, batches, turned_away, remaining, allowance }) =
-        purchases
+    let Some(Purchases {
+        bought,
+        held,
+        fetched,
+        batches,
+        turned_away,
+        remaining,
+        allowance,
+        budget,
+    }) = purchases
     else {
         return vec![("bought", "nothing".into()), ("replayed", replayed)];
     };
@@ -78,6 +101,13 @@ fn figures(purchases: Option<&Purchases>, replayed: String) -> Vec<(&'static str
         format!("{} of the {} allowance", Rounded.at_least(remaining), Exact.about(allowance));
     figures.push(("held", held));
     figures.extend(batches.iter().map(|batch| ("batch", batch.words(Rounded))));
-    figures.push(("left", left));
+    let left_of_budget = budget.as_ref().map(|(left, amount)| {
+        format!("{} of the {} budget", Rounded.at_least(left), Exact.about(amount))
+    });
+    // A store that takes its allowance from its budget has no more than is left of that.
+    if budget.as_ref().is_none_or(|(_, amount)| amount != allowance) {
+        figures.push(("left", left));
+    }
+    figures.extend(left_of_budget.map(|left| ("left", left)));
     figures
 }

@@ -162,6 +162,8 @@ pub struct Purchases {
     pub turned_away: usize,
     pub remaining: Money,
     pub allowance: Money,
+    /// What is left of the store's budget, and its amount.
+    pub budget: Option<(Money, Money)>,
 }
 
 impl RunSummary {

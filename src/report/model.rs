@@ -1,5 +1,7 @@
 //! [`Dossier`]: what some evidence shows, and how completely.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 
 use super::blind_spots::{BlindSpot, Unvouched};
@@ -13,7 +15,7 @@ use super::next::NextStep;
 use super::review::ReviewItem;
 use super::slots::{EventView, Explanation, RowView, SlotView, UnfinishedSlot};
 use super::verdict::Verdict;
-use crate::base::{Digest, Digests, Finding, Hasher, Money, unable};
+use crate::base::{Digest, Digests, Finding, Hasher, Label, Money, unable};
 use crate::format::{ReachedHost, SlotKey, layout};
 use crate::store::File;
 
@@ -78,7 +80,9 @@ pub struct Spending {
     pub settled: Money,
     /// How much less is held, since those settlements, than the ledgers say.
     pub released: Money,
-    /// The same for the lines of batches that later ledgers have booked. `None` if there are none.
+    /// What a bill shows as held for a call whose hold a usage report has lowered, by its ledger and index.
+    pub lowered_holds: BTreeMap<(Label, u32), Money>,
+    /// As `released`, for the lines of batches that later ledgers have booked. `None` if there are none.
     pub released_late: Option<Money>,
     pub batches: Vec<OpenBatch>,
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::commands::{CommandRun, JobView};
 use super::model::Dossier;
 use super::next::NextStep;
+use super::results::ResultOrigin;
 use super::slots::{RowView, SlotView, UnfinishedSlot};
 use super::verdict::Verdict;
 use crate::base::Finding;
@@ -57,6 +58,9 @@ impl SlotsReport {
 pub struct ProvenanceReport {
     pub verdict: Verdict,
     pub rows: Vec<RowView>,
+    /// Only for a store that `attestor run` made, which has no rows. The oldest is first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub results: Option<Vec<ResultOrigin>>,
     pub next: Vec<NextStep>,
     pub findings: Vec<Finding>,
 }

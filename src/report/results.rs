@@ -1,5 +1,7 @@
 //! Ties a log or a score file to the run that wrote it.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -7,7 +9,7 @@ use serde::Serialize;
 use super::commands::{CommandRun, CommandState};
 use super::model::Dossier;
 use super::verdict::Verdict;
-use crate::base::{Digest, count, unable};
+use crate::base::{Digest, Money, count, unable};
 
 #[derive(Serialize, JsonSchema)]
 pub struct ResultCheck {
@@ -75,4 +77,35 @@ impl ResultCheck {
             (maker.map(|it| it.number), runs.iter().filter(|it| it.made_calls).count());
         Ok(Self { path: path.into(), sha256, run, runs, is_complete, detail })
     }
+}
+
+/// A log or a score file, and what went into it.
+#[derive(Serialize, JsonSchema)]
+pub struct ResultOrigin {
+    pub path: String,
+    pub sha256: Digest,
+    /// Null if the run made no call.
+    pub job: Option<String>,
+    /// The run that wrote it.
+    pub run: u32,
+    /// Whether that run left its job finished.
+    pub is_complete: bool,
+    /// The files that its command line named, as they were at its start.
+    pub inputs: BTreeMap<String, Digest>,
+    /// The replies that the run got, with those of any runs that it carried on. Nothing shows which of them the
+    /// command put in this file.
+    pub calls: Vec<CallsOfRun>,
+    /// What those cost, whichever run paid. A reply of unknown cost adds nothing.
+    pub cost_usd: Money,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct CallsOfRun {
+    /// The run that bought them.
+    pub run: u32,
+    pub count: usize,
+    /// Their numbers in its ledger, as in `1-40,42`.
+    pub numbers: String,
+    pub cost_usd: Money,
+    pub of_unknown_cost: usize,
 }

@@ -82,6 +82,19 @@ impl SettledHolds {
         &calls.iter().map(|call| &call.reservation_usd).sum::<Money>() - &self.released_by(settled)
     }
 
+    /// A part of its group's ceiling for each call that is held under one, so that a bill adds up. The earlier calls
+    /// get theirs first, since nothing shows which of them cost what.
+    pub fn parts_of_ceilings(&self) -> BTreeMap<(Label, u32), Money> {
+        let mut left = self.ceilings.clone();
+        let part = |(id, call): (&(Label, u32), &SettledCall)| {
+            let left = &mut left[call.group?];
+            let part = call.reservation.clone().min(left.clone());
+            *left -= &part;
+            Some((*id, part))
+        };
+        self.calls.iter().filter_map(part).collect()
+    }
+
     /// How much less is held in the ledgers that `counts` than their lines say.
     pub fn released(&self, counts: impl Fn(&str) -> bool) -> Money {
         self.released_by(

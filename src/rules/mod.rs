@@ -8,6 +8,8 @@ pub mod disposition;
 pub mod history;
 mod holds;
 mod jobs;
+mod shared_budget;
+mod tally;
 
 pub use account::{Account, Call, ReplyEntry};
 #[cfg(feature = "collect")]
@@ -19,3 +21,6 @@ pub use holds::SettledHolds;
 #[cfg(feature = "collect")]
 pub use jobs::{CommandLine, JobProgress, JobQuestion, JobWish, JudgedRun, Restart, RunStart};
 pub use jobs::{Jobs, RunRecord, Shortfall};
+#[cfg(feature = "collect")]
+pub use shared_budget::BudgetRoom;
+pub use tally::{LedgerTally, StatusNote};

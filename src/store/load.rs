@@ -125,7 +125,7 @@ impl Loader<'_> {
             .iter()
             .map(AsRef::as_ref)
             .chain(listing.folders.iter().map(String::as_str));
-        for name in names.filter(|_| depth == 0) {
+        for name in names.filter(|name| depth == 0 && *name != layout::STATUS) {
             let unread =
                 name.starts_with('.') && listing.folders.iter().any(|folder| folder == name);
             let message = if unread {

@@ -164,8 +164,8 @@ impl BatchFormat for AnthropicBatches {
             files: ResultFiles::default(),
             // Its `results_url` may name another host, which must not be sent the client's key.
             result_paths: vec![format!("{}/{id}/results", self.collection())],
-            answered: reply["request_counts"]["succeeded"].as_u64().unwrap_or(0),
-            absence: NOT_RUN,
+            answered: reply["request_counts"]["succeeded"].as_u64(),
+            absence: label(NOT_RUN),
         })
     }
 

@@ -97,10 +97,11 @@ pub struct BatchStatus {
     pub files: ResultFiles,
     /// Where its results are, under the base URL.
     pub result_paths: Vec<String>,
-    /// How many of its lines the provider says that it answered.
-    pub answered: u64,
+    /// How many of its lines the provider says that it answered. `None` if it does not say, or not so that they can
+    /// all be fetched.
+    pub answered: Option<u64>,
     /// Why a line that the results do not mention never ran.
-    pub absence: &'static str,
+    pub absence: Label,
 }
 
 pub enum LineResult {

@@ -40,6 +40,7 @@ mod refusal;
 mod request;
 mod responses;
 pub mod servers;
+mod transcript;
 mod usage;
 mod vertex_claude;
 
@@ -58,6 +59,7 @@ pub use reading::{ReplyProgress, ReplyText};
 pub use refusal::{OrRefusal, Refusal};
 pub use request::{ProviderRequest, RequestFacts};
 pub use responses::{is_queued, response_id_in};
+pub use transcript::Transcript;
 
 use self::protocol::Endpoint;
 
@@ -86,6 +88,13 @@ pub enum RequestKind {
     Paid(&'static dyn Protocol, Option<String>),
     /// It may cost something, and no protocol knows it.
     Unknown,
+}
+
+/// What a kept reply says. `body` is as its client got it.
+pub fn transcript(reply: &crate::format::KeptReply, body: &[u8]) -> anyhow::Result<Transcript> {
+    Transcript::of(reply, body, |kind| {
+        PROTOCOLS.iter().chain(LOCAL_PROTOCOLS).find_map(|it| it.stream_framing(kind))
+    })
 }
 
 /// The protocol of the lines of a batch with this endpoint.

@@ -121,8 +121,12 @@ impl BatchFormat for OpenAiBatches {
 
     fn read_status(&self, reply: &Value) -> Option<BatchStatus> {
         let id = |name: &str| reply[name].as_str().filter(|id| is_plain_id(id)).map(String::from);
-        let (phase, absence) = match &*reply["status"].as_str()?.to_ascii_lowercase() {
-            "completed" | "failed" => (BatchPhase::Ended, NOT_RUN),
+        let status = reply["status"].as_str()?.to_ascii_lowercase();
+        let (phase, absence) = match &*status {
+            "completed" => (BatchPhase::Ended, NOT_RUN),
+            "failed" => {
+                (BatchPhase::Ended, reply["errors"]["data"][0]["code"].as_str().unwrap_or(NOT_RUN))
+            }
             "expired" => (BatchPhase::Ended, EXPIRED),
             "cancelled" | "canceled" => (BatchPhase::Ended, CANCELLED),
             "cancelling" | "canceling" => (BatchPhase::Cancelling, NOT_RUN),
@@ -131,8 +135,23 @@ impl BatchFormat for OpenAiBatches {
         let files = ResultFiles { output: id("output_file_id"), errors: id("error_file_id") };
         let result_paths =
             files.output.iter().chain(&files.errors).map(|id| content_path(id)).collect();
-        let answered = reply["request_counts"]["completed"].as_u64().unwrap_or(0);
-        Some(BatchStatus { id: id("id")?, phase, files, result_paths, answered, absence })
+        let has_odd_file = ["output_file_id", "error_file_id"]
+            .iter()
+            .any(|it| reply[it].as_str().is_some_and(|text| !text.is_empty()) && id(it).is_none());
+        // A batch that completed has a result for every line, so with no file the results are somewhere else.
+        let lacks_files = status == "completed" && files.output.is_none() && files.errors.is_none();
+        // One that failed never started.
+        let counted =
+            reply["request_counts"]["completed"].as_u64().or((status == "failed").then_some(0));
+        let answered = counted.filter(|_| !has_odd_file && !lacks_files);
+        Some(BatchStatus {
+            id: id("id")?,
+            phase,
+            files,
+            result_paths,
+            answered,
+            absence: word(absence),
+        })
     }
 
     fn read_result(&self, row: &[u8]) -> Option<(String, LineResult)> {
@@ -265,4 +284,35 @@ pub fn order_for_file(order: &[u8], file_id: &str) -> Vec<u8> {
         members.insert("input_file_id".into(), file_id.into());
     }
     order.to_string().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::batch::format_of;
+
+    #[test]
+    fn a_count_of_answers_stands_only_if_the_results_can_be_held_against_it() {
+        let none = json!({ "completed": 0 });
+        let cases = [
+            (
+                json!({ "status": "completed", "output_file_id": "file-1", "request_counts": { "completed": 2 } }),
+                Some(2),
+            ),
+            (json!({ "status": "expired", "request_counts": none }), Some(0)),
+            (json!({ "status": "failed" }), Some(0)),
+            (json!({ "status": "completed", "output_file_id": "file-1" }), None),
+            (json!({ "status": "cancelled" }), None),
+            (json!({ "status": "completed", "request_counts": none }), None),
+            (
+                json!({ "status": "expired", "output_file_id": "s3://out", "request_counts": none }),
+                None,
+            ),
+        ];
+        for (mut reply, answered) in cases {
+            reply["id"] = "batch".into();
+            let status = format_of(crate::format::BatchApi::OpenAi).read_status(&reply).unwrap();
+            assert_eq!(status.answered, answered, "{reply}");
+        }
+    }
 }

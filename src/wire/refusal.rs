@@ -67,6 +67,10 @@ pub enum Refusal {
 
     /// A call that reserves this much could not fit, even if all calls in flight cost nothing.
     OverAllowance(Money),
+    /// The same, in the budget that the store shares. It is also for the new lines of a batch together.
+    OverBudget(Money),
+    /// Nothing can be entered in that budget. It has the whole reason.
+    BudgetUnusable(String),
     /// Spend and holds have reached this amount, at which the user means to stop.
     StopReached(Money),
     OverSlotLimit {
@@ -114,6 +118,8 @@ impl Refusal {
             Self::Unbounded { .. } => "unbounded_cost",
             Self::OverAllowance(_)
             | Self::BatchOverAllowance { .. }
+            | Self::OverBudget(_)
+            | Self::BudgetUnusable(_)
             | Self::StopReached(_)
             | Self::OverSlotLimit { .. }
             | Self::Overrun => "allowance_exhausted",
@@ -141,6 +147,7 @@ impl Refusal {
     pub fn has_same_cause(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::OverAllowance(_), Self::OverAllowance(_))
+            | (Self::OverBudget(_), Self::OverBudget(_))
             | (Self::BatchOverAllowance { .. }, Self::BatchOverAllowance { .. }) => true,
             _ => self.cause() == other.cause(),
         }
@@ -214,6 +221,13 @@ impl fmt::Display for Refusal {
                 let amount = Dollars::Exact.at_most(amount);
                 write!(f, "the allowance cannot cover a call that may cost {amount}")
             }
+            Self::OverBudget(amount) => {
+                write!(
+                    f,
+                    "the budget cannot cover a request that may cost {}",
+                    Dollars::Exact.at_most(amount)
+                )
+            }
             Self::StopReached(amount) => write!(
                 f,
                 "the store's spend and holds have reached its --stop-at of {}",
@@ -245,7 +259,9 @@ impl fmt::Display for Refusal {
             ),
             Self::Offline => write!(f, "with --offline nothing is sent"),
             Self::KeptReplyDamaged => write!(f, "a kept reply cannot be unpacked"),
-            Self::ProviderFailed(why) | Self::SlotFailed(why) => write!(f, "{why}"),
+            Self::ProviderFailed(why) | Self::SlotFailed(why) | Self::BudgetUnusable(why) => {
+                write!(f, "{why}")
+            }
             Self::Preparation(refusal) => write!(f, "{refusal}"),
         }
     }

@@ -1,6 +1,7 @@
 //! Asks a provider about a batch that was bought, and has each line booked once the batch has ended.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::request::Parts;
 use http::{StatusCode, Uri};
@@ -8,7 +9,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use super::message::{BatchMessage, OpenPurchase, OutstandingLines};
 use super::{BatchGate, locked};
-use crate::base::{Digest, label};
+use crate::base::Digest;
 use crate::format::CallId;
 use crate::gateway::kept::Packer;
 use crate::gateway::link::{ProviderLink, WholeReply};
@@ -24,6 +25,8 @@ const PIECE_BYTES: usize = 1 << 20;
 const PIECE_LINES: usize = 2000;
 const ROW_BYTES_MAX: usize = 64 << 20;
 const POLLS_AT_ONCE: usize = 8;
+/// A provider may not know a new id at once, so after "not found" it is asked again, after each of these pauses.
+const DOUBTS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
 
 /// Why a batch's lines are still outstanding although it may have ended.
 pub enum FetchTrouble {
@@ -166,6 +169,14 @@ pub async fn take_in(
     // Another account is told "not found" too, and a later run with the right key can still fetch the lines.
     let is_buyer = base_digest(&link.base) == purchase.base_digest
         && wire::account_mark(&link.headers, &purchase.provider_id) == purchase.account_mark;
+    let mut later = None;
+    for pause in DOUBTS {
+        if is_buyer && later.as_ref().unwrap_or(reply).status == StatusCode::NOT_FOUND {
+            tokio::time::sleep(pause).await;
+            later = Some(link.get(&batch_path(purchase)).await?);
+        }
+    }
+    let reply = later.as_ref().unwrap_or(reply);
     let status = match reply.status {
         StatusCode::NOT_FOUND if is_buyer => None,
         StatusCode::OK => {
@@ -306,14 +317,16 @@ impl ResultReader {
         Some((line.call, booking))
     }
 
-    /// A line that the results do not mention never ran, unless something shows that they are not whole.
+    /// A line that the results do not mention never ran, if the provider's count shows that they are whole.
     fn unmentioned(
         self,
         status: Option<&BatchStatus>,
     ) -> impl Iterator<Item = (CallId, Booking)> + use<> {
         let booking = match status {
-            Some(status) if !self.has_gap && self.answered >= status.answered => {
-                wire::unanswered_line(label(status.absence))
+            Some(status)
+                if !self.has_gap && status.answered.is_some_and(|it| self.answered >= it) =>
+            {
+                wire::unanswered_line(status.absence)
             }
             _ => wire::lost_line(),
         };

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 pub use carrier::Carrier;
-pub use network::{TrustFiles, proxy_variables};
+pub use network::{proxy_variables, write_trust_files};
 
 use self::sockets::LocalServers;
 use super::codes;

@@ -2,12 +2,12 @@
 //! a child to the gateway's instead.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use hyper_util::client::proxy::matcher::Matcher;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use tempfile::TempDir;
 
 use crate::base::unable;
 use crate::format::HostPattern;
@@ -106,36 +106,27 @@ pub fn proxy_variables(url: &str) -> impl Iterator<Item = (String, Option<OsStri
     both_cases.chain([node]).map(|(name, value)| (name, value.map(Into::into)))
 }
 
-/// For each client, the authorities that it trusted, and the run's. Dropping it removes the files.
-pub struct TrustFiles {
-    pub variables: Vec<(&'static str, OsString)>,
-    _folder: TempDir,
-}
-
-impl TrustFiles {
-    pub fn write(
-        surroundings: &Surroundings,
-        network: &Network,
-        own: &CertificateDer<'static>,
-    ) -> Result<Self> {
-        let cannot = "cannot write the run's certificates; check that TMPDIR names a folder";
-        let folder =
-            tempfile::Builder::new().prefix("attestor-trust-").tempdir().context(cannot)?;
-        let write = |name: &str, mut certificates: Certificates| {
-            certificates.sort_by(|a, b| a[..].cmp(b));
-            certificates.dedup();
-            let blocks =
-                certificates.iter().chain([own]).map(|it| pem::Pem::new("CERTIFICATE", &it[..]));
-            let path = folder.path().join(format!("{name}.pem"));
-            std::fs::write(&path, pem::encode_many(&blocks.collect::<Vec<_>>())).context(cannot)?;
-            anyhow::Ok(path.into_os_string())
-        };
-        let usual = write("usual", [&network.roots[..], &public_roots()].concat())?;
-        let file_for = |variable: &str| match named_by(surroundings, variable) {
-            None if variable != NODE_TRUST => Ok(usual.clone()),
-            named => write(variable, named.unwrap_or_default()),
-        };
-        let variables = TRUST_VARIABLES.iter().map(|it| Ok((*it, file_for(it)?)));
-        Ok(Self { variables: variables.collect::<Result<_>>()?, _folder: folder })
-    }
+/// Writes, for each client, the authorities that it trusted and the run's. Returns the variables that name those files.
+pub fn write_trust_files(
+    folder: &Path,
+    surroundings: &Surroundings,
+    network: &Network,
+    own: &CertificateDer<'static>,
+) -> Result<Vec<(&'static str, OsString)>> {
+    let write = |name: &str, mut certificates: Certificates| {
+        certificates.sort_by(|a, b| a[..].cmp(b));
+        certificates.dedup();
+        let blocks =
+            certificates.iter().chain([own]).map(|it| pem::Pem::new("CERTIFICATE", &it[..]));
+        let path = folder.join(format!("{name}.pem"));
+        std::fs::write(&path, pem::encode_many(&blocks.collect::<Vec<_>>()))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        anyhow::Ok(path.into_os_string())
+    };
+    let usual = write("usual", [&network.roots[..], &public_roots()].concat())?;
+    let file_for = |variable: &str| match named_by(surroundings, variable) {
+        None if variable != NODE_TRUST => Ok(usual.clone()),
+        named => write(variable, named.unwrap_or_default()),
+    };
+    TRUST_VARIABLES.iter().map(|it| Ok((*it, file_for(it)?))).collect()
 }

@@ -10,6 +10,8 @@ catalogue! {
     INPUTS_DIFFER = Error, "inputs-differ", "With --offline --result, a file on the command line is not the one that gave that result", "get that file as it was, or leave --result out to try this one on the same replies";
     ALLOWANCE_LOWERED = Error, "allowance-lowered", "The allowance that was given is below the store's", "an allowance is never lowered; give the store's own, leave it out, or use a new store";
     ALLOWANCE_SPENT = Error, "allowance-spent", "The allowance cannot cover another call", "run the same line with a higher --allowance, and with --stop-at for what you mean to spend";
+    BUDGET_SPENT = Error, "budget-spent", "The budget that the store shares cannot cover another call", "raise it with `attestor budget`, and run the same line again";
+    BUDGET_UNUSABLE = Error, "budget-unusable", "The budget's file is missing, damaged or locked", "nothing is bought without it; name its new place with --budget, or make a new one with `attestor budget FILE --allowance USD`";
     CALLS_STARVED = Error, "calls-starved", "Calls waited for room in the allowance, and that may have changed the result", "run the same line with a higher --allowance, and with --stop-at for what you mean to spend";
     STOP_REACHED = Error, "stop-reached", "The store has spent what --stop-at allows", "run the same line with a higher --stop-at, and an --allowance above that";
     STORE_LOST = Error, "store-lost", "The store's files were deleted or replaced during a run", "nothing more was sent; the store may now lack some of the bill, so go on in a new store; `attestor reconcile` totals the copied ledger, if you name that file";
@@ -20,6 +22,7 @@ catalogue! {
     REQUEST_REFUSED = Error, "request-refused", "The gateway refused some of the command's requests", "the message says why; an option that it names goes before the `--`, and a setting into a TOML file that you give with --config";
     REPLY_NOT_KEPT = Error, "reply-not-kept", "With --offline, a request matched no kept reply", "the command, its input or its model is not what was run, or its prompts change from run to run";
     CALLS_WAITING = Warning, "calls-waiting", "Calls waited for room in the allowance", "give a higher --allowance, and --stop-at for what you mean to spend";
+    SHARE_STALE = Warning, "share-stale", "A run could not enter its final total in its budget", "the store's own books are whole, and its next run enters them";
     NO_CALLS = Warning, "no-calls", "No call reached the gateway", "if the command got an answer from a model, that call had no cap; name the model's address with --meter HOST:PORT";
     RESULT_UNWRITTEN = Warning, "result-unwritten", "The command wrote nothing new where --result points", "no file there is bound to this run; check the path";
     PROMPTS_CHANGED = Warning, "prompts-changed", "New calls are bought while kept replies go unused", "the prompts probably change from run to run; seed any shuffle, and mask ids, times and paths with a pattern under replay.ignore in --config";

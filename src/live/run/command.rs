@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::process::Signal;
-use tempfile::TempDir;
 
 use super::batches::BatchBooks;
 use super::calls::CommandCalls;
 use super::inspect_logs::LogWatch;
+use super::progress::ProgressDisplay;
 use super::request::RunRequest;
 use super::signals::{SignalPasser, is_interrupt, signals_to_catch};
 use super::waiting::WaitReport;
@@ -24,6 +24,7 @@ use crate::live::config::CallSettings;
 use crate::live::desk::Desk;
 use crate::live::meter::Meter;
 use crate::live::session::{ChildExit, Session, SessionEvent, descriptor_limit};
+use crate::live::share::RunShare;
 use crate::live::shelf::{Shelf, ShelfRule};
 use crate::record::LiveSegment;
 use crate::render::{Tone, say};
@@ -42,6 +43,7 @@ const WARNINGS_MAX: usize = 20;
 pub struct CommandSession {
     session: Session,
     pub calls: CommandCalls,
+    pub progress: ProgressDisplay,
     /// The warnings that were shown while the command ran.
     pub shown: Vec<Finding>,
     pub choice: ReplayChoice,
@@ -98,6 +100,7 @@ impl CommandSession {
         Ok(Self {
             session,
             calls,
+            progress: ProgressDisplay::default(),
             shown: Vec::new(),
             choice: rule.choice,
             intended: Money::ZERO,
@@ -123,7 +126,11 @@ impl CommandSession {
         self.calls.desk.welcome(Caller::Command);
         let carrier = self.session.lead_to_gateway(Caller::Command, settings, &mut command)?;
         self.show_warnings();
-        let _empty_cache = self.empty_harness_caches(&mut command)?;
+        self.empty_harness_caches(&mut command)?;
+        if let Some(trouble) = self.calls.desk.share.as_ref().and_then(RunShare::trouble) {
+            return Err(anyhow!(trouble));
+        }
+        self.progress.update(&self.calls);
 
         let (mut signals, log_watch) = (SignalPasser::start()?, LogWatch::start()?);
         let report = self.session.exit_reporter(Caller::Command);
@@ -164,6 +171,7 @@ impl CommandSession {
         self.calls.note_unfetched();
         // The last clients' leaving may not have been heard of yet.
         self.take_waiting();
+        self.progress.update(&self.calls);
         Ok(end)
     }
 
@@ -194,20 +202,21 @@ impl CommandSession {
     }
 
     /// A harness that answers some requests from its own cache would be given their replies for others. So if
-    /// this run may replay, or is to buy new samples, those caches are pointed at an empty folder, which is returned.
-    fn empty_harness_caches(&self, command: &mut Command) -> Result<Option<TempDir>> {
+    /// this run may replay, or is to buy new samples, those caches are pointed at an empty folder.
+    fn empty_harness_caches(&self, command: &mut Command) -> Result<()> {
         let may_replay = self.calls.desk.shelf.delivered().next().is_some();
         if !may_replay && self.choice != ReplayChoice::None {
-            return Ok(None);
+            return Ok(());
         }
-        let folder = tempfile::tempdir()?;
+        let folder = self.session.scratch.path().join("cache");
+        std::fs::create_dir(&folder)?;
         for (name, value) in harness::EMPTY_CACHES {
             match value {
                 Some(value) => command.env(name, value),
-                None => command.env(name, folder.path()),
+                None => command.env(name, &folder),
             };
         }
-        Ok(Some(folder))
+        Ok(())
     }
 
     fn in_flight(&self) -> usize {
@@ -236,11 +245,13 @@ impl CommandSession {
             }
         }
         self.calls.commit(self.session.is_crowded());
+        self.progress.update_if_due(&self.calls);
         let desk = &mut self.calls.desk;
         let waiting = WaitReport {
             waits: &desk.queue.waits,
             intended: &self.intended,
             allowance: &self.allowance,
+            budget: desk.share.as_ref().map(|share| share.budget.as_path()),
         };
         if !self.has_announced_waiting
             && let Some(finding) = waiting.announcement()

@@ -4,6 +4,7 @@
 //! is one segment.
 
 mod batches;
+mod budget;
 mod calls;
 pub mod codes;
 mod command;
@@ -14,6 +15,8 @@ mod harness;
 mod inspect_logs;
 mod notes;
 mod offline;
+mod pilot;
+mod progress;
 mod questions;
 mod rebuying;
 mod request;
@@ -38,17 +41,24 @@ use crate::live::open::{self, Opened};
 use crate::recovery::CheckedStore;
 use crate::report::RunSummary;
 
+const ONE_RUN_AT_A_TIME: &str = "wait until it has ended; to run both at once under one cap, give each its own store and the same --budget";
+
 pub fn online(request: &RunRequest) -> Result<RunSummary> {
     let setup = RunSetup::read(request)?;
     request.find_program()?;
+    // No store is made for a run that cannot start.
+    let budget_amount = match request.budget.as_deref().map(budget::amount_of).transpose() {
+        Ok(amount) => amount,
+        Err(finding) => return Ok(summary::refused(vec![finding])),
+    };
     let decide = |checked: &CheckedStore| start::first_step(checked, &setup);
     let start = |checked: &CheckedStore, writer| setup.start(checked, writer);
-    Ok(match open::open(&request.paths(), || setup.plan(), decide, start)? {
+    Ok(match open::open(&request.paths(), || setup.plan(budget_amount), decide, start)? {
         Opened::Started((session, opening)) => {
             summary::run_and_close(request, &setup.settings, session, Some(opening))
         }
         Opened::Stopped(summary) => *summary,
         Opened::RecoveryRefused(findings) => summary::refused(findings),
-        Opened::Busy => summary::refused(vec![open::busy()]),
+        Opened::Busy => summary::refused(vec![open::busy().hint(ONE_RUN_AT_A_TIME)]),
     })
 }

@@ -10,12 +10,14 @@ use super::codes;
 use crate::base::{Digest, Dollars, Finding, Label, Money, count};
 use crate::format::{CallId, ReplayChoice};
 use crate::live::shelf::Shelf;
-use crate::rules::{Booking, Jobs, RunStart};
+use crate::rules::{Batch, Batches, Booking, Jobs, LineState, RunStart};
 
 #[derive(Default)]
 pub struct Rebuying {
     /// For each request, how many of those replies have not been bought again yet.
     withheld: HashMap<u64, Withheld>,
+    /// The requests that are lines of a batch which a run has left to be fetched, or has fetched for no job.
+    in_other_batches: HashSet<u64>,
     /// The jobs, by their positions.
     jobs: Vec<JobBrief>,
     guard: Guard,
@@ -87,6 +89,23 @@ impl Rebuying {
         Self { jobs: briefs, says_so, ..rebuying }
     }
 
+    /// Such lines may be in no job's runs, and are as dear to a run that carries on as to any other.
+    pub fn watch_batches(&mut self, batches: &Batches, start: &RunStart, shelf: &Shelf) {
+        if matches!(start.terms.replay, ReplayChoice::None | ReplayChoice::All) {
+            return;
+        }
+        let is_apart = |batch: &Batch| {
+            !batch.delivered_in.contains(&batch.run)
+                && (batch.is_awaited || !batch.delivered_in.is_empty())
+        };
+        let lines = batches.lines().map(|(_, line)| line).filter(|line| {
+            is_apart(&batches.list[line.holder])
+                && !matches!(line.state, LineState::Failed(..))
+                && !shelf.lines.knows(&[line.key])
+        });
+        self.in_other_batches = lines.map(|line| short(&line.key)).collect();
+    }
+
     fn job_with(&self, keys: &[Digest]) -> Option<&JobBrief> {
         let withheld = keys.iter().filter_map(|key| self.withheld.get(&short(key)));
         self.jobs.get(withheld.filter(|it| it.replies > 0).map(|it| it.job).min()? as usize)
@@ -108,7 +127,18 @@ impl Rebuying {
 
     /// A request is to be bought. The warning is returned only once.
     pub fn note_asked(&mut self, keys: &[Digest]) -> Option<Finding> {
-        let job = self.job_with(keys).filter(|_| self.says_so && !self.has_warned)?;
+        if self.has_warned {
+            return None;
+        }
+        let Some(job) = self.job_with(keys).filter(|_| self.says_so) else {
+            self.has_warned = keys.iter().any(|key| self.in_other_batches.contains(&short(key)));
+            let finding = || {
+                codes::BUYING_AGAIN
+                    .says("a request is being bought again that an earlier batch has already")
+            };
+            let hint = "if you want new samples, all is well; --replay all takes that batch's lines instead";
+            return self.has_warned.then(|| finding().hint(hint));
+        };
         let message =
             format!("a reply is being bought again that job {} has got already", job.name);
         let finding = codes::BUYING_AGAIN.says(message).hint(format!(

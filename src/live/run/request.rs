@@ -14,9 +14,11 @@ use crate::report::SuggestedCommand;
 use crate::rules::{CommandLine, JobWish};
 use crate::store::StorePaths;
 
+#[derive(Clone)]
 pub struct RunRequest {
     pub store: Utf8PathBuf,
     pub allowance: Option<Money>,
+    pub budget: Option<Utf8PathBuf>,
     pub stop_at: Option<Money>,
     pub max_call_usd: Option<Money>,
     pub prices: Option<Utf8PathBuf>,
@@ -48,6 +50,7 @@ impl RunRequest {
     pub fn again(&self, wish: JobWish, resume: bool) -> SuggestedCommand {
         let valued = [
             ("--allowance", self.allowance.as_ref().map(Money::to_string)),
+            ("--budget", self.budget.as_ref().map(Utf8PathBuf::to_string)),
             ("--stop-at", self.stop_at.as_ref().map(Money::to_string)),
             ("--max-call-usd", self.max_call_usd.as_ref().map(Money::to_string)),
             ("--prices", self.prices.as_ref().map(Utf8PathBuf::to_string)),
@@ -64,6 +67,15 @@ impl RunRequest {
             .collect();
         let command = Some(self.words()).filter(|words| words.iter().all(|word| is_harmless(word)));
         SuggestedCommand::Run { store: self.store.clone(), options, command }
+    }
+
+    /// `None` if its command has no `--limit`.
+    pub fn without_limit(&self) -> Option<Self> {
+        let words = self.words();
+        let at = words.iter().position(|word| word == "--limit" || word.starts_with("--limit="))?;
+        let end = if words[at] == "--limit" { at + 2 } else { at + 1 };
+        let command = [&self.command[..at], self.command.get(end..)?].concat();
+        Some(Self { command, ..self.clone() })
     }
 
     /// Only its digests are stored, because a command line may hold a credential.

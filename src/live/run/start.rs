@@ -2,13 +2,16 @@
 
 use anyhow::{Context, Result};
 
+use super::budget::{self, ChosenBudget};
 use super::command::CommandSession;
 use super::drift::PromptDrift;
 use super::files::{NamedFiles, ResultPaths, WatchedFiles};
+use super::progress::ProgressDisplay;
 use super::rebuying::Rebuying;
 use super::request::RunRequest;
 use super::summary::RunOpening;
 use super::{codes, harness, questions, summary};
+use crate::audit::Audit;
 use crate::base::{Finding, Money, Time, count, json, unable};
 use crate::format::{
     BY_OPTION, CommandPlan, CommandPlanVersion, DirectAccess, ReplayQuestion, WorkerIdentity,
@@ -16,6 +19,7 @@ use crate::format::{
 use crate::live::config::{CallSettings, ConfigFile};
 use crate::live::meter::Stopline;
 use crate::live::open::{self, FirstStep};
+use crate::live::share::RunShare;
 use crate::live::shelf::ShelfRule;
 use crate::record::LiveSegment;
 use crate::recovery::CheckedStore;
@@ -82,13 +86,20 @@ impl<'a> RunSetup<'a> {
         })
     }
 
-    pub fn plan(&self) -> Result<Vec<u8>> {
-        let allowance_usd = self.allowance.clone().filter(Money::is_positive).ok_or_else(|| {
-            unable(
-                "a new store needs an allowance above zero",
-                "say how many dollars it may spend, as in --allowance 20",
-            )
-        })?;
+    fn budget(&self, audit: &Audit) -> Result<Option<ChosenBudget>, Finding> {
+        budget::choose(audit, self.request.budget.as_deref(), self.allowance.is_some())
+    }
+
+    pub fn plan(&self, budget_amount: Option<Money>) -> Result<Vec<u8>> {
+        let allowance_usd =
+            self.allowance.clone().or(budget_amount).filter(Money::is_positive).ok_or_else(
+                || {
+                    unable(
+                        "a new store needs an allowance above zero",
+                        "say how many dollars it may spend, as in --allowance 20",
+                    )
+                },
+            )?;
         Ok(json::canonical(&CommandPlan {
             version: CommandPlanVersion::V1,
             created_at: Time::now(),
@@ -110,6 +121,9 @@ impl<'a> RunSetup<'a> {
         setup.job = Some(start.terms.clone());
         let remembered = || jobs.runs.last()?.record.setup.stop_at_usd.clone();
         setup.stop_at_usd = self.request.stop_at.clone().or_else(remembered);
+        let budget = self.budget(audit).map_err(|finding| unable(finding.message, finding.hint))?;
+        setup.budget = budget.map(|budget| budget.terms);
+        let store = self.request.store.canonicalize_utf8()?;
         if let Some(terms) = &mut setup.replay {
             terms.answered = start.answer.map(|answer| (ReplayQuestion::Restart, answer));
         }
@@ -121,14 +135,20 @@ impl<'a> RunSetup<'a> {
         let allowance = audit.evidence.allowance();
         session.intended =
             setup.stop_at_usd.as_ref().map_or(allowance, |it| it.min(allowance)).clone();
+        let balance = summary::opening_balance(audit);
+        let used_before = allowance - &balance.remaining;
+        session.progress = ProgressDisplay::new(&used_before - &balance.held.1);
         let calls = &mut session.calls;
-        let used_before = allowance - &audit.timeline.remaining();
+        let budget = setup.budget.as_ref().zip(calls.segment.as_ref());
+        calls.desk.share =
+            budget.map(|(terms, segment)| RunShare::join(&terms.path, store, audit, segment));
         calls.desk.meter.stopline =
             setup.stop_at_usd.clone().map(|amount| Stopline { amount, used_before });
         calls.drift = PromptDrift::new(audit, calls.desk.shelf.delivered().count());
         calls.rebuying = Rebuying::new(&jobs, &start, &calls.desk.shelf);
+        calls.rebuying.watch_batches(&audit.timeline.batches.all, &start, &calls.desk.shelf);
         let opening = RunOpening {
-            balance: summary::opening_balance(audit),
+            balance,
             files: &self.files,
             setup,
             progress: jobs
@@ -172,7 +192,10 @@ fn step_for_books(checked: &CheckedStore, setup: &RunSetup) -> Result<FirstStep,
     check_store(checked)?;
     let refuse = |finding| Err(vec![finding]);
     let allowed = checked.evidence.allowance();
-    let wanted = setup.allowance.as_ref().unwrap_or(allowed);
+    let budget = setup.budget(&checked.audit).map_err(|finding| vec![finding])?;
+    let from_budget = budget.filter(|it| it.terms.sets_allowance).map(|it| it.amount);
+    let wanted =
+        setup.allowance.as_ref().or(from_budget.as_ref().max(Some(allowed))).unwrap_or(allowed);
     if wanted < allowed {
         return refuse(
             codes::ALLOWANCE_LOWERED
@@ -201,9 +224,13 @@ fn step_for_books(checked: &CheckedStore, setup: &RunSetup) -> Result<FirstStep,
     }
     match checked.timeline().remaining() {
         _ if wanted > allowed => {
-            Ok(FirstStep::Raise(wanted.clone(), format!("{BY_OPTION} an allowance of {wanted}")))
+            let what = if from_budget.is_some() { "a budget" } else { "an allowance" };
+            Ok(FirstStep::Raise(wanted.clone(), format!("{BY_OPTION} {what} of {wanted}")))
         }
         left if left.is_positive() => Ok(FirstStep::Start),
+        _ if from_budget.is_some() => refuse(
+            codes::BUDGET_SPENT.says(format!("the store has used all of the ${allowed} budget")),
+        ),
         _ => refuse(
             codes::ALLOWANCE_SPENT.says(format!("nothing is left of the ${allowed} allowance")),
         ),

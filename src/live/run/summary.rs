@@ -13,7 +13,7 @@ use super::files::WatchedFiles;
 use super::request::RunRequest;
 use super::verdict::judge;
 use super::waiting::WaitReport;
-use super::{codes, questions};
+use super::{codes, pilot, questions};
 use crate::audit::{self, Audit};
 use crate::base::{Finding, Money, count};
 use crate::format::{CommandOutcome, Outcome, ReplayChoice, SegmentSetup, layout};
@@ -21,9 +21,11 @@ use crate::gateway::Caller;
 use crate::live::config::CallSettings;
 use crate::live::desk::CallTally;
 use crate::live::fence;
+use crate::live::share::RunShare;
 use crate::record::StoreLost;
 use crate::report::{NextStep, Purchases, RunSummary, SuggestedCommand};
 use crate::rules::{Account, Call, JobProgress, JobWish, Restart, Shortfall, is_rejection};
+use crate::sources::inspect::TaskPart;
 use crate::wire::Refusal;
 
 const SETUID_MAY_BE_THE_CAUSE: &str = "If it needs sudo or another setuid program: those cannot gain \
@@ -54,6 +56,7 @@ pub fn opening_balance(audit: &Audit) -> Purchases {
         turned_away: 0,
         remaining: audit.timeline.remaining(),
         allowance: audit.evidence.allowance().clone(),
+        budget: None,
     }
 }
 
@@ -81,6 +84,7 @@ fn closing_balance(before: &Purchases, account: &Account, lines: u32) -> Purchas
         batches: Vec::new(),
         turned_away,
         allowance: before.allowance.clone(),
+        budget: None,
     }
 }
 
@@ -93,11 +97,16 @@ pub fn run_and_close(
 ) -> RunSummary {
     let mut end = session.run(request, settings);
     let CommandSession { mut calls, shown, choice, intended, allowance, .. } = session;
-    let (outcome, timed_out) =
+    let share = calls.desk.share.take();
+    let (outcome, InspectFindings { timed_out, parts }) =
         outcome(settings, &mut end, &calls, opening.as_ref().map(|it| it.files));
     let given_up = calls.desk.queue.take_starved(Caller::Command);
-    let waiting =
-        WaitReport { waits: &calls.desk.queue.waits, intended: &intended, allowance: &allowance };
+    let waiting = WaitReport {
+        waits: &calls.desk.queue.waits,
+        intended: &intended,
+        allowance: &allowance,
+        budget: share.as_ref().map(|share| share.budget.as_path()),
+    };
     let cut_short =
         if waiting.is_noticeable() { calls.notes.left_early().max(timed_out) } else { 0 };
     let starved = if end.was_cut_short() { 0 } else { given_up.max(cut_short) };
@@ -113,14 +122,27 @@ pub fn run_and_close(
         let account = segment.ledger.account();
         let on_disk = segment.ledger.lines_on_disk();
         let batches = calls.batches.open_batches(account);
-        summary.purchases =
-            Some(Purchases { batches, ..closing_balance(&opening.balance, account, on_disk) });
+        let left_of_budget = share.map(RunShare::leave).transpose();
+        let stale = left_of_budget.as_ref().err();
+        summary.findings.extend(stale.map(|cause| codes::SHARE_STALE.says(format!("{cause:#}"))));
+        let budget = left_of_budget.ok().flatten();
+        let books =
+            Purchases { batches, budget, ..closing_balance(&opening.balance, account, on_disk) };
         summary.findings.extend(lost_replies(account, on_disk));
         summary.findings.extend(fence::unseen(segment.ledger.reached()));
         summary.findings.extend(audit::overrun_in(&layout::ledger(segment.number), account));
         if failure.is_none() {
             summary.next = next_steps(request, &outcome, shortfall, account, &opening);
         }
+        // A run that carried on got only some of its samples' replies, and a held call has no known cost.
+        let starts_afresh = opening.setup.job.as_ref().is_some_and(|job| !job.carries_on);
+        if failure.is_none() && shortfall.is_none() && starts_afresh && !account.held.is_positive()
+        {
+            let (cost, stop_at) =
+                (&books.bought.1 + &outcome.saved_usd, opening.setup.stop_at_usd.as_ref());
+            summary.next.splice(..0, pilot::advice(&parts, &cost, &books, stop_at, request));
+        }
+        summary.purchases = Some(books);
         segment.command = Some(outcome.clone());
         failure = segment.close(failure, end.was_cut_short()).err();
     }
@@ -162,15 +184,23 @@ pub fn run_and_close(
     RunSummary { outcome: Some(outcome), ..summary }
 }
 
-/// What the command's end and its files show. An offline run watches no `files`. Also returns how many of
-/// Inspect's samples hit a limit on their time.
+/// What Inspect's logs show, beside what goes on record.
+#[derive(Default)]
+struct InspectFindings {
+    /// How many samples hit a limit on their time.
+    timed_out: usize,
+    /// It is empty unless every log has all of its samples, with no error.
+    parts: Vec<TaskPart>,
+}
+
+/// What the command's end and its files show. An offline run watches no `files`.
 fn outcome(
     settings: &CallSettings,
     end: &mut CommandEnd,
     calls: &CommandCalls,
     files: Option<&WatchedFiles>,
-) -> (CommandOutcome, usize) {
-    let mut timed_out = 0;
+) -> (CommandOutcome, InspectFindings) {
+    let mut found = InspectFindings::default();
     let surroundings = &settings.fence.surroundings;
     let status = end.status.as_ref().ok();
     let mut outcome = CommandOutcome {
@@ -191,15 +221,21 @@ fn outcome(
             watch.finish(surroundings, &calls.models, outcome.written().map(|(path, _)| path));
         outcome.inspect_logs = logs.verdict(calls.has_inspect_called);
         outcome.has_failed_log = logs.newest.iter().any(|log| !log.succeeded);
+        found.parts = logs
+            .newest
+            .iter()
+            .map(|log| log.part.clone())
+            .collect::<Option<_>>()
+            .unwrap_or_default();
         for log in logs.newest {
-            timed_out += log.timed_out_samples;
+            found.timed_out += log.timed_out_samples;
             outcome.inspect_tasks.insert(log.task_id, log.succeeded);
             if outcome.written().all(|(_, digest)| *digest != log.sha256) {
                 outcome.results.insert(log.path.into_string(), log.sha256);
             }
         }
     }
-    (outcome, timed_out)
+    (outcome, found)
 }
 
 fn unwritten_results(request: &RunRequest, outcome: &CommandOutcome) -> Vec<Finding> {
@@ -233,6 +269,8 @@ fn refusals(tally: &CallTally, room: &WaitReport) -> impl Iterator<Item = Findin
             Refusal::OverAllowance(_) | Refusal::BatchOverAllowance { .. } => {
                 &codes::ALLOWANCE_SPENT
             }
+            Refusal::OverBudget(_) => &codes::BUDGET_SPENT,
+            Refusal::BudgetUnusable(_) => &codes::BUDGET_UNUSABLE,
             Refusal::StopReached(_) => &codes::STOP_REACHED,
             _ => &codes::REQUEST_REFUSED,
         };
@@ -301,6 +339,13 @@ fn way_to_finish(
         Shortfall::Outstanding(_) => NextStep::note(
             "When the batch has ended, run the command that fetches its results under `attestor run`, on this store.",
         ),
+        Shortfall::NoAnswer | Shortfall::Unanswered(_)
+            if account.replies.iter().any(|it| it.reply.background && !it.reply.delivered) =>
+        {
+            NextStep::note(
+                "The reply to a background call is kept, and the command has not fetched it. Run the command that does under `attestor run`, with this job's name after --job, and with --replay undelivered.",
+            )
+        }
         Shortfall::NoAnswer if account.calls.is_empty() => return Vec::new(),
         Shortfall::LeftCalling => {
             NextStep::note("Have the command wait for all that it starts, and run it again.")

@@ -5,8 +5,10 @@
 
 use std::time::Duration;
 
+use camino::Utf8Path;
+
 use super::codes;
-use crate::base::{Dollars, Finding, Money, count};
+use crate::base::{Dollars, Finding, Money, count, quoted};
 use crate::live::queue::Waits;
 use crate::wire::Refusal;
 
@@ -21,6 +23,7 @@ pub struct WaitReport<'a> {
     /// What the user is taken to mean to spend: the `--stop-at`, or else the allowance.
     pub intended: &'a Money,
     pub allowance: &'a Money,
+    pub budget: Option<&'a Utf8Path>,
 }
 
 impl WaitReport<'_> {
@@ -31,7 +34,8 @@ impl WaitReport<'_> {
     fn cause(&self) -> String {
         let Waits { reservation, at_once, .. } = self.waits;
         let each = Dollars::Rounded.at_most(reservation);
-        format!("each reserves up to {each}, so the allowance has room for only {at_once} at once")
+        let cap = if self.budget.is_some() { "there is" } else { "the allowance has" };
+        format!("each reserves up to {each}, so {cap} room for only {at_once} at once")
     }
 
     /// With these two numbers, calls that reserve so much together fit even just before the stop.
@@ -41,7 +45,18 @@ impl WaitReport<'_> {
         format!("--allowance {ceiling} --stop-at {intended}").replace(['$', ','], "")
     }
 
+    /// Whichever of the two has run short, more room in the allowance alone may not help.
+    fn budget_remedy(&self, lacking: &Money) -> Option<String> {
+        let (budget, lacking) = (quoted(self.budget?.as_str()), Dollars::Rounded.at_most(lacking));
+        Some(format!(
+            "these calls need {lacking} free at once, in the budget and in any --allowance of the store's own; raise the budget with `attestor budget {budget} --allowance USD`"
+        ))
+    }
+
     fn remedy(&self) -> String {
+        if let Some(remedy) = self.budget_remedy(&self.waits.wanted) {
+            return remedy;
+        }
         let (options, intended) =
             (self.options_for(&Money::ZERO), Dollars::Exact.about(self.intended));
         format!(
@@ -54,6 +69,12 @@ impl WaitReport<'_> {
         let together = |each: &Money| each.times(&Money::new(calls.min(USUAL_AT_ONCE) as i64, 0));
         let intended = Dollars::Exact.about(self.intended);
         match refusal.cause() {
+            Refusal::OverBudget(each) | Refusal::OverAllowance(each) if self.budget.is_some() => {
+                self.budget_remedy(&together(each))
+            }
+            Refusal::BatchOverAllowance { amount, .. } if self.budget.is_some() => {
+                self.budget_remedy(amount)
+            }
             Refusal::BatchOverAllowance { lacking, .. } => {
                 let needed =
                     Dollars::Rounded.at_most(&(self.allowance + lacking)).replace(['$', ','], "");

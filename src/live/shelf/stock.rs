@@ -168,7 +168,7 @@ pub fn offered(
     let runs = audit.run_records();
     let delivered = ranks_of_delivered(&runs, rule);
     let mut replies = offered_replies(&runs, rule, terms, &delivered);
-    let mut lines = offered_lines(&audit.timeline.batches.all, &delivered);
+    let mut lines = offered_lines(&audit.timeline.batches.all, rule, &delivered);
     if rule.offline.is_some() {
         let replies = replies.iter_mut().map(|it| (it.origin, it.key(), &mut it.rank));
         let lines = lines.iter_mut().map(|(call, key, rank)| (*call, *key, rank));
@@ -219,13 +219,17 @@ fn offered_replies(
 
 fn offered_lines(
     batches: &Batches,
+    rule: &ShelfRule,
     delivered: &HashMap<CallId, Option<Rank>>,
 ) -> Vec<(CallId, Digest, Rank)> {
     let usable = batches.lines().filter(|(_, line)| !matches!(line.state, LineState::Failed(..)));
     let ranked = usable.filter_map(|(call, line)| {
         let rank = match delivered.get(&call) {
             Some(rank) => (*rank)?,
-            None if batches.list[line.holder].is_awaited => return None,
+            // Someone means to fetch it by its id, so only a run that asks for everything may take it from them.
+            None if batches.list[line.holder].is_awaited && rule.choice != ReplayChoice::All => {
+                return None;
+            }
             None => Rank::Undelivered(call.segment, call.call),
         };
         Some((call, line.key, rank))

@@ -34,6 +34,7 @@ catalogue! {
     PRICE_MISSING = Warning, "price-missing", "Inspect recorded no cost for a model", "give --prices a price list that has the model, under Inspect's name for it if no other fits";
     PRICED_AFTERWARDS = Note, "priced-afterwards", "Costs were worked out from tokens and a price list", "they are at the list's standard rates; discounts, service tiers and fees for tools are not in them";
     CALL_BOUND_LOW = Warning, "call-bound-low", "An answered call cost more than `--max-call-usd`", "raise --max-call-usd; attestor ignores it for a model that has cost more than that";
+    PRICES_CACHED = Note, "prices-cached", "The price list that `run` fetched has priced Inspect's calls", "name another with --prices, which `verify` and `attest` need in any case";
 
     // Processes and next steps
     RUN_ALIVE = Warning, "run-alive", "Inspect is still running the task", "wait until it has ended before you act on this";

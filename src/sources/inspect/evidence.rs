@@ -73,6 +73,8 @@ pub struct Spec {
     pub sample_ids: Vec<String>,
     /// How many samples it was to run, for a log that does not list their ids.
     pub unlisted_samples: Option<usize>,
+    /// The size of the dataset, if `--limit` chose a part of it.
+    pub limited_from: Option<usize>,
     pub shuffled: bool,
     /// Its model was told to cache prompts for an hour.
     pub has_long_caches: bool,

@@ -51,6 +51,7 @@ pub fn spending(audit: &Audit) -> Spending {
             .collect(),
         settled: audit.timeline.holds.settled(was_read),
         released: audit.timeline.holds.released(was_read),
+        lowered_holds: audit.timeline.holds.parts_of_ceilings(),
         released_late: (!audit.timeline.batches.late.is_empty())
             .then(|| audit.timeline.released_late()),
         batches: open_batches(audit),

@@ -109,7 +109,7 @@ impl BatchDesk<'_> {
     }
 
     /// What the new lines reserve together, unless the batch is to be refused.
-    fn cost_if_it_fits(&self, draft: &Draft) -> OrRefusal<Money> {
+    fn cost_if_it_fits(&mut self, draft: &Draft) -> OrRefusal<Money> {
         if let Some(at) =
             draft.old.iter().position(|offer| offer.is_some_and(|it| it.is_ambiguous()))
         {

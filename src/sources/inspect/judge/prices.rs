@@ -49,6 +49,10 @@ impl GivenPrices {
         self.looked_up.borrow_mut().entry(model).or_insert_with(look_up).clone()
     }
 
+    pub fn has_found_a_price(&self) -> bool {
+        self.looked_up.borrow().values().any(Option::is_some)
+    }
+
     pub fn cost(&self, model: Label, usage: &ModelUsage) -> Option<Money> {
         Some(self.price(model)?.cost(&usage.tokens, None))
     }

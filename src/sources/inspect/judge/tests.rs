@@ -70,6 +70,7 @@ fn sample(slot: &str, second: u32, progress: Progress, calls: Vec<ModelEvent>) -
 
 fn log(second: u32, samples: Vec<Sample>) -> Stored<EvalLog> {
     let spec = Spec {
+        limited_from: None,
         has_long_caches: false,
         task: "quiz".into(),
         task_id: "ID".into(),

@@ -1,5 +1,6 @@
 //! Which paths name logs.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
 use std::time::SystemTime;
@@ -11,7 +12,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::{json_log, log, machine, trace};
 use crate::base::{Digest, Digests, Time};
 use crate::format::layout;
-use crate::sources::inspect::evidence::{EvalLog, LogEnding, Progress, Spec};
+use crate::sources::inspect::evidence::{EvalLog, LogEnding, ModelEvent, Progress, Sample, Spec};
 use crate::sources::inspect::names;
 
 /// A JSON log has its `eval` within this many bytes, even with sorted keys and an error before it.
@@ -88,6 +89,29 @@ pub struct WrittenLog {
     /// It has all of its samples, and none of them has an error.
     pub shows_no_error: bool,
     pub timed_out_samples: usize,
+    /// `None` unless it shows no error, and each of its samples made a call.
+    pub part: Option<TaskPart>,
+}
+
+/// How much of its task a log has.
+#[derive(Clone)]
+pub struct TaskPart {
+    /// How many the whole task has.
+    pub samples: usize,
+    /// The input and the output of each one that ran, over all of its epochs.
+    pub tokens: Vec<[u64; 2]>,
+}
+
+fn tokens_by_sample(samples: &[Sample]) -> Vec<[u64; 2]> {
+    let mut by_id = BTreeMap::<_, [u64; 2]>::new();
+    for sample in samples {
+        let [input, output] = by_id.entry(sample.key.scenario()).or_default();
+        for usage in sample.calls.iter().filter_map(ModelEvent::usage) {
+            *input = input.saturating_add(usage.tokens.input_tokens);
+            *output = output.saturating_add(usage.tokens.output_tokens);
+        }
+    }
+    by_id.into_values().collect()
 }
 
 fn modified(path: &Utf8Path) -> Option<SystemTime> {
@@ -100,9 +124,15 @@ pub fn logs_written_since(path: &Utf8Path, since: SystemTime) -> Vec<WrittenLog>
     let read = |path: Utf8PathBuf| {
         let (stored, _) = log::read(&path, path.as_str(), Digests::Sha256).ok()?;
         let EvalLog { spec, ending, succeeded, whole, samples, .. } = stored.record;
-        let Spec { task_id, created, model, logs_samples, .. } = spec;
+        let Spec { task_id, created, model, logs_samples, limited_from, .. } = spec;
         let is_clean = samples.iter().all(|sample| sample.progress == Progress::Finished);
+        let shows_no_error = is_clean && whole && logs_samples;
+        let tokens = tokens_by_sample(&samples);
+        // A sample that Inspect's own cache answered has no calls, and would pull an estimate down.
+        let is_telling = shows_no_error && samples.iter().all(|it| !it.calls.is_empty());
+        let size = is_telling.then(|| limited_from.unwrap_or(0).max(tokens.len()));
         Some(WrittenLog {
+            part: size.map(|samples| TaskPart { samples, tokens }),
             modified: modified(&path),
             path,
             sha256: stored.file.sha256,
@@ -111,7 +141,7 @@ pub fn logs_written_since(path: &Utf8Path, since: SystemTime) -> Vec<WrittenLog>
             model,
             has_ended: ending != LogEnding::None,
             succeeded,
-            shows_no_error: is_clean && whole && logs_samples,
+            shows_no_error,
             timed_out_samples: samples.iter().filter(|it| it.has_timed_out).count(),
         })
     };

@@ -102,6 +102,7 @@ pub fn decode(bytes: &[u8]) -> Decoded<LogHeader> {
     let spec = Spec {
         created: eval.created()?,
         unlisted_samples: eval.planned_samples().filter(|_| eval.dataset.sample_ids.is_none()),
+        limited_from: eval.dataset.samples.filter(|_| eval.config.limit.is_some()),
         shuffled: eval.dataset.shuffled.unwrap_or(false),
         in_eval_set: eval.eval_set_id.is_some(),
         stamp: names::stamp(&eval.created),

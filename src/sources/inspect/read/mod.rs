@@ -19,7 +19,9 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use rayon::prelude::*;
 
-pub use self::find::{WrittenLog, is_log, is_log_folder, logs_in_traces, logs_written_since};
+pub use self::find::{
+    TaskPart, WrittenLog, is_log, is_log_folder, logs_in_traces, logs_written_since,
+};
 use self::machine::{Process, Pulse};
 use self::source::{Names, SourceFile, bare_name};
 use super::evidence::{Buffer, InspectEvidence, LogEnding, TaskEvidence, Trace, TracedEval};
