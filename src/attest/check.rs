@@ -2,7 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::statement::{DigestSet, Statement, SuppliedStatement};
+use super::sifted::SiftedStatement;
+use super::statement::{DigestSet, Statement};
+use super::supplied::SuppliedStatement;
 use crate::base::{Finding, Money, codes};
 use crate::format::layout;
 use crate::report::{AddedSince, Claims, Dossier, LedgerClaim, LedgerView, SealState, Verdict};
@@ -11,21 +13,26 @@ use crate::store::File;
 /// `outside` are the files from outside the evidence that could be found.
 pub fn check(
     attestation: &SuppliedStatement,
-    statement: &Statement,
+    SiftedStatement { rest: statement, is_named }: &SiftedStatement,
     dossier: &Dossier,
     outside: &[File],
 ) -> (Vec<Finding>, AddedSince) {
     let (files, attested) = (dossier.files, &statement.predicate.claims);
-    let named: HashSet<&str> = statement.subject.iter().map(|subject| &*subject.name).collect();
-    let mut findings = subjects(statement, files, outside, &named);
+    let others: HashSet<&str> = statement.subject.iter().map(|subject| &*subject.name).collect();
+    let named = |name: &str| match files.binary_search_by(|file| (*file.path).cmp(name)) {
+        Ok(at) => is_named[at],
+        Err(_) => others.contains(name),
+    };
+    let mut findings = subjects(statement, dossier, outside, named);
     let intact = findings.is_empty();
 
-    let added: Vec<_> = files.iter().filter(|file| !named.contains(&*file.path)).collect();
-    let earlier = if added.is_empty() {
-        None
-    } else {
-        dossier.records.look_back(&|name| named.contains(name))
-    };
+    let added: Vec<_> = files
+        .iter()
+        .zip(is_named)
+        .filter(|(_, is_named)| !**is_named)
+        .map(|(file, _)| file)
+        .collect();
+    let earlier = if added.is_empty() { None } else { dossier.records.look_back(&named) };
     for file in &added {
         if !earlier.as_ref().is_some_and(|earlier| earlier.explained.contains(&*file.path)) {
             let message = "it is not attested, and no later recovery or segment accounts for it";
@@ -71,22 +78,21 @@ fn added_since(then: &Claims, dossier: &Dossier, added: &[&&File]) -> AddedSince
 /// Finds the attested files that are gone or have changed.
 fn subjects(
     statement: &Statement,
-    files: &[&File],
+    dossier: &Dossier,
     outside: &[File],
-    named: &HashSet<&str>,
+    named: impl Fn(&str) -> bool,
 ) -> Vec<Finding> {
-    let present: HashMap<&str, &File> =
-        files.iter().copied().chain(outside).map(|file| (&*file.path, file)).collect();
+    let present: HashMap<&str, &File> = outside.iter().map(|file| (&*file.path, file)).collect();
     let included: HashSet<&str> = statement.predicate.included.iter().map(String::as_str).collect();
     // A file from outside that has moved is known by its digest, and stands in for one subject.
     let mut moved = HashMap::<_, Vec<&File>>::default();
-    for file in outside.iter().filter(|file| !named.contains(&*file.path)) {
+    for file in outside.iter().filter(|file| !named(&file.path)) {
         moved.entry(file.sha256).or_default().push(file);
     }
     let mut findings = Vec::new();
     for subject in &statement.subject {
         let name = &*subject.name;
-        let mut file = present.get(name).copied();
+        let mut file = present.get(name).copied().or(dossier.file(name));
         if file.is_none() && included.contains(name) {
             file = moved.get_mut(&subject.digest.sha256).and_then(Vec::pop);
         }

@@ -4,9 +4,11 @@
 mod check;
 mod included;
 pub mod review;
+mod sifted;
 pub mod signature;
 mod signers;
 mod statement;
+mod supplied;
 mod verify;
 
 pub use included::Outside;

@@ -10,7 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::signature::{self, REVIEW_NAMESPACE};
-use super::statement::{StatementType, SuppliedStatement};
+use super::statement::StatementType;
+use super::supplied::SuppliedStatement;
 use crate::base::{Digest, Time, json, named};
 use crate::report::{Dossier, ReviewCheck, ReviewDecision, ReviewItem, ReviewKind, SignedBy};
 use crate::store::File;
@@ -122,7 +123,7 @@ pub struct Attester<'a> {
 pub fn apply(
     dossier: &Dossier,
     items: &mut [ReviewItem],
-    reviews: &[SuppliedStatement],
+    reviews: &[(SuppliedStatement, Vec<u8>)],
     reviewers: &Utf8Path,
     attester: &Attester,
 ) -> Result<ReviewCheck> {
@@ -169,7 +170,7 @@ pub fn apply(
 /// The reviewer's name and statement, or why the review does not count.
 fn believe(
     dossier: &Dossier,
-    review: &SuppliedStatement,
+    (review, bytes): &(SuppliedStatement, Vec<u8>),
     reviewers: &Utf8Path,
     attester: &Attester,
 ) -> Result<Result<(SignedBy, ReviewStatement), String>> {
@@ -189,7 +190,7 @@ fn believe(
             "{path} is by whoever signed the attestation, and nobody can review their own run"
         )));
     }
-    Ok(match json::decode_saved::<ReviewStatement>(&review.bytes) {
+    Ok(match json::decode_saved::<ReviewStatement>(bytes) {
         Ok(statement) => match statement.misfit(dossier) {
             None => Ok((reviewer, statement)),
             Some(why) => Err(format!("{path} {why}")),

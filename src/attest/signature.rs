@@ -10,10 +10,9 @@ use ssh_key::public::KeyData;
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 
 use super::signers::{AllowedSigners, read_text};
-use super::statement::SuppliedStatement;
+use super::supplied::SuppliedStatement;
 use crate::base::{Finding, OutFile, codes, unable};
 use crate::report::SignedBy;
-use crate::store::Resaved;
 
 pub const ATTESTATION_NAMESPACE: &str = "attestor";
 pub const REVIEW_NAMESPACE: &str = "attestor-review";
@@ -110,10 +109,15 @@ pub fn check(
         signature.signature().clone(),
     );
     if by_bare_key
-        .and_then(|signature| key.verify(namespace, &statement.bytes, &signature))
+        .and_then(|signature| match signature.hash_alg() {
+            HashAlg::Sha256 => {
+                key.verify_prehash(namespace, &statement.sha256.clone().finalize(), &signature)
+            }
+            _ => key.verify_prehash(namespace, &statement.sha512.clone().finalize(), &signature),
+        })
         .is_err()
     {
-        if let Some(mark) = Resaved::of(&statement.bytes) {
+        if let Some(mark) = statement.resaved {
             return invalid(format!(
                 "{} now has {}, so its bytes are not those that were signed; if Git converted it, mark it `-text` in .gitattributes and check it out again",
                 statement.path,

@@ -1,15 +1,11 @@
 //! The attestation file: an in-toto Statement.
 
-use anyhow::Result;
-use camino::{Utf8Path, Utf8PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, Time, json, unable, version};
+use crate::base::{Digest, Time, version};
 use crate::report::{Claims, Dossier};
-use crate::store::{self, File};
-
-const BYTES_MAX: u64 = 2 << 30;
+use crate::store::File;
 
 version!(StatementType = "https://in-toto.io/Statement/v1");
 
@@ -88,24 +84,5 @@ impl<'a> Statement<ListedFiles<'a>> {
                 included: outside.map(|file| file.path.to_string()).collect(),
             },
         }
-    }
-}
-
-/// An attestation or a review, as it was supplied.
-pub struct SuppliedStatement {
-    pub path: Utf8PathBuf,
-    pub bytes: Vec<u8>,
-}
-
-impl SuppliedStatement {
-    pub fn read(path: &Utf8Path) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), bytes: store::read_supplied(path, BYTES_MAX)? })
-    }
-
-    pub fn statement(&self) -> Result<Statement> {
-        json::decode_saved(&self.bytes).map_err(|reason| {
-            let hint = "name the file that `attestor attest --out` wrote";
-            unable(format!("{} is not an attestation: {reason}", self.path), hint)
-        })
     }
 }

@@ -7,9 +7,10 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::included::Outside;
 use super::review::{self, Attester};
+use super::sifted::SiftedStatement;
 use super::signature::{self, ATTESTATION_NAMESPACE};
-use super::statement::SuppliedStatement;
-use crate::base::{Digest, Digests, Finding, codes, unable};
+use super::supplied::SuppliedStatement;
+use crate::base::{Digest, Digests, Finding, codes, json, unable};
 use crate::report::{
     AddedSince, AttestationCheck, Dossier, Gates, ResultCheck, Verdict, Verification,
 };
@@ -66,16 +67,23 @@ impl AuditFiles {
         evidence: &Utf8Path,
         gates: &Gates,
     ) -> Result<Verification> {
-        let attestation = self.attestation.as_deref().map(SuppliedStatement::read).transpose()?;
-        let reviews: Vec<_> =
-            self.reviews.iter().map(|path| SuppliedStatement::read(path)).collect::<Result<_>>()?;
+        let sift = |path| {
+            SuppliedStatement::read(path, |source| SiftedStatement::decode(source, dossier.files))
+        };
+        let (attestation, statement) = self.attestation.as_deref().map(sift).transpose()?.unzip();
+        let reviews: Vec<_> = self
+            .reviews
+            .iter()
+            .map(|path| SuppliedStatement::read_whole(path))
+            .collect::<Result<_>>()?;
         self.refuse_unchecked_signatures()?;
 
         let mut report = Verification::of(dossier);
         // Files that are still being written cannot be compared with anything.
         if report.verdict != Verdict::Running {
-            if let Some(attestation) = &attestation {
-                let (check, findings) = self.check_attestation(attestation, dossier, evidence)?;
+            if let Some((attestation, statement)) = attestation.as_ref().zip(statement) {
+                let (check, findings) =
+                    self.check_attestation(attestation, statement, dossier, evidence)?;
                 report.attestation = Some(check);
                 report.add_findings(findings);
             }
@@ -118,6 +126,7 @@ impl AuditFiles {
     fn check_attestation(
         &self,
         attestation: &SuppliedStatement,
+        statement: serde_json::Result<SiftedStatement>,
         dossier: &Dossier,
         evidence: &Utf8Path,
     ) -> Result<(AttestationCheck, Vec<Finding>)> {
@@ -135,9 +144,10 @@ impl AuditFiles {
                 findings.push(note.hint("supply --signers ALLOWED_SIGNERS to check it"));
             }
         }
-        let since = match attestation.statement() {
+        let since = match statement {
             Ok(statement) => {
-                let outside = Outside::of(evidence)?.hash(&self.include, statement.included())?;
+                let outside =
+                    Outside::of(evidence)?.hash(&self.include, statement.rest.included())?;
                 let (faults, added) =
                     super::check::check(attestation, &statement, dossier, &outside);
                 findings.extend(faults);
@@ -145,7 +155,14 @@ impl AuditFiles {
             }
             // The failed signature already says that the file is not what it should be.
             Err(_) if findings.iter().any(Finding::is_error) => AddedSince::default(),
-            Err(error) => return Err(error),
+            Err(error) => {
+                let message = format!(
+                    "{} is not an attestation: {}",
+                    attestation.path,
+                    json::content_free(&error)
+                );
+                return Err(unable(message, "name the file that `attestor attest --out` wrote"));
+            }
         };
         let holds = !findings.iter().any(Finding::is_error);
         let (signer, signer_key) = signer.map(|it| (it.name, it.key)).unzip();

@@ -145,7 +145,7 @@ impl<'e> StoredBatches<'e> {
         let Some(account) = segment.account().filter(|_| !self.all.list.is_empty()) else { return };
         let replies = account.placed_replies().filter(|(_, entry)| entry.is_batch_line);
         let replies: HashMap<_, _> = replies
-            .map(|(offset, entry)| (entry.origin(segment.number), (offset, &entry.reply)))
+            .map(|(offset, entry)| (entry.origin(segment.number), (offset, &*entry.reply)))
             .collect();
         let own =
             account.calls.iter().filter(|it| it.is_batch_line && it.outcome != Outcome::Reserved);

@@ -42,13 +42,13 @@ fn fault(
     let tokens = terminal.map_or(ended.tokens, |it| it.record.tokens);
     let Some((from, tokens)) = account.rates_of(call).zip(tokens) else {
         // Older releases recorded less, and a crash can lose a slot's terminal record.
-        let is_due = call.host.is_some() && (call.slot.is_none() || tokens.is_some());
+        let is_due = call.names.host.is_some() && (call.slot.is_none() || tokens.is_some());
         return is_due.then(|| {
             format!("call {} has a cost, and no tokens or rates to show for it", call.index)
         });
     };
     let price = prices.entry(from.line).or_insert_with(|| {
-        let market = call.host.map(|host| Market::of(&host, "")).unwrap_or_default();
+        let market = call.names.host.map(|host| Market::of(&host, "")).unwrap_or_default();
         (!market.has(Quirk::StatesCharge)).then(|| Price::least(&from.rates))
     });
     let least = least_cost(price.as_ref()?, tokens, ended);
@@ -69,5 +69,5 @@ fn least_cost(price: &Price, tokens: CallTokens, call: &Call) -> Money {
         searches: tokens.searches.into(),
         ..Tokens::default()
     };
-    price.cost(&tokens, call.tier)
+    price.cost(&tokens, call.names.tier)
 }

@@ -346,7 +346,7 @@ pub fn overrun_in(path: &str, account: &Account) -> Option<Finding> {
             "set the rates that you are really charged",
         ),
     };
-    let hint = format!("under {}, {fix}; then record a recovery", table_heading(&call.model));
+    let hint = format!("under {}, {fix}; then record a recovery", table_heading(&call.names.model));
     Some(overrun(&format!(", because {why}")).hint(hint))
 }
 

@@ -44,6 +44,11 @@ impl Digest {
         if seen < 16 { Ok(Self(bytes)) } else { Err(SYNTAX) }
     }
 
+    /// Enough to tell millions apart, where a chance match would only draw a question.
+    pub fn start(&self) -> u64 {
+        self.as_bytes().first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
+    }
+
     /// Enough digits for a person to tell two digests apart.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])

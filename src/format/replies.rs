@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use internment::Intern;
 use serde::{Deserialize, Serialize};
 
 use super::jobs::InspectLogs;
@@ -16,7 +17,7 @@ pub const REPLY_BYTES_MAX: usize = 1 << 30;
 
 /// What a settlement says about its call's frame.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(from = "KeptReplyFile", into = "KeptReplyFile")]
 pub struct KeptReply {
     /// What a later request must come to, to be given this reply.
     pub key: Digest,
@@ -28,28 +29,84 @@ pub struct KeptReply {
     /// Some of its content was passed on, so the client may have used it.
     pub delivered: bool,
     /// It answers a background call, so a client may ask for it by its id.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub background: bool,
+    pub details: Intern<ReplyDetails>,
+}
+
+/// What few replies have, or many have in common.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ReplyDetails {
     /// The output limit that the gateway added, if the reply reached it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cut_at_tokens: Option<u32>,
     /// Only a rejection of the request has one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
     /// Unless it is the usual one for a reply that is, or is not, streamed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub content_type: Option<Label>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub content_encoding: Option<Label>,
     /// Further headers that an SDK reads, as lines of `name: value`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub headers: Option<Label>,
+}
+
+/// A ledger has both in one object. serde's `flatten` would let unknown keys pass.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KeptReplyFile {
+    key: Digest,
+    sha256: Digest,
+    bytes: u32,
+    streamed: bool,
+    delivered: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    background: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cut_at_tokens: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content_type: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content_encoding: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    headers: Option<Label>,
+}
+
+impl From<KeptReplyFile> for KeptReply {
+    fn from(file: KeptReplyFile) -> Self {
+        let KeptReplyFile { key, sha256, bytes, streamed, delivered, background, .. } = file;
+        let KeptReplyFile {
+            cut_at_tokens, status, content_type, content_encoding, headers, ..
+        } = file;
+        let details =
+            ReplyDetails { cut_at_tokens, status, content_type, content_encoding, headers };
+        Self { key, sha256, bytes, streamed, delivered, background, details: details.into() }
+    }
+}
+
+impl From<KeptReply> for KeptReplyFile {
+    fn from(reply: KeptReply) -> Self {
+        let KeptReply { key, sha256, bytes, streamed, delivered, background, details } = reply;
+        let ReplyDetails { cut_at_tokens, status, content_type, content_encoding, headers } =
+            *details;
+        Self {
+            key,
+            sha256,
+            bytes,
+            streamed,
+            delivered,
+            background,
+            cut_at_tokens,
+            status,
+            content_type,
+            content_encoding,
+            headers,
+        }
+    }
 }
 
 impl KeptReply {
     /// The provider found fault with the request, and no model answered.
     pub fn is_rejection(&self) -> bool {
-        self.status.is_some()
+        self.details.status.is_some()
     }
 }
 

@@ -12,7 +12,7 @@ use super::message::{KeptFrame, Stall};
 use super::response::{self, Handled};
 use super::socket::ConnectionAborter;
 use crate::base::{Digest, label, text_of};
-use crate::format::{KeptReply, REPLAY_ID_PREFIX, REPLY_BYTES_MAX, TEXT_CHARS_MAX};
+use crate::format::{KeptReply, REPLAY_ID_PREFIX, REPLY_BYTES_MAX, ReplyDetails, TEXT_CHARS_MAX};
 use crate::rules::is_rejection;
 use crate::wire::{self, Credentials, Received, Refusal, RequestFacts, servers};
 
@@ -127,11 +127,14 @@ impl Packer {
             streamed: is_stream,
             delivered: is_delivered,
             background: request.is_background && !is_stream && received.is_success(),
-            cut_at_tokens: reached_limit.and_then(|limit| limit.try_into().ok()),
-            status: received.status.filter(|it| !it.is_success()).map(|it| it.as_u16()),
-            content_type: header("content-type").filter(|it| *it != usual_type).map(label),
-            content_encoding: header("content-encoding").map(label),
-            headers: (!further_headers.is_empty()).then(|| label(&further_headers)),
+            details: ReplyDetails {
+                cut_at_tokens: reached_limit.and_then(|limit| limit.try_into().ok()),
+                status: received.status.filter(|it| !it.is_success()).map(|it| it.as_u16()),
+                content_type: header("content-type").filter(|it| *it != usual_type).map(label),
+                content_encoding: header("content-encoding").map(label),
+                headers: (!further_headers.is_empty()).then(|| label(&further_headers)),
+            }
+            .into(),
         };
         Some((reply, frames.into()))
     }
@@ -162,8 +165,8 @@ fn replayed_headers(&KeptFrame { reply, origin, is_replay, .. }: &KeptFrame) -> 
         }
     };
     let usual_type = response::usual_content_type(reply.streamed);
-    add("content-type", reply.content_type.map_or(usual_type, text_of));
-    if let Some(encoding) = &reply.content_encoding {
+    add("content-type", reply.details.content_type.map_or(usual_type, text_of));
+    if let Some(encoding) = &reply.details.content_encoding {
         add("content-encoding", encoding);
     }
     if is_replay {
@@ -171,7 +174,7 @@ fn replayed_headers(&KeptFrame { reply, origin, is_replay, .. }: &KeptFrame) -> 
         // A harness logs this id, so its log shows which calls were not paid for again.
         add("x-request-id", &format!("{REPLAY_ID_PREFIX}{}-{}", origin.segment, origin.call));
     }
-    for line in reply.headers.iter().flat_map(|text| text.lines()) {
+    for line in reply.details.headers.iter().flat_map(|text| text.lines()) {
         if let Some((name, value)) = line.split_once(": ") {
             add(name, value);
         }
@@ -189,7 +192,7 @@ pub fn replay(
     let headers = replayed_headers(&frame);
     let mut frames = Bytes::from(frame.bytes);
     let first = unpack_next(&mut frames).ok_or(Refusal::KeptReplyDamaged)?;
-    let status = frame.reply.status.and_then(|it| StatusCode::from_u16(it).ok());
+    let status = frame.reply.details.status.and_then(|it| StatusCode::from_u16(it).ok());
     let status = status.unwrap_or(StatusCode::OK);
     if frames.is_empty() && frame.stall.is_none() {
         return Ok(response::whole(status, headers, first));

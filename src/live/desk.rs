@@ -379,7 +379,7 @@ impl Desk {
         let call = segment.ledger.account().call(ended.index).ok_or(Refusal::Stopping)?;
         let cost = ended.booking.cost();
         self.meter.note_ended(ended.caller, &call.reservation, cost.as_ref());
-        self.warnings.extend(codes::of_call(&call.model, &ended));
+        self.warnings.extend(codes::of_call(&call.names.model, &ended));
 
         let ending = ended.booking.ending();
         if let Some((reply, _)) =
@@ -390,7 +390,7 @@ impl Desk {
             let shelved = ShelvedReply::undelivered(
                 origin,
                 call.slot,
-                *reply,
+                (*reply).into(),
                 offset,
                 cost.unwrap_or_default(),
             );

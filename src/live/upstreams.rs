@@ -238,7 +238,8 @@ impl Upstreams {
             let mut calls = audit.timeline.segments.iter().flat_map(|segment| segment.calls());
             !SDK_DEFAULTS.contains(&name)
                 || calls.any(|it| {
-                    *it.provider == provider && it.upstream.is_none_or(|it| *it != PROXY_VARIABLE)
+                    *it.names.provider == provider
+                        && it.names.upstream.is_none_or(|it| *it != PROXY_VARIABLE)
                 })
         };
         let mut recorded = protocol.upstreams.clone();

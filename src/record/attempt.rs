@@ -68,8 +68,12 @@ impl LiveSegment {
         if let (Some(slot), Booking::Answered(usage, _)) = (slot, &booking)
             && let Some(call) = self.ledger.account().call(index)
         {
-            let answered =
-                ProviderAttempt::answered(call.provider, call.model, call.request, usage.clone());
+            let answered = ProviderAttempt::answered(
+                call.names.provider,
+                call.names.model,
+                call.request,
+                usage.clone(),
+            );
             self.live(slot)?.answered.push(answered);
         }
         self.ledger.book(index, booking)

@@ -4,6 +4,9 @@
 //! adds the cost to that ledger, and releases the hold that the sealed one still shows.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use internment::Intern;
 
 use crate::base::{Digest, Label, Money, Time};
 use crate::format::{
@@ -11,12 +14,23 @@ use crate::format::{
     RequestOutline, Seal, SlotKey, Stage,
 };
 
+/// Where a call went, and what answered it. A store can have millions of calls, and only a few of these.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct CallNames {
+    pub provider: Label,
+    pub model: Label,
+    /// The variable that names its upstream, unless it is the usual one.
+    pub upstream: Option<Label>,
+    pub host: Option<Label>,
+    pub served_model: Option<Label>,
+    pub tier: Option<Label>,
+}
+
 /// A reservation and what became of it.
 #[derive(Clone)]
 pub struct Call {
     pub index: u32,
-    pub provider: Label,
-    pub model: Label,
+    pub names: Intern<CallNames>,
     pub request: Digest,
     pub reservation: Money,
     pub slot: Option<SlotKey>,
@@ -36,13 +50,8 @@ pub struct Call {
     pub terminal: Option<Box<Digest>>,
     /// If the settlement has them.
     pub tokens: Option<CallTokens>,
-    pub served_model: Option<Label>,
-    pub tier: Option<Label>,
     /// An answered call's ids at the provider, with spaces between them.
     pub ids: Option<Box<str>>,
-    /// The variable that names its upstream, unless it is the usual one.
-    pub upstream: Option<Label>,
-    pub host: Option<Label>,
     /// From its reservation to its last line, rounded up. Only native lines have times.
     pub seconds: u32,
 }
@@ -52,8 +61,14 @@ impl Call {
     fn reserved_by(line: &LedgerLine, number: u32) -> Self {
         Self {
             index: line.index,
-            provider: line.provider,
-            model: line.model,
+            names: Intern::new(CallNames {
+                provider: line.provider,
+                model: line.model,
+                upstream: line.upstream,
+                host: line.host,
+                served_model: None,
+                tier: None,
+            }),
             request: line.request_sha256,
             reservation: line.reservation_usd.clone(),
             slot: line.slot,
@@ -67,11 +82,7 @@ impl Call {
             last_line: number,
             terminal: None,
             tokens: None,
-            served_model: None,
-            tier: None,
             ids: None,
-            upstream: line.upstream,
-            host: line.host,
             seconds: 0,
             details: None,
         }
@@ -79,7 +90,8 @@ impl Call {
 
     /// Whether both have the same reservation of the same request.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        (self.provider, self.model, self.request) == (other.provider, other.model, other.request)
+        (self.names.provider, self.names.model, self.request)
+            == (other.names.provider, other.names.model, other.request)
             && (self.slot, self.stage) == (other.slot, other.stage)
             && self.reservation == other.reservation
     }
@@ -91,7 +103,11 @@ impl Call {
         self.last_line = number;
         self.terminal = line.terminal_sha256.map(Box::new);
         self.tokens = line.tokens.and_then(|tokens| tokens.totals());
-        (self.served_model, self.tier) = (line.served_model, line.service_tier);
+        self.names = Intern::new(CallNames {
+            served_model: line.served_model,
+            tier: line.service_tier,
+            ..*self.names
+        });
         let span = self.reserved_at.zip(line.recorded_at);
         self.seconds = span.map_or(0, |(from, until)| from.seconds_until(until));
         if line.outcome == Outcome::Completed && !line.unbilled {
@@ -114,21 +130,31 @@ impl Call {
 
     pub fn charge(&self) -> Option<Charge> {
         let cost = self.cost.clone().filter(|_| !self.unbilled)?;
-        Some(Charge { request: self.request, provider: self.provider, model: self.model, cost })
+        Some(Charge {
+            request: self.request,
+            provider: self.names.provider,
+            model: self.names.model,
+            cost,
+        })
     }
 
     /// A line that repeats the reservation, as every settlement must.
     pub fn line(&self, outcome: Outcome) -> LedgerLine {
         let amount = self.reservation.clone();
-        let line =
-            LedgerLine::reservation(self.index, self.provider, self.model, self.request, amount);
+        let line = LedgerLine::reservation(
+            self.index,
+            self.names.provider,
+            self.names.model,
+            self.request,
+            amount,
+        );
         let client_request_id = self.details.as_ref().and_then(|it| it.client_request_id.clone());
         LedgerLine {
             outcome,
             slot: self.slot,
             stage: self.stage,
             client_request_id,
-            upstream: self.upstream,
+            upstream: self.names.upstream,
             ..line
         }
     }
@@ -163,13 +189,14 @@ impl LateOutcome {
 }
 
 /// A reply in a segment's file.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct ReplyEntry {
     pub call: u32,
     /// Set if it came with a late outcome.
     pub reserved_in: Option<u32>,
     pub is_batch_line: bool,
-    pub reply: KeptReply,
+    /// A run's shelf shares it, since a second copy of a million would double their memory.
+    pub reply: Arc<KeptReply>,
 }
 
 impl ReplyEntry {
@@ -247,7 +274,7 @@ impl Account {
 
     /// The rates under which a call was reserved.
     pub fn rates_of(&self, call: &Call) -> Option<&RatesFrom> {
-        let all = self.rates.get(&(call.model, call.host))?;
+        let all = self.rates.get(&(call.names.model, call.names.host))?;
         all[..all.partition_point(|from| from.line <= call.reserved_line)].last()
     }
 
@@ -372,7 +399,7 @@ impl Account {
             call,
             reserved_in,
             is_batch_line,
-            reply,
+            reply: reply.into(),
         }));
         Ok(())
     }

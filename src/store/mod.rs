@@ -19,7 +19,7 @@ mod write;
 
 pub use budget_file::*;
 pub use evidence::{Evidence, listed_from};
-pub use folder::{Folder, file_digest, hash_file, read_price_list, read_supplied};
+pub use folder::{Folder, file_digest, hash_file, read_price_list, read_supplied, too_large};
 pub use glance::*;
 pub use ledger::read_bare as read_bare_ledger;
 pub use load::{StorePaths, load, load_locked, load_open, load_plan, read_again};

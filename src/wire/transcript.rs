@@ -51,11 +51,13 @@ impl Transcript {
         framing_for: impl Fn(&[u8]) -> Option<Box<dyn Framing>>,
     ) -> Result<Self> {
         let mut headers = HeaderMap::new();
-        if let Some(encoding) = reply.content_encoding {
+        if let Some(encoding) = reply.details.content_encoding {
             headers.insert(header::CONTENT_ENCODING, encoding.parse()?);
         }
-        let kind =
-            reply.content_type.map_or("text/event-stream".into(), |it| it.to_ascii_lowercase());
+        let kind = reply
+            .details
+            .content_type
+            .map_or("text/event-stream".into(), |it| it.to_ascii_lowercase());
         let stream = reply.streamed.then(|| framing_for(kind.as_bytes())).flatten();
         let mut framing = stream.unwrap_or_else(|| Box::<Whole>::default());
         let decoded = decoded(&headers, body)?;

@@ -70,7 +70,7 @@ pub fn prove(
     let mut held = BTreeMap::<Label, Vec<&MeteredCall>>::new();
     for it in calls.iter().filter(|it| it.call.is_unresolved()) {
         if !before.is_closed(label(&it.segment.path()), it.call.index) {
-            held.entry(it.call.model).or_default().push(it);
+            held.entry(it.call.names.model).or_default().push(it);
         }
     }
     let mut proof = UsageProof::default();
@@ -105,7 +105,7 @@ fn prove_model(
     before: &SettledHolds,
 ) -> Result<Outcome, String> {
     let unproved = |why: &str| Ok(Outcome::Unproved(why.to_owned()));
-    let asked_for = calls.iter().filter(|it| it.call.model == model);
+    let asked_for = calls.iter().filter(|it| it.call.names.model == model);
     let names: BTreeSet<_> = asked_for.map(|it| it.listed_model()).chain([model]).collect();
     let is_known = |name: &str| names.iter().any(|known| **known == name);
     let is_model = |name: &str| is_known(name) || is_dated(name, &model);
@@ -300,7 +300,7 @@ fn rates<'a>(model: Label, held: &[&'a MeteredCall]) -> Option<Vec<&'a RecordedR
             .segment
             .account()?
             .rates_of(it.call)
-            .filter(|_| it.call.model == model)
+            .filter(|_| it.call.names.model == model)
             .map(|from| &from.rates);
         let rates = in_ledger
             .or_else(|| it.segment.native_operator()?.protocol.prices.get(model.as_str()))?;

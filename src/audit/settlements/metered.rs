@@ -25,7 +25,7 @@ pub struct MeteredCall<'a> {
 impl MeteredCall<'_> {
     /// The name under which a report lists it, as far as is known.
     pub fn listed_model(&self) -> Label {
-        self.call.served_model.unwrap_or(self.call.model)
+        self.call.names.served_model.unwrap_or(self.call.names.model)
     }
 }
 
@@ -42,7 +42,7 @@ pub fn calls<'a>(
         let death = writers_death(timeline, segment, segments);
         // Nothing shows when a line of a batch ran, so a report cannot lower its hold, and its tokens stay in.
         let timed = segment.calls().iter().filter(|it| !it.is_batch_line);
-        for call in timed.filter(|it| !it.unbilled && *it.provider == provider) {
+        for call in timed.filter(|it| !it.unbilled && *it.names.provider == provider) {
             let (from, until) = match call.reserved_at {
                 Some(from) if call.outcome == Outcome::Reserved => (from, death),
                 Some(from) => (from, from.plus_seconds(call.seconds)),
@@ -89,14 +89,15 @@ fn attempts_span(timeline: &Timeline, segment: u32, call: &Call) -> (Time, Time)
 }
 
 fn upstream<'a>(segment: &Segment<'a>, call: &Call) -> Option<&'a str> {
-    if let Some(host) = call.host.filter(|_| call.upstream.is_some_and(|it| *it == PROXY_VARIABLE))
+    if let Some(host) =
+        call.names.host.filter(|_| call.names.upstream.is_some_and(|it| *it == PROXY_VARIABLE))
     {
         // As the provider's usual variable would have named it.
-        let version = if *call.provider == "openai" { "/v1" } else { "" };
+        let version = if *call.names.provider == "openai" { "/v1" } else { "" };
         return Some(crate::base::text_of(label(&format!("https://{host}{version}"))));
     }
     let usual =
-        if *call.provider == "anthropic" { "ANTHROPIC_BASE_URL" } else { "OPENAI_BASE_URL" };
-    let variable = call.upstream.map_or(usual, crate::base::text_of);
+        if *call.names.provider == "anthropic" { "ANTHROPIC_BASE_URL" } else { "OPENAI_BASE_URL" };
+    let variable = call.names.upstream.map_or(usual, crate::base::text_of);
     segment.native_operator()?.protocol.upstreams.get(variable).map(String::as_str)
 }

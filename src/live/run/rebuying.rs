@@ -14,7 +14,7 @@ use crate::rules::{Batch, Batches, Booking, Jobs, LineState, RunStart};
 
 #[derive(Default)]
 pub struct Rebuying {
-    /// For each request, how many of those replies have not been bought again yet.
+    /// For each request, by the start of its key, how many of those replies have not been bought again yet.
     withheld: HashMap<u64, Withheld>,
     /// The requests that are lines of a batch which a run has left to be fetched, or has fetched for no job.
     in_other_batches: HashSet<u64>,
@@ -51,11 +51,6 @@ enum Guard {
     Tripped(Label),
 }
 
-/// A store can have millions of replies, and a chance match would only draw a question.
-fn short(key: &Digest) -> u64 {
-    key.as_bytes().first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
-}
-
 impl Rebuying {
     pub fn new(jobs: &Jobs, start: &RunStart, shelf: &Shelf) -> Self {
         let mut rebuying = Self::default();
@@ -74,16 +69,22 @@ impl Rebuying {
             })
             .collect();
         briefs.sort_by_key(|job| (!job.is_own, !job.is_unfinished));
-        let mut seen: HashSet<CallId> = shelf.delivered().collect();
-        let keys = jobs.answer_keys();
+        let mut offered: Vec<_> = shelf.delivered().collect();
+        offered.sort_unstable();
+        let mut withheld = Vec::<(CallId, u32)>::new();
         for (job, brief) in (0..).zip(&briefs) {
             let got = jobs.runs_of(brief.name).flat_map(|run| run.record.got());
-            for key in got.filter(|origin| seen.insert(*origin)).filter_map(|it| keys.get(&it)) {
-                rebuying
-                    .withheld
-                    .entry(short(key))
-                    .or_insert(Withheld { replies: 0, job })
-                    .replies += 1;
+            withheld
+                .extend(got.filter(|it| offered.binary_search(it).is_err()).map(|it| (it, job)));
+        }
+        withheld.sort_unstable();
+        withheld.dedup_by_key(|(origin, _)| *origin);
+        for (origin, key) in jobs.answer_keys() {
+            if let Ok(at) = withheld.binary_search_by_key(&origin, |(origin, _)| *origin) {
+                let job = withheld[at].1;
+                let known =
+                    rebuying.withheld.entry(key.start()).or_insert(Withheld { replies: 0, job });
+                (known.replies, known.job) = (known.replies + 1, known.job.min(job));
             }
         }
         Self { jobs: briefs, says_so, ..rebuying }
@@ -103,11 +104,11 @@ impl Rebuying {
                 && !matches!(line.state, LineState::Failed(..))
                 && !shelf.lines.knows(&[line.key])
         });
-        self.in_other_batches = lines.map(|line| short(&line.key)).collect();
+        self.in_other_batches = lines.map(|line| line.key.start()).collect();
     }
 
     fn job_with(&self, keys: &[Digest]) -> Option<&JobBrief> {
-        let withheld = keys.iter().filter_map(|key| self.withheld.get(&short(key)));
+        let withheld = keys.iter().filter_map(|key| self.withheld.get(&key.start()));
         self.jobs.get(withheld.filter(|it| it.replies > 0).map(|it| it.job).min()? as usize)
     }
 
@@ -131,7 +132,7 @@ impl Rebuying {
             return None;
         }
         let Some(job) = self.job_with(keys).filter(|_| self.says_so) else {
-            self.has_warned = keys.iter().any(|key| self.in_other_batches.contains(&short(key)));
+            self.has_warned = keys.iter().any(|key| self.in_other_batches.contains(&key.start()));
             let finding = || {
                 codes::BUYING_AGAIN
                     .says("a request is being bought again that an earlier batch has already")
@@ -153,7 +154,7 @@ impl Rebuying {
         let Some((reply, _)) = booking.ending().reply.as_ref().filter(|_| self.says_so) else {
             return;
         };
-        let Some(withheld) = self.withheld.get_mut(&short(&reply.key)).filter(|it| it.replies > 0)
+        let Some(withheld) = self.withheld.get_mut(&reply.key.start()).filter(|it| it.replies > 0)
         else {
             return;
         };

@@ -67,7 +67,7 @@ fn from_memory(
         batches: &no_batches,
     };
     let keys_got = || {
-        let replies = account.replies.iter().map(|entry| entry.reply);
+        let replies = account.replies.iter().map(|entry| &entry.reply);
         let delivered = replies.filter(|reply| reply.delivered).map(|reply| reply.key);
         delivered.chain(calls.replayed_keys.iter().copied()).collect()
     };

@@ -10,6 +10,7 @@
 mod lines;
 mod stock;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -35,7 +36,7 @@ pub struct ShelvedReply {
     pub is_undelivered: bool,
     rank: Rank,
     slot: Option<SlotKey>,
-    reply: KeptReply,
+    reply: Arc<KeptReply>,
     offset: u64,
     is_taken: bool,
 }
@@ -72,7 +73,7 @@ pub struct Shelf {
 impl Shelf {
     pub fn stock(audit: &Audit, root: Folder, rule: &ShelfRule, terms: &ReplayTerms) -> Self {
         let (mut replies, lines) = stock::offered(audit, rule, terms);
-        replies.sort_unstable_by_key(ShelvedReply::order);
+        replies.sort_unstable_by(|a, b| a.order().cmp(&b.order()));
         let offline = rule.offline.clone().unwrap_or_default();
         let mut gaps = HashMap::<_, Vec<_>>::default();
         for (key, how) in offline.unanswered {
@@ -172,7 +173,7 @@ impl Shelf {
 
     /// `Err` if the reply is no longer the one that was kept.
     pub fn read(&self, shelved: &ShelvedReply) -> Result<KeptFrame> {
-        let ShelvedReply { origin, reply, offset, .. } = *shelved;
+        let (origin, reply, offset) = (shelved.origin, *shelved.reply, shelved.offset);
         let stall = |bytes: &u64| Stall { after_bytes: *bytes, patience: self.patience };
         Ok(KeptFrame {
             bytes: store::read_frame(&self.root, origin.segment, offset, &reply)?,
@@ -189,7 +190,7 @@ impl ShelvedReply {
     pub fn undelivered(
         origin: CallId,
         slot: Option<SlotKey>,
-        reply: KeptReply,
+        reply: Arc<KeptReply>,
         offset: u64,
         cost: Money,
     ) -> Self {
@@ -201,7 +202,7 @@ impl ShelvedReply {
         self.reply.key
     }
 
-    fn order(&self) -> (Digest, Option<SlotKey>, bool, Rank) {
-        (self.reply.key, self.slot, !self.is_taken, self.rank)
+    fn order(&self) -> (&Digest, Option<SlotKey>, bool, Rank) {
+        (&self.reply.key, self.slot, !self.is_taken, self.rank)
     }
 }

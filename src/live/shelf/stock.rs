@@ -21,10 +21,10 @@ use crate::rules::{Batches, CommandLine, Jobs, JudgedRun, LineState, RunRecord};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Rank {
     /// The run that is retraced got it, as its nth.
-    Retraced(usize),
+    Retraced(u32),
     /// Offline only: a run that the retraced one carried on got it. The newest run's come first, since a run
     /// that bought a reply again did so in place of an older one.
-    CarriedOn(Reverse<u32>, usize),
+    CarriedOn(Reverse<u32>, u32),
     /// Offline only: other runs got the replies to this request, and none of them got all.
     Ambiguous,
     /// By segment and call.
@@ -107,7 +107,7 @@ impl ShelfRule {
     }
 
     /// The rank of a reply that a run got as its nth, if it is to be offered for that.
-    fn rank(&self, run: u32, position: usize, origin: CallId) -> Option<Rank> {
+    fn rank(&self, run: u32, position: u32, origin: CallId) -> Option<Rank> {
         let is_carried_on = self.offline.as_ref().is_some_and(|it| it.carried_on.contains(&run));
         self.runs.contains(&run).then_some(match self.retraced {
             Some(retraced) if retraced == run => Rank::Retraced(position),
@@ -142,18 +142,45 @@ fn unrecorded_replays(runs: &[RunRecord], retraced: &RunRecord) -> Vec<CallId> {
     served.into_iter().flat_map(RunRecord::got).collect()
 }
 
-/// Each reply that some run got, with its rank if a run under this rule may have it.
-fn ranks_of_delivered(runs: &[RunRecord], rule: &ShelfRule) -> HashMap<CallId, Option<Rank>> {
-    let mut delivered = HashMap::<CallId, Option<Rank>>::default();
-    for run in runs {
-        let is_retraced = rule.retraced == Some(run.number);
-        let unrecorded = if is_retraced { unrecorded_replays(runs, run) } else { Vec::new() };
-        for (position, origin) in unrecorded.into_iter().chain(run.got()).enumerate() {
-            let best = delivered.entry(origin).or_default();
-            *best = best.iter().copied().chain(rule.rank(run.number, position, origin)).min();
+/// What the store's runs have done with one reply.
+#[derive(Clone, Copy)]
+enum ReplyUse {
+    Undelivered,
+    /// Some run got it, and a run under this rule may not have it.
+    Withheld,
+    Offered(Rank),
+}
+
+/// By run, and then by the call's number. A map of a million would take four times the memory.
+struct ReplyUses(HashMap<u32, Vec<ReplyUse>>);
+
+impl ReplyUses {
+    fn under(rule: &ShelfRule, runs: &[RunRecord]) -> Self {
+        let unused = |run: &RunRecord| {
+            (run.number, vec![ReplyUse::Undelivered; run.account.calls.len() + 1])
+        };
+        let mut uses: HashMap<_, _> = runs.iter().map(unused).collect();
+        for run in runs {
+            let is_retraced = rule.retraced == Some(run.number);
+            let unrecorded = if is_retraced { unrecorded_replays(runs, run) } else { Vec::new() };
+            for (position, origin) in (0..).zip(unrecorded.into_iter().chain(run.got())) {
+                let Some(known) =
+                    uses.get_mut(&origin.segment).and_then(|it| it.get_mut(origin.call as usize))
+                else {
+                    continue;
+                };
+                let earlier = if let ReplyUse::Offered(rank) = *known { Some(rank) } else { None };
+                let best = earlier.into_iter().chain(rule.rank(run.number, position, origin)).min();
+                *known = best.map_or(ReplyUse::Withheld, ReplyUse::Offered);
+            }
         }
+        Self(uses)
     }
-    delivered
+
+    fn of(&self, origin: CallId) -> ReplyUse {
+        let known = self.0.get(&origin.segment).and_then(|it| it.get(origin.call as usize));
+        known.copied().unwrap_or(ReplyUse::Withheld)
+    }
 }
 
 /// The replies, in no order, and the lines of batches that a run under this rule may serve.
@@ -166,9 +193,9 @@ pub fn offered(
         return Default::default();
     }
     let runs = audit.run_records();
-    let delivered = ranks_of_delivered(&runs, rule);
-    let mut replies = offered_replies(&runs, rule, terms, &delivered);
-    let mut lines = offered_lines(&audit.timeline.batches.all, rule, &delivered);
+    let uses = ReplyUses::under(rule, &runs);
+    let mut replies = offered_replies(&runs, rule, terms, &uses);
+    let mut lines = offered_lines(&audit.timeline.batches.all, rule, &uses);
     if rule.offline.is_some() {
         let replies = replies.iter_mut().map(|it| (it.origin, it.key(), &mut it.rank));
         let lines = lines.iter_mut().map(|(call, key, rank)| (*call, *key, rank));
@@ -183,25 +210,26 @@ fn offered_replies(
     runs: &[RunRecord],
     rule: &ShelfRule,
     terms: &ReplayTerms,
-    delivered: &HashMap<CallId, Option<Rank>>,
+    uses: &ReplyUses,
 ) -> Vec<ShelvedReply> {
-    let mut replies = Vec::new();
+    // Growing the list by doubling would, for a moment, need its memory twice.
+    let mut replies = Vec::with_capacity(runs.iter().map(|run| run.account.replies.len()).sum());
     for &RunRecord { number: segment, account, outcome, .. } in runs {
         for (offset, entry) in account.placed_replies().filter(|(_, entry)| !entry.is_batch_line) {
-            let (origin, reply) = (entry.origin(segment), entry.reply);
+            let (origin, reply) = (entry.origin(segment), entry.reply.clone());
             // A client that lived, and has the id, may mean to fetch the reply later.
             let is_awaited =
                 reply.background && outcome.is_some_and(CommandOutcome::has_done_its_work);
-            let rank = match delivered.get(&origin) {
-                Some(Some(rank)) => Some(*rank),
-                None if !rule.closed.contains(&segment) && !is_awaited => None,
+            let rank = match uses.of(origin) {
+                ReplyUse::Offered(rank) => Some(rank),
+                ReplyUse::Undelivered if !rule.closed.contains(&segment) && !is_awaited => None,
                 _ => continue,
             };
             let Some(call) = account.call(entry.call) else { continue };
             // Whoever raises the limit that cut a reply short wants a whole one.
-            let limit = terms.default_output_tokens.get(call.model.as_str());
+            let limit = terms.default_output_tokens.get(call.names.model.as_str());
             let is_outgrown =
-                reply.cut_at_tokens.is_some_and(|cut_at| limit != Some(&cut_at.into()));
+                reply.details.cut_at_tokens.is_some_and(|cut_at| limit != Some(&cut_at.into()));
             // A rejection costs nothing to get again, and its cause may have been mended.
             if is_outgrown || (reply.is_rejection() && rule.offline.is_none()) {
                 continue;
@@ -220,17 +248,20 @@ fn offered_replies(
 fn offered_lines(
     batches: &Batches,
     rule: &ShelfRule,
-    delivered: &HashMap<CallId, Option<Rank>>,
+    uses: &ReplyUses,
 ) -> Vec<(CallId, Digest, Rank)> {
     let usable = batches.lines().filter(|(_, line)| !matches!(line.state, LineState::Failed(..)));
     let ranked = usable.filter_map(|(call, line)| {
-        let rank = match delivered.get(&call) {
-            Some(rank) => (*rank)?,
+        let rank = match uses.of(call) {
+            ReplyUse::Offered(rank) => rank,
+            ReplyUse::Withheld => return None,
             // Someone means to fetch it by its id, so only a run that asks for everything may take it from them.
-            None if batches.list[line.holder].is_awaited && rule.choice != ReplayChoice::All => {
+            ReplyUse::Undelivered
+                if batches.list[line.holder].is_awaited && rule.choice != ReplayChoice::All =>
+            {
                 return None;
             }
-            None => Rank::Undelivered(call.segment, call.call),
+            ReplyUse::Undelivered => Rank::Undelivered(call.segment, call.call),
         };
         Some((call, line.key, rank))
     });
@@ -248,8 +279,13 @@ pub fn background_replies<'a>(
             entries.filter_map(|(offset, entry)| Some((offset, entry, account.call(entry.call)?)));
         calls.flat_map(move |(offset, entry, call)| {
             let cost = call.cost.clone().unwrap_or_default();
-            let reply =
-                ShelvedReply::undelivered(entry.origin(segment), None, entry.reply, offset, cost);
+            let reply = ShelvedReply::undelivered(
+                entry.origin(segment),
+                None,
+                entry.reply.clone(),
+                offset,
+                cost,
+            );
             call.ids
                 .iter()
                 .flat_map(|ids| ids.split(' '))

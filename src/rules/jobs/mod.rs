@@ -80,7 +80,7 @@ impl<'a> RunRecord<'a> {
 
     /// The same, but without the lines that it left to be fetched later.
     fn was_given_a_reply(&self) -> bool {
-        let mut bought = self.account.replies.iter().map(|entry| entry.reply);
+        let mut bought = self.account.replies.iter().map(|entry| &entry.reply);
         // That count also has the old lines that a batch took, which may be still to come.
         let has_replayed =
             self.outcome.is_some_and(|it| it.replayed_calls > 0) && !self.batches.has_submitted;
@@ -159,8 +159,8 @@ impl<'a> Jobs<'a> {
     }
 
     /// The key of each reply that is a model's, and no rejection.
-    pub fn answer_keys(&self) -> HashMap<CallId, Digest> {
-        self.runs.iter().flat_map(|run| reply_keys(&run.record, false)).collect()
+    pub fn answer_keys(&self) -> impl Iterator<Item = (CallId, Digest)> {
+        self.runs.iter().flat_map(|run| reply_keys(&run.record, false))
     }
 
     /// Newest first.

@@ -103,7 +103,7 @@ impl Store {
                 call: index,
                 reserved_in: None,
                 is_batch_line: false,
-                reply,
+                reply: reply.into(),
             });
         }
         self.0.push(Story { setup, outcome: Some(outcome), account, notes: Vec::new() });

@@ -80,10 +80,10 @@ pub fn kept_replies<'a>(
                     job: buyer,
                     run: id.segment,
                     call: id.call,
-                    model: bought.model,
+                    model: bought.names.model,
                     cost_usd: audit.timeline.cost_of(id).cloned(),
                     used_by,
-                    http_status: entry.reply.status,
+                    http_status: entry.reply.details.status,
                     said,
                 })
             })

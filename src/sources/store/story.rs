@@ -102,8 +102,10 @@ fn call(ledger: &str, call: &Call) -> Episode {
         Some(cost) => format!("{} at ${cost}", call.outcome),
         None => format!("{}, holding ${}", call.outcome, call.reservation),
     };
-    let fact =
-        format!("call {}{stage} to {}/{}: {fate}{detail}", call.index, call.provider, call.model);
+    let fact = format!(
+        "call {}{stage} to {}/{}: {fate}{detail}",
+        call.index, call.names.provider, call.names.model
+    );
     episode(EpisodeKind::Call, ledger, Some(call.last_line), fact)
 }
 

@@ -188,7 +188,7 @@ impl BatchDesk<'_> {
                 LineState::Kept(kept) => {
                     bytes += kept.reply.bytes as usize;
                     StoredResult::Kept(
-                        kept.reply.status,
+                        kept.reply.details.status,
                         self.desk.note_failure(self.desk.shelf.read_line(kept))?,
                     )
                 }
