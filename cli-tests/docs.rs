@@ -75,3 +75,26 @@ fn the_schemas_are_those_of_the_types() {
     }
     assert_eq!(fs::read_dir(project("docs/schemas")).unwrap().count(), names.lines().count());
 }
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading_that_exist() {
+    let anchor = |heading: &str| -> String {
+        let words = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+        words.chars().filter(|it| it.is_alphanumeric() || "-_".contains(*it)).collect()
+    };
+    let pages = fs::read_dir(project("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|path| path.extension().is_some_and(|it| it == "md"));
+    for page in pages.chain(["README.md", "CHANGELOG.md"].map(project)) {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.starts_with("https://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading =
+                |text: String| text.lines().any(|it| it.starts_with('#') && anchor(it) == heading);
+            let is_there = target.exists()
+                && (heading.is_empty() || fs::read_to_string(&target).is_ok_and(has_heading));
+            assert!(is_there, "{} links to {link}", page.display());
+        }
+    }
+}

@@ -33,7 +33,7 @@ pub struct CollectSetup<'a> {
 
 impl<'a> CollectSetup<'a> {
     pub fn read(request: &'a CollectRequest) -> Result<Self> {
-        let file = ConfigFile::read(Some(&request.config), "docs/collecting.md")?;
+        let file = ConfigFile::read(Some(&request.config), "docs/config.md")?;
         let mut slots = SlotPlan::of(&file)?;
         let settings = file.call_settings(None, &request.fence, &request.worker, &request.store)?;
         let (worker, pinned_files) = identity::pin(&file, &request.worker)?;

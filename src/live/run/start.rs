@@ -43,7 +43,7 @@ pub struct RunSetup<'a> {
 impl<'a> RunSetup<'a> {
     /// An option comes before the file's key of the same meaning.
     pub fn read(request: &'a RunRequest) -> Result<Self> {
-        let mut file = ConfigFile::read(request.config.as_deref(), "docs/wrapping.md")?;
+        let mut file = ConfigFile::read(request.config.as_deref(), "docs/config.md")?;
         if let Some(key) = file.slot_key() {
             return Err(
                 file.invalid(format!("`{key}` is a key of `collect`, and `run` has no slots"))
