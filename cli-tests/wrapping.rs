@@ -458,8 +458,9 @@ fn the_guide_shows_the_summary_of_a_resumed_run() {
     let (run, worker) = start(&setup, options, "");
     assert_eq!([replay(&worker, "one"), replay(&worker, "two")], ["answer"; 2]);
     buy(&setup, &worker, "three", "answer");
-    crate::guides::assert_shown("docs/wrapping.md", &finish(run, &worker).stderr);
-    crate::guides::assert_shown("README.md", &finish(run, &worker).stderr);
+    let summary = finish(run, &worker).stderr;
+    crate::guides::assert_shown("docs/wrapping.md", &summary);
+    crate::guides::assert_shown("README.md", &summary);
 }
 
 #[test]

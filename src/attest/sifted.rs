@@ -8,6 +8,7 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visi
 use serde_json::{Map, Value};
 
 use super::statement::{DigestSet, Statement, Subject};
+use crate::base::json;
 use crate::store::File;
 
 pub struct SiftedStatement {
@@ -55,11 +56,12 @@ impl<'de> Visitor<'de> for Members<'_, '_> {
                 "subject" => {
                     map.next_value_seed(&mut *self.0).map(|()| Value::Array(Vec::new()))?
                 }
-                _ => {
+                // This also refuses a claim that is made twice.
+                "predicate" => {
                     let text = map.next_value::<Box<serde_json::value::RawValue>>()?;
-                    crate::base::json::decode_saved(text.get().as_bytes())
-                        .map_err(A::Error::custom)?
+                    json::decode_saved(text.get().as_bytes()).map_err(A::Error::custom)?
                 }
+                _ => map.next_value()?,
             };
             if members.insert(key, value).is_some() {
                 return Err(A::Error::custom("a key appears twice"));
