@@ -145,6 +145,14 @@ fn only_an_allowance_that_came_from_the_budget_rises_with_it() {
     for (store, allowance) in [("own", "0.5"), ("taken", "2")] {
         spend(&setup, store, DRAW, 1);
         assert_eq!(setup.sandbox.json(&format!("status {store}"), 0)["allowance_usd"], allowance);
+        // Whatever is said of a cap names the one that binds.
+        let status = setup.sandbox.run(&format!("status {store}")).stdout;
+        assert_eq!(status.contains("allowance"), store == "own", "{status}");
+        let (run, worker) = start_store(&setup, store, DRAW);
+        let mut dear = chat_request("a");
+        dear["max_tokens"] = 100_000.into();
+        worker.request_answer(&dear).read_response().assert_status(402);
+        finish(run, &worker).says(if store == "own" { "--stop-at" } else { "raise the budget" });
     }
 }
 

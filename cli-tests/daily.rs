@@ -134,10 +134,11 @@ fn replies_and_results_name_the_job_that_paid_and_the_one_that_used_them() {
 
 #[test]
 fn a_pilot_is_scaled_up_unless_it_has_too_few_samples() {
-    let pilot = |samples: u64| {
+    let pilot = |samples: u64, cap: &str| {
         let setup = setup();
+        setup.sandbox.run("budget team.budget --allowance 0.05").exits(0);
         let (run, worker) =
-            start(&setup, "--allowance 0.05 --config run.toml", &format!("--limit {samples}"));
+            start(&setup, &format!("{cap} --config run.toml"), &format!("--limit {samples}"));
         let samples: Vec<_> = (0..samples).map(|id| {
             buy(&setup, &worker, &id.to_string(), "answer");
             let usage = json!({ "input_tokens": 100 + 10 * id, "output_tokens": 20 });
@@ -155,8 +156,10 @@ fn a_pilot_is_scaled_up_unless_it_has_too_few_samples() {
         setup.sandbox.write("logs/2026-01-01T00-00-00+00-00_t_t.json", log);
         (finish(run, &worker).exits(0), setup)
     };
-    pilot(4).0.says("That was 4 of 500 samples, which is too few");
-    let (said, setup) = pilot(5);
+    let (on_budget, _) = pilot(5, "--budget team.budget");
+    on_budget.says("The budget may be $0.54 short").says("run store --budget team.budget --config");
+    pilot(4, "--allowance 0.05").0.says("That was 4 of 500 samples, which is too few");
+    let (said, setup) = pilot(5, "--allowance 0.05");
     let said = said.says("all would cost $0.41 to $0.59");
     let line =
         said.stderr.split_once("attestor run store").unwrap().1.split("\n\n").next().unwrap();

@@ -7,12 +7,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 
 use super::meter::Room;
 use crate::audit::Audit;
 use crate::base::{Digest, Money};
-use crate::format::StoreShare;
+use crate::format::{BudgetTerms, StoreShare};
 use crate::record::LiveSegment;
 use crate::rules::{Account, BudgetRoom};
 use crate::store::{self, BUDGET_PATIENCE};
@@ -35,7 +35,7 @@ pub struct Stake {
 }
 
 pub struct RunShare {
-    pub budget: Utf8PathBuf,
+    pub terms: BudgetTerms,
     run: Digest,
     /// The exposure of the store's earlier runs.
     before: Money,
@@ -63,7 +63,7 @@ impl RunShare {
     /// The segment must be open, since the share is tied to its operator record. If the store is killed between the
     /// two, its earlier share stands.
     pub fn join(
-        budget: &Utf8Path,
+        terms: &BudgetTerms,
         store: Utf8PathBuf,
         audit: &Audit,
         segment: &LiveSegment,
@@ -82,13 +82,13 @@ impl RunShare {
                 .rfind(|it| it.files.operator.as_ref().is_some_and(|it| it.sha256() == run));
             Some(found?.calls().len())
         };
-        let joined = store::update_budget(budget, BUDGET_PATIENCE, |budget| {
+        let joined = store::update_budget(&terms.path, BUDGET_PATIENCE, |budget| {
             budget.join(own, calls_of, store::is_held);
             Ok(())
         });
         let now = Instant::now();
         Self {
-            budget: budget.into(),
+            terms: terms.clone(),
             run: segment.operator_sha256,
             durable: before.clone(),
             durable_calls: 0,
@@ -193,7 +193,7 @@ impl RunShare {
     ) -> Result<(Money, Money)> {
         let exposure = &self.before + &stake.exposure;
         let needed = &exposure + amount;
-        let (room, share, balance) = store::update_budget(&self.budget, patience, |budget| {
+        let (room, share, balance) = store::update_budget(&self.terms.path, patience, |budget| {
             let room = budget.room_for(self.run, store::is_held);
             let share = budget
                 .share_of(self.run)

@@ -134,8 +134,30 @@ fn state(call: &CallView) -> &'static str {
     }
 }
 
-/// A spreadsheet would work out a cell that starts like a formula, quoted or not.
+/// Quoted or not, a spreadsheet would work out a cell that starts like a formula, and would turn `1.10` into `1.1`.
 fn text(text: &str) -> String {
     let text = plain(text);
-    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
+    let would_change =
+        |number: f64| number.is_finite() && (number.to_string() != text || text.len() > 11);
+    let is_like_a_date = text.contains(['-', '/'])
+        && text.chars().all(|it| it.is_ascii_digit() || "-/".contains(it));
+    if is_formula || is_like_a_date || text.trim().parse().is_ok_and(would_change) {
+        format!("'{text}")
+    } else {
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_text_that_a_spreadsheet_would_change_is_marked() {
+        for name in ["=1", " +1", "-a", "@a", "007", "1.10", "1e5", "3-4", "123456789012345"] {
+            assert_eq!(super::text(name), format!("'{name}"));
+        }
+        for name in ["a=1", "7", "1.1", "gpt-4.1", "inf"] {
+            assert_eq!(super::text(name), name);
+        }
+    }
 }

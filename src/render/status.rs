@@ -37,6 +37,9 @@ impl View for StatusReport {
             amount.is_positive().then(|| format!("{} {what}", dollars.at_most(amount)))
         };
         let allowance = Dollars::Exact.about(&self.allowance_usd);
+        let left_of = |left: &Money, cap: &str| {
+            format!("{} of {cap}", dollars.at_least(left.max(&Money::ZERO)))
+        };
         let lines = [
             ("calls", (self.run > 0).then(|| counts.join(", "))),
             (
@@ -48,18 +51,17 @@ impl View for StatusReport {
             ),
             ("reserved", if_any(&self.in_flight_usd, "for the calls in flight")),
             ("held", if_any(&self.held_usd, "for calls whose cost is not known")),
+            ("stops at", self.stop_at_usd.as_ref().map(|stop| Dollars::Exact.about(stop))),
             (
                 "left",
-                Some(format!(
-                    "{} of the {allowance} allowance",
-                    dollars.at_least(&self.remaining_usd)
-                )),
+                (!self.follows_budget)
+                    .then(|| left_of(&self.remaining_usd, &format!("the {allowance} allowance"))),
             ),
             (
-                "budget",
+                "left",
                 self.budget_remaining_usd
                     .as_ref()
-                    .map(|left| format!("{} left for all of its stores", dollars.at_least(left))),
+                    .map(|left| left_of(left, "the budget, for all of its stores")),
             ),
         ];
         for (name, figure) in lines {

@@ -27,6 +27,10 @@ pub struct StatusReport {
     pub in_flight_usd: Money,
     pub allowance_usd: Money,
     pub remaining_usd: Money,
+    /// The allowance is only what the budget's amount was when the run began, so the budget says what is left.
+    pub follows_budget: bool,
+    /// No call is sent once spend and holds have reached this.
+    pub stop_at_usd: Option<Money>,
     /// What is left of the store's budget. Null if it has none, or that cannot be read.
     pub budget_remaining_usd: Option<Money>,
     /// Of the current or latest run.
@@ -58,7 +62,8 @@ impl StatusReport {
         let in_flight: Vec<_> = last.ledger.in_flight.values().filter(|_| is_live).collect();
         let in_flight_usd: Money = in_flight.iter().copied().sum();
         let noted = |count| (glance.has_note || glance.runs.is_empty()).then_some(count);
-        let job = glance.last_setup.as_ref().and_then(|it| it.job.as_ref());
+        let setup = glance.last_setup.as_ref();
+        let job = setup.and_then(|it| it.job.as_ref());
         Self {
             running: glance.is_held,
             run: glance.runs.len(),
@@ -70,6 +75,10 @@ impl StatusReport {
             in_flight_usd,
             allowance_usd: glance.allowance.clone(),
             remaining_usd: if is_native { holds.remaining(left) } else { left },
+            follows_budget: setup
+                .and_then(|it| it.budget.as_ref())
+                .is_some_and(|it| it.sets_allowance),
+            stop_at_usd: setup.and_then(|it| it.stop_at_usd.clone()),
             budget_remaining_usd: None,
             calls: RunCallCounts {
                 bought: last.ledger.bought,

@@ -81,6 +81,7 @@ fn explained<T>(path: &Utf8Path, result: Result<T>) -> Result<T> {
 }
 
 fn open(path: &Utf8Path, patience: Duration, begin: &str) -> Result<Connection> {
+    ensure!(!path.is_dir(), "it is a folder");
     ensure!(path.is_file(), "there is no such file");
     // Readers ask for write access too, since only that can roll back the update of a store that was killed.
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;

@@ -37,8 +37,7 @@ pub fn choose(
 }
 
 pub fn amount_of(path: &Utf8Path) -> Result<Money, Finding> {
-    let budget = store::read_budget(path, BUDGET_PATIENCE);
-    budget
-        .map(|it| it.allowance_usd)
+    // This takes the lock that a write needs, and so shows whether the run could buy.
+    store::update_budget(path, BUDGET_PATIENCE, |budget| Ok(budget.allowance_usd.clone()))
         .map_err(|cause| codes::BUDGET_UNUSABLE.says(format!("{cause:#}")))
 }

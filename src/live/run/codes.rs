@@ -11,7 +11,7 @@ catalogue! {
     ALLOWANCE_LOWERED = Error, "allowance-lowered", "The allowance that was given is below the store's", "an allowance is never lowered; give the store's own, leave it out, or use a new store";
     ALLOWANCE_SPENT = Error, "allowance-spent", "The allowance cannot cover another call", "run the same line with a higher --allowance, and with --stop-at for what you mean to spend";
     BUDGET_SPENT = Error, "budget-spent", "The budget that the store shares cannot cover another call", "raise it with `attestor budget`, and run the same line again";
-    BUDGET_UNUSABLE = Error, "budget-unusable", "The budget's file is missing, damaged or locked", "nothing is bought without it; name its new place with --budget, or make a new one with `attestor budget FILE --allowance USD`";
+    BUDGET_UNUSABLE = Error, "budget-unusable", "The budget's file is missing, damaged or locked", "nothing is bought without it; try again if it was locked, or give --budget its new place, or a new file that `attestor budget` has made";
     CALLS_STARVED = Error, "calls-starved", "Calls waited for room in the allowance, and that may have changed the result", "run the same line with a higher --allowance, and with --stop-at for what you mean to spend";
     STOP_REACHED = Error, "stop-reached", "The store has spent what --stop-at allows", "run the same line with a higher --stop-at, and an --allowance above that";
     STORE_LOST = Error, "store-lost", "The store's files were deleted or replaced during a run", "nothing more was sent; the store may now lack some of the bill, so go on in a new store; `attestor reconcile` totals the copied ledger, if you name that file";

@@ -16,7 +16,7 @@ use super::signals::{SignalPasser, is_interrupt, signals_to_catch};
 use super::waiting::WaitReport;
 use super::{codes, harness};
 use crate::audit::Audit;
-use crate::base::{Finding, Money, count};
+use crate::base::{Finding, Money, count, unable};
 use crate::format::ReplayChoice;
 use crate::gateway::Caller;
 use crate::live::child::{ChildProcess, Placement};
@@ -128,7 +128,8 @@ impl CommandSession {
         self.show_warnings();
         self.empty_harness_caches(&mut command)?;
         if let Some(trouble) = self.calls.desk.share.as_ref().and_then(RunShare::trouble) {
-            return Err(anyhow!(trouble));
+            self.calls.desk.share = None;
+            return Err(unable(trouble, codes::BUDGET_UNUSABLE.hint));
         }
         self.progress.update(&self.calls);
 
@@ -251,7 +252,7 @@ impl CommandSession {
             waits: &desk.queue.waits,
             intended: &self.intended,
             allowance: &self.allowance,
-            budget: desk.share.as_ref().map(|share| share.budget.as_path()),
+            budget: desk.share.as_ref().map(|share| &share.terms),
         };
         if !self.has_announced_waiting
             && let Some(finding) = waiting.announcement()

@@ -4,9 +4,11 @@
 //! the rest may stray from that rate. The range is the usual 95% interval for the sum of a finite population. A cost is
 //! a weighted sum of input and output tokens, so it varies no more than whichever of them varies more.
 
+use bigdecimal::RoundingMode;
+
 use super::request::RunRequest;
-use crate::base::{Dollars, Money, count};
-use crate::format::ReplayChoice;
+use crate::base::{Dollars, Money, count, quoted};
+use crate::format::{ReplayChoice, SegmentSetup};
 use crate::report::{NextStep, Purchases};
 use crate::rules::JobWish;
 use crate::sources::inspect::TaskPart;
@@ -14,12 +16,12 @@ use crate::sources::inspect::TaskPart;
 /// Fewer say too little about their spread.
 const SAMPLES_MIN: usize = 5;
 
-/// `cost` is that of all the replies that the pilot got, whether it bought them or not. `stop_at` is the store's.
+/// `cost` is that of all the replies that the pilot got, whether it bought them or not.
 pub fn advice(
     parts: &[TaskPart],
     cost: &Money,
     books: &Purchases,
-    stop_at: Option<&Money>,
+    setup: &SegmentSetup,
     request: &RunRequest,
 ) -> Option<NextStep> {
     let (done, all) =
@@ -53,15 +55,29 @@ pub fn advice(
             "{estimate} To run them all and reuse these replies, lift the limit and add --replay all."
         )));
     };
-    let needed = &(&books.allowance - &books.remaining) + &(&high - cost);
-    let cap = stop_at.map_or(&books.allowance, |it| it.min(&books.allowance));
+    let rest = &high - cost;
+    let needed =
+        (&(&books.allowance - &books.remaining) + &rest).with_decimals(2, RoundingMode::Ceiling);
     let mut how = "To run them all and reuse these replies".to_owned();
-    if needed > *cap {
-        let needed = needed.with_decimals(2, bigdecimal::RoundingMode::Ceiling);
-        // The room that the pilot had for its calls in flight is kept.
-        whole.allowance = Some(&needed + &books.allowance);
-        how += &format!(", with the cap raised to {}", Dollars::Exact.about(&needed));
+    let has_own_allowance = setup.budget.as_ref().is_none_or(|it| !it.sets_allowance);
+    let caps = setup.stop_at_usd.iter().chain(has_own_allowance.then_some(&books.allowance));
+    if caps.min().is_some_and(|cap| needed > *cap) {
+        if has_own_allowance {
+            // The room that the pilot had for its calls in flight is kept.
+            whole.allowance = Some(&needed + &books.allowance);
+        }
+        how += &format!(", and stop at {}", Dollars::Exact.about(&needed));
         whole.stop_at = Some(needed);
+    }
+    // A budget is not this store's alone, so no line raises it in passing.
+    if let Some((terms, (left, _))) = setup.budget.as_ref().zip(books.budget.as_ref())
+        && rest > *left
+    {
+        let (lacking, file) =
+            (Dollars::Rounded.at_most(&(&rest - left)), quoted(terms.path.as_str()));
+        how = format!(
+            "The budget may be {lacking} short, so first raise it with `attestor budget {file} --allowance USD`. {how}"
+        );
     }
     let wish = JobWish { replay: Some(ReplayChoice::All), ..request.wish };
     Some(NextStep::run(format!("{estimate} {how}:"), whole.again(wish, false)))

@@ -96,7 +96,11 @@ impl<'a> RunSetup<'a> {
                 || {
                     unable(
                         "a new store needs an allowance above zero",
-                        "say how many dollars it may spend, as in --allowance 20",
+                        if self.request.budget.is_some() {
+                            "raise its budget with `attestor budget`"
+                        } else {
+                            "say how many dollars it may spend, as in --allowance 20"
+                        },
                     )
                 },
             )?;
@@ -141,7 +145,7 @@ impl<'a> RunSetup<'a> {
         let calls = &mut session.calls;
         let budget = setup.budget.as_ref().zip(calls.segment.as_ref());
         calls.desk.share =
-            budget.map(|(terms, segment)| RunShare::join(&terms.path, store, audit, segment));
+            budget.map(|(terms, segment)| RunShare::join(terms, store, audit, segment));
         calls.desk.meter.stopline =
             setup.stop_at_usd.clone().map(|amount| Stopline { amount, used_before });
         calls.drift = PromptDrift::new(audit, calls.desk.shelf.delivered().count());

@@ -15,7 +15,7 @@ use super::verdict::judge;
 use super::waiting::WaitReport;
 use super::{codes, pilot, questions};
 use crate::audit::{self, Audit};
-use crate::base::{Finding, Money, count};
+use crate::base::{Finding, Money, Unable, count};
 use crate::format::{CommandOutcome, Outcome, ReplayChoice, SegmentSetup, layout};
 use crate::gateway::Caller;
 use crate::live::config::CallSettings;
@@ -105,7 +105,7 @@ pub fn run_and_close(
         waits: &calls.desk.queue.waits,
         intended: &intended,
         allowance: &allowance,
-        budget: share.as_ref().map(|share| share.budget.as_path()),
+        budget: share.as_ref().map(|share| &share.terms),
     };
     let cut_short =
         if waiting.is_noticeable() { calls.notes.left_early().max(timed_out) } else { 0 };
@@ -138,9 +138,8 @@ pub fn run_and_close(
         let starts_afresh = opening.setup.job.as_ref().is_some_and(|job| !job.carries_on);
         if failure.is_none() && shortfall.is_none() && starts_afresh && !account.held.is_positive()
         {
-            let (cost, stop_at) =
-                (&books.bought.1 + &outcome.saved_usd, opening.setup.stop_at_usd.as_ref());
-            summary.next.splice(..0, pilot::advice(&parts, &cost, &books, stop_at, request));
+            let cost = &books.bought.1 + &outcome.saved_usd;
+            summary.next.splice(..0, pilot::advice(&parts, &cost, &books, &opening.setup, request));
         }
         summary.purchases = Some(books);
         segment.command = Some(outcome.clone());
@@ -254,8 +253,10 @@ fn lost_replies(account: &Account, lines_on_disk: u32) -> Option<Finding> {
 }
 
 fn unstarted(end: &CommandEnd) -> Option<Finding> {
-    let message = format!("the command could not be started: {:#}", end.status.as_ref().err()?);
-    Some(codes::RUN_FAILED.says(message).hint("check that it runs without attestor"))
+    let cause = end.status.as_ref().err()?;
+    let hint =
+        cause.downcast_ref::<Unable>().map_or("check that it runs without attestor", |it| &it.hint);
+    Some(codes::RUN_FAILED.says(format!("the command could not be started: {cause:#}")).hint(hint))
 }
 
 /// One finding for each cause. An overrun and a failure of the store have findings of their own.

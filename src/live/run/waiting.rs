@@ -5,10 +5,9 @@
 
 use std::time::Duration;
 
-use camino::Utf8Path;
-
 use super::codes;
 use crate::base::{Dollars, Finding, Money, count, quoted};
+use crate::format::BudgetTerms;
 use crate::live::queue::Waits;
 use crate::wire::Refusal;
 
@@ -23,7 +22,7 @@ pub struct WaitReport<'a> {
     /// What the user is taken to mean to spend: the `--stop-at`, or else the allowance.
     pub intended: &'a Money,
     pub allowance: &'a Money,
-    pub budget: Option<&'a Utf8Path>,
+    pub budget: Option<&'a BudgetTerms>,
 }
 
 impl WaitReport<'_> {
@@ -34,8 +33,14 @@ impl WaitReport<'_> {
     fn cause(&self) -> String {
         let Waits { reservation, at_once, .. } = self.waits;
         let each = Dollars::Rounded.at_most(reservation);
-        let cap = if self.budget.is_some() { "there is" } else { "the allowance has" };
-        format!("each reserves up to {each}, so {cap} room for only {at_once} at once")
+        match self.budget {
+            Some(_) => format!(
+                "each reserves up to {each}, and beside what the budget's other stores have reserved there is room for only {at_once} at once"
+            ),
+            None => format!(
+                "each reserves up to {each}, so the allowance has room for only {at_once} at once"
+            ),
+        }
     }
 
     /// With these two numbers, calls that reserve so much together fit even just before the stop.
@@ -47,9 +52,10 @@ impl WaitReport<'_> {
 
     /// Whichever of the two has run short, more room in the allowance alone may not help.
     fn budget_remedy(&self, lacking: &Money) -> Option<String> {
-        let (budget, lacking) = (quoted(self.budget?.as_str()), Dollars::Rounded.at_most(lacking));
+        let (budget, lacking) =
+            (quoted(self.budget?.path.as_str()), Dollars::Rounded.at_most(lacking));
         Some(format!(
-            "these calls need {lacking} free at once, in the budget and in any --allowance of the store's own; raise the budget with `attestor budget {budget} --allowance USD`"
+            "these calls need {lacking} free at once, in the budget and in any --allowance of the store's own; raise the budget with `attestor budget {budget} --allowance USD`, and run the line again if a call was refused"
         ))
     }
 
@@ -68,11 +74,11 @@ impl WaitReport<'_> {
     pub fn advice(&self, refusal: &Refusal, calls: usize) -> Option<String> {
         let together = |each: &Money| each.times(&Money::new(calls.min(USUAL_AT_ONCE) as i64, 0));
         let intended = Dollars::Exact.about(self.intended);
+        let follows_budget = self.budget.is_some_and(|it| it.sets_allowance);
         match refusal.cause() {
-            Refusal::OverBudget(each) | Refusal::OverAllowance(each) if self.budget.is_some() => {
-                self.budget_remedy(&together(each))
-            }
-            Refusal::BatchOverAllowance { amount, .. } if self.budget.is_some() => {
+            Refusal::OverBudget(each) => self.budget_remedy(&together(each)),
+            Refusal::OverAllowance(each) if follows_budget => self.budget_remedy(&together(each)),
+            Refusal::BatchOverAllowance { amount, .. } if follows_budget => {
                 self.budget_remedy(amount)
             }
             Refusal::BatchOverAllowance { lacking, .. } => {

@@ -91,8 +91,11 @@ pub fn kept_replies<'a>(
         .peekable();
     if let Some(name) = call.filter(|_| lines.peek().is_none()) {
         return Err(unable(
-            format!("no reply to call {name} is kept"),
-            "name a call by its run and number, as in 2/17, or by the provider's id",
+            format!(
+                "no reply to call {name} is kept{}",
+                job.map_or(String::new(), |it| format!(" for job {it}"))
+            ),
+            "a call that failed or was cut off has none; name another by its run and number, as in 2/17, or by the provider's id",
         ));
     }
     Ok(lines)
